@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+# The install is a tree of links, so a new file needs a new one: that changes its folder.
+FOLDERS := $(shell find app agents tables -type d -not -name __pycache__)
+
+.PHONY: install demo test faults lint format bench
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml $(FOLDERS)
+	@echo "Installing Metroline into .venv"
+	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@$(BIN)/pip install --quiet --editable '.[local,dev]' --config-settings editable_mode=strict
+	@touch $@
+
+demo: $(INSTALLED)
+	@$(BIN)/metroline demo $(ARGS)
+
+test: $(INSTALLED)
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup $(ARGS)
+
+faults: $(INSTALLED)
+	$(BIN)/pytest -m faults $(ARGS)
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(INSTALLED)
+	$(BIN)/ruff format
+	$(BIN)/ruff check --fix
+
+bench: $(INSTALLED)
+	$(BIN)/python benchmarks/bench.py $(ARGS)

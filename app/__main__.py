@@ -1,0 +1,3 @@
+from metroline.cli import main
+
+main(prog_name="metroline")

@@ -1,0 +1,85 @@
+"""The settings of a connection to Kafka."""
+
+import re
+import ssl
+from datetime import timedelta
+from functools import cached_property
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, SecretStr, field_validator, model_validator
+
+from metroline.config.values import AnyCase, File, Section, Text, Timeout, Uppercase
+
+OffsetReset = Annotated[Literal["earliest", "latest"], AnyCase]
+RetryGroups = Annotated[Literal["shared", "suffixed"], AnyCase]
+_SERVER = re.compile(r"(\[[0-9a-fA-F:]+\]|[\w.-]+)(:(?P<port>[0-9]{1,5}))?")
+
+
+class Security(Section):
+    protocol: Annotated[Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"], Uppercase] = (
+        "PLAINTEXT"
+    )
+    mechanism: Annotated[Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"], Uppercase] = "PLAIN"
+    username: Text | None = None
+    password: SecretStr | None = None
+    ca_file: File | None = None
+    cert_file: File | None = None
+    key_file: File | None = None
+    key_password: SecretStr | None = None
+
+    @model_validator(mode="after")
+    def _fits_the_protocol(self) -> Self:
+        if self.protocol.startswith("SASL"):
+            if not (self.username and self.password):
+                raise ValueError(f"{self.protocol} needs a username and a password. Add them.")
+        elif self.username or self.password:
+            raise ValueError("a username needs the protocol SASL_SSL or SASL_PLAINTEXT. Set it.")
+        if self.key_file and not self.cert_file:
+            raise ValueError("a key-file needs its cert-file. Add it.")
+        if self.tls is None and (self.ca_file or self.cert_file):
+            raise ValueError("certificates need the protocol SSL or SASL_SSL. Set it.")
+        return self
+
+    @cached_property
+    def tls(self) -> ssl.SSLContext | None:
+        if not self.protocol.endswith("SSL"):
+            return None
+        try:
+            context = ssl.create_default_context(cafile=self.ca_file)
+            if self.cert_file:
+                # With no password at all, OpenSSL would ask for one at the terminal.
+                password = self.key_password.get_secret_value() if self.key_password else ""
+                context.load_cert_chain(self.cert_file, self.key_file, password)
+        except OSError as error:
+            raise ValueError(
+                f"the certificates cannot be loaded ({error.strerror}). They must be PEM files, "
+                "and an encrypted key needs its key-password."
+            ) from None
+        return context
+
+
+class Broker(Section):
+    servers: Annotated[list[str], Field(min_length=1)]
+    offset_reset: OffsetReset = "earliest"
+    session_timeout: Timeout = timedelta(seconds=30)
+    create_topics: bool = False
+    retry_groups: RetryGroups = "shared"
+    security: Security = Field(default_factory=Security)
+
+    @field_validator("servers", mode="before")
+    @classmethod
+    def _split(cls, value: object) -> list[str]:
+        text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+        servers = text.replace(",", " ").split()
+        for server in servers:
+            match = _SERVER.fullmatch(server)
+            if not match or int(match["port"] or 0) > 65535:
+                raise ValueError("must be host:port, or several of them in a list or with commas.")
+        return servers
+
+    @field_validator("session_timeout")
+    @classmethod
+    def _in_range(cls, timeout: timedelta) -> timedelta:
+        if not timedelta(seconds=1) <= timeout <= timedelta(hours=1):
+            raise ValueError("must be from 1s to 1h. A bare number means milliseconds.")
+        return timeout

@@ -1,0 +1,153 @@
+"""A YAML file as plain data, with the line of every key."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
+
+from metroline.config.problems import ConfigError, KeyPath, Problem
+
+MAX_BYTES = 1 << 20
+MAX_DEPTH = 50
+MAX_VALUES = 100_000  # Aliases can multiply a small file.
+_VARIABLE = re.compile(r"\$(?P<escaped>\$)?\{(?P<name>[\w.-]+)(?::(?P<default>[^{}]*))?\}")
+_SPRING_BLOCK = "script"
+_TAG = "tag:yaml.org,2002:"
+
+
+class Unquoted(str):
+    """A scalar written without quotes.
+
+    All scalars stay text until the model says what they are: `007` is a fine password, `no` a
+    fine topic, and `"3"` a fine number.
+    """
+
+
+class Document:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._lines: dict[KeyPath, int] = {}
+        self._problems: list[Problem] = []
+        self._values = 0
+        root = self._parse()
+        self.data = None if root is None else self._convert(root, ())
+        self.refuse(self._problems)
+
+    def refuse(self, problems: Iterable[Problem]) -> None:
+        """Raise a ConfigError that lists the problems, if there are any."""
+        placed = [(problem.line or self._line_of(problem.path), problem) for problem in problems]
+        lines = [
+            ": ".join(filter(None, [f"{self.path}:{line}", _dotted(problem.path), problem.text]))
+            for line, problem in sorted(placed, key=lambda pair: pair[0])
+        ]
+        if lines:
+            raise ConfigError(*dict.fromkeys(lines))
+
+    def _line_of(self, path: KeyPath) -> int:
+        while path and path not in self._lines:
+            path = path[:-1]
+        return self._lines.get(path, 1)
+
+    def _parse(self) -> Node | None:
+        try:
+            root: Node | None = YAML(typ="safe", pure=True).compose(read_text(self.path))
+        except MarkedYAMLError as error:
+            # Without the library's excerpt of the file, which may hold a secret.
+            cause = ", ".join(filter(None, [error.context, error.problem]))
+            raise ConfigError(
+                f"{self.path}:{error.problem_mark.line + 1}: not valid YAML: {cause}. Indent with "
+                "spaces, and put quotes around a value that holds {, } or a colon and a space."
+            ) from None
+        except (YAMLError, RecursionError) as error:
+            cause = str(error).splitlines()[0]
+            raise ConfigError(f"{self.path}: not valid YAML: {cause}.") from None
+        return root
+
+    def _convert(self, node: Node, path: KeyPath) -> Any:
+        self._values += 1
+        if len(path) > MAX_DEPTH or self._values > MAX_VALUES:
+            limits = f"{MAX_DEPTH} levels or {MAX_VALUES:,} values"
+            self.refuse([Problem(path[:2], f"the file expands to more than {limits}.")])
+        if isinstance(node, MappingNode):
+            return self._convert_mapping(node, path)
+        if isinstance(node, SequenceNode):
+            for index, item in enumerate(node.value):
+                self._lines[*path, index] = item.start_mark.line + 1
+            return [self._convert(item, (*path, index)) for index, item in enumerate(node.value)]
+        if node.tag == f"{_TAG}null":
+            return None
+        text = _VARIABLE.sub(lambda match: self._substitute(match, path), node.value)
+        return text if node.style else Unquoted(text)  # type: ignore[attr-defined]
+
+    def _convert_mapping(self, node: MappingNode, path: KeyPath) -> dict[str, Any]:
+        inherited: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for key, value in node.value:
+            line = key.start_mark.line + 1
+            if not isinstance(key.value, str):
+                text = "a key must be text. Put quotes around a value that starts with {{."
+                self._problems.append(Problem(path, text, line))
+            elif key.tag == f"{_TAG}merge":
+                for parent in value.value if isinstance(value, SequenceNode) else [value]:
+                    if isinstance(block := self._convert(parent, path), dict):
+                        inherited = block | inherited
+                    else:
+                        self._problems.append(Problem(path, "<< needs a block.", line))
+            else:
+                names = _split_key(path, key.value)
+                for depth in range(1, len(names) + 1):
+                    self._lines.setdefault((*path, *names[:depth]), line)
+                converted = self._convert(value, (*path, *names))
+                for name in reversed(names[1:]):
+                    converted = {name: converted}
+                self._add(own, (*path, names[0]), converted, line)
+        return inherited | own
+
+    def _add(self, block: dict[str, Any], path: KeyPath, value: Any, line: int) -> None:
+        name = str(path[-1])
+        if name not in block:
+            block[name] = value
+        elif path[0] == _SPRING_BLOCK and isinstance(value, dict) and isinstance(block[name], dict):
+            for inner, inner_value in value.items():
+                self._add(block[name], (*path, inner), inner_value, line)
+        else:
+            text = f"repeats the key on line {self._lines[path]}. Keep one of them."
+            self._problems.append(Problem(path, text, line))
+
+    def _substitute(self, match: re.Match[str], path: KeyPath) -> str:
+        if match["escaped"]:
+            return match[0][1:]
+        name = match["name"]
+        value = os.environ.get(name, match["default"])
+        if value is None:
+            text = f"the environment variable {name} is not set. Set it, or write ${{{name}:value}}."
+            self._problems.append(Problem(path, text))
+        return value or ""
+
+
+def read_text(path: Path) -> str:
+    """A file that a user wrote: the configuration or a script."""
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise ConfigError(f"{path}: the file is larger than {MAX_BYTES >> 20} MB. Shorten it.")
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise ConfigError(f"{path}: cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{path}:{line}: the file is not UTF-8. Save it as UTF-8.") from None
+
+
+def _split_key(path: KeyPath, key: str) -> list[str]:
+    """Spring's block may be written with dotted keys. Elsewhere a dot is part of a name."""
+    names = key.split(".")
+    return names if (*path, *names)[0] == _SPRING_BLOCK else [key]
+
+
+def _dotted(path: KeyPath) -> str:
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)[1:]

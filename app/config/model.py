@@ -1,0 +1,121 @@
+"""The whole configuration."""
+
+import ipaddress
+import ssl
+from collections.abc import Iterator
+from datetime import timedelta
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, SecretStr, model_validator
+
+from metroline.config.brokers import Broker, OffsetReset
+from metroline.config.flows import ConsumerSettings, FlowSettings
+from metroline.config.problems import KeyPath
+from metroline.config.retry import RetryPolicy
+from metroline.config.values import AnyCase, File, Folder, HttpUrl, Name, Section, Text, Timeout
+
+
+class Bpms(Section):
+    url: HttpUrl
+    timeout: Timeout = timedelta(seconds=10)
+    delivery: Annotated[Literal["once", "direct"], AnyCase] = "once"
+    username: Text | None = None
+    password: SecretStr | None = None
+    token: SecretStr | None = None
+    ca_file: File | None = None
+
+    @model_validator(mode="after")
+    def _has_one_login(self) -> Self:
+        if (self.username is None) != (self.password is None):
+            raise ValueError("a username and a password go together. Add the other.")
+        if self.username and self.token:
+            raise ValueError("has both a username and a token. Keep one of them.")
+        if self.token and not self.token.get_secret_value().strip().isprintable():
+            raise ValueError("the token holds a line break. Write it on one line.")
+        if self.tls and not self.url.startswith("https"):
+            raise ValueError("a ca-file needs a url that starts with https://.")
+        return self
+
+    @cached_property
+    def tls(self) -> ssl.SSLContext | None:
+        try:
+            return ssl.create_default_context(cafile=self.ca_file) if self.ca_file else None
+        except OSError:
+            raise ValueError("the ca-file cannot be loaded. It must be a PEM file.") from None
+
+
+class ConnectionEvents(Section):
+    retry: RetryPolicy = Field(default_factory=RetryPolicy)
+
+
+class ScriptBlock(Section):
+    events: dict[str, ConnectionEvents] = Field(default_factory=dict)
+
+
+class Log(Section):
+    level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = "info"
+    sensitive: bool = False
+
+
+class Web(Section):
+    bind: Text = "127.0.0.1"
+    port: Annotated[int, Field(ge=1, le=65535)] = 6066
+    auth: Annotated[Literal["none"], AnyCase] | None = None
+
+    def refusal_to_bind(self, address: str) -> str | None:
+        if self.auth == "none" or is_loopback(address):
+            return None
+        return (
+            f"{address} can be reached from other machines. Bind to 127.0.0.1, or set "
+            "`web.auth: none` if a proxy controls access."
+        )
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+class Config(Section):
+    id: Name
+    data_dir: Annotated[Folder, Field(validate_default=True)] = Path("data")
+    brokers: Annotated[dict[Text, Broker], Field(min_length=1)]
+    script: ScriptBlock = Field(default_factory=ScriptBlock)
+    bpms: Bpms | None = None
+    consumers: dict[Text, ConsumerSettings] = Field(default_factory=dict)
+    log: Log = Field(default_factory=Log)
+    web: Web = Field(default_factory=Web)
+
+    def flows(self) -> Iterator[tuple[KeyPath, FlowSettings]]:
+        for name, consumer in self.consumers.items():
+            yield ("consumers", name), consumer
+
+    def find_broker(self, name: str | None) -> str | None:
+        """The connection's name as declared. It may be left out if there is only one."""
+        matches = [known for known in self.brokers if not name or known.lower() == name.lower()]
+        return matches[0] if len(matches) == 1 else None
+
+    def broker_of(self, flow: FlowSettings) -> str:
+        name = self.find_broker(flow.broker)
+        assert name is not None, "loading has checked it"
+        return name
+
+    def group_of(self, flow: FlowSettings) -> str:
+        return flow.group or self.id
+
+    def offset_reset_of(self, flow: FlowSettings) -> OffsetReset:
+        return flow.offset_reset or self.brokers[self.broker_of(flow)].offset_reset
+
+    def retry_of(self, consumer: ConsumerSettings) -> RetryPolicy:
+        for name, events in self.script.events.items():
+            if self.find_broker(name) == self.broker_of(consumer):
+                return events.retry.overridden_by(consumer.retry)
+        return consumer.retry
+
+    def retry_group_of(self, consumer: ConsumerSettings, number: int) -> str:
+        style = consumer.retry_groups or self.brokers[self.broker_of(consumer)].retry_groups
+        return self.group_of(consumer) + (f"-retry-{number}" if style == "suffixed" else "")

@@ -1,0 +1,83 @@
+"""Mistakes in a configuration, in words for the person who wrote it."""
+
+from collections.abc import Iterable, Iterator
+from difflib import get_close_matches
+from typing import NamedTuple
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+KeyPath = tuple[str | int, ...]
+
+
+class Problem(NamedTuple):
+    path: KeyPath
+    text: str
+    #: Only where the path alone does not lead to it.
+    line: int | None = None
+
+
+class ConfigError(Exception):
+    """One line of text for each problem."""
+
+    def __init__(self, *lines: str) -> None:
+        super().__init__("\n".join(lines))
+
+
+class UnknownKey(NamedTuple):
+    """Stands in for the value of an unknown key, to carry the known ones into pydantic's error."""
+
+    known: list[str]
+
+
+def nearest(word: str, known: Iterable[str]) -> str | None:
+    by_lowercase = {name.lower(): name for name in known}
+    matches = get_close_matches(word.lower(), by_lowercase, n=1)
+    return by_lowercase[matches[0]] if matches else None
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    known = list(known)
+    if match := nearest(word, known):
+        return f'Did you mean "{match}"?'
+    return f"Choose from: {', '.join(known)}." if known else "None is declared."
+
+
+def problems_of(error: ValidationError, under: KeyPath = ()) -> Iterator[Problem]:
+    """No problem quotes a value, since that may be a secret."""
+    details = error.errors()
+    misspelt = {
+        (*detail["loc"][:-1], nearest(str(detail["loc"][-1]), detail["input"].known))
+        for detail in details
+        if detail["type"] == "extra_forbidden"
+    }
+    for detail in details:
+        if not (detail["type"] == "missing" and detail["loc"] in misspelt):
+            path = tuple(part for part in detail["loc"] if part != "[key]")
+            yield Problem(under + path, _explain(detail))
+
+
+def _explain(detail: ErrorDetails) -> str:
+    context = detail.get("ctx", {})
+    match detail["type"]:
+        case "extra_forbidden":
+            return f"unknown key. {suggest(str(detail['loc'][-1]), detail['input'].known)}"
+        case "missing":
+            return "is required. Add it."
+        case "value_error":
+            return str(context["error"])
+        case "model_type" | "dict_type":
+            return "must be a block of `key: value` lines."
+        case "list_type":
+            return "must be a list. Start each item with `- `."
+        case "string_type":
+            return "must be text. Put it in quotes if it starts with { or [."
+        case "bool_parsing" | "bool_type":
+            return "must be true or false."
+        case "int_parsing" | "int_type":
+            return "must be a whole number."
+        case "float_parsing" | "float_type":
+            return "must be a number, such as 2.5."
+        case "too_short" | "string_too_short":
+            return "must not be empty."
+    return detail["msg"].replace("Input should", "must") + "."

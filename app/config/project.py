@@ -1,0 +1,43 @@
+"""A configuration together with the file that it came from."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from pydantic import ValidationError
+
+from metroline.config.document import Document
+from metroline.config.model import Config
+from metroline.config.problems import ConfigError, problems_of
+from metroline.config.rules import broken_rules
+
+
+@dataclass(frozen=True)
+class Project:
+    config: Config
+    document: Document
+
+    @property
+    def folder(self) -> Path:
+        return self.document.path.absolute().parent
+
+    @classmethod
+    def load(cls, path: Path | None = None) -> Self:
+        """Raises a ConfigError that lists what is wrong."""
+        path = path or Path(os.environ.get("METROLINE_CONFIG") or "metroline.yaml")
+        if not path.exists():
+            raise ConfigError(
+                f"{path}: there is no such file. Name the configuration with --config or "
+                "METROLINE_CONFIG."
+            )
+        document = Document(path)
+        problems = []
+        try:
+            context = {"folder": path.absolute().parent}
+            config = Config.model_validate(document.data, context=context)
+            problems += broken_rules(config)
+        except ValidationError as error:
+            problems += problems_of(error)
+        document.refuse(problems)
+        return cls(config, document)

@@ -1,0 +1,80 @@
+"""When a failed message is tried again, and on which topic it waits."""
+
+import re
+from datetime import timedelta
+from functools import cached_property
+from typing import Annotated, Any, Self
+
+from pydantic import Field, field_validator
+
+from metroline.config.values import MILLISECOND, Duration, Section
+
+MAX_RETRY_TOPICS = 100
+LONGEST_DELAY = timedelta(days=365)
+
+
+def retry_topic(source: str, number: int) -> str:
+    return f"{source}-retry-{number}"
+
+
+def retry_number(source: str, topic: str) -> int | None:
+    """Which of the source's retry topics this is, if any."""
+    match = re.fullmatch(rf"{re.escape(source)}-retry-(0|[1-9][0-9]{{0,5}})", topic)
+    return int(match[1]) if match else None
+
+
+def dead_letter_topic(source: str) -> str:
+    return f"{source}-dlt"
+
+
+class RetryPolicy(Section):
+    max_attempts: Annotated[int, Field(ge=1, le=1_000_000)] = 3
+    initial_interval: Duration = timedelta(seconds=60)
+    multiplier: Annotated[float, Field(ge=1, le=1000)] = 5.0
+    max_interval: Duration = timedelta(seconds=300)
+
+    @classmethod
+    def normalize(cls, data: Any) -> Any:
+        """Spring Boot's relaxed binding: letter case, hyphens and underscores do not count."""
+        if not isinstance(data, dict):
+            return data
+        known = {name.replace("_", ""): name.replace("_", "-") for name in cls.model_fields}
+        bound = {}
+        for key, value in data.items():
+            name = known.get(re.sub("[-_]", "", key).lower(), key)
+            if name in bound:
+                raise ValueError(f"{key} repeats {name} in another spelling. Keep one of them.")
+            bound[name] = value
+        return bound
+
+    @field_validator("max_interval")
+    @classmethod
+    def _within_a_year(cls, interval: timedelta) -> timedelta:
+        if interval > LONGEST_DELAY:
+            raise ValueError(f"must be at most {LONGEST_DELAY.days}d.")
+        return interval
+
+    def overridden_by(self, other: Self) -> Self:
+        """A policy with the keys that `other` names, and this one's for the rest."""
+        return self.model_construct(
+            **{name: getattr(self, name) for name in self.model_fields_set}
+            | {name: getattr(other, name) for name in other.model_fields_set}
+        )
+
+    @cached_property
+    def delays(self) -> list[timedelta]:
+        """The delay of each retry topic. Once the delay stops growing, retries share the last."""
+        delays: list[timedelta] = []
+        milliseconds = self.initial_interval / MILLISECOND
+        for _ in range(min(self.max_attempts - 1, MAX_RETRY_TOPICS + 1)):
+            milliseconds = min(milliseconds, self.max_interval / MILLISECOND)
+            delay = timedelta(milliseconds=milliseconds)
+            if delays and delay == delays[-1]:
+                break
+            delays.append(delay)
+            milliseconds *= self.multiplier
+        return delays
+
+    def retry_after(self, attempt: int) -> int | None:
+        """The number of the retry topic for a failure of this attempt. None after the last."""
+        return min(attempt, len(self.delays)) - 1 if attempt < self.max_attempts else None

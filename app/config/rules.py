@@ -1,0 +1,89 @@
+"""The rules that span more than one block of the configuration."""
+
+from collections.abc import Iterable, Iterator
+
+from metroline.config.flows import ConsumerSettings
+from metroline.config.model import Config
+from metroline.config.problems import KeyPath, Problem, suggest
+from metroline.config.retry import MAX_RETRY_TOPICS, retry_number, retry_topic
+
+LONGEST_TOPIC_NAME = 249
+
+
+def broken_rules(config: Config) -> list[Problem]:
+    # The other rules need to know each flow's connection.
+    return list(_connection_names(config)) or [
+        *_shared_topics(config),
+        *_retry_topics(config),
+        *_open_port(config),
+    ]
+
+
+def unknown_broker(config: Config, name: str | None) -> str | None:
+    if config.find_broker(name):
+        return None
+    if name:
+        return f'there is no connection "{name}" under brokers. {suggest(name, config.brokers)}'
+    return f"is required, as there are several connections: {', '.join(config.brokers)}."
+
+
+def _connection_names(config: Config) -> Iterator[Problem]:
+    if repeated := list(_same_but_for_case(("brokers",), config.brokers)):
+        yield from repeated
+        return
+    yield from _same_but_for_case(("script", "events"), config.script.events)
+    for name in config.script.events:
+        if text := unknown_broker(config, name):
+            yield Problem(("script", "events", name), text)
+    for path, flow in config.flows():
+        if text := unknown_broker(config, flow.broker):
+            yield Problem((*path, "broker"), text)
+
+
+def _same_but_for_case(path: KeyPath, names: Iterable[str]) -> Iterator[Problem]:
+    seen: dict[str, str] = {}
+    for name in names:
+        if (first := seen.setdefault(name.lower(), name)) != name:
+            text = f'repeats "{first}", as connection names ignore letter case. Keep one of them.'
+            yield Problem((*path, name), text)
+
+
+def _shared_topics(config: Config) -> Iterator[Problem]:
+    flows = list(config.flows())
+    for index, (path, flow) in enumerate(flows):
+        for other_index, (other_path, other) in enumerate(flows):
+            same_cluster = set(config.brokers[config.broker_of(flow)].servers) & set(
+                config.brokers[config.broker_of(other)].servers
+            )
+            same_group = config.group_of(flow) == config.group_of(other)
+            same_topic = other_index < index and flow.topic == other.topic
+            its_retries = (
+                isinstance(other, ConsumerSettings)
+                and retry_number(other.topic, flow.topic) is not None
+            )
+            if same_cluster and same_group and (same_topic or its_retries):
+                yield Problem(
+                    (*path, "topic"),
+                    f"{other_path[-1]} also reads {flow.topic} in the group "
+                    f"{config.group_of(flow)}, so each would get only some of the records. "
+                    "Set `group` on one of them.",
+                )
+
+
+def _retry_topics(config: Config) -> Iterator[Problem]:
+    for name, consumer in config.consumers.items():
+        count = len(config.retry_of(consumer).delays)
+        if count > MAX_RETRY_TOPICS:
+            text = (
+                f"needs more than {MAX_RETRY_TOPICS} retry topics, one for each delay. "
+                "Raise multiplier, or lower max-interval or max-attempts."
+            )
+            yield Problem(("consumers", name, "retry"), text)
+        if len(retry_topic(consumer.topic, count)) > LONGEST_TOPIC_NAME:
+            text = "is too long for Kafka once -retry-N is added. Use a shorter name."
+            yield Problem(("consumers", name, "topic"), text)
+
+
+def _open_port(config: Config) -> Iterator[Problem]:
+    if refusal := config.web.refusal_to_bind(config.web.bind):
+        yield Problem(("web", "bind"), refusal)

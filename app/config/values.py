@@ -1,0 +1,140 @@
+"""The kinds of value that a configuration is made of."""
+
+import re
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    model_validator,
+)
+from yarl import URL
+
+from metroline.config.problems import UnknownKey
+
+MILLISECOND = timedelta(milliseconds=1)
+LONGEST_DURATION = timedelta(days=3650)
+_MILLISECONDS = {"": 1, "ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
+_BYTES = {"": 1, "b": 1, "kb": 1 << 10, "mb": 1 << 20, "kib": 1 << 10, "mib": 1 << 20}
+_QUANTITY = re.compile(r"(?P<number>\d+(_\d+)*(?P<fraction>\.\d+)?) *(?P<unit>[a-z]*)")
+
+
+class Section(BaseModel):
+    """A block of the file. Its keys are the fields' names with hyphens."""
+
+    model_config = ConfigDict(
+        alias_generator=lambda name: name.replace("_", "-"),
+        extra="forbid",
+        frozen=True,
+        defer_build=True,
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _sort_keys(cls, data: Any) -> Any:
+        data = cls.normalize({} if data is None else data)
+        if not isinstance(data, dict):
+            return data
+        fields = {field.alias or name: field for name, field in cls.model_fields.items()}
+        return {
+            key: value if key in fields else UnknownKey(list(fields))
+            for key, value in data.items()
+            # A key with nothing after it counts as left out.
+            if value is not None or key not in fields or fields[key].default is None
+        }
+
+    @classmethod
+    def normalize(cls, data: Any) -> Any:
+        """Turn the other accepted ways of writing this block into the plain one."""
+        return data
+
+
+def _quantity(value: object, units: dict[str, int], examples: str) -> int:
+    match = _QUANTITY.fullmatch(str(value).strip().lower())
+    # "60.000" is sixty or sixty thousand, depending on who typed it.
+    if not match or match["unit"] not in units or (match["fraction"] and not match["unit"]):
+        raise ValueError(f"must be {examples}.")
+    return round(min(float(match["number"]), 1e18) * units[match["unit"]])
+
+
+def _duration(value: object) -> timedelta:
+    examples = "a duration such as 250ms, 30s, 5m, 2h or 7d, or a whole number of milliseconds"
+    count = _quantity(value, _MILLISECONDS, examples)
+    if count > LONGEST_DURATION // MILLISECOND:
+        raise ValueError(f"must be at most {LONGEST_DURATION.days}d.")
+    return count * MILLISECOND
+
+
+def _not_zero(duration: timedelta) -> timedelta:
+    if not duration:
+        raise ValueError("must be longer than 0.")
+    return duration
+
+
+def _size(value: object) -> int:
+    return _quantity(value, _BYTES, "a size such as 512KB or 64MB")
+
+
+def _name(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", text) or text in (".", ".."):
+        raise ValueError("must be 1 to 249 of the characters a-z, A-Z, 0-9, '.', '_' and '-'.")
+    return text
+
+
+def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
+    assert info.context is not None
+    return Path(info.context["folder"], path.expanduser())
+
+
+def _existing(path: Path) -> Path:
+    if not path.is_file():
+        raise ValueError(f"there is no file {path}. Paths are relative to the configuration.")
+    return path
+
+
+def _encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except LookupError:
+        raise ValueError("must be an encoding such as utf-8, windows-1250 or utf-16.") from None
+    return name
+
+
+def _http_url(text: str) -> str:
+    try:
+        url = URL(text)
+    except ValueError:
+        url = URL()
+    if url.scheme not in ("http", "https") or not url.host:
+        raise ValueError("must be an address that starts with http:// or https://.")
+    if url.user or url.password or url.query or url.fragment:
+        raise ValueError("must not hold a user, a password, a ? or a #.")
+    return str(url).rstrip("/")
+
+
+def _lowercase(value: object) -> object:
+    return value.lower() if isinstance(value, str) else value
+
+
+def _uppercase(value: object) -> object:
+    return value.upper() if isinstance(value, str) else value
+
+
+AnyCase = BeforeValidator(_lowercase)
+Uppercase = BeforeValidator(_uppercase)
+Text = Annotated[str, Field(min_length=1)]
+#: What Kafka allows for a topic.
+Name = Annotated[str, AfterValidator(_name)]
+Duration = Annotated[timedelta, BeforeValidator(_duration)]
+Timeout = Annotated[Duration, AfterValidator(_not_zero)]
+Size = Annotated[int, BeforeValidator(_size)]
+Folder = Annotated[Path, AfterValidator(_beside_the_file)]
+File = Annotated[Path, AfterValidator(_beside_the_file), AfterValidator(_existing)]
+Encoding = Annotated[str, AfterValidator(_encoding)]
+HttpUrl = Annotated[str, AfterValidator(_http_url)]

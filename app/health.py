@@ -1,0 +1,67 @@
+"""What keeps a worker from being ready, for `/readyz` and for the log."""
+
+import logging
+import time
+from typing import Self
+
+log = logging.getLogger(__name__)
+
+REMINDER_SECONDS = 300
+
+
+class Health:
+    def __init__(self) -> None:
+        self._reasons: dict[Concern, str] = {}
+        self._logged_at: dict[str, float] = {}
+
+    @property
+    def reasons(self) -> list[str]:
+        return sorted(set(self._reasons.values()))
+
+    def concern(self, until_then: str | None = None) -> "Concern":
+        """Something that can go wrong. With `until_then`, it starts out not ready, but quietly."""
+        concern = Concern(self)
+        if until_then:
+            self._reasons[concern] = until_then
+        return concern
+
+    def _report(self, concern: "Concern", reason: str) -> None:
+        if self._reasons.get(concern) != reason:
+            self._withdraw(concern)
+            self._reasons[concern] = reason
+        now = time.monotonic()
+        if reason not in self._logged_at or now - self._logged_at[reason] > REMINDER_SECONDS:
+            self._logged_at[reason] = now
+            log.error("%s", reason)
+
+    def _withdraw(self, concern: "Concern") -> str | None:
+        """Return the concern's reason if it was logged and no other concern shares it."""
+        reason = self._reasons.pop(concern, None)
+        if reason is None or reason not in self._logged_at or reason in self._reasons.values():
+            return None
+        del self._logged_at[reason]
+        return reason
+
+
+class Concern:
+    """Holds at most one reason. However many concerns share it, it is logged once, then rarely."""
+
+    def __init__(self, health: Health) -> None:
+        self._health = health
+
+    def report(self, reason: str) -> None:
+        self._health._report(self, reason)
+
+    def resolve(self) -> None:
+        if reason := self._health._withdraw(self):
+            log.info("Resolved: %s", reason.partition(". ")[0])
+
+    def withdraw(self) -> None:
+        """It is no longer this worker's to report, which does not mean that it is mended."""
+        self._health._withdraw(self)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.withdraw()

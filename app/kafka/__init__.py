@@ -1,0 +1,1 @@
+"""Everything that touches the insides of Faust or aiokafka."""

@@ -1,0 +1,100 @@
+"""Asks a cluster about its topics, and creates them."""
+
+import asyncio
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+from aiokafka import AIOKafkaClient, errors
+from aiokafka.protocol.admin import CreateTopicsRequest, DescribeConfigsRequest
+from aiokafka.protocol.metadata import MetadataRequest
+
+from metroline.config.brokers import Broker
+from metroline.kafka.client import CALL_SECONDS, close_within, connect, describe
+
+MOST_REPLICAS = 3
+#: For the headers that a retry or a command adds to its source's record.
+HEADROOM_BYTES = 256 << 10
+_TOPIC_RESOURCE = 2
+
+
+@dataclass(frozen=True)
+class TopicSpec:
+    """A topic that is needed. The rest matters only if it has to be created."""
+
+    name: str
+    #: The topic whose partition count and record size it follows.
+    like: str | None = None
+    partitions: int | None = None
+    replicas: int | None = None
+    settings: Mapping[str, str] = field(default_factory=dict)
+
+
+class Listing(NamedTuple):
+    partitions: dict[str, int]
+    #: Whether these exist is not told.
+    denied: set[str]
+
+
+class Admin:
+    """Every call raises one of BROKER_ERRORS if the cluster does not answer."""
+
+    def __init__(self, client: AIOKafkaClient) -> None:
+        self.client = client
+
+    @classmethod
+    async def connect(cls, broker: Broker) -> Self:
+        client = await connect(broker)
+        client.set_topics(["__consumer_offsets"])  # With none, it asks about every topic.
+        return cls(client)
+
+    async def close(self) -> None:
+        await close_within(self.client.close())
+
+    async def list(self, topics: Collection[str] | None = None) -> Listing:
+        names = None if topics is None else sorted(topics)
+        response = await self.ask(MetadataRequest(names, allow_auto_topic_creation=False))
+        listing = Listing({}, set())
+        for error_code, topic, *_, partitions in response.topics:
+            if error_code == errors.TopicAuthorizationFailedError.errno:
+                listing.denied.add(topic)
+            elif partitions:
+                listing.partitions[topic] = len(partitions)
+        return listing
+
+    async def settings_of(self, topic: str, *names: str) -> dict[str, str]:
+        """Empty without the right to DescribeConfigs, which nothing requires."""
+        response = await self.ask(DescribeConfigsRequest([(_TOPIC_RESOURCE, topic, list(names))]))
+        return {name: value for *_, entries in response.resources for name, value, *_ in entries}
+
+    async def create(self, spec: TopicSpec, known: Mapping[str, int]) -> str | None:
+        """Return why the cluster refuses, if it does."""
+        settings = dict(spec.settings)
+        partitions = spec.partitions or -1  # The broker's default.
+        if spec.like in known:
+            assert spec.like
+            partitions = spec.partitions or known[spec.like]
+            for name, size in (await self.settings_of(spec.like, "max.message.bytes")).items():
+                settings.setdefault(name, str(min(int(size) + HEADROOM_BYTES, 2**31 - 1)))
+        replicas = spec.replicas or min(len(self.client.cluster.brokers()), MOST_REPLICAS)
+        wish = (spec.name, partitions, replicas, [], list(settings.items()))
+        request = CreateTopicsRequest([wish], int(CALL_SECONDS * 800), False)
+        [(_, error_code, text)] = (await self.ask(request, controller=True)).topic_errors
+        if error_code in (0, errors.TopicAlreadyExistsError.errno):
+            return None
+        return str(text or describe(errors.for_code(error_code)())).rstrip(".")
+
+    async def ask(self, request: Any, *, controller: bool = False) -> Any:
+        """One broker that is down or frozen does not make the cluster unreachable."""
+        cluster = self.client.cluster
+        nodes = [broker.nodeId for broker in cluster.brokers()]
+        if controller and cluster.controller:
+            nodes = [cluster.controller.nodeId]
+        failure: Exception = errors.KafkaConnectionError()
+        for node in nodes[:MOST_REPLICAS]:
+            try:
+                async with asyncio.timeout(CALL_SECONDS):
+                    return await self.client.send(node, request)
+            except (errors.KafkaError, OSError) as error:
+                failure = error
+        raise failure

@@ -1,0 +1,134 @@
+"""A connection to a cluster, and the words for what can go wrong with it."""
+
+import asyncio
+import ssl
+from collections.abc import Coroutine
+from functools import partial
+from typing import Any
+
+import aiokafka.client
+from aiokafka import AIOKafkaClient, errors
+from aiokafka.conn import collect_hosts, create_conn
+from aiokafka.errors import KafkaError
+from aiokafka.protocol.metadata import MetadataRequest
+
+from metroline.config.brokers import Broker
+
+#: For a call that aiokafka would retry without end, or let hang on a frozen broker.
+CALL_SECONDS = 5.0
+RETRY_SECONDS = 1.0
+CLOSE_SECONDS = 0.5
+#: Also how soon more partitions are noticed.
+METADATA_AGE_MS = 5000
+#: All that a call to a broker raises when the fault is not ours.
+BROKER_ERRORS = (KafkaError, OSError)
+
+# Otherwise merely asking about a topic creates it, on brokers that allow that.
+aiokafka.client.MetadataRequest = partial(MetadataRequest, allow_auto_topic_creation=False)
+
+_closing: set[asyncio.Task[None]] = set()
+
+
+def client_options(broker: Broker) -> dict[str, Any]:
+    return {
+        "bootstrap_servers": broker.servers,
+        "client_id": "metroline",
+        "metadata_max_age_ms": METADATA_AGE_MS,
+        **_login(broker),
+    }
+
+
+def _login(broker: Broker) -> dict[str, Any]:
+    security = broker.security
+    return {
+        "security_protocol": security.protocol,
+        "ssl_context": security.tls,
+        "sasl_mechanism": security.mechanism,
+        "sasl_plain_username": security.username,
+        "sasl_plain_password": security.password and security.password.get_secret_value(),
+    }
+
+
+async def connect(broker: Broker, request_seconds: float = CALL_SECONDS) -> AIOKafkaClient:
+    """Raises one of BROKER_ERRORS."""
+    # aiokafka tries the servers in turn, each for as long as a request may take.
+    client = AIOKafkaClient(request_timeout_ms=int(CALL_SECONDS * 1000), **client_options(broker))
+    await client.bootstrap()
+    client._request_timeout_ms = int(request_seconds * 1000)
+    return client
+
+
+async def close_within(closing: Coroutine[Any, Any, None]) -> None:
+    """Closing can last as long as a broker is away, so it is left to end by itself."""
+    task = asyncio.create_task(closing)
+    _closing.add(task)
+    task.add_done_callback(_closing.discard)
+    await asyncio.wait([task], timeout=CLOSE_SECONDS)
+
+
+async def why_unreachable(broker: Broker) -> str:
+    """aiokafka says only "Unable to bootstrap", whatever the cause."""
+    causes = await asyncio.gather(
+        *(_try_server(broker, host, port) for host, port, _ in collect_hosts(broker.servers, False))
+    )
+    return next(
+        (cause for cause in causes if cause),
+        "the servers answer, but not at the addresses that they advertise",
+    )
+
+
+async def _try_server(broker: Broker, host: str, port: int) -> str | None:
+    server = f"{host}:{port}"
+    try:
+        timeout = int(CALL_SECONDS * 1000)
+        (await create_conn(host, port, request_timeout_ms=timeout, **_login(broker))).close()
+    except ssl.SSLCertVerificationError as error:
+        return f"the certificate of {server} is not trusted ({error.verify_message}). Check ca-file"
+    except ssl.SSLError as error:
+        return f"TLS with {server} failed ({error.reason}). Check protocol and cert-file"
+    except TimeoutError:
+        return f"{server} does not answer"
+    except ConnectionRefusedError:
+        return f"nothing listens at {server}"
+    except BROKER_ERRORS as error:
+        if getattr(error, "errno", None) in (33, 34, 58):
+            user = broker.security.username
+            return f"{server} refuses the login of {user}. Check username, password and mechanism"
+        if isinstance(error, errors.KafkaConnectionError | ConnectionResetError):
+            return f"{server} hangs up. Check security: its protocol, and cert-file if it needs one"
+        return f"{server}: {describe(error)}"
+    return None
+
+
+def raise_for(code: int, about: object = "") -> None:
+    if code:
+        kind = errors.for_code(code)
+        raise kind(f"error code {code}" if kind is errors.UnknownError else about)
+
+
+def describe(error: BaseException) -> str:
+    """The same words for each repeat of a fault, so that it is logged once."""
+    match error:
+        case errors.TopicAuthorizationFailedError():
+            return "an ACL denies it"
+        case errors.GroupAuthorizationFailedError():
+            return "an ACL denies Read on the group"
+        case errors.TransactionalIdAuthorizationFailed():
+            return f"an ACL denies Write on the transactional id {error.args[0]}"
+        case errors.ClusterAuthorizationFailedError():
+            return "an ACL denies Write on the topic, or IdempotentWrite on the cluster"
+        case errors.UnknownTopicOrPartitionError():
+            return "the topic does not exist"
+        case errors.MessageSizeTooLargeError() | errors.RecordListTooLargeError():
+            return "the record is larger than the topic's max.message.bytes"
+        case TimeoutError() | errors.RequestTimedOutError() | errors.KafkaTimeoutError():
+            return "the broker did not confirm it in time"
+        case errors.KafkaConnectionError() | errors.NodeNotReadyError():
+            return "the broker cannot be reached"
+        case OSError():
+            return error.strerror or type(error).__name__
+        case errors.UnknownError():
+            return f"the broker refuses it ({error.args[0] if error.args else 'no reason given'})"
+        case errors.BrokerResponseError():
+            return f"the broker answers {error.message}"
+    return str(error) or type(error).__name__

@@ -1,0 +1,64 @@
+"""From records to the batches that a producer sends, and the partition that each belongs in."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import count
+
+from aiokafka.partitioner import murmur2
+from aiokafka.producer.message_accumulator import BatchBuilder
+from aiokafka.record.default_records import DefaultRecordBatchBuilder, _DefaultRecordBatchBuilderPy
+
+from metroline.kafka.records import Outgoing
+
+BATCH_BYTES = 256 << 10
+_ZSTD = 4  # A source record may have fitted its topic only because it was compressed.
+_LONGEST_CACHED_KEY = 100
+_cached_murmur2 = lru_cache(maxsize=20_000)(murmur2)
+_turns = count()
+
+
+def partition_for(key: bytes | None, partitions: int) -> int:
+    """The same choice as Kafka's Java client makes for a key. Records with none take turns."""
+    if key is None:
+        return next(_turns) % partitions
+    digest: int = _cached_murmur2(key) if len(key) <= _LONGEST_CACHED_KEY else murmur2(key)
+    return (digest & 0x7FFFFFFF) % partitions
+
+
+class Batch(BatchBuilder):
+    """The first of the records, and as many more as fit in `size` bytes before compression."""
+
+    def __init__(self, records: Sequence[Outgoing], size: int, transactional: bool = False) -> None:
+        super().__init__(size, _ZSTD)
+        settings = (2, _ZSTD, transactional, -1, -1, 0, size)
+        try:
+            self._builder = DefaultRecordBatchBuilder(*settings)
+            self._fill(records)
+        except UnicodeEncodeError:
+            self._builder = _DefaultRecordBatchBuilderPy(*settings)
+            self._fill([_with_any_names(record) for record in records])
+        self.uncompressed_size: int = self.size()
+        self.close()
+
+    def _fill(self, records: Sequence[Outgoing]) -> None:
+        append = self._builder.append
+        self._relative_offset = len(records)
+        for index, (key, value, headers) in enumerate(records):
+            if append(index, None, key, value, [*headers]) is None:
+                self._relative_offset = index
+                return
+
+    def _set_producer_state(self, producer_id: int, producer_epoch: int, base_sequence: int) -> None:
+        # The original accepts only the fast builder.
+        self._builder.set_producer_state(producer_id, producer_epoch, base_sequence)
+
+
+class _AnyName(str):
+    """A header's name that gives back the bytes it was read from, even if they are not UTF-8."""
+
+    def encode(self, encoding: str = "utf-8", errors: str = "strict") -> bytes:
+        return super().encode(encoding, "surrogateescape")
+
+
+def _with_any_names(record: Outgoing) -> Outgoing:
+    return record._replace(headers=[(_AnyName(name), value) for name, value in record.headers])

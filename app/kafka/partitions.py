@@ -1,0 +1,98 @@
+"""The two questions that a partition's leader answers: its records, and where they start and end."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from typing import Literal, NamedTuple, TypeVar
+
+from aiokafka import AIOKafkaClient, TopicPartition, errors
+from aiokafka.protocol.fetch import FetchRequest
+from aiokafka.protocol.offset import OffsetRequest
+
+from metroline.kafka.client import CALL_SECONDS, raise_for
+from metroline.kafka.decoding import Fetched
+from metroline.kafka.records import Place
+
+READ_COMMITTED = 1
+MAX_FETCH_BYTES = 8 << 20
+#: A fetch waits at the broker, and would delay any other request on its connection.
+_FETCH_CONNECTION = "fetch"
+
+T = TypeVar("T")
+
+
+class FetchReply(NamedTuple):
+    error_code: int
+    #: Where the committed records end.
+    end: int
+    fetched: Fetched
+
+
+def by_topic(items: Iterable[tuple[Place, T]]) -> list[tuple[str, list[T]]]:
+    """The shape of the partitions in every Kafka request."""
+    topics = defaultdict(list)
+    for place, item in items:
+        topics[place.topic].append(item)
+    return list(topics.items())
+
+
+def leader_of(client: AIOKafkaClient, place: Place) -> int | None:
+    leader: int | None = client.cluster.leader_for_partition(TopicPartition(*place))
+    return None if leader == -1 else leader
+
+
+async def fetch(
+    client: AIOKafkaClient, leader: int, positions: Mapping[Place, int], wait_ms: int, size: int
+) -> dict[Place, FetchReply]:
+    """A batch larger than `size` comes only for the first partition that has any records."""
+    topics = by_topic((place, (place.partition, at, size)) for place, at in positions.items())
+    request = FetchRequest(wait_ms, 1, MAX_FETCH_BYTES, READ_COMMITTED, topics)
+    async with asyncio.timeout(2 * CALL_SECONDS):
+        response = await client.send(leader, request, group=_FETCH_CONNECTION)
+    raise_for(getattr(response, "error_code", 0))
+    replies = {}
+    for topic, partitions in response.topics:
+        for partition, error_code, _, end, *rest, data in partitions:
+            place = Place(topic, partition)
+            listed = rest[1 if response.API_VERSION >= 5 else 0] or ()
+            aborted = [(first, producer) for producer, first in listed]
+            fetched = Fetched.of(data or b"", positions[place], aborted)
+            replies[place] = FetchReply(error_code, end, fetched)
+    return replies
+
+
+async def fetch_one(client: AIOKafkaClient, place: Place, position: int, size: int) -> FetchReply:
+    leader = await _find_leader(client, place)
+    reply = (await fetch(client, leader, {place: position}, 100, size))[place]
+    raise_for(reply.error_code, place.topic)
+    return reply
+
+
+async def look_up(
+    client: AIOKafkaClient, places: Collection[Place], which: Literal["earliest", "latest"]
+) -> dict[Place, int]:
+    by_leader = defaultdict(list)
+    offsets = {}
+    async with asyncio.timeout(CALL_SECONDS):
+        for place in places:
+            question = (place.partition, -2 if which == "earliest" else -1)
+            by_leader[await _find_leader(client, place)].append((place, question))
+        for leader, questions in by_leader.items():
+            request = OffsetRequest(-1, READ_COMMITTED, by_topic(questions))
+            for topic, partitions in (await client.send(leader, request)).topics:
+                for partition, error_code, _, offset in partitions:
+                    if error_code:
+                        client.force_metadata_update()
+                    raise_for(error_code, topic)
+                    offsets[Place(topic, partition)] = offset
+    return offsets
+
+
+async def _find_leader(client: AIOKafkaClient, place: Place) -> int:
+    if leader_of(client, place) is None:
+        client.add_topic(place.topic)
+        await client.force_metadata_update()
+    leader = leader_of(client, place)
+    if leader is None:
+        raise errors.LeaderNotAvailableError(place.topic)
+    return leader

@@ -1,0 +1,114 @@
+"""The headers of a retry or a dead letter. They are Spring Kafka's, byte for byte."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from metroline.failure import Failure
+from metroline.kafka.records import Place, Record
+from metroline.message import Headers
+
+ATTEMPTS = "retry_topic-attempts"
+DUE = "retry_topic-backoff-timestamp"
+FIRST_TIMESTAMP = "retry_topic-original-timestamp"
+TOPIC = "kafka_original-topic"
+PARTITION = "kafka_original-partition"
+OFFSET = "kafka_original-offset"
+TIMESTAMP = "kafka_original-timestamp"
+TIMESTAMP_TYPE = "kafka_original-timestamp-type"
+GROUP = "kafka_dlt-original-consumer-group"
+ERROR_TYPE = "kafka_exception-fqcn"
+ERROR_CAUSE = "kafka_exception-cause-fqcn"
+ERROR_MESSAGE = "kafka_exception-message"
+ERROR_TRACE = "kafka_exception-stacktrace"
+
+MAX_MESSAGE_BYTES = 2000
+MAX_TRACE_BYTES = 8000
+_PREFIXES = ("retry_topic-", "kafka_original-", "kafka_exception-", "kafka_dlt-")
+_TIMESTAMP_TYPES = (b"CreateTime", b"LogAppendTime")
+
+
+class Origin(NamedTuple):
+    """Where a message was first delivered from."""
+
+    topic: str
+    partition: int
+    offset: int
+    timestamp: int
+    timestamp_type: int = 0
+
+
+class Retry(NamedTuple):
+    """What a record's headers say. A malformed header counts as absent."""
+
+    origin: Origin
+    #: The number of the attempt to come.
+    attempt: int | None
+    #: Milliseconds since 1970.
+    due: int | None
+    #: None means that it is anyone's.
+    group: str | None
+
+
+def users_own(headers: Headers) -> Headers:
+    return [header for header in headers if not header[0].startswith(_PREFIXES)]
+
+
+def read(place: Place, record: Record) -> Retry:
+    """A record that does not say where it came from is its own origin."""
+    last = dict(record.headers)
+    topic = text(last, TOPIC)
+    partition, offset = _number(last, PARTITION, 4, 4), _number(last, OFFSET, 8, 8)
+    if topic is None or partition is None or offset is None:
+        origin = Origin(*place, record.offset, record.timestamp, record.timestamp_type)
+    else:
+        timestamps = (_number(last, TIMESTAMP, 8, 8), _number(last, FIRST_TIMESTAMP, 1, 8))
+        timestamp = next((at for at in timestamps if at is not None), record.timestamp)
+        appended = last.get(TIMESTAMP_TYPE) == _TIMESTAMP_TYPES[1]
+        origin = Origin(topic, partition, offset, timestamp, int(appended))
+    attempt = _number(last, ATTEMPTS, 1, 1) or _number(last, ATTEMPTS, 4, 4)
+    attempt = attempt if attempt and attempt > 0 else None
+    return Retry(origin, attempt, _number(last, DUE, 1, 8), text(last, GROUP))
+
+
+def write(origin: Origin, attempt: int, due: int, group: str) -> Headers:
+    return [
+        (TOPIC, origin.topic.encode()),
+        (PARTITION, origin.partition.to_bytes(4, signed=True)),
+        (OFFSET, origin.offset.to_bytes(8, signed=True)),
+        (TIMESTAMP, origin.timestamp.to_bytes(8, signed=True)),
+        (TIMESTAMP_TYPE, _TIMESTAMP_TYPES[origin.timestamp_type]),
+        (GROUP, group.encode()),
+        (FIRST_TIMESTAMP, _shortest(origin.timestamp)),
+        (ATTEMPTS, min(attempt, 2**31 - 1).to_bytes(4)),
+        (DUE, _shortest(due)),
+    ]
+
+
+def write_failure(failure: Failure) -> list[Headers]:
+    """The headers that describe a failure, and shorter forms for a record that is too large."""
+    whole = [
+        (ERROR_TYPE, _clip(failure.type, 200)),
+        (ERROR_CAUSE, _clip(failure.type, 200)),
+        (ERROR_MESSAGE, _clip(failure.describe(), MAX_MESSAGE_BYTES)),
+        (ERROR_TRACE, _clip(f"{failure.describe()}\n{failure.trace}".strip(), MAX_TRACE_BYTES)),
+    ]
+    return [whole, whole[:3], whole[:1]]
+
+
+def text(headers: Mapping[str, bytes | None], name: str) -> str | None:
+    value = headers.get(name)
+    return value.decode(errors="replace") if value else None
+
+
+def _number(headers: Mapping[str, bytes | None], name: str, least: int, most: int) -> int | None:
+    value = headers.get(name)
+    return int.from_bytes(value, signed=True) if value and least <= len(value) <= most else None
+
+
+def _shortest(number: int) -> bytes:
+    """Java's BigInteger.toByteArray."""
+    return number.to_bytes((number + (number < 0)).bit_length() // 8 + 1, signed=True)
+
+
+def _clip(words: str, size: int) -> bytes:
+    return words.encode(errors="backslashreplace")[:size].decode(errors="ignore").encode()

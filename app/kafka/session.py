@@ -1,0 +1,146 @@
+"""A worker's membership of a consumer group, over one set of connections.
+
+Of aiokafka's consumer only the group protocol is used. Its commits are judged as a whole and can
+outlive their generation, and it takes a coordinator that is still loading for an empty group.
+"""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+from aiokafka import AIOKafkaClient, ConsumerRebalanceListener, errors
+from aiokafka.consumer.group_coordinator import GroupCoordinator
+from aiokafka.consumer.subscription_state import SubscriptionState
+from aiokafka.coordinator.assignors.range import RangePartitionAssignor
+from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
+from aiokafka.protocol.commit import OffsetCommitRequest, OffsetFetchRequest
+from aiokafka.protocol.group import LeaveGroupRequest
+
+from metroline.config.brokers import Broker
+from metroline.config.values import MILLISECOND
+from metroline.kafka.assignor import Assignor
+from metroline.kafka.client import CALL_SECONDS, raise_for
+from metroline.kafka.partitions import by_topic
+from metroline.kafka.records import Place
+
+#: How long the group waits for a member to drain.
+REBALANCE_SECONDS = 30
+#: Also how soon a rebalance is noticed.
+HEARTBEAT_MS = 1000
+
+_MOVED = (errors.NotCoordinatorForGroupError, errors.GroupCoordinatorNotAvailableError)
+_EVICTED = (errors.UnknownMemberIdError, errors.IllegalGenerationError)
+
+
+class Session(ConsumerRebalanceListener):
+    def __init__(
+        self,
+        client: AIOKafkaClient,
+        broker: Broker,
+        group: str,
+        assignor: Assignor,
+        on_revoked: Callable[[], Awaitable[None]],
+        on_assigned: Callable[[list[Place]], Awaitable[None]],
+    ) -> None:
+        self.client = client
+        self._group = group
+        self._on_revoked = on_revoked
+        self._on_assigned = on_assigned
+        self._subscription = SubscriptionState()
+        session_ms = broker.session_timeout // MILLISECOND
+        self._coordinator = GroupCoordinator(
+            client,
+            self._subscription,
+            group_id=group,
+            # The other two let a worker share a group with the listener that it is replacing.
+            assignors=[assignor, RoundRobinPartitionAssignor, RangePartitionAssignor],
+            enable_auto_commit=False,
+            session_timeout_ms=session_ms,
+            heartbeat_interval_ms=min(HEARTBEAT_MS, session_ms // 4),
+            rebalance_timeout_ms=REBALANCE_SECONDS * 1000,
+            max_poll_interval_ms=math.inf,  # A full lane pauses; the worker is not stuck.
+            retry_backoff_ms=250,
+        )
+        #: The generation and member id under which the present lanes were assigned.
+        self._assigned_as = (-1, "")
+
+    @property
+    def has_coordinator(self) -> bool:
+        return self._coordinator.coordinator_id is not None
+
+    @property
+    def is_evicted(self) -> bool:
+        return (self._coordinator.generation, self._coordinator.member_id) != self._assigned_as
+
+    def subscribe(self, topics: set[str]) -> None:
+        self._subscription.subscribe(topics, listener=self)
+        self.client.set_topics(topics)
+
+    def check(self) -> None:
+        """Raise what the group protocol has failed with, if anything."""
+        self._coordinator.check_errors()
+
+    async def on_partitions_revoked(self, revoked: Any) -> None:
+        await self._on_revoked()
+
+    async def on_partitions_assigned(self, assigned: Any) -> None:
+        self._assigned_as = (self._coordinator.generation, self._coordinator.member_id)
+        await self._on_assigned(sorted(Place(*partition) for partition in assigned))
+
+    async def committed(self, place: Place) -> int | None:
+        async with asyncio.timeout(CALL_SECONDS):
+            response = await self._ask(
+                OffsetFetchRequest(self._group, [(place.topic, [place.partition])])
+            )
+        self._raise_for(getattr(response, "error_code", 0))
+        [(_, [(_, offset, _, error_code)])] = response.topics
+        self._raise_for(error_code)
+        return None if offset < 0 else int(offset)
+
+    async def commit(self, offsets: Mapping[Place, int]) -> dict[Place, Exception]:
+        """Return the refusals. One denied topic does not fail the others."""
+        if self.is_evicted:  # A group that has become empty would accept a commit from anyone.
+            return dict.fromkeys(offsets, errors.UnknownMemberIdError())
+        topics = by_topic((place, (place.partition, at, "")) for place, at in offsets.items())
+        response = await self._ask(OffsetCommitRequest(self._group, *self._assigned_as, -1, topics))
+        refusals: dict[Place, Exception] = {}
+        for topic, partitions in response.topics:
+            for partition, error_code in partitions:
+                try:
+                    self._raise_for(error_code)
+                except errors.KafkaError as error:
+                    refusals[Place(topic, partition)] = error
+        return refusals
+
+    async def _ask(self, request: Any) -> Any:
+        await self._coordinator.ensure_coordinator_known()
+        return await self._coordinator._send_req(request)
+
+    def _raise_for(self, error_code: int) -> None:
+        try:
+            raise_for(error_code, self._group)
+        except _MOVED:
+            self._coordinator.coordinator_dead()
+            raise
+        except _EVICTED:
+            self._coordinator.request_rejoin()
+            raise
+
+    async def close(self) -> None:
+        """Leave at once. aiokafka would first wait for a join that is under way."""
+        coordinator = self._coordinator
+        for task in (
+            coordinator._coordination_task,
+            coordinator._heartbeat_task,
+            coordinator._commit_refresh_task,
+        ):
+            if task:
+                task.cancel()
+        leaving = []
+        if coordinator.member_id and self.has_coordinator:
+            request = LeaveGroupRequest(self._group, coordinator.member_id)
+            leaving.append(self.client.send(coordinator.coordinator_id, request))
+        # If the broker does not hear it, the session runs out instead.
+        await asyncio.gather(*leaving, return_exceptions=True)
+        await self.client.close()

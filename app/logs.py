@@ -1,0 +1,51 @@
+"""The worker's log: a line per event, with no payloads and no floods."""
+
+import logging
+import time
+
+from metroline.config.model import Log
+
+LIBRARY_REPEAT_SECONDS = 60
+_ESCAPES = {
+    code: ascii(chr(code))[1:-1] for code in (*range(0x20), *range(0x7F, 0xA0), 0x2028, 0x2029)
+}
+
+
+def printable(text: str) -> str:
+    """Keep text on its line, and away from the terminal's controls."""
+    return text.translate(_ESCAPES)
+
+
+class _Lines(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        about = f"[{record.flow} {record.id}] " if hasattr(record, "flow") else ""  # type: ignore[attr-defined]
+        return printable(f"{self.formatTime(record)} {record.levelname:7} {about}{record.message}")
+
+
+class _CalmKafkaClient(logging.Filter):
+    """In an outage aiokafka repeats itself many times a second, over errors that it retries."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._quiet_until: dict[object, float] = {}
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if not record.name.startswith("aiokafka"):
+            return True
+        call, now = (record.pathname, record.lineno), time.monotonic()
+        if now < self._quiet_until.get(call, 0):
+            return False
+        self._quiet_until[call] = now + LIBRARY_REPEAT_SECONDS
+        if not record.exc_info:
+            record.levelno, record.levelname = logging.WARNING, "WARNING"
+        return True
+
+
+def set_up(settings: Log, file: str | None = None) -> None:
+    handler = logging.FileHandler(file, encoding="utf-8") if file else logging.StreamHandler()
+    handler.setFormatter(_Lines())
+    handler.addFilter(_CalmKafkaClient())
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    logging.getLogger("metroline").setLevel(settings.level.upper())
+    # Lower down it warns of every rebalance, and at DEBUG it prints payloads.
+    logging.getLogger("aiokafka").setLevel(logging.ERROR)

@@ -1,0 +1,1 @@
+"""The changelog tables: their commands, keys and rules."""
