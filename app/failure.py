@@ -1,4 +1,4 @@
-"""Why a message could not be handled."""
+"""Why a message could not be handled, or a command could not be carried out."""
 
 
 class Failure(Exception):
@@ -26,3 +26,15 @@ class Failure(Exception):
 
 class UndecodableValue(Failure):
     retryable = False
+
+
+class Mistake(Exception):
+    """Ends a command with its text and no traceback, because the user can mend it."""
+
+    exit_status = 2
+
+
+class CommandFailed(Mistake):
+    """The command was right, but a check or an operation failed."""
+
+    exit_status = 1

@@ -4,6 +4,7 @@ import logging
 import time
 
 from metroline.config.model import Log
+from metroline.message import Message
 
 LIBRARY_REPEAT_SECONDS = 60
 _ESCAPES = {
@@ -14,6 +15,11 @@ _ESCAPES = {
 def printable(text: str) -> str:
     """Keep text on its line, and away from the terminal's controls."""
     return text.translate(_ESCAPES)
+
+
+def about(message: Message) -> dict[str, str]:
+    """The `extra` of a line that concerns one message."""
+    return {"flow": message.flow, "id": message.id}
 
 
 class _Lines(logging.Formatter):

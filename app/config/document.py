@@ -125,7 +125,9 @@ class Document:
         name = match["name"]
         value = os.environ.get(name, match["default"])
         if value is None:
-            text = f"the environment variable {name} is not set. Set it, or write ${{{name}:value}}."
+            text = (
+                f"the environment variable {name} is not set. Set it, or write ${{{name}:value}}."
+            )
             self._problems.append(Problem(path, text))
         return value or ""
 

@@ -1,6 +1,7 @@
 """The whole configuration."""
 
 import ipaddress
+import socket
 import ssl
 from collections.abc import Iterator
 from datetime import timedelta
@@ -9,11 +10,12 @@ from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, SecretStr, model_validator
+from yarl import URL
 
 from metroline.config.brokers import Broker, OffsetReset
 from metroline.config.flows import ConsumerSettings, FlowSettings
 from metroline.config.problems import KeyPath
-from metroline.config.retry import RetryPolicy
+from metroline.config.retry import RetryPolicy, dead_letter_topic, retry_topic
 from metroline.config.values import AnyCase, File, Folder, HttpUrl, Name, Section, Text, Timeout
 
 
@@ -63,6 +65,12 @@ class Web(Section):
     bind: Text = "127.0.0.1"
     port: Annotated[int, Field(ge=1, le=65535)] = 6066
     auth: Annotated[Literal["none"], AnyCase] | None = None
+    url: HttpUrl | None = None
+
+    def address(self, bind: str, port: int) -> str:
+        """Where other workers reach this one."""
+        host = socket.getfqdn() if bind in ("0.0.0.0", "::") else bind
+        return self.url or str(URL.build(scheme="http", host=host, port=port))
 
     def refusal_to_bind(self, address: str) -> str | None:
         if self.auth == "none" or is_loopback(address):
@@ -119,3 +127,9 @@ class Config(Section):
     def retry_group_of(self, consumer: ConsumerSettings, number: int) -> str:
         style = consumer.retry_groups or self.brokers[self.broker_of(consumer)].retry_groups
         return self.group_of(consumer) + (f"-retry-{number}" if style == "suffixed" else "")
+
+    def topics_of(self, consumer: ConsumerSettings) -> list[str]:
+        """The source, the retry topics and the DLT."""
+        numbers = range(len(self.retry_of(consumer).delays))
+        retries = [retry_topic(consumer.topic, number) for number in numbers]
+        return [consumer.topic, *retries, dead_letter_topic(consumer.topic)]

@@ -7,6 +7,8 @@ from typing import NamedTuple
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from metroline.failure import Mistake
+
 KeyPath = tuple[str | int, ...]
 
 
@@ -17,7 +19,7 @@ class Problem(NamedTuple):
     line: int | None = None
 
 
-class ConfigError(Exception):
+class ConfigError(Mistake):
     """One line of text for each problem."""
 
     def __init__(self, *lines: str) -> None:

@@ -1,7 +1,7 @@
 """A configuration together with the file that it came from."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -41,3 +41,9 @@ class Project:
             problems += problems_of(error)
         document.refuse(problems)
         return cls(config, document)
+
+    def with_options(self, web_port: int | None, data_dir: Path | None) -> Self:
+        """What the command line says takes the place of what the file says."""
+        web = self.config.web.model_copy(update={"port": web_port or self.config.web.port})
+        changes = {"web": web, "data_dir": (data_dir or self.config.data_dir).absolute()}
+        return replace(self, config=self.config.model_copy(update=changes))

@@ -6,11 +6,15 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 from aiokafka import AIOKafkaClient, errors
+from aiokafka.client import CoordinationType
 from aiokafka.protocol.admin import CreateTopicsRequest, DescribeConfigsRequest
+from aiokafka.protocol.commit import OffsetCommitRequest, OffsetFetchRequest
 from aiokafka.protocol.metadata import MetadataRequest
 
 from metroline.config.brokers import Broker
-from metroline.kafka.client import CALL_SECONDS, close_within, connect, describe
+from metroline.kafka.client import CALL_SECONDS, close_within, connect, describe, raise_for
+from metroline.kafka.partitions import by_topic
+from metroline.kafka.records import Place
 
 MOST_REPLICAS = 3
 #: For the headers that a retry or a command adds to its source's record.
@@ -83,6 +87,31 @@ class Admin:
         if error_code in (0, errors.TopicAlreadyExistsError.errno):
             return None
         return str(text or describe(errors.for_code(error_code)())).rstrip(".")
+
+    async def committed(self, group: str, places: Collection[Place]) -> dict[Place, int]:
+        """The offsets of those partitions that the group has one for."""
+        request = OffsetFetchRequest(group, by_topic((place, place.partition) for place in places))
+        response = await self._ask_coordinator(group, request)
+        raise_for(getattr(response, "error_code", 0), group)
+        return {
+            Place(topic, partition): offset
+            for topic, partitions in response.topics
+            for partition, offset, *_ in partitions
+            if offset >= 0
+        }
+
+    async def rewind(self, group: str, place: Place, offset: int) -> None:
+        """The group must be empty."""
+        request = OffsetCommitRequest(
+            group, -1, "", -1, [(place.topic, [(place.partition, offset, "")])]
+        )
+        [(_, [(_, error_code)])] = (await self._ask_coordinator(group, request)).topics
+        raise_for(error_code, group)
+
+    async def _ask_coordinator(self, group: str, request: Any) -> Any:
+        async with asyncio.timeout(CALL_SECONDS):
+            node = await self.client.coordinator_lookup(CoordinationType.GROUP, group)
+            return await self.client.send(node, request)
 
     async def ask(self, request: Any, *, controller: bool = False) -> Any:
         """One broker that is down or frozen does not make the cluster unreachable."""

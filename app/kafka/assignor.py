@@ -63,7 +63,9 @@ class Assignor:
 
     def metadata(self, topics: Collection[str]) -> Any:
         self.peers = None
-        return ConsumerProtocolMemberMetadata(0, list(topics), msgspec.json.encode(self._introduce()))
+        return ConsumerProtocolMemberMetadata(
+            0, list(topics), msgspec.json.encode(self._introduce())
+        )
 
     def assign(self, cluster: Any, members: Mapping[str, Any]) -> dict[str, Any]:
         peers = {m: msgspec.json.decode(data.user_data, type=Peer) for m, data in members.items()}

@@ -73,4 +73,6 @@ class Commits:
         elif self._failing_since is None:
             self._failing_since = time.monotonic()
         elif time.monotonic() - self._failing_since > PATIENCE_SECONDS:
-            self._concern.report(f"Cannot commit the offsets of {self._about}: {describe(failure)}.")
+            self._concern.report(
+                f"Cannot commit the offsets of {self._about}: {describe(failure)}."
+            )

@@ -1,4 +1,4 @@
-"""One of the configuration's named connections: its topics, its groups and its producer."""
+"""One of the configuration's named connections: its topics and its groups."""
 
 import asyncio
 
@@ -7,7 +7,6 @@ import mode
 from metroline.config.brokers import Broker
 from metroline.health import Health
 from metroline.kafka.group import Group
-from metroline.kafka.producer import Producer
 from metroline.kafka.topics import Topics
 
 
@@ -20,7 +19,6 @@ class Connection(mode.Service):
         self.broker = broker
         self.health = health
         self.topics = Topics(name, broker, health)
-        self.producer = Producer(name, broker)
         self.groups: dict[str, Group] = {}
         self._url = url
         self._adding = asyncio.Lock()
@@ -37,9 +35,6 @@ class Connection(mode.Service):
     async def on_start(self) -> None:
         self.add_future(self.topics.run())
 
-    async def stop_reading(self) -> None:
-        """Drain and commit. Flows may still write, here and on other connections."""
-        await asyncio.gather(*(group.stop() for group in self.groups.values()))
-
     async def on_stop(self) -> None:
-        await self.producer.close()
+        """All groups drain and commit against the same deadline."""
+        await asyncio.gather(*(group.stop() for group in self.groups.values()))

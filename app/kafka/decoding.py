@@ -77,7 +77,9 @@ class Fetched:
                 records = [] if batch.is_control_batch else _records_of(batch, raw)
             except Exception as error:
                 offset = _FRAME.unpack_from(raw)[0]
-                raise UnreadableRecords(f"the batch at offset {offset} is damaged: {error}") from error
+                raise UnreadableRecords(
+                    f"the batch at offset {offset} is damaged: {error}"
+                ) from error
             if records and records[0].offset < self.start:
                 records = [record for record in records if record.offset >= self.start]
             yield records

@@ -48,7 +48,9 @@ class Batch(BatchBuilder):
                 self._relative_offset = index
                 return
 
-    def _set_producer_state(self, producer_id: int, producer_epoch: int, base_sequence: int) -> None:
+    def _set_producer_state(
+        self, producer_id: int, producer_epoch: int, base_sequence: int
+    ) -> None:
         # The original accepts only the fast builder.
         self._builder.set_producer_state(producer_id, producer_epoch, base_sequence)
 

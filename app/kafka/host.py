@@ -112,7 +112,9 @@ class Host(faust.App):
         if refusal := self.config.web.refusal_to_bind(conf.web_bind):
             raise Refusal(refusal)
         server: _BareWeb = self.web  # type: ignore[assignment]
-        worker = self._assemble(self.config.web.address(conf.web_bind, conf.web_port), server.web_app)
+        worker = self._assemble(
+            self.config.web.address(conf.web_bind, conf.web_port), server.web_app
+        )
         if conf.web_enabled:  # First: a worker that cannot serve never joins a group.
             await self.add_runtime_dependency(server)
         await self.add_runtime_dependency(worker)

@@ -93,7 +93,12 @@ class Member(mode.Service):
             client, self._broker, self._group, self._assignor, self._release, self._assign
         )
         self._lanes = lanes = Lanes(
-            session, self._group, self._connection, self._health, self._offset_resets, self._hand_over
+            session,
+            self._group,
+            self._connection,
+            self._health,
+            self._offset_resets,
+            self._hand_over,
         )
         try:
             async with asyncio.TaskGroup() as tasks:

@@ -134,7 +134,9 @@ class _TopicProducer:
         for partition, queue in queues.items():
             size = 1 if queue[0].alone else self._batch_bytes
             batch = Batch([one.record for one in queue], size)
-            sent.append((queue, batch, await kafka.send_batch(batch, self._topic, partition=partition)))
+            sent.append(
+                (queue, batch, await kafka.send_batch(batch, self._topic, partition=partition))
+            )
         outcomes = await asyncio.gather(*(reply for *_, reply in sent), return_exceptions=True)
         again: list[_Waiting] = []
         for (queue, batch, _), outcome in zip(sent, outcomes, strict=True):

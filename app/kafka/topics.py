@@ -113,7 +113,10 @@ class Topics:
         if not absent:
             return None
         if denied := [name for name in absent if name in listing.denied]:
-            absent, fix = denied, "An ACL denies access. `metroline topics` lists the rights needed."
+            absent, fix = (
+                denied,
+                "An ACL denies access. `metroline topics` lists the rights needed.",
+            )
         elif refused := [refusals[name] for name in absent if name in refusals]:
             fix = f"Creating failed: {refused[0]}."
         else:

@@ -1,0 +1,140 @@
+"""A consumer's rule: a failed message goes to its next retry topic, and at last to the DLT."""
+
+import logging
+import math
+import time
+from collections.abc import Awaitable, Callable
+
+from metroline import logs
+from metroline.agents.status import FlowStatus
+from metroline.config.model import Config
+from metroline.config.retry import dead_letter_topic, retry_topic
+from metroline.failure import Failure
+from metroline.flow.flow import Flow
+from metroline.health import Health
+from metroline.kafka import retry_headers
+from metroline.kafka.producer import NotWritten, RecordTooLarge, Sender
+from metroline.kafka.records import Outgoing, Record
+from metroline.kafka.retry_headers import Origin, Retry, users_own
+from metroline.message import Headers, Message
+
+log = logging.getLogger(__name__)
+
+HOLD_SECONDS = 1.0
+
+Sleep = Callable[[float], Awaitable[None]]
+
+
+class Attempts:
+    def __init__(
+        self,
+        name: str,
+        config: Config,
+        flow: Flow,
+        sender: Sender,
+        health: Health,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self.name = name
+        self.settings = config.consumers[name]
+        self.policy = config.retry_of(self.settings)
+        self.group = config.group_of(self.settings)
+        self.status = FlowStatus()
+        self._flow = flow
+        self._sender = sender
+        self._health = health
+        self._clock = clock
+        self._sensitive = config.log.sensitive
+
+    async def first(self, partition: int, sleep: Sleep, record: Record) -> None:
+        """Return once the record has been handled, or is safe on another topic."""
+        settings = self.settings
+        message = Message(
+            record.key,
+            record.value,
+            record.headers and users_own(record.headers),
+            settings.topic,
+            partition,
+            record.offset,
+            record.timestamp,
+            self.name,
+            settings.encoding,
+        )
+        try:
+            await self._flow.run(message)
+        except Failure as failure:
+            await self._pass_on(message, record.timestamp_type, failure, sleep)
+        else:
+            self.status.outcomes["handled"] += 1
+
+    async def again(self, retry: Retry, attempt: int, sleep: Sleep, record: Record) -> None:
+        """Like `first`, for a record from a retry topic."""
+        origin = retry.origin
+        message = Message(
+            record.key,
+            record.value,
+            users_own(record.headers),
+            origin.topic,
+            origin.partition,
+            origin.offset,
+            origin.timestamp,
+            self.name,
+            self.settings.encoding,
+            attempt,
+        )
+        try:
+            await self._flow.run(message)
+        except Failure as failure:
+            await self._pass_on(message, origin.timestamp_type, failure, sleep)
+        else:
+            self.status.outcomes["handled"] += 1
+            log.info("Attempt %d succeeded", attempt, extra=logs.about(message))
+
+    async def _pass_on(
+        self, message: Message, timestamp_type: int, failure: Failure, sleep: Sleep
+    ) -> None:
+        number = self.policy.retry_after(message.attempt) if failure.retryable else None
+        if number is None:
+            topic, delay = dead_letter_topic(self.settings.topic), 0.0
+            outcome, level, fate = "dead", logging.ERROR, f"it goes to {topic}"
+        else:
+            topic = retry_topic(self.settings.topic, number)
+            delay = self.policy.delays[number].total_seconds()
+            outcome, fate = "retried", f"the next is in {delay:g} s"
+            level = logging.INFO if failure.expected else logging.WARNING
+        cause = failure.describe(sensitive=self._sensitive)
+        text = (
+            f"Attempt {message.attempt} of {self.policy.max_attempts} failed, and {fate}: {cause}"
+        )
+        log.log(level, "%s", text, extra=logs.about(message))
+        origin = Origin(
+            message.topic, message.partition, message.offset, message.timestamp, timestamp_type
+        )
+        due = math.ceil((self._clock() + delay) * 1000)
+        headers = [
+            *message.headers,
+            *retry_headers.write(origin, message.attempt + 1, due, self.group),
+        ]
+        forms = [[*headers, *form] for form in retry_headers.write_failure(failure)]
+        await self._write(topic, message, forms, sleep)
+        self.status.outcomes[outcome] += 1
+
+    async def _write(
+        self, topic: str, message: Message, forms: list[Headers], sleep: Sleep
+    ) -> None:
+        """Hold the record, and so its partition's offset, for as long as it cannot be written."""
+        with self._health.concern() as concern:
+            while True:
+                try:
+                    await self._sender.send(
+                        topic, Outgoing(message.raw_key, message.raw_value, forms[0])
+                    )
+                except NotWritten as refusal:
+                    if isinstance(refusal, RecordTooLarge) and forms[1:]:
+                        del forms[0]
+                        continue
+                    concern.report(f"{self.name} is holding a failed message: {refusal}.")
+                    await sleep(HOLD_SECONDS)
+                else:
+                    concern.resolve()
+                    return

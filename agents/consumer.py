@@ -1,0 +1,65 @@
+"""The consumer agent: reads a topic and its retry topics, many messages at a time."""
+
+import asyncio
+from functools import partial
+from operator import attrgetter
+
+from metroline.agents.attempts import Attempts
+from metroline.agents.backlog import KeyOf
+from metroline.agents.retry_timer import when_due
+from metroline.agents.scheduler import Scheduler
+from metroline.config.model import Config
+from metroline.config.retry import retry_number
+from metroline.kafka import retry_headers
+from metroline.kafka.admin import TopicSpec
+from metroline.kafka.connection import Connection
+from metroline.kafka.lane import Lane
+from metroline.kafka.records import Record
+
+DISCOVER_SECONDS = 5.0
+_KEY_OF: dict[str, KeyOf] = {"key": attrgetter("key"), "partition": lambda _: True}
+
+
+class Consumer:
+    def __init__(self, attempts: Attempts, config: Config, connection: Connection) -> None:
+        self.attempts = attempts
+        self.settings = settings = attempts.settings
+        self.scheduler = Scheduler(settings.concurrency)
+        self._config = config
+        self._connection = connection
+        self._key_of = _KEY_OF[settings.ordering]
+        source, *others = config.topics_of(settings)
+        specs = [TopicSpec(source), *(TopicSpec(topic, like=source) for topic in others)]
+        self.need = connection.topics.need(attempts.name, specs)
+
+    async def run(self) -> None:
+        await self.need.met.wait()
+        source = self.settings.topic
+        group = await self._connection.group(self.attempts.group)
+        await group.read(source, self._serve_source, self._config.offset_reset_of(self.settings))
+        reading = set()
+        while True:
+            # Every retry topic that exists, so that lowering max-attempts strands nothing.
+            for topic in sorted(self._connection.topics.partitions):
+                number = retry_number(source, topic)
+                if number is not None and number not in reading:
+                    reading.add(number)
+                    name = self._config.retry_group_of(self.settings, number)
+                    group = await self._connection.group(name)
+                    await group.read(topic, partial(self._serve_retries, number))
+            await asyncio.sleep(DISCOVER_SECONDS)
+
+    async def _serve_source(self, lane: Lane) -> None:
+        attempt = partial(self.attempts.first, lane.partition, lane.sleep)
+        async with self.scheduler.feed(lane, self._key_of, attempt) as feed:
+            async for chunk in lane.chunks():
+                await feed.add(chunk)
+
+    async def _serve_retries(self, number: int, lane: Lane) -> None:
+        async def attempt(record: Record) -> None:
+            retry = retry_headers.read(lane.place, record)
+            await self.attempts.again(retry, retry.attempt or number + 2, lane.sleep, record)
+
+        async with self.scheduler.feed(lane, self._key_of, attempt) as feed:
+            async for chunk in when_due(lane, self.attempts.group):
+                await feed.add(chunk)

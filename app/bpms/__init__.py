@@ -1,0 +1,1 @@
+"""The client of a Camunda-7-style process engine."""

@@ -1,0 +1,93 @@
+"""Calls to the engine's REST API, and the failures that any of them can have."""
+
+import json
+from base64 import b64encode
+from functools import lru_cache
+from typing import Any
+from urllib.parse import quote
+
+from yarl import URL
+
+from metroline.bpms.failures import BadCredentials, EngineDown, EngineRefused
+from metroline.config.model import Bpms
+from metroline.http import Caller, NoReply, Reply, Request
+
+# The output is ASCII, so text that a script has cut inside an emoji can still be sent.
+_encode = json.JSONEncoder(separators=(",", ":")).encode
+
+
+class Refusal(EngineRefused):
+    """An error in the engine's own words, which the caller may know better ones for."""
+
+    def __init__(self, status: int, kind: str, text: str) -> None:
+        super().__init__(f"the engine answers {status} {kind}: {text[:1000]}", type="EngineRefused")
+        self.discreet = f"the engine answers {status} {kind}"
+        self.status = status
+        self.text = text
+
+
+class Rest:
+    def __init__(self, settings: Bpms, http: Caller) -> None:
+        self._settings = settings
+        self._http = http
+        self._seconds = settings.timeout.total_seconds()
+        self._headers = {"Accept": "application/json", "Content-Type": "application/json"}
+        if settings.token:
+            self._headers["Authorization"] = f"Bearer {settings.token.get_secret_value().strip()}"
+        elif settings.password:
+            login = f"{settings.username}:{settings.password.get_secret_value()}"
+            self._headers["Authorization"] = f"Basic {b64encode(login.encode()).decode()}"
+
+    async def get(self, *path: str, **query: str) -> Any:
+        return await self._call("GET", _url(self._settings.url, path).with_query(query), None)
+
+    async def find(self, *path: str) -> Any:
+        """None if the engine has no such thing."""
+        try:
+            return await self.get(*path)
+        except Refusal as refusal:
+            if refusal.status == 404:
+                return None
+            raise
+
+    async def post(self, *path: str, body: Any) -> Any:
+        return await self._call("POST", _url(self._settings.url, path), _encode(body).encode())
+
+    async def _call(self, method: str, url: URL, body: bytes | None) -> Any:
+        request = Request(method, url, self._headers, body, self._seconds, self._settings.tls)
+        try:
+            reply = await self._http.call(request)
+        except NoReply as error:
+            raise EngineDown(f"the engine is down: {error}") from None
+        return None if reply.status == 204 else self._read(reply)
+
+    def _read(self, reply: Reply) -> Any:
+        status = reply.status
+        if status in (401, 403):
+            raise BadCredentials(
+                f"the engine refuses our credentials ({status}). Check the username and password, "
+                "or the token, under bpms"
+            )
+        if status in (502, 503, 504):
+            raise EngineDown(f"the engine is down: {self._settings.url} answers {status}")
+        try:
+            content = json.loads(reply.body)
+        except ValueError:
+            content = None
+        if status == 200 and isinstance(content, dict | list):
+            return content
+        # A path that the engine does not have is NotFoundException; a missing instance is not.
+        if isinstance(content, dict) and content.get("type") not in (None, "NotFoundException"):
+            raise Refusal(status, str(content["type"]), str(content.get("message")))
+        raise EngineRefused(
+            f"{self._settings.url} answers {status}, but not as a process engine would. "
+            "Check bpms.url, which usually ends in /engine-rest"
+        )
+
+
+@lru_cache(maxsize=64)
+def _url(base: str, path: tuple[str, ...]) -> URL:
+    if {".", ".."} & set(path):
+        raise EngineRefused("an id or a key cannot be only dots")
+    segments = (quote(segment, safe="", errors="replace") for segment in path)
+    return URL("/".join([base, *segments]), encoded=True)

@@ -1,0 +1,28 @@
+"""The `metroline` command. Each subcommand imports what it needs when it runs, so help is quick."""
+
+from typing import Any
+
+import click
+
+from metroline.cli.demo import demo
+from metroline.cli.worker import worker
+from metroline.failure import Mistake
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Mistake as mistake:
+            click.echo(mistake, err=True)
+            ctx.exit(mistake.exit_status)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="metroline")
+def main() -> None:
+    """Business flows on Kafka that lose nothing. To see them at work, run `metroline demo`."""
+
+
+for command in (demo, worker):
+    main.add_command(command)

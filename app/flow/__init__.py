@@ -1,0 +1,1 @@
+"""Flows: lists of steps that are run on one message."""

@@ -1,0 +1,54 @@
+"""What a step is, and what it is given when it is built."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol
+
+from metroline.bpms.engine import Processes
+from metroline.config.flows import FlowSettings
+from metroline.config.project import Project
+from metroline.http import Caller
+from metroline.kafka.producer import Sender
+from metroline.message import Message
+
+
+@dataclass(frozen=True)
+class Outside:
+    """All that flows can reach."""
+
+    #: By the name of the connection.
+    senders: Mapping[str, Sender]
+    http: Caller
+    engine: Processes | None
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where a step stands."""
+
+    project: Project
+    outside: Outside
+    settings: FlowSettings
+    #: Its `name`, or else its kind.
+    label: str
+    #: Shared by the steps of one flow.
+    identities: Counter[str]
+
+    def identity(self, subject: str = "") -> str:
+        """Tells this step's effects from those of the others, even if a deploy moves it."""
+        identity = f"{self.label} {subject}".strip()
+        self.identities[identity] += 1
+        count = self.identities[identity]
+        return identity if count == 1 else f"{identity} #{count}"
+
+
+class Step(Protocol):
+    #: The type that pydantic checks the step's block against.
+    Options: ClassVar[Any]
+
+    def __init__(self, options: Any, site: Site) -> None:
+        """Raise a ValueError to refuse the configuration."""
+
+    async def run(self, message: Message) -> Message:
+        """Return the message for the next step, or raise a Failure."""

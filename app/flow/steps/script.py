@@ -1,0 +1,31 @@
+"""`script`: run a JavaScript file."""
+
+import os
+from pathlib import Path
+
+from metroline.config.problems import ConfigError
+from metroline.config.values import File
+from metroline.failure import Failure
+from metroline.flow.step import Site
+from metroline.message import Message
+from metroline.scripts.file import ScriptFile
+from metroline.scripts.host import ScriptHost
+
+
+class RunScript:
+    Options = File
+
+    def __init__(self, path: Path, site: Site) -> None:
+        self._identity = site.identity()
+        self._engine = site.outside.engine
+        self._sensitive = site.project.config.log.sensitive
+        name = os.path.relpath(path, site.project.folder)
+        try:
+            self._file = ScriptFile(path, name, site.settings.limits, self._sensitive)
+        except (ConfigError, Failure) as error:
+            raise ValueError(str(error)) from None
+
+    async def run(self, message: Message) -> Message:
+        host = ScriptHost(message, self._identity, self._engine, self._sensitive)
+        value = await self._file.run(message, host.answer)
+        return message if value is None else message.replace(value=value)

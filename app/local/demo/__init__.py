@@ -1,0 +1,26 @@
+"""Plays the example project's scenes, and checks each outcome."""
+
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from metroline.failure import CommandFailed
+from metroline.local.demo import consumers
+from metroline.local.demo.stage import Stage
+
+
+def play(stay: bool, web_port: int | None) -> None:
+    with ExitStack() as cleanup:
+        folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="metroline-demo-")))
+        stage = Stage(folder, cleanup, web_port)
+        stage.open()
+        for scene in consumers.SCENES:
+            scene(stage)
+        stage.scene("Every outcome was as promised.")
+        if stay:
+            stage.say(f"Worker  {stage.url}/readyz")
+            stage.say(f"Log     {stage.worker.log}")
+            stage.say(f"Kafka   {stage.kafka.address}")
+            stage.say(f"Engine  {stage.engine.url}")
+            stage.say("Ctrl-C stops all of it.")
+            raise CommandFailed(f"The worker has ended, with status {stage.worker.process.wait()}.")

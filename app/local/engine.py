@@ -1,0 +1,69 @@
+"""A real process engine (Operaton), on loopback, with its data in memory."""
+
+from pathlib import Path
+from typing import Any
+
+import requests
+
+from metroline.failure import CommandFailed
+from metroline.local.java import QUICK_START, java_command
+from metroline.local.process import Child, free_port, is_listening
+
+# Spring Boot's own main class accepts configuration classes in place of an application class,
+# so there is no Java to compile. Each needs the beans of those before it.
+_SPRING = "org.springframework.boot.autoconfigure"
+_OPERATON = "org.operaton.bpm.spring.boot.starter"
+_CONFIGURATIONS = [
+    f"{_SPRING}.context.PropertyPlaceholderAutoConfiguration",
+    f"{_SPRING}.jdbc.DataSourceAutoConfiguration",
+    f"{_SPRING}.jdbc.DataSourceTransactionManagerAutoConfiguration",
+    f"{_SPRING}.web.servlet.ServletWebServerFactoryAutoConfiguration",
+    f"{_OPERATON}.OperatonBpmAutoConfiguration",
+    f"{_OPERATON}.rest.OperatonBpmRestJerseyAutoConfiguration",
+    f"{_SPRING}.jersey.JerseyAutoConfiguration",
+]
+
+
+class LocalEngine:
+    def __init__(self, folder: Path, port: int | None = None) -> None:
+        self.port = port or free_port()
+        self.url = f"http://127.0.0.1:{self.port}/engine-rest"
+        self._folder = folder
+
+    def start(self) -> Child:
+        """Return at once. `wait` returns when the engine answers."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        settings = {
+            "spring.main.sources": ",".join(_CONFIGURATIONS),
+            "spring.main.banner-mode": "off",
+            "server.address": "127.0.0.1",
+            "server.port": self.port,
+            "server.tomcat.basedir": self._folder.absolute(),
+            "spring.datasource.url": "jdbc:h2:mem:engine;DB_CLOSE_DELAY=-1;DB_CLOSE_ON_EXIT=FALSE",
+            "operaton.bpm.auto-deployment-enabled": "false",
+            "operaton.bpm.metrics.enabled": "false",
+            "logging.level.root": "warn",
+        }
+        command = [
+            *java_command("engine"),
+            *QUICK_START,
+            "org.springframework.boot.SpringApplication",
+        ]
+        command += [f"--{key}={value}" for key, value in settings.items()]
+        self.child = Child("The engine", command, self._folder / "engine.log")
+        return self.child
+
+    def wait(self) -> None:
+        self.child.wait_until(lambda: is_listening(self.port))
+        self.call("GET", "engine")
+
+    def deploy(self, process: Path) -> None:
+        self.call("POST", "deployment/create", files={process.name: process.read_bytes()})
+
+    def call(self, method: str, path: str, **options: Any) -> Any:
+        with requests.Session() as session:
+            session.trust_env = False  # A proxy cannot reach our loopback.
+            reply = session.request(method, f"{self.url}/{path}", timeout=60, **options)
+        if not reply.ok:
+            raise CommandFailed(f"The engine refuses {method} {path}: {reply.text[:1000]}")
+        return reply.json() if reply.content else None

@@ -1,0 +1,1 @@
+"""JavaScript files: the API that they see, and the sandbox that they run in."""

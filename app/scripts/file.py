@@ -1,0 +1,77 @@
+"""A script's file, compiled and ready to be run on messages."""
+
+import asyncio
+import re
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from metroline.config.document import read_text
+from metroline.config.flows import ScriptLimits
+from metroline.failure import Failure
+from metroline.message import Message
+from metroline.scripts import logger
+from metroline.scripts.sandbox import Host, LimitExceeded, Limits, Script, ScriptError, Source
+
+_API = files(__package__).joinpath("api.js").read_text(encoding="utf-8")
+_QUOTED = re.compile(r"'.*'", re.DOTALL)
+
+
+class TimeLimitExceeded(LimitExceeded):
+    pass
+
+
+class ScriptFile:
+    def __init__(self, path: Path, name: str, limits: ScriptLimits, sensitive: bool) -> None:
+        """`name` is for errors. Raises a ConfigError or a Failure if the file is no good."""
+        self._name = name
+        self._sensitive = sensitive
+        self._seconds = limits.timeout.total_seconds()
+        self._script = Script(
+            Source(name, read_text(path)),
+            _API,
+            Limits(limits.cpu.total_seconds(), limits.memory),
+            self._answer_top_level,
+        )
+
+    def _answer_top_level(self, request: list[Any]) -> None:
+        if request[0] != "log":
+            raise Failure("api.process works only inside callService")
+        _, level, template, arguments = request
+        logger.write(level, template, arguments, self._sensitive, None)
+
+    async def run(self, message: Message, host: Host) -> str | None:
+        """Return the new value, if the script gives one."""
+        fields = {
+            "value": message.value,
+            "key": message.key,
+            "headers": message.attributes,
+            "topic": message.topic,
+            "partition": message.partition,
+            "offset": message.offset,
+            "timestamp": message.timestamp,
+            "id": message.id,
+            "attempt": message.attempt,
+        }
+        try:
+            async with asyncio.timeout(self._seconds):
+                result: str | None = await self._script.call(fields, host)
+        except TimeoutError:
+            raise TimeLimitExceeded(
+                f"{self._name}: ran for more than {self._seconds:g} s"
+            ) from None
+        except ScriptError as error:
+            _classify(error, message)
+            raise
+        return result
+
+
+def _classify(error: ScriptError, message: Message) -> None:
+    error.retryable = error.name != "MessageRejectedException"
+    error.expected = error.name == "MessageNotReadyToProcessException"
+    if isinstance(error.__cause__, Failure):
+        error.discreet = error.message.replace(error.__cause__.message, error.__cause__.discreet)
+    elif error.name == "SyntaxError":  # JSON.parse quotes what it stumbled over.
+        error.discreet = error.message.replace(error.text, _QUOTED.sub(logger.HIDDEN, error.text))
+    elif message.value and len(message.value) > 8:
+        error.discreet = error.message.replace(message.value, logger.HIDDEN)

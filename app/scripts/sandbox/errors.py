@@ -1,0 +1,100 @@
+"""The ways in which a script can fail."""
+
+import re
+from dataclasses import dataclass
+
+from metroline.failure import Failure
+
+# QuickJS calls the script "<input>"; frames of the bootstrap and the prelude have another name.
+_POSITION = r"<input>:(?P<line>\d+):(?P<column>\d+)"
+_CALL_FRAME = re.compile(rf"^    at (?P<function>.*) \({_POSITION}\)$", re.MULTILINE)
+# A parser reports a position with no function. Only eval's is in the script: JSON.parse also
+# says "<input>", but means the JSON text.
+_SYNTAX_FRAME = re.compile(rf"    at {_POSITION}\n    at eval \(native\)")
+
+
+@dataclass(frozen=True)
+class Source:
+    """A script's text and the name under which errors report it."""
+
+    filename: str
+    text: str
+
+    def excerpt(self, line: int) -> str:
+        lines = self.text.split("\n")
+        return lines[line - 1].strip()[:200] if 0 < line <= len(lines) else ""
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A position in the script."""
+
+    function: str
+    line: int
+    column: int
+
+
+class SandboxError(Failure):
+    """Base class of every failure of a script."""
+
+
+class ScriptError(SandboxError):
+    """The script did not compile, or threw something that it did not catch.
+
+    If what it threw came from a host call, `__cause__` is the host's exception.
+
+    `line` can be too low. QuickJS records no position for a plain read in a declaration, a
+    condition or a `return` (`let id = a.b.c`), and reports the last position before it instead.
+    """
+
+    def __init__(self, name: str, message: str, source: Source, stack: str = "") -> None:
+        self.name = name
+        self.text = message
+        #: Innermost first. Empty if the thrown value has no stack, as in `throw "text"`.
+        self.frames = _script_frames(stack, source)
+        self.line = self.frames[0].line if self.frames else None
+        self.place = source.filename if self.line is None else f"{source.filename}:{self.line}"
+        trace = "\n".join(
+            f"    at {frame.function} ({source.filename}:{frame.line}:{frame.column})"
+            f"  {source.excerpt(frame.line)}"
+            for frame in self.frames
+        )
+        super().__init__(
+            ": ".join(filter(None, (self.place, name, message))), type=name, trace=trace
+        )
+
+
+class LimitExceeded(SandboxError):
+    """The script was stopped from outside, so there is no position to report."""
+
+
+class CpuLimitExceeded(LimitExceeded):
+    """The script computed for too long. Time spent waiting for the host does not count."""
+
+
+class MemoryLimitExceeded(LimitExceeded):
+    """The script's data, or the message itself, does not fit."""
+
+
+class StackLimitExceeded(LimitExceeded):
+    """The script recursed too deeply (about a thousand calls)."""
+
+
+class TooManyHostCalls(LimitExceeded):
+    """A loop of host calls uses almost no CPU, so it needs a limit of its own."""
+
+
+class SandboxCrashed(SandboxError):
+    """QuickJS trapped for an unknown reason. Other calls are not affected."""
+
+
+def _script_frames(stack: str, source: Source) -> list[Frame]:
+    frames = [
+        Frame(match["function"], int(match["line"]), int(match["column"]))
+        for match in _CALL_FRAME.finditer(stack)
+    ]
+    if not frames and (match := _SYNTAX_FRAME.match(stack)):
+        # An unclosed brace is noticed only in the line that loading appends to the script.
+        last_line = source.text.rstrip().count("\n") + 1
+        frames = [Frame("<eval>", min(int(match["line"]), last_line), int(match["column"]))]
+    return frames
