@@ -115,7 +115,7 @@ class Attempts:
             *message.headers,
             *retry_headers.write(origin, message.attempt + 1, due, self.group),
         ]
-        forms = [[*headers, *form] for form in retry_headers.write_failure(failure)]
+        forms: list[Headers] = [[*headers, *form] for form in retry_headers.write_failure(failure)]
         await self._write(topic, message, forms, sleep)
         self.status.outcomes[outcome] += 1
 

@@ -11,7 +11,7 @@ KeyOf = Callable[[Record], Hashable | None]
 
 class Backlog:
     def __init__(self, key_of: KeyOf, most_held: int) -> None:
-        """At most `most_held` records are overtaken, which bounds what a stop has to catch up on."""
+        """At most `most_held` records are overtaken, since a stop has to catch up on them."""
         self._key_of = key_of
         self._most_held = most_held
         #: Not looked at yet. Each chunk is reversed.

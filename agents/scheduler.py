@@ -17,7 +17,7 @@ RECORDS_PER_TURN = 16
 
 
 class Scheduler:
-    """A task for each record would cost more than many flows do, so runners take one after another."""
+    """A task for each record would cost more than many flows do, so runners take several."""
 
     def __init__(self, concurrency: int) -> None:
         self.concurrency = concurrency
@@ -70,7 +70,7 @@ class Scheduler:
 
 
 class Feed:
-    """One lane's share of a scheduler. Leaving its block waits for the records that have started."""
+    """One lane's share of a scheduler. Leaving its block waits for what has started."""
 
     def __init__(self, scheduler: Scheduler, lane: Lane, key_of: KeyOf, handle: Handle) -> None:
         self.handle = handle

@@ -3,6 +3,8 @@
 import logging
 import time
 
+import mode
+
 from metroline.config.model import Log
 from metroline.message import Message
 
@@ -52,6 +54,7 @@ def set_up(settings: Log, file: str | None = None) -> None:
     handler.setFormatter(_Lines())
     handler.addFilter(_CalmKafkaClient())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    mode.Service.mundane_level = "debug"  # Or each service says that it is starting.
     logging.getLogger("metroline").setLevel(settings.level.upper())
     # Lower down it warns of every rebalance, and at DEBUG it prints payloads.
     logging.getLogger("aiokafka").setLevel(logging.ERROR)

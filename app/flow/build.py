@@ -76,4 +76,4 @@ class _Builder:
 
 @cache
 def _adapter(kind: str) -> TypeAdapter[Any]:
-    return TypeAdapter(STEPS[kind].Options)
+    return TypeAdapter(STEPS[kind].__init__.__annotations__["options"])

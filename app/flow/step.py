@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from typing import Any, Protocol
 
 from metroline.bpms.engine import Processes
 from metroline.config.flows import FlowSettings
@@ -44,8 +44,7 @@ class Site:
 
 
 class Step(Protocol):
-    #: The type that pydantic checks the step's block against.
-    Options: ClassVar[Any]
+    """Its block is checked against the type that `__init__` declares for `options`."""
 
     def __init__(self, options: Any, site: Site) -> None:
         """Raise a ValueError to refuse the configuration."""

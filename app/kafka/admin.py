@@ -81,7 +81,7 @@ class Admin:
             for name, size in (await self.settings_of(spec.like, "max.message.bytes")).items():
                 settings.setdefault(name, str(min(int(size) + HEADROOM_BYTES, 2**31 - 1)))
         replicas = spec.replicas or min(len(self.client.cluster.brokers()), MOST_REPLICAS)
-        wish = (spec.name, partitions, replicas, [], list(settings.items()))
+        wish: Any = (spec.name, partitions, replicas, [], list(settings.items()))
         request = CreateTopicsRequest([wish], int(CALL_SECONDS * 800), False)
         [(_, error_code, text)] = (await self.ask(request, controller=True)).topic_errors
         if error_code in (0, errors.TopicAlreadyExistsError.errno):

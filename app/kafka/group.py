@@ -43,7 +43,7 @@ class Group(faust.App):
                 await lane.run(serve)
 
         await agent.maybe_start()
-        self.agents.update_topic_index()
+        self.agents.update_topic_index()  # type: ignore[attr-defined]
         self.member.add_topic(topic, offset_reset)
 
     async def _hand_over(self, lane: Lane) -> None:

@@ -17,19 +17,16 @@ from faust.web.drivers.aiohttp import Web
 
 from metroline import logs
 from metroline.config.model import Config
+from metroline.failure import Mistake
 
 #: Given the address at which this worker is reached, and the web application to add routes to.
 Assemble = Callable[[str, web.Application], mode.Service]
 
 
-class Refusal(Exception):
-    """The worker cannot start as it was told to."""
-
-
 class _BareWeb(Web):
     """Faust's server without Faust's routes, which show tables to anyone and occupy "/"."""
 
-    default_blueprints = production_blueprints = debug_blueprints = optional_blueprints = ()  # type: ignore[assignment]
+    default_blueprints = production_blueprints = debug_blueprints = optional_blueprints = ()
 
     def __init__(self, app: "Host") -> None:
         super().__init__(app)
@@ -41,7 +38,7 @@ class _BareWeb(Web):
         except OSError as error:
             address = f"{self.app.conf.web_bind}:{self.app.conf.web_port}"
             reason = str(error.strerror).rpartition(": ")[2]
-            raise Refusal(
+            raise Mistake(
                 f"Cannot listen on {address}: {reason}. Choose another port with --web-port."
             ) from None
 
@@ -58,9 +55,9 @@ class _Process(faust.Worker):
         logs.set_up(self.app.config.log, self.logfile if isinstance(self.logfile, str) else None)
         try:
             self.loop.run_until_complete(self._run())
-        except Refusal as refusal:
-            print(refusal, file=sys.stderr)
-            sys.exit(2)
+        except Mistake as mistake:
+            print(mistake, file=sys.stderr)
+            sys.exit(mistake.exit_status)
         sys.exit(1 if self.app.crash_reason else 0)
 
     async def _run(self) -> None:
@@ -110,7 +107,7 @@ class Host(faust.App):
     async def on_started(self) -> None:
         conf = self.conf  # Faust's options have had their say by now.
         if refusal := self.config.web.refusal_to_bind(conf.web_bind):
-            raise Refusal(refusal)
+            raise Mistake(refusal)
         server: _BareWeb = self.web  # type: ignore[assignment]
         worker = self._assemble(
             self.config.web.address(conf.web_bind, conf.web_port), server.web_app

@@ -1,4 +1,4 @@
-"""The two questions that a partition's leader answers: its records, and where they start and end."""
+"""What a partition's leader is asked for: its records, and where they start and end."""
 
 import asyncio
 from collections import defaultdict

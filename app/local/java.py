@@ -1,4 +1,4 @@
-"""Runs Java programs on a machine that has no Java: the runtime is a wheel, the jars come by Maven."""
+"""Runs Java programs where there is no Java: the runtime is a wheel, and the jars are fetched."""
 
 import os
 import tempfile

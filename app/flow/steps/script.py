@@ -1,7 +1,6 @@
 """`script`: run a JavaScript file."""
 
 import os
-from pathlib import Path
 
 from metroline.config.problems import ConfigError
 from metroline.config.values import File
@@ -13,15 +12,13 @@ from metroline.scripts.host import ScriptHost
 
 
 class RunScript:
-    Options = File
-
-    def __init__(self, path: Path, site: Site) -> None:
+    def __init__(self, options: File, site: Site) -> None:
         self._identity = site.identity()
         self._engine = site.outside.engine
         self._sensitive = site.project.config.log.sensitive
-        name = os.path.relpath(path, site.project.folder)
+        name = os.path.relpath(options, site.project.folder)
         try:
-            self._file = ScriptFile(path, name, site.settings.limits, self._sensitive)
+            self._file = ScriptFile(options, name, site.settings.limits, self._sensitive)
         except (ConfigError, Failure) as error:
             raise ValueError(str(error)) from None
 

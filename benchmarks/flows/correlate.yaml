@@ -1,0 +1,8 @@
+id: ${BENCH_GROUP}
+brokers:
+  main: {servers: "${BENCH_BOOTSTRAP}", create-topics: true}
+bpms: {url: "${BENCH_ENGINE}", delivery: direct}
+consumers:
+  correlate:
+    topic: ${BENCH_INPUT}
+    script: correlate.js

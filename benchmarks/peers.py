@@ -1,0 +1,66 @@
+"""The contenders. Each runs until it is killed, and finds its topics in $BENCH_*."""
+
+import shlex
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from jvm_build import java_command
+from metroline.local.process import free_port
+
+HERE = Path(__file__).resolve().parent
+
+
+@dataclass(frozen=True)
+class Peer:
+    name: str
+    program: str  # a configuration in flows/, a script in python/ or a class in jvm/
+    pace: int = 0  # records to preload per second of the run; 0: the workload's default
+    warmup: float = 20  # seconds ignored after the first record; the JIT needs long on 2 cores
+    exactly_once: bool = False
+    workers: int = 1
+
+    def command(self, values: dict[str, str]) -> list[str]:
+        """Builds or installs what is needed first, so that this is not timed as start-up."""
+        state = values["STATE_DIR"]
+        if self.program.endswith(".yaml"):
+            workers = [
+                shlex.join(worker(self.program, f"{state}/{n}")) for n in range(self.workers)
+            ]
+            return ["sh", "-c", " & ".join(workers)]
+        if self.program.endswith(".py"):
+            uv, script = (
+                str(Path(sys.executable).with_name("uv")),
+                str(HERE / "python" / self.program),
+            )
+            subprocess.run([uv, "sync", "-q", "--compile-bytecode", "--script", script], check=True)
+            return [uv, "run", "-q", "--script", script]
+        return java_command(self.program, f"-Djava.io.tmpdir={state}")
+
+
+def worker(config: str, data_dir: str) -> list[str]:
+    command = [sys.executable, "-m", "metroline", "worker", "-c", str(HERE / "flows" / config)]
+    return [*command, "--data-dir", data_dir, "--web-port", str(free_port())]
+
+
+PEERS = {
+    "correlate": [
+        Peer("metroline", "correlate.yaml", 6_000, warmup=10),
+        Peer("spring", "SpringCorrelate", 1_500, warmup=60),
+        Peer("parallel-consumer", "ParallelCorrelate", 28_000, warmup=60),
+        Peer("faust", "faust_peer.py", 1_500),
+        Peer("faststream", "faststream_peer.py", 1_500),
+    ],
+    "forward": [
+        Peer("spring", "SpringForward", 500_000),
+        Peer("faust", "faust_peer.py", 20_000),
+        Peer("quix", "quix_peer.py", 80_000),
+    ],
+    "strict": [Peer("spring", "SpringStrict", warmup=40)],
+    "park": [
+        Peer("streams", "StreamsPark", 110_000, warmup=40, exactly_once=True),
+        Peer("quix", "quix_peer.py", 25_000, exactly_once=True),
+        Peer("faust", "faust_peer.py", 10_000),
+    ],
+}

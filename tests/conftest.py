@@ -1,0 +1,56 @@
+from contextlib import ExitStack, closing
+
+import pytest
+
+from harness import servers
+from harness.endpoint import Endpoint
+from harness.engine import Engine
+from harness.kafka import Kafka
+from harness.worker import Deployment
+
+_cleanup = ExitStack()
+
+
+def pytest_sessionstart(session):
+    if session.config.pluginmanager.has_plugin("dsession"):  # xdist's controlling process.
+        servers.ports(_cleanup, "ENGINE", "KAFKA")
+
+
+def pytest_unconfigure():
+    _cleanup.close()
+
+
+@pytest.fixture(scope="session")
+def kafka():
+    [port] = servers.ports(_cleanup, "KAFKA")
+    return Kafka(f"127.0.0.1:{port}")
+
+
+@pytest.fixture(scope="session")
+def engine():
+    return Engine(*servers.ports(_cleanup, "ENGINE"))
+
+
+@pytest.fixture
+def endpoint():
+    with closing(Endpoint()) as endpoint:
+        yield endpoint
+
+
+@pytest.fixture
+def app(tmp_path, kafka, endpoint):
+    with closing(Deployment(tmp_path, kafka, endpoint)) as deployment:
+        yield deployment
+
+
+@pytest.fixture(scope="module")
+def shared_endpoint():
+    with closing(Endpoint()) as endpoint:
+        yield endpoint
+
+
+@pytest.fixture(scope="module")
+def shared_app(tmp_path_factory, kafka, shared_endpoint):
+    """For a module whose tests can all use one worker. Give it an `xdist_group` mark."""
+    with closing(Deployment(tmp_path_factory.mktemp("app"), kafka, shared_endpoint)) as deployment:
+        yield deployment

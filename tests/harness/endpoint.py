@@ -1,0 +1,99 @@
+"""An HTTP server that notes what flows do, and fails or stalls them on request."""
+
+import asyncio
+import json
+import math
+import threading
+import time
+from collections import Counter
+from dataclasses import dataclass
+
+from aiohttp import web
+
+#: With `delivery: direct`, this script makes the endpoint see each value as a call.
+SCRIPT = """function callService(context) {
+    const message = context.getMessage();
+    api.process.v1.byInstanceId(message.id).correlateMessage(message.value ?? 'null', {message});
+}"""
+
+
+@dataclass
+class Call:
+    method: str
+    path: str
+    headers: dict
+    body: bytes
+    started: float
+    ended: float | None = None
+    status: int | None = None
+
+    def __post_init__(self):
+        self.value = self.body.decode(errors="replace")
+        if self.path == "/message":
+            sent = json.loads(self.body)
+            self.value = sent["messageName"]
+            if shown := sent.get("processVariables", {}).get("message"):
+                self.message = json.loads(shown["value"])
+
+
+class Endpoint:
+    def __init__(self):
+        self.calls = []
+        self.delay = 0
+        self.held = set()
+        #: By path, a coroutine function that answers in the endpoint's place.
+        self.routes = {}
+        self._failures = Counter()
+        self._loop = asyncio.new_event_loop()
+        self._runner = web.ServerRunner(
+            web.Server(self._answer, loop=self._loop), shutdown_timeout=0.1
+        )
+        self._loop.run_until_complete(self._runner.setup())
+        self._loop.run_until_complete(
+            web.TCPSite(self._runner, "127.0.0.1", 0, backlog=1024).start()
+        )
+        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+
+    def fail(self, value, times=math.inf):
+        self._failures[value] = times
+
+    def mend(self, value):
+        self._failures[value] = 0
+
+    @property
+    def values(self):
+        return [call.value for call in self.calls]
+
+    @property
+    def done(self):
+        return [call.value for call in self.calls if call.status == 204]
+
+    def calls_of(self, value):
+        return [call for call in self.calls if call.value == value]
+
+    def most_at_once(self):
+        changes = sorted([(c.started, 1) for c in self.calls] + [(c.ended, -1) for c in self.calls])
+        running = most = 0
+        for _, change in changes:
+            running += change
+            most = max(most, running)
+        return most
+
+    async def _answer(self, request):
+        body = await request.content.read()
+        call = Call(request.method, request.raw_path, request.headers, body, time.time())
+        self.calls.append(call)
+        if route := self.routes.get(request.path):
+            return await route(request, call)
+        await asyncio.sleep(self.delay)
+        while call.value in self.held:
+            await asyncio.sleep(0.02)
+        self._failures[call.value] -= 1
+        call.ended, call.status = time.time(), 503 if self._failures[call.value] >= 0 else 204
+        return web.Response(status=call.status, text="out of order" if call.status == 503 else None)
+
+    def close(self):
+        self.held.clear()
+        asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self._loop).result()
+        self._loop.call_soon_threadsafe(self._loop.stop)

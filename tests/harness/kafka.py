@@ -1,0 +1,194 @@
+"""Sets scenarios up and checks them, with librdkafka."""
+
+import uuid
+from contextlib import closing, contextmanager
+from typing import NamedTuple
+
+from confluent_kafka import (
+    Consumer,
+    ConsumerGroupTopicPartitions,
+    KafkaError,
+    KafkaException,
+    Producer,
+    TopicPartition,
+)
+from confluent_kafka.admin import (
+    AclBinding,
+    AclBindingFilter,
+    AdminClient,
+    ConfigEntry,
+    ConfigResource,
+    NewTopic,
+    OffsetSpec,
+)
+from confluent_kafka.admin import AlterConfigOpType as Alter
+
+from harness.waiting import eventually
+
+
+def unique(prefix="t"):
+    return f"{prefix}-{uuid.uuid4().hex[:8]}"
+
+
+class Record(NamedTuple):
+    key: bytes | None
+    value: bytes | None
+    headers: list
+    partition: int
+    offset: int
+    timestamp: int
+
+    def header(self, name):
+        return dict(self.headers).get(name)
+
+    def number(self, name):
+        return int.from_bytes(self.header(name), signed=True)
+
+    @property
+    def error(self):
+        return self.header("kafka_exception-message").decode()
+
+
+class Kafka:
+    def __init__(self, address):
+        self.address = address
+        self.config = {"bootstrap.servers": address, "log_level": 0}
+        self.admin = AdminClient(self.config)
+        self.producer = self.new_producer()
+
+    def new_producer(self, **settings):
+        defaults = {
+            "linger.ms": 5,
+            "enable.idempotence": True,
+            "message.max.bytes": 50 << 20,
+            "queue.buffering.max.messages": 0,
+            "partitioner": "murmur2_random",
+        }
+        return Producer(self.config | defaults | settings)
+
+    def topic(self, partitions=1, name=None, settings={}, replicas=1):  # noqa: B006
+        name = name or unique()
+        self.admin.create_topics([NewTopic(name, partitions, replicas, config=settings)])[
+            name
+        ].result()
+        eventually(lambda: self._has_leaders(name))
+        return name
+
+    def _has_leaders(self, topic):
+        try:
+            return bool(self.ends(topic))
+        except KafkaException:
+            return False
+
+    def family(self, partitions=1, retries=2):
+        """A consumer's topics. Returns the source's name."""
+        source = self.topic(partitions)
+        for suffix in [*(f"retry-{number}" for number in range(retries)), "dlt"]:
+            self.topic(partitions, f"{source}-{suffix}")
+        return source
+
+    def delete(self, topic):
+        self.admin.delete_topics([topic])[topic].result()
+        eventually(lambda: topic not in self.topics())
+        self.producer = self.new_producer()  # The old one remembers its sequence numbers.
+
+    def topics(self):
+        return self.admin.list_topics(timeout=20).topics
+
+    def partitions(self, topic):
+        return len(self.admin.list_topics(topic, timeout=20).topics[topic].partitions)
+
+    def settings(self, topic):
+        [answer] = self.admin.describe_configs([ConfigResource("topic", topic)]).values()
+        return {name: entry.value for name, entry in answer.result().items()}
+
+    def alter(self, topic, name, value):
+        entry = ConfigEntry(name, str(value), incremental_operation=Alter.SET)
+        resource = ConfigResource("topic", topic, incremental_configs=[entry])
+        self.admin.incremental_alter_configs([resource])[resource].result()
+        eventually(lambda: self.settings(topic)[name] == str(value))
+
+    def send(self, topic, *values, key=None, keys=0, producer=None, **fields):
+        producer = self.producer if producer is None else producer
+        errors = []
+        for index, value in enumerate(values):
+            producer.produce(
+                topic,
+                value,
+                f"key{index % keys}" if keys else key,
+                on_delivery=lambda error, _: error and errors.append(error),
+                **fields,
+            )
+        assert producer.flush(60) == 0 and not errors, errors[:1]
+
+    def ends(self, topic):
+        wanted = {
+            TopicPartition(topic, p): OffsetSpec.latest() for p in range(self.partitions(topic))
+        }
+        answers = self.admin.list_offsets(wanted) if wanted else {}
+        return [answers[partition].result().offset for partition in wanted]
+
+    def read(self, topic, isolation="read_committed"):
+        settings = {
+            "group.id": "reader",
+            "enable.auto.commit": False,
+            "enable.partition.eof": True,
+            "isolation.level": isolation,
+            "fetch.wait.max.ms": 10,
+            "fetch.queue.backoff.ms": 10,
+        }
+        unfinished, records = set(range(self.partitions(topic))), []
+        with closing(Consumer(self.config | settings)) as consumer:
+            consumer.assign([TopicPartition(topic, partition, -2) for partition in unfinished])
+            while unfinished:
+                for r in consumer.consume(10_000, 0.02):
+                    if not r.error():
+                        place = (r.partition(), r.offset(), r.timestamp()[1])
+                        records.append(Record(r.key(), r.value(), r.headers() or [], *place))
+                    elif r.error().code() == KafkaError._PARTITION_EOF:
+                        unfinished.discard(r.partition())
+                    else:
+                        raise KafkaException(r.error())
+        return records
+
+    def await_records(self, topic, count=1):
+        records = eventually(lambda: len(found := self.read(topic)) >= count and found)
+        assert len(records) == count
+        return records
+
+    def offsets(self, group, topic):
+        """For each partition. Negative where the group has none."""
+        wanted = [TopicPartition(topic, p) for p in range(self.partitions(topic))]
+        request = [ConsumerGroupTopicPartitions(group, wanted)]
+        answer = self.admin.list_consumer_group_offsets(request)[group].result()
+        return [tp.offset for tp in sorted(answer.topic_partitions, key=lambda tp: tp.partition)]
+
+    def committed(self, group, topic):
+        return sum(max(offset, 0) for offset in self.offsets(group, topic))
+
+    def is_drained(self, group, topic):
+        return [max(offset, 0) for offset in self.offsets(group, topic)] == self.ends(topic)
+
+    def set_committed(self, group, topic, offset):
+        request = [ConsumerGroupTopicPartitions(group, [TopicPartition(topic, 0, offset)])]
+        self.admin.alter_consumer_group_offsets(request)[group].result()
+
+    def members(self, group):
+        """How many partitions each member has, once the group is stable."""
+        found = self.admin.describe_consumer_groups([group])[group].result()
+        if found.state.name != "STABLE":
+            return []
+        return sorted(len(member.assignment.topic_partitions) for member in found.members)
+
+    @contextmanager
+    def denied(self, operation, name, kind="topic"):
+        rules = [("all", "allow"), (operation, "deny")]
+        acls = [AclBinding(kind, name, "literal", "User:ANONYMOUS", "*", *rule) for rule in rules]
+        for acl in acls:
+            self.admin.create_acls([acl])[acl].result()
+        matching = AclBindingFilter(kind, name, "literal", None, None, "any", "any")
+        eventually(lambda: len(self.admin.describe_acls(matching).result()) == 2)
+        try:
+            yield
+        finally:
+            self.admin.delete_acls([matching])[matching].result()

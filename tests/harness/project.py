@@ -1,0 +1,19 @@
+"""Projects that are loaded in the test's own process."""
+
+from textwrap import dedent
+
+from metroline.config.project import Project
+from metroline.flow.build import build_flows
+from metroline.flow.step import Outside
+
+HEAD = "id: test\nbrokers: {main: {servers: '127.0.0.1:9092'}}\n"
+
+
+def load(folder, text, head=HEAD, **outside):
+    """Return the configuration and its flows. The first line of `text` is line 3."""
+    (folder / "ok.js").write_text("function callService() {}")
+    file = folder / "metroline.yaml"
+    file.write_text(head + dedent(text).lstrip("\n"), encoding="utf-8")
+    project = Project.load(file)
+    defaults = {"senders": {"main": None}, "http": None, "engine": None}
+    return project.config, build_flows(project, Outside(**defaults | outside))

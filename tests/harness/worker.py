@@ -1,0 +1,119 @@
+"""Projects on disk, and the worker processes that run them."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import requests
+
+from metroline.local.process import Child, free_port, is_listening
+
+from harness.endpoint import SCRIPT
+from harness.kafka import unique
+from harness.waiting import eventually
+
+BIN = Path(sys.executable).parent
+QUICK_RETRY = {"initial-interval": 200, "multiplier": 2}
+
+
+def metroline(*arguments, **options):
+    command = [BIN / "metroline", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+
+
+class Deployment:
+    """One id, with any number of workers, whose configurations may differ."""
+
+    def __init__(self, folder, kafka, endpoint):
+        self.id = unique("app")
+        self.folder = folder
+        self.kafka = kafka
+        self.workers = []
+        self.broker = {"servers": kafka.address, "session-timeout": "4s"}
+        self.config = {
+            "id": self.id,
+            "brokers": {"main": self.broker},
+            "script": {"events": {"main": {"retry": QUICK_RETRY}}},
+            "bpms": {"url": endpoint.url, "delivery": "direct", "timeout": "5m"},
+        }
+        self.write("call.js", SCRIPT)
+
+    def write(self, name, text):
+        (self.folder / name).write_text(text, encoding="utf-8")
+        return name
+
+    def file(self, **blocks):
+        return self.folder / self.write(
+            f"{unique('config')}.yaml", json.dumps(self.config | blocks)
+        )
+
+    def start(self, *, ready=True, faust=False, data_dir=None, **blocks):
+        worker = Worker(self.file(**blocks), data_dir or self.folder / unique("data"), faust)
+        self.workers.append(worker)
+        worker.child.wait_until(lambda: is_listening(worker.port))
+        if ready:
+            worker.await_ready()
+        return worker
+
+    def consume(self, topic, *, ready=True, **settings):
+        consumer = {"topic": topic, "script": "call.js", "limits": {"timeout": "5m"}, **settings}
+        return self.start(consumers={"flow": consumer}, ready=ready)
+
+    def committed(self, topic):
+        return self.kafka.committed(self.id, topic)
+
+    def drain(self, *topics, seconds=60):
+        for topic in topics:
+            eventually(lambda: self.kafka.is_drained(self.id, topic), seconds)  # noqa: B023
+
+    def close(self):
+        for worker in self.workers:
+            worker.kill()
+            print(f"--- {worker.url}\n{worker.log[-6000:]}")
+
+
+class Worker:
+    def __init__(self, config, data_dir, faust=False):
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.data_dir = data_dir
+        command = [BIN / "metroline", "worker", "--data-dir", data_dir]
+        if faust:
+            command = [BIN / "faust", "-A", "metroline.app", "--datadir", data_dir, "worker"]
+        command += ["--web-port", self.port]
+        log = config.with_suffix(".log")
+        self.child = Child(
+            "worker", list(map(str, command)), log, {"METROLINE_CONFIG": str(config)}
+        )
+        self.process = psutil.Process(self.child.process.pid)
+        self.kill = self.child.kill
+        self.http = requests.Session()
+        self.http.trust_env = False
+
+    @property
+    def log(self):
+        return self.child.log.read_text(errors="replace")
+
+    def get(self, path, **options):
+        return self.http.get(self.url + path, timeout=60, **options)
+
+    def post(self, path, body=None, **options):
+        return self.http.post(self.url + path, json=body, timeout=60, **options)
+
+    @property
+    def reasons(self):
+        return "\n".join(self.get("/readyz").json()["reasons"])
+
+    def await_ready(self):
+        eventually(lambda: self.get("/readyz").ok)
+
+    @property
+    def megabytes(self):
+        return self.process.memory_info().rss >> 20
+
+    def stop(self):
+        self.child.stop()
+        assert self.child.process.returncode == 0
+        assert "Traceback" not in self.log

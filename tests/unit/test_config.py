@@ -1,0 +1,90 @@
+from datetime import timedelta
+
+import pytest
+
+from metroline.config.problems import ConfigError
+
+from harness.project import load
+
+CONSUMER = "consumers: {c: {topic: t, script: ok.js}}\n"
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        "script: {events: {main: {retry: {max-attempts: 4, initial-interval: 30000}}}}",
+        "script.events.MAIN.retry.maxAttempts: 4\nscript.events.MAIN.retry.initialInterval: 30s",
+        "script.events:\n  Main.retry: {MAX_ATTEMPTS: '4', initial_interval: 0.5m}",
+    ],
+)
+def test_springs_block_binds_in_each_of_its_forms(tmp_path, block):
+    config, _ = load(tmp_path, CONSUMER + block)
+    policy = config.retry_of(config.consumers["c"])
+    assert (policy.max_attempts, policy.initial_interval) == (4, timedelta(seconds=30))
+
+
+def test_a_consumers_retry_overrides_only_the_keys_that_it_names(tmp_path):
+    config, _ = load(
+        tmp_path,
+        """
+        script.events.main.retry: {max-attempts: 5, multiplier: 2}
+        consumers: {c: {topic: t, script: ok.js, retry: {max-attempts: 2}}}
+        """,
+    )
+    policy = config.retry_of(config.consumers["c"])
+    assert (policy.max_attempts, policy.multiplier) == (2, 2)
+
+
+def test_variables_come_from_the_environment_and_stay_text(tmp_path, monkeypatch):
+    monkeypatch.setenv("SECRET", "007: {x")
+    config, _ = load(tmp_path, "bpms:\n  url: ${URL:http://e:1/rest}\n  token: ${SECRET}")
+    assert (config.bpms.url, config.bpms.token.get_secret_value()) == ("http://e:1/rest", "007: {x")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (
+            "consumers:\n  c:\n    topik: t\n    script: ok.js",
+            ':5: consumers.c.topik: unknown key. Did you mean "topic"?',
+        ),
+        ("web: {port: 1}\nweb: {port: 2}", ":4: web: repeats the key on line 3"),
+        (
+            "bpms:\n  url: ${NOT_SET_ANYWHERE}",
+            ":4: bpms.url: the environment variable NOT_SET_ANYWHERE",
+        ),
+        ("bpms: {url: 'http://e', timeout: soon}", "bpms.timeout: must be a duration such as"),
+        ("consumers: {c: {topic: t, script: no.js}}", "consumers.c.script: there is no file"),
+        ("consumers: {c: {topic: t}}", "has nothing to run"),
+        ("consumers: {c: {topic: t, script: ok.js, broker: mian}}", 'Did you mean "main"?'),
+        (
+            "consumers:\n  a: {topic: t, script: ok.js}\n  b: {topic: t, script: ok.js}",
+            "Set `group`",
+        ),
+        (
+            "consumers:\n  c:\n    topic: t\n    steps:\n      - scrip: ok.js",
+            ':7: consumers.c.steps[0].scrip: unknown step. Did you mean "script"?',
+        ),
+        ("web: {bind: 192.0.2.1}", "can be reached from other machines"),
+        ("web:\n\tport: 1", ":4: not valid YAML"),
+    ],
+)
+def test_a_mistake_names_its_line_its_key_and_the_fix(tmp_path, text, expected):
+    with pytest.raises(ConfigError) as raised:
+        load(tmp_path, text)
+    assert expected in str(raised.value)
+    assert len(str(raised.value).splitlines()) == 1
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "bpms: {url: 'http://me:hunter2@e'}",
+        "bpms: {url: 'http://e', pasword: hunter2}",
+        "bpms: {token: hunter2: x",
+    ],
+)
+def test_a_secret_is_never_quoted(tmp_path, text):
+    with pytest.raises(ConfigError) as raised:
+        load(tmp_path, text)
+    assert "hunter2" not in str(raised.value)
