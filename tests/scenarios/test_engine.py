@@ -14,7 +14,7 @@ EXIMEE = """function callService(context) {
     const reply = JSON.parse(context.getMessage().value);
     api.process.v1.byInstanceId(reply.processInstanceId).correlateMessage('get-notification', null);
 }"""
-OBEY = "function callService(context) { eval(context.getMessage().value) }"
+OBEY = "const process = api.process.v1; function callService(c) { eval(c.getMessage().value) }"
 
 
 def reply(instance):
@@ -34,7 +34,7 @@ def run(request, shared_app, kafka, engine):
     worker = shared_app.start(consumers={"flow": consumer}, bpms=bpms)
 
     def run(code):
-        kafka.send(topic, f"const process = api.process.v1; {code}", key=code)
+        kafka.send(topic, code, key=code)
         shared_app.drain(topic)
         errors = [r.error for r in kafka.read(f"{topic}-dlt") if r.key == code.encode()]
         return errors[0] if errors else None
@@ -85,8 +85,10 @@ def test_a_process_is_started_and_asked_about(run, engine):
     key = engine.define("a/b ż?", prepare=True)
     code = f"""
         const id = process.startProcess('{key}', {{businessKey: 'case-1', variables: {{a: 'b'}}}});
-        const p = process.byInstanceId(id).getProcessInfo(), t = process.byInstanceId(id).getUserTaskInfo();
-        throw [p.id() === id, p.definitionKey(), p.name(), p.businessKey(), t.definitionKey(), t.name()].join()"""
+        const p = process.byInstanceId(id).getProcessInfo();
+        const t = process.byInstanceId(id).getUserTaskInfo();
+        throw [p.id() === id, p.definitionKey(), p.name(), p.businessKey(),
+               t.definitionKey(), t.name()].join()"""
     assert run(code).endswith(f"true,{key},Test case,case-1,prepare,Prepare")
     [instance] = [found["id"] for found in engine.instances(key)]
     assert engine.variables(instance) == {"a": ("String", "b")}
@@ -120,8 +122,8 @@ def test_a_repeated_message_takes_effect_once_and_starts_nothing_by_accident(kaf
     unready = engine.begin(with_start_event)
     app.config["bpms"] = {"url": engine.url}
     app.consume(topic, script=app.write("obey.js", OBEY))
-    code = f"const process = api.process.v1; {wake(looping) * 2} throw process.startProcess('{started}')"
-    kafka.send(topic, code, f"const process = api.process.v1; {wake(unready, name=name)}")
+    code = f"{wake(looping) * 2} throw process.startProcess('{started}')"
+    kafka.send(topic, code, wake(unready, name=name))
     kafka.await_records(f"{topic}-dlt", 2)
     [instance] = engine.instances(started)
     for suffix in ("retry-0", "dlt"):

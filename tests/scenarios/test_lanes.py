@@ -66,7 +66,9 @@ def test_going_from_one_worker_to_two_and_back_repeats_nothing(kafka, endpoint, 
 def test_a_blocked_partition_starves_nothing_and_its_backlog_costs_no_memory(kafka, endpoint, app):
     topic = kafka.family(2)
     endpoint.held.add("blocker")
-    script = "function callService(c) { api.process.v1.byInstanceId('p').correlateMessage(c.getMessage().key) }"
+    script = """function callService(context) {
+        api.process.v1.byInstanceId('p').correlateMessage(context.getMessage().key);
+    }"""
     worker = app.consume(
         topic, ordering="partition", concurrency=4, script=app.write("key.js", script)
     )
