@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
@@ -12,7 +13,14 @@ from aiokafka.protocol.commit import OffsetCommitRequest, OffsetFetchRequest
 from aiokafka.protocol.metadata import MetadataRequest
 
 from metroline.config.brokers import Broker
-from metroline.kafka.client import CALL_SECONDS, close_within, connect, describe, raise_for
+from metroline.kafka.client import (
+    BROKER_ERRORS,
+    CALL_SECONDS,
+    close_within,
+    connect,
+    describe,
+    raise_for,
+)
 from metroline.kafka.partitions import by_topic
 from metroline.kafka.records import Place
 
@@ -122,8 +130,10 @@ class Admin:
         failure: Exception = errors.KafkaConnectionError()
         for node in nodes[:MOST_REPLICAS]:
             try:
-                async with asyncio.timeout(CALL_SECONDS):
+                # A broker hangs up on a login that has expired, and takes a new one.
+                with suppress(errors.KafkaConnectionError):
                     return await self.client.send(node, request)
-            except (errors.KafkaError, OSError) as error:
+                return await self.client.send(node, request)
+            except BROKER_ERRORS as error:
                 failure = error
         raise failure

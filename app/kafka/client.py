@@ -10,12 +10,16 @@ import aiokafka.client
 from aiokafka import AIOKafkaClient, errors
 from aiokafka.conn import collect_hosts, create_conn
 from aiokafka.errors import KafkaError
+from aiokafka.protocol.fetch import FetchRequest
+from aiokafka.protocol.group import JoinGroupRequest, SyncGroupRequest
 from aiokafka.protocol.metadata import MetadataRequest
 
 from metroline.config.brokers import Broker
 
 #: For a call that aiokafka would retry without end, or let hang on a frozen broker.
 CALL_SECONDS = 5.0
+#: How long a group waits for a member to drain.
+REBALANCE_SECONDS = 30
 RETRY_SECONDS = 1.0
 CLOSE_SECONDS = 0.5
 #: Also how soon more partitions are noticed.
@@ -26,6 +30,11 @@ BROKER_ERRORS = (KafkaError, OSError)
 # Otherwise merely asking about a topic creates it, on brokers that allow that.
 aiokafka.client.MetadataRequest = partial(MetadataRequest, allow_auto_topic_creation=False)
 
+_LONG_REQUESTS = {
+    FetchRequest: CALL_SECONDS,
+    JoinGroupRequest: REBALANCE_SECONDS,
+    SyncGroupRequest: REBALANCE_SECONDS,
+}
 _closing: set[asyncio.Task[None]] = set()
 
 
@@ -49,12 +58,21 @@ def _login(broker: Broker) -> dict[str, Any]:
     }
 
 
-async def connect(broker: Broker, request_seconds: float = CALL_SECONDS) -> AIOKafkaClient:
-    """Raises one of BROKER_ERRORS."""
-    # aiokafka tries the servers in turn, each for as long as a request may take.
-    client = AIOKafkaClient(request_timeout_ms=int(CALL_SECONDS * 1000), **client_options(broker))
+class _Client(AIOKafkaClient):
+    """aiokafka has one timeout for all requests, so the longest would set it for the rest."""
+
+    async def send(self, node_id: int, request: Any, *, group: Any = 0) -> Any:
+        if not await self.ready(node_id, group=group):
+            raise errors.NodeNotReadyError(node_id)
+        seconds = _LONG_REQUESTS.get(type(request), 0) + CALL_SECONDS
+        self._conns[node_id, group]._request_timeout = seconds
+        return await super().send(node_id, request, group=group)
+
+
+async def connect(broker: Broker) -> AIOKafkaClient:
+    """Raises one of BROKER_ERRORS. A request that times out closes its connection."""
+    client = _Client(request_timeout_ms=int(CALL_SECONDS * 1000), **client_options(broker))
     await client.bootstrap()
-    client._request_timeout_ms = int(request_seconds * 1000)
     return client
 
 

@@ -77,8 +77,9 @@ class Fetcher:
                 self._back_off(lane, error)
         else:
             for lane in lanes:
-                if not lane.closing and lane.position == positions[lane.place]:
-                    self._deliver(lane, replies[lane.place], sent_at)
+                reply = replies.get(lane.place)
+                if reply and not lane.closing and lane.position == positions[lane.place]:
+                    self._deliver(lane, reply, sent_at)
         self._busy_leaders.remove(leader)
         self.wake()
 

@@ -74,9 +74,6 @@ class Lane:
         """The records in order, from the group's offset or `start`, until LaneClosed."""
         self.position = await self._owner.locate(self) if start is None else start
         self.offsets.pass_up_to(self.position)
-        if start is None and self.needs_commit:
-            # Or with `offset-reset: latest`, a restart would skip ahead again.
-            await self.commit()
         while True:
             self._owner.fetch_soon()
             while not self._fetched:

@@ -45,6 +45,7 @@ class Lanes:
         self._resume_at: dict[Place, int] = {}
         #: A lane opened during a release would never be closed.
         self._changing = asyncio.Lock()
+        self._settling = asyncio.Lock()
         self._tasks = asyncio.TaskGroup()
         self.fetch_soon = self._fetcher.wake
         self.commit_soon = self._commits.soon
@@ -89,9 +90,9 @@ class Lanes:
         failures = 0
         while True:
             try:
-                lane.committed = offset = await self._session.committed(lane.place)
+                lane.committed = offset = (await self._committed(lane.topic)).get(lane.partition)
                 if offset is None:
-                    offset = await self._reset_offset(lane)
+                    offset = await self._earliest(lane)
             except BROKER_ERRORS as error:
                 if (failures := failures + 1) > 10:
                     reason = describe(error)
@@ -126,11 +127,22 @@ class Lanes:
         if not successor.closing:
             successor.concern.resolve()
 
-    # When the log no longer holds a lane's position.
+    async def _committed(self, topic: str) -> dict[int, int]:
+        """`latest` is settled once, for the whole topic: a partition added later is read whole."""
+        if self._offset_resets[topic] == "earliest":
+            return await self._session.committed(topic)
+        async with self._settling:
+            if not await self._session.committed(topic):
+                places = [Place(topic, number) for number in self._session.partitions_of(topic)]
+                ends = await look_up(self._session.client, places, "latest")
+                for refusal in (await self._session.commit(ends)).values():
+                    raise refusal
+            return await self._session.committed(topic)
 
-    async def _reset_offset(self, lane: Lane) -> int:
-        policy = self._offset_resets[lane.topic]
-        return (await look_up(self._session.client, [lane.place], policy))[lane.place]
+    async def _earliest(self, lane: Lane) -> int:
+        return (await look_up(self._session.client, [lane.place], "earliest"))[lane.place]
+
+    # When the log no longer holds a lane's position.
 
     def _on_out_of_range(self, lane: Lane) -> None:
         lane.fetch_not_before = math.inf
@@ -138,7 +150,7 @@ class Lanes:
 
     async def _reset(self, lane: Lane) -> None:
         try:
-            offset = await self._reset_offset(lane)
+            offset = await self._earliest(lane)
         except BROKER_ERRORS as error:
             log.warning("%s: cannot find where to go on: %s", lane.place, describe(error))
             await asyncio.sleep(RETRY_SECONDS)
@@ -146,11 +158,10 @@ class Lanes:
             position = lane.position or 0
             went_back = offset < position
             log.error(
-                "%s: offset %d is out of range, because %s. Going on at the %s offset, %d.",
+                "%s: offset %d is out of range, because %s. Going on at the earliest, %d.",
                 lane.place,
                 position,
                 "the topic was re-created or cut short" if went_back else "records were deleted",
-                self._offset_resets[lane.topic],
                 offset,
             )
             if went_back:

@@ -12,7 +12,6 @@ from metroline.health import Health
 from metroline.kafka.assignor import Assignor, Peer
 from metroline.kafka.client import (
     BROKER_ERRORS,
-    CALL_SECONDS,
     RETRY_SECONDS,
     close_within,
     connect,
@@ -21,7 +20,7 @@ from metroline.kafka.client import (
 from metroline.kafka.lane import Lane
 from metroline.kafka.lanes import Lanes
 from metroline.kafka.records import Place
-from metroline.kafka.session import REBALANCE_SECONDS, Session
+from metroline.kafka.session import Session
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +87,7 @@ class Member(mode.Service):
             await asyncio.sleep(RETRY_SECONDS)
 
     async def _attend(self) -> None:
-        client = await connect(self._broker, request_seconds=REBALANCE_SECONDS + CALL_SECONDS)
+        client = await connect(self._broker)
         session = Session(
             client, self._broker, self._group, self._assignor, self._release, self._assign
         )

@@ -9,12 +9,13 @@ from aiokafka import AIOKafkaClient, TopicPartition, errors
 from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.protocol.offset import OffsetRequest
 
-from metroline.kafka.client import CALL_SECONDS, raise_for
+from metroline.kafka.client import raise_for
 from metroline.kafka.decoding import Fetched
 from metroline.kafka.records import Place
 
 READ_COMMITTED = 1
 MAX_FETCH_BYTES = 8 << 20
+LONGEST_THROTTLE_SECONDS = 60
 #: A fetch waits at the broker, and would delay any other request on its connection.
 _FETCH_CONNECTION = "fetch"
 
@@ -44,11 +45,15 @@ def leader_of(client: AIOKafkaClient, place: Place) -> int | None:
 async def fetch(
     client: AIOKafkaClient, leader: int, positions: Mapping[Place, int], wait_ms: int, size: int
 ) -> dict[Place, FetchReply]:
-    """A batch larger than `size` comes only for the first partition that has any records."""
+    """A batch larger than `size` comes only for the first partition that has any records.
+
+    A broker that enforces a quota replies with no partitions at all.
+    """
     topics = by_topic((place, (place.partition, at, size)) for place, at in positions.items())
     request = FetchRequest(wait_ms, 1, MAX_FETCH_BYTES, READ_COMMITTED, topics)
-    async with asyncio.timeout(2 * CALL_SECONDS):
-        response = await client.send(leader, request, group=_FETCH_CONNECTION)
+    response = await client.send(leader, request, group=_FETCH_CONNECTION)
+    if not response.topics:
+        await asyncio.sleep(min(response.throttle_time_ms / 1000, LONGEST_THROTTLE_SECONDS))
     raise_for(getattr(response, "error_code", 0))
     replies = {}
     for topic, partitions in response.topics:
@@ -63,7 +68,10 @@ async def fetch(
 
 async def fetch_one(client: AIOKafkaClient, place: Place, position: int, size: int) -> FetchReply:
     leader = await _find_leader(client, place)
-    reply = (await fetch(client, leader, {place: position}, 100, size))[place]
+    while not (reply := (await fetch(client, leader, {place: position}, 100, size)).get(place)):
+        size = max(size // 2, 1)  # A quota refuses a whole fetch that is larger than its window.
+    if reply.error_code:
+        client.force_metadata_update()
     raise_for(reply.error_code, place.topic)
     return reply
 
@@ -73,18 +81,17 @@ async def look_up(
 ) -> dict[Place, int]:
     by_leader = defaultdict(list)
     offsets = {}
-    async with asyncio.timeout(CALL_SECONDS):
-        for place in places:
-            question = (place.partition, -2 if which == "earliest" else -1)
-            by_leader[await _find_leader(client, place)].append((place, question))
-        for leader, questions in by_leader.items():
-            request = OffsetRequest(-1, READ_COMMITTED, by_topic(questions))
-            for topic, partitions in (await client.send(leader, request)).topics:
-                for partition, error_code, _, offset in partitions:
-                    if error_code:
-                        client.force_metadata_update()
-                    raise_for(error_code, topic)
-                    offsets[Place(topic, partition)] = offset
+    for place in places:
+        question = (place.partition, -2 if which == "earliest" else -1)
+        by_leader[await _find_leader(client, place)].append((place, question))
+    for leader, questions in by_leader.items():
+        request = OffsetRequest(-1, READ_COMMITTED, by_topic(questions))
+        for topic, partitions in (await client.send(leader, request)).topics:
+            for partition, error_code, _, offset in partitions:
+                if error_code:
+                    client.force_metadata_update()
+                raise_for(error_code, topic)
+                offsets[Place(topic, partition)] = offset
     return offsets
 
 

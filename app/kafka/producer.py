@@ -84,6 +84,7 @@ class _TopicProducer:
         self._arrived = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
         self._kafka: AIOKafkaProducer | None = None
+        self._is_spoilt = False
         self._batch_bytes = BATCH_BYTES
 
     @property
@@ -130,27 +131,28 @@ class _TopicProducer:
         queues = defaultdict(list)
         for one in waiting:
             queues[partition_for(one.record.key, partitions)].append(one)
-        sent = []
-        for partition, queue in queues.items():
-            size = 1 if queue[0].alone else self._batch_bytes
-            batch = Batch([one.record for one in queue], size)
-            sent.append(
-                (queue, batch, await kafka.send_batch(batch, self._topic, partition=partition))
-            )
-        outcomes = await asyncio.gather(*(reply for *_, reply in sent), return_exceptions=True)
-        again: list[_Waiting] = []
-        for (queue, batch, _), outcome in zip(sent, outcomes, strict=True):
-            count = batch.record_count()
-            if isinstance(outcome, Exception):
-                again += self._refused(queue[:count], batch, outcome)
-            else:
-                for _, confirmed, _ in queue[:count]:
-                    if not confirmed.done():
-                        confirmed.set_result(None)
-            again += queue[count:]
-        if any(isinstance(outcome, Exception) for outcome in outcomes):
+        again = await asyncio.gather(
+            *(self._send(kafka, partition, queue) for partition, queue in queues.items())
+        )
+        if self._is_spoilt:
             await self._disconnect()
-        return again
+        return [one for queue in again for one in queue]
+
+    async def _send(
+        self, kafka: AIOKafkaProducer, partition: int, queue: list[_Waiting]
+    ) -> list[_Waiting]:
+        """Each batch is settled as its reply comes, so a stuck partition fails no other's."""
+        batch = Batch([one.record for one in queue], 1 if queue[0].alone else self._batch_bytes)
+        count = batch.record_count()
+        try:
+            await (await kafka.send_batch(batch, self._topic, partition=partition))
+        except BROKER_ERRORS as error:
+            self._is_spoilt = True
+            return self._refused(queue[:count], batch, error) + queue[count:]
+        for _, confirmed, _ in queue[:count]:
+            if not confirmed.done():
+                confirmed.set_result(None)
+        return queue[count:]
 
     def _refused(self, waiting: list[_Waiting], batch: Batch, error: Exception) -> list[_Waiting]:
         """A record must not fail because of the others in its batch."""
@@ -182,7 +184,7 @@ class _TopicProducer:
         return self._kafka
 
     async def _disconnect(self) -> None:
-        kafka, self._kafka = self._kafka, None
+        kafka, self._kafka, self._is_spoilt = self._kafka, None, False
         if kafka:
             await close_within(abandon(kafka))
 
@@ -205,10 +207,10 @@ async def abandon(kafka: AIOKafkaProducer) -> None:
     """Close without flushing: what has been reported as failed must not be sent later."""
     kafka._closed = True
     sender = kafka._sender.sender_task
-    if sender:
+    while sender and not sender.done():  # Once cancelled, it still waits for its requests.
         sender.cancel()
+        await kafka.client.close()
+        await asyncio.wait([sender], timeout=0.1)
+    if sender and not sender.cancelled():
+        sender.exception()  # It has reached the batches.
     await kafka.client.close()
-    if sender:
-        # Its failure, if any, has reached the batches.
-        await asyncio.gather(sender, return_exceptions=True)
-    await kafka.client.close()  # The sender may have connected again.

@@ -20,12 +20,10 @@ from aiokafka.protocol.group import LeaveGroupRequest
 from metroline.config.brokers import Broker
 from metroline.config.values import MILLISECOND
 from metroline.kafka.assignor import Assignor
-from metroline.kafka.client import CALL_SECONDS, raise_for
+from metroline.kafka.client import CALL_SECONDS, REBALANCE_SECONDS, raise_for
 from metroline.kafka.partitions import by_topic
 from metroline.kafka.records import Place
 
-#: How long the group waits for a member to drain.
-REBALANCE_SECONDS = 30
 #: Also how soon a rebalance is noticed.
 HEARTBEAT_MS = 1000
 
@@ -79,6 +77,8 @@ class Session(ConsumerRebalanceListener):
 
     def check(self) -> None:
         """Raise what the group protocol has failed with, if anything."""
+        if self._coordinator._coordination_task.cancelled():  # A closed connection can do that.
+            raise errors.KafkaConnectionError
         self._coordinator.check_errors()
 
     async def on_partitions_revoked(self, revoked: Any) -> None:
@@ -88,15 +88,21 @@ class Session(ConsumerRebalanceListener):
         self._assigned_as = (self._coordinator.generation, self._coordinator.member_id)
         await self._on_assigned(sorted(Place(*partition) for partition in assigned))
 
-    async def committed(self, place: Place) -> int | None:
+    def partitions_of(self, topic: str) -> list[int]:
+        if partitions := self.client.cluster.partitions_for_topic(topic):
+            return sorted(partitions)
+        raise errors.UnknownTopicOrPartitionError(topic)
+
+    async def committed(self, topic: str) -> dict[int, int]:
+        """The offsets of those of the topic's partitions that the group has one for."""
+        partitions = self.partitions_of(topic)
         async with asyncio.timeout(CALL_SECONDS):
-            response = await self._ask(
-                OffsetFetchRequest(self._group, [(place.topic, [place.partition])])
-            )
+            response = await self._ask(OffsetFetchRequest(self._group, [(topic, partitions)]))
         self._raise_for(getattr(response, "error_code", 0))
-        [(_, [(_, offset, _, error_code)])] = response.topics
-        self._raise_for(error_code)
-        return None if offset < 0 else int(offset)
+        [(_, answers)] = response.topics
+        for *_, error_code in answers:
+            self._raise_for(error_code)
+        return {partition: offset for partition, offset, *_ in answers if offset >= 0}
 
     async def commit(self, offsets: Mapping[Place, int]) -> dict[Place, Exception]:
         """Return the refusals. One denied topic does not fail the others."""

@@ -22,7 +22,7 @@ def marker_for(message: Message, step: str, call: tuple[str, ...], occurrence: i
 
 
 class ScriptHost:
-    __slots__ = ("_calls_made", "_engine", "_message", "_sensitive", "_step")
+    __slots__ = ("_engine", "_failed", "_message", "_occurrences", "_sensitive", "_step")
 
     def __init__(
         self, message: Message, step: str, engine: Processes | None, sensitive: bool
@@ -31,8 +31,9 @@ class ScriptHost:
         self._step = step
         self._engine = engine
         self._sensitive = sensitive
-        #: Only those that succeeded: a script that catches an error and tries again means one call.
-        self._calls_made: dict[tuple[str, ...], int] = {}
+        self._occurrences: dict[tuple[str, ...], int] = {}
+        #: The variables of each call whose last occurrence failed.
+        self._failed: dict[tuple[str, ...], Any] = {}
 
     async def answer(self, request: list[Any]) -> Any:
         engine = self._engine
@@ -45,14 +46,16 @@ class ScriptHost:
                 )
             case ["correlate", instance, name, variables]:
                 call = ("correlate", name, instance)
-                await engine.correlate(instance, name, variables, self._marker(engine, call))
-                self._count(call)
+                await engine.correlate(
+                    instance, name, variables, self._marker(engine, call, variables)
+                )
+                self._failed.pop(call, None)
             case ["start", key, business_key, variables]:
                 call = ("start", key, business_key)
                 started = await engine.start(
-                    key, business_key, variables, self._marker(engine, call)
+                    key, business_key, variables, self._marker(engine, call, variables)
                 )
-                self._count(call)
+                self._failed.pop(call, None)
                 return started
             case ["process_info", instance]:
                 return await engine.process_info(instance)
@@ -62,10 +65,11 @@ class ScriptHost:
                 raise Failure("the script has replaced a built-in that the API relies on")
         return None
 
-    def _marker(self, engine: Processes, call: tuple[str, ...]) -> str:
+    def _marker(self, engine: Processes, call: tuple[str, ...], variables: Any) -> str:
+        """A script that catches an error and makes the very same call again means one call."""
         if not engine.once:
             return ""
-        return marker_for(self._message, self._step, call, self._calls_made.get(call, 0))
-
-    def _count(self, call: tuple[str, ...]) -> None:
-        self._calls_made[call] = self._calls_made.get(call, 0) + 1
+        if self._failed.get(call) != variables:
+            self._occurrences[call] = self._occurrences.get(call, -1) + 1
+        self._failed[call] = variables  # Until it has succeeded.
+        return marker_for(self._message, self._step, call, self._occurrences[call])

@@ -18,6 +18,7 @@ from confluent_kafka.admin import (
     AdminClient,
     ConfigEntry,
     ConfigResource,
+    NewPartitions,
     NewTopic,
     OffsetSpec,
 )
@@ -91,6 +92,11 @@ class Kafka:
         self.admin.delete_topics([topic])[topic].result()
         eventually(lambda: topic not in self.topics())
         self.producer = self.new_producer()  # The old one remembers its sequence numbers.
+
+    def grow(self, topic, partitions):
+        self.admin.create_partitions([NewPartitions(topic, partitions)])[topic].result()
+        eventually(lambda: self.partitions(topic) == partitions and self._has_leaders(topic))
+        self.producer = self.new_producer()
 
     def topics(self):
         return self.admin.list_topics(timeout=20).topics

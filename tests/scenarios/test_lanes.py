@@ -162,8 +162,21 @@ def test_an_evicted_worker_cannot_move_the_offset_back(kafka, endpoint, app, suc
     app.drain(topic)
 
 
-@pytest.mark.parametrize(("reset", "handled"), [("earliest", ["6", "7", "8", "9"]), ("latest", [])])
-def test_records_that_were_deleted_unread_are_reported(kafka, endpoint, app, reset, handled):
+def test_latest_skips_what_was_there_but_nothing_of_a_partition_added_later(kafka, endpoint, app):
+    topic = kafka.family(2)
+    kafka.send(topic, *["old"] * 10, keys=10)
+    worker = app.consume(topic, **{"offset-reset": "latest"})
+    app.drain(topic)
+    worker.stop()
+    kafka.grow(topic, 3)
+    kafka.send(topic, "new", partition=2)
+    app.consume(topic, **{"offset-reset": "latest"})
+    app.drain(topic)
+    assert endpoint.values == ["new"]
+
+
+@pytest.mark.parametrize("reset", ["earliest", "latest"])
+def test_records_that_were_deleted_unread_are_reported(kafka, endpoint, app, reset):
     topic = kafka.family()
     kafka.send(topic, *map(str, range(10)))
     kafka.set_committed(app.id, topic, 2)
@@ -171,7 +184,7 @@ def test_records_that_were_deleted_unread_are_reported(kafka, endpoint, app, res
         deletion.result()
     worker = app.consume(topic, **{"offset-reset": reset})
     app.drain(topic)
-    assert sorted(endpoint.values) == handled
+    assert sorted(endpoint.values) == ["6", "7", "8", "9"]
     assert "offset 2 is out of range, because records were deleted" in worker.log
 
 

@@ -69,6 +69,15 @@ def test_a_call_that_is_tried_again_keeps_its_marker_and_a_second_call_has_its_o
     assert engine.markers[0] == engine.markers[1] != engine.markers[2]
 
 
+def test_a_call_that_follows_a_failed_one_with_other_variables_has_its_own_marker(run):
+    engine = NotWaitingAtFirst()
+    body = """for (const n of [1, 2]) {
+        try { api.process.v1.byInstanceId('p').correlateMessage('m', {n}) } catch (e) {}
+    }"""
+    run(body, engine)
+    assert engine.markers[0] != engine.markers[1]
+
+
 def test_a_markers_name_never_changes():
     marker = marker_for(MESSAGE, "script", ("correlate", "m", "p"), 0)
     assert marker == "metroline_2f1f9a3d1f933cfcf5547c4ba712f3ac"
