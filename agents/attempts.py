@@ -7,7 +7,6 @@ from collections.abc import Awaitable, Callable
 
 from metroline import logs
 from metroline.agents.status import FlowStatus
-from metroline.config.model import Config
 from metroline.config.retry import dead_letter_topic, retry_topic
 from metroline.failure import Failure
 from metroline.flow.flow import Flow
@@ -15,7 +14,7 @@ from metroline.health import Health
 from metroline.kafka import retry_headers
 from metroline.kafka.producer import NotWritten, RecordTooLarge, Sender
 from metroline.kafka.records import Outgoing, Record
-from metroline.kafka.retry_headers import Origin, Retry, users_own
+from metroline.kafka.retry_headers import Origin, Retry
 from metroline.message import Headers, Message
 
 log = logging.getLogger(__name__)
@@ -28,40 +27,25 @@ Sleep = Callable[[float], Awaitable[None]]
 class Attempts:
     def __init__(
         self,
-        name: str,
-        config: Config,
         flow: Flow,
         sender: Sender,
         health: Health,
         clock: Callable[[], float] = time.time,
     ) -> None:
-        self.name = name
-        self.settings = config.consumers[name]
-        self.policy = config.retry_of(self.settings)
-        self.group = config.group_of(self.settings)
+        self.flow = flow
+        self.settings = flow.config.consumers[flow.name]
+        self.policy = flow.config.retry_of(self.settings)
+        self.group = flow.config.group_of(self.settings)
         self.status = FlowStatus()
-        self._flow = flow
         self._sender = sender
         self._health = health
         self._clock = clock
-        self._sensitive = config.log.sensitive
 
     async def first(self, partition: int, sleep: Sleep, record: Record) -> None:
         """Return once the record has been handled, or is safe on another topic."""
-        settings = self.settings
-        message = Message(
-            record.key,
-            record.value,
-            record.headers and users_own(record.headers),
-            settings.topic,
-            partition,
-            record.offset,
-            record.timestamp,
-            self.name,
-            settings.encoding,
-        )
+        message = self.flow.first_delivery(partition, record)
         try:
-            await self._flow.run(message)
+            await self.flow.run(message)
         except Failure as failure:
             await self._pass_on(message, record.timestamp_type, failure, sleep)
         else:
@@ -69,23 +53,11 @@ class Attempts:
 
     async def again(self, retry: Retry, attempt: int, sleep: Sleep, record: Record) -> None:
         """Like `first`, for a record from a retry topic."""
-        origin = retry.origin
-        message = Message(
-            record.key,
-            record.value,
-            users_own(record.headers),
-            origin.topic,
-            origin.partition,
-            origin.offset,
-            origin.timestamp,
-            self.name,
-            self.settings.encoding,
-            attempt,
-        )
+        message = self.flow.later_delivery(retry.origin, record, attempt)
         try:
-            await self._flow.run(message)
+            await self.flow.run(message)
         except Failure as failure:
-            await self._pass_on(message, origin.timestamp_type, failure, sleep)
+            await self._pass_on(message, retry.origin.timestamp_type, failure, sleep)
         else:
             self.status.outcomes["handled"] += 1
             log.info("Attempt %d succeeded", attempt, extra=logs.about(message))
@@ -102,11 +74,13 @@ class Attempts:
             delay = self.policy.delays[number].total_seconds()
             outcome, fate = "retried", f"the next is in {delay:g} s"
             level = logging.INFO if failure.expected else logging.WARNING
-        cause = failure.describe(sensitive=self._sensitive)
+        cause = self.flow.cause(failure)
         text = (
             f"Attempt {message.attempt} of {self.policy.max_attempts} failed, and {fate}: {cause}"
         )
         log.log(level, "%s", text, extra=logs.about(message))
+        if number is None:
+            await self.flow.give_up(message, failure)
         origin = Origin(
             message.topic, message.partition, message.offset, message.timestamp, timestamp_type
         )
@@ -133,7 +107,7 @@ class Attempts:
                     if isinstance(refusal, RecordTooLarge) and forms[1:]:
                         del forms[0]
                         continue
-                    concern.report(f"{self.name} is holding a failed message: {refusal}.")
+                    concern.report(f"{self.flow.name} is holding a failed message: {refusal}.")
                     await sleep(HOLD_SECONDS)
                 else:
                     concern.resolve()

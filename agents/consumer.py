@@ -1,17 +1,17 @@
 """The consumer agent: reads a topic and its retry topics, many messages at a time."""
 
 import asyncio
+from collections.abc import Mapping
 from functools import partial
 from operator import attrgetter
 
 from metroline.agents.attempts import Attempts
 from metroline.agents.backlog import KeyOf
+from metroline.agents.needs import Needs
 from metroline.agents.retry_timer import when_due
 from metroline.agents.scheduler import Scheduler
-from metroline.config.model import Config
 from metroline.config.retry import retry_number
 from metroline.kafka import retry_headers
-from metroline.kafka.admin import TopicSpec
 from metroline.kafka.connection import Connection
 from metroline.kafka.lane import Lane
 from metroline.kafka.records import Record
@@ -21,19 +21,17 @@ _KEY_OF: dict[str, KeyOf] = {"key": attrgetter("key"), "partition": lambda _: Tr
 
 
 class Consumer:
-    def __init__(self, attempts: Attempts, config: Config, connection: Connection) -> None:
+    def __init__(self, attempts: Attempts, connections: Mapping[str, Connection]) -> None:
         self.attempts = attempts
         self.settings = settings = attempts.settings
         self.scheduler = Scheduler(settings.concurrency)
-        self._config = config
-        self._connection = connection
+        self.needs = Needs(attempts.flow, connections)
+        self._config = attempts.flow.config
+        self._connection = connections[self._config.broker_of(settings)]
         self._key_of = _KEY_OF[settings.ordering]
-        source, *others = config.topics_of(settings)
-        specs = [TopicSpec(source), *(TopicSpec(topic, like=source) for topic in others)]
-        self.need = connection.topics.need(attempts.name, specs)
 
     async def run(self) -> None:
-        await self.need.met.wait()
+        await self.needs.met()
         source = self.settings.topic
         group = await self._connection.group(self.attempts.group)
         await group.read(source, self._serve_source, self._config.offset_reset_of(self.settings))

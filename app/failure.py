@@ -1,5 +1,7 @@
 """Why a message could not be handled, or a command could not be carried out."""
 
+import traceback
+
 
 class Failure(Exception):
     """A cause that is fit to show to an administrator, in the log and on a dead letter."""
@@ -19,12 +21,36 @@ class Failure(Exception):
         #: The message without whatever it quotes from the payload.
         self.discreet = message
 
+    @staticmethod
+    def of(error: BaseException) -> "Failure":
+        """The text of any other exception can quote anything, so the log gets only its place."""
+        if isinstance(error, Failure):
+            return error
+        kind = type(error).__name__
+        trace = "".join(traceback.format_exception(error))
+        failure = Failure(f"{kind}: {error}", type=kind, trace=trace)
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        failure.discreet = f"{kind} at {frame.filename}:{frame.lineno}"
+        return failure
+
     def describe(self, *, sensitive: bool = True) -> str:
         text = self.message if sensitive else self.discreet
         return f"step {self.step}: {text}" if self.step else text
 
 
 class UndecodableValue(Failure):
+    retryable = False
+
+
+class MessageNotReadyToProcessException(Failure):
+    """The message came too early. It is tried again, and that is logged as normal operation."""
+
+    expected = True
+
+
+class MessageRejectedException(Failure):
+    """No other attempt can help. A consumer sends the message straight to its DLT."""
+
     retryable = False
 
 

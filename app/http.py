@@ -33,7 +33,7 @@ class Request(NamedTuple):
 class Reply(NamedTuple):
     status: int
     body: bytes
-    charset: str | None = None
+    charset: str = "utf-8"
 
 
 class Caller(Protocol):
@@ -59,7 +59,7 @@ class Http:
             ):
                 if response.content.at_eof():
                     return Reply(response.status, b"")
-                return Reply(response.status, await _read(response), response.charset)
+                return Reply(response.status, await _read(response), response.charset or "utf-8")
         except TimeoutError:
             raise NoReply(f"{url.origin()} did not answer within {seconds:g} s") from None
         except aiohttp.ClientError as error:

@@ -1,14 +1,20 @@
 """The message that a flow works on."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Self
+from types import MappingProxyType
+from typing import Any, NamedTuple, Self
 
 import msgspec
+from msgspec import UNSET, UnsetType
 
-from metroline.failure import UndecodableValue
+from metroline.documents import Xml, read_json, write_json
+from metroline.failure import Failure, UndecodableValue
 
 Headers = Sequence[tuple[str, bytes | None]]
+
+_NOTHING: Mapping[str, Any] = MappingProxyType({})
+_READINGS_OF_THE_VALUE = ("value", "json", "_xml")
 
 
 def as_text(data: bytes | None) -> str | None:
@@ -16,21 +22,54 @@ def as_text(data: bytes | None) -> str | None:
     return None if data is None else data.decode(errors="backslashreplace")
 
 
-class Message(msgspec.Struct, frozen=True, dict=True):
-    """A Kafka record on its way through a flow. On a retry, its place is the first delivery's."""
+def as_bytes(data: str | bytes | None) -> bytes | None:
+    if data is None or isinstance(data, bytes):
+        return data
+    if isinstance(data, str):
+        return data.encode(errors="backslashreplace")
+    raise TypeError(f"a key, value or attribute is text, bytes or None, not {type(data).__name__}")
 
-    raw_key: bytes | None
-    raw_value: bytes | None
-    headers: Headers
-    topic: str
-    partition: int
-    offset: int
+
+class NoMatch(Failure):
+    pass
+
+
+class Error(NamedTuple):
+    """Why the flow failed, as its `on-failure` steps see it."""
+
+    type: str
+    message: str
+    step: str
+
+
+class Message(msgspec.Struct, frozen=True, dict=True):
+    """A Kafka record on its way through a flow. On a retry, its place is the first delivery's.
+
+    It never changes: `replace` makes the message for the next step. To test a function of your
+    own, write `Message().replace(key="7", json={"id": 7})`.
+    """
+
+    raw_key: bytes | None = None
+    raw_value: bytes | None = None
+    #: In order, with repeats, and without the retry and exception headers.
+    headers: Headers = ()
+    topic: str = ""
+    partition: int = 0
+    offset: int = 0
     #: Milliseconds since 1970.
-    timestamp: int
-    flow: str
+    timestamp: int = 0
+    #: The name of the consumer or trigger.
+    flow: str = ""
     encoding: str = "utf-8"
     #: Counts from 1.
     attempt: int = 1
+    xml_namespaces: Mapping[str, str] = _NOTHING
+    #: What earlier steps of this attempt have saved.
+    vars: Mapping[str, Any] = _NOTHING
+    #: True for the run that `trigger-on-start` makes.
+    on_start: bool = False
+    #: Set only in `on-failure` steps.
+    error: Error | None = None
 
     @property
     def id(self) -> str:
@@ -39,6 +78,7 @@ class Message(msgspec.Struct, frozen=True, dict=True):
 
     @property
     def key(self) -> str | None:
+        """The key as text."""
         return as_text(self.raw_key)
 
     @cached_property
@@ -55,14 +95,58 @@ class Message(msgspec.Struct, frozen=True, dict=True):
                 f"on {self.flow}"
             ) from None
 
+    @cached_property
+    def json(self) -> Any:
+        """The value as JSON, parsed once. Numbers keep every digit when they are written out."""
+        return read_json(self.value)
+
+    def xml(self, path: str, default: Any = UNSET, *, all: bool = False) -> Any:
+        """The text of an XPath's first match in the value or, with `all`, a list of each."""
+        found = self._xml.find(path)
+        if all or found:
+            return found if all else found[0]
+        if default is UNSET:
+            raise NoMatch(f"the XPath {path} has no match")
+        return default
+
+    @cached_property
+    def _xml(self) -> Xml:
+        return Xml(self.value, self.xml_namespaces)
+
     @property
     def attributes(self) -> dict[str, str | None]:
         """The headers as text. Of repeated headers the last counts."""
         return {name: as_text(value) for name, value in self.headers}
 
-    def replace(self, *, value: str) -> Self:
-        raw = value.encode(errors="backslashreplace")
-        return msgspec.structs.replace(self, raw_value=raw, encoding="utf-8")
+    def replace(
+        self,
+        *,
+        key: str | bytes | UnsetType | None = UNSET,
+        value: str | bytes | UnsetType | None = UNSET,
+        json: Any = UNSET,
+        attributes: Mapping[str, str | bytes | None] = _NOTHING,
+        vars: Mapping[str, Any] = _NOTHING,
+    ) -> Self:
+        """A copy with these changes. `attributes` and `vars` are added to those that it has."""
+        changes: dict[str, Any] = {}
+        if key is not UNSET:
+            changes["raw_key"] = as_bytes(key)
+        if json is not UNSET:
+            changes |= {"raw_value": write_json(json), "encoding": "utf-8"}
+        elif not isinstance(value, UnsetType):
+            encoding = self.encoding if isinstance(value, bytes) else "utf-8"
+            changes |= {"raw_value": as_bytes(value), "encoding": encoding}
+        if attributes:
+            kept = [header for header in self.headers if header[0] not in attributes]
+            added = [(name, as_bytes(text)) for name, text in attributes.items()]
+            changes["headers"] = kept + added
+        if vars:
+            changes["vars"] = {**self.vars, **vars}
+        copy = msgspec.structs.replace(self, **changes)
+        if "raw_value" not in changes:
+            read = self.__dict__
+            copy.__dict__.update((n, read[n]) for n in _READINGS_OF_THE_VALUE if n in read)
+        return copy
 
     def __repr__(self) -> str:
         return f"<Message {self.id}>"  # No payload, wherever this is printed.

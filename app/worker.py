@@ -10,6 +10,7 @@ from aiohttp import web
 from metroline import logs
 from metroline.agents.attempts import Attempts
 from metroline.agents.consumer import Consumer
+from metroline.agents.trigger import Trigger
 from metroline.bpms.engine import Engine
 from metroline.config.model import Config
 from metroline.config.project import Project
@@ -61,21 +62,23 @@ class Worker(mode.Service):
         self._url = url
         self._clients = clients
         self._health = health = Health()
-        self._connections = {
-            name: Connection(name, broker, url, health) for name, broker in config.brokers.items()
-        }
-        self._consumers = []
-        for name, settings in config.consumers.items():
-            broker = config.broker_of(settings)
-            attempts = Attempts(name, config, flows[name], clients.producers[broker], health)
-            self._consumers.append(Consumer(attempts, config, self._connections[broker]))
+        self._connections = Connection.for_each(config.brokers, url, health)
+        self._consumers = [
+            Consumer(
+                Attempts(flows[name], clients.producers[config.broker_of(settings)], health),
+                self._connections,
+            )
+            for name, settings in config.consumers.items()
+        ]
+        self._triggers = [Trigger(flows[name], self._connections) for name in config.triggers]
         add_probes(application, health)
 
     async def on_start(self) -> None:
         log.info("The worker is at %s", self._url)
         for connection in self._connections.values():
             await self.add_runtime_dependency(connection)
-        self._agents = [self.add_future(consumer.run()) for consumer in self._consumers]
+        runs = [*(c.run() for c in self._consumers), *(t.run() for t in self._triggers)]
+        self._agents = [self.add_future(run) for run in runs]
 
     async def on_stop(self) -> None:
         """Flows may write on any connection until all have drained, so the clients close last."""
@@ -83,6 +86,9 @@ class Worker(mode.Service):
         self._health.concern("The worker is stopping.")
         for agent in self._agents:
             agent.cancel()
-        await asyncio.gather(*(connection.stop() for connection in self._connections.values()))
+        await asyncio.gather(
+            *(connection.stop() for connection in self._connections.values()),
+            *(trigger.stop() for trigger in self._triggers),
+        )
         await self._clients.close()
         log.info("Stopped")

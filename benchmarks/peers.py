@@ -53,11 +53,15 @@ PEERS = {
         Peer("faststream", "faststream_peer.py", 1_500),
     ],
     "forward": [
+        Peer("metroline", "forward.yaml", 100_000, warmup=10),
         Peer("spring", "SpringForward", 500_000),
         Peer("faust", "faust_peer.py", 20_000),
         Peer("quix", "quix_peer.py", 80_000),
     ],
-    "strict": [Peer("spring", "SpringStrict", warmup=40)],
+    "strict": [
+        Peer("metroline", "strict.yaml", warmup=10),
+        Peer("spring", "SpringStrict", warmup=40),
+    ],
     "park": [
         Peer("streams", "StreamsPark", 110_000, warmup=40, exactly_once=True),
         Peer("quix", "quix_peer.py", 25_000, exactly_once=True),

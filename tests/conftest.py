@@ -2,6 +2,8 @@ from contextlib import ExitStack, closing
 
 import pytest
 
+from metroline.local.kafka import LocalKafka
+
 from harness import servers
 from harness.endpoint import Endpoint
 from harness.engine import Engine
@@ -29,6 +31,20 @@ def kafka():
 @pytest.fixture(scope="session")
 def engine():
     return Engine(*servers.ports(_cleanup, "ENGINE"))
+
+
+@pytest.fixture
+def spare(tmp_path):
+    """A second cluster, which a test may kill through `spare.server`."""
+    server = LocalKafka(tmp_path / "spare", settings=servers.BROKER_SETTINGS)
+    server.start()
+    try:
+        server.wait()
+        kafka = Kafka(server.address)
+        kafka.server = server
+        yield kafka
+    finally:
+        server.child.kill()
 
 
 @pytest.fixture

@@ -1,10 +1,6 @@
 """The cases that the engine's replies are sorted into. Scripts see these names as `error.name`."""
 
-from metroline.failure import Failure
-
-
-class MessageNotReadyToProcessException(Failure):
-    expected = True
+from metroline.failure import Failure, MessageNotReadyToProcessException
 
 
 class ProcessFinished(Failure):

@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, SecretStr, field_validator, model_validator
 
-from metroline.config.values import AnyCase, File, Section, Text, Timeout, Uppercase
+from metroline.config.values import AnyCase, File, Section, Switch, Text, Timeout, Uppercase
 
 OffsetReset = Annotated[Literal["earliest", "latest"], AnyCase]
 RetryGroups = Annotated[Literal["shared", "suffixed"], AnyCase]
@@ -60,6 +60,7 @@ class Security(Section):
 
 class Broker(Section):
     servers: Annotated[list[str], Field(min_length=1)]
+    wait_for_transfer: Annotated[Literal["active", "inactive"], Switch] = "active"
     offset_reset: OffsetReset = "earliest"
     session_timeout: Timeout = timedelta(seconds=30)
     create_topics: bool = False

@@ -11,11 +11,13 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from metroline.config.problems import ConfigError, KeyPath, Problem
+from metroline.documents import read_json
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 50
 MAX_VALUES = 100_000  # Aliases can multiply a small file.
 _VARIABLE = re.compile(r"\$(?P<escaped>\$)?\{(?P<name>[\w.-]+)(?::(?P<default>[^{}]*))?\}")
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,999})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
 _SPRING_BLOCK = "script"
 _TAG = "tag:yaml.org,2002:"
 
@@ -26,6 +28,12 @@ class Unquoted(str):
     All scalars stay text until the model says what they are: `007` is a fine password, `no` a
     fine topic, and `"3"` a fine number.
     """
+
+    def typed(self) -> object:
+        """For where no model says: a number or a truth value, if JSON would read it as one."""
+        if self.lower() in ("true", "false"):
+            return self.lower() == "true"
+        return read_json(str(self)) if _NUMBER.fullmatch(self) else str(self)
 
 
 class Document:

@@ -7,7 +7,7 @@ from pydantic import Field, field_validator, model_validator
 
 from metroline.config.brokers import OffsetReset, RetryGroups
 from metroline.config.retry import RetryPolicy
-from metroline.config.values import AnyCase, Encoding, Name, Section, Size, Text, Timeout
+from metroline.config.values import AnyCase, Encoding, Name, Section, Size, Switch, Text, Timeout
 
 MAX_SCRIPT_MEMORY = 256 << 20
 
@@ -33,6 +33,7 @@ class FlowSettings(Section):
     topic: Name
     script: Text | None = None
     steps: Steps = Field(default_factory=list)
+    on_failure: Steps = Field(default_factory=list)
     broker: Text | None = None
     group: Text | None = None
     offset_reset: OffsetReset | None = None
@@ -53,3 +54,11 @@ class ConsumerSettings(FlowSettings):
     ordering: Annotated[Literal["key", "partition"], AnyCase] = "key"
     retry: RetryPolicy = Field(default_factory=RetryPolicy)
     retry_groups: RetryGroups | None = None
+
+
+class TriggerSettings(FlowSettings):
+    wait_for_transfer: Annotated[Literal["default", "active", "inactive"], Switch] = "default"
+    trigger_on_start: bool = False
+    ordering: Annotated[Literal["topic", "partition"], AnyCase] = "topic"
+    max_backoff: Timeout = timedelta(seconds=30)
+    stop_timeout: Timeout = timedelta(seconds=12)

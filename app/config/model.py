@@ -13,10 +13,20 @@ from pydantic import Field, SecretStr, model_validator
 from yarl import URL
 
 from metroline.config.brokers import Broker, OffsetReset
-from metroline.config.flows import ConsumerSettings, FlowSettings
+from metroline.config.flows import ConsumerSettings, FlowSettings, TriggerSettings
 from metroline.config.problems import KeyPath
 from metroline.config.retry import RetryPolicy, dead_letter_topic, retry_topic
-from metroline.config.values import AnyCase, File, Folder, HttpUrl, Name, Section, Text, Timeout
+from metroline.config.values import (
+    AnyCase,
+    File,
+    Folder,
+    HttpUrl,
+    Name,
+    Section,
+    Text,
+    Timeout,
+    trusting,
+)
 
 
 class Bpms(Section):
@@ -42,10 +52,7 @@ class Bpms(Section):
 
     @cached_property
     def tls(self) -> ssl.SSLContext | None:
-        try:
-            return ssl.create_default_context(cafile=self.ca_file) if self.ca_file else None
-        except OSError:
-            raise ValueError("the ca-file cannot be loaded. It must be a PEM file.") from None
+        return trusting(self.ca_file)
 
 
 class ConnectionEvents(Section):
@@ -95,12 +102,16 @@ class Config(Section):
     script: ScriptBlock = Field(default_factory=ScriptBlock)
     bpms: Bpms | None = None
     consumers: dict[Text, ConsumerSettings] = Field(default_factory=dict)
+    triggers: dict[Text, TriggerSettings] = Field(default_factory=dict)
+    xml_namespaces: dict[Text, Text] = Field(default_factory=dict)
     log: Log = Field(default_factory=Log)
     web: Web = Field(default_factory=Web)
 
     def flows(self) -> Iterator[tuple[KeyPath, FlowSettings]]:
         for name, consumer in self.consumers.items():
             yield ("consumers", name), consumer
+        for name, trigger in self.triggers.items():
+            yield ("triggers", name), trigger
 
     def find_broker(self, name: str | None) -> str | None:
         """The connection's name as declared. It may be left out if there is only one."""
@@ -118,6 +129,11 @@ class Config(Section):
     def offset_reset_of(self, flow: FlowSettings) -> OffsetReset:
         return flow.offset_reset or self.brokers[self.broker_of(flow)].offset_reset
 
+    def waits_for_transfer(self, trigger: TriggerSettings) -> bool:
+        if trigger.wait_for_transfer == "default":
+            return self.brokers[self.broker_of(trigger)].wait_for_transfer == "active"
+        return trigger.wait_for_transfer == "active"
+
     def retry_of(self, consumer: ConsumerSettings) -> RetryPolicy:
         for name, events in self.script.events.items():
             if self.find_broker(name) == self.broker_of(consumer):
@@ -128,8 +144,10 @@ class Config(Section):
         style = consumer.retry_groups or self.brokers[self.broker_of(consumer)].retry_groups
         return self.group_of(consumer) + (f"-retry-{number}" if style == "suffixed" else "")
 
-    def topics_of(self, consumer: ConsumerSettings) -> list[str]:
-        """The source, the retry topics and the DLT."""
-        numbers = range(len(self.retry_of(consumer).delays))
-        retries = [retry_topic(consumer.topic, number) for number in numbers]
-        return [consumer.topic, *retries, dead_letter_topic(consumer.topic)]
+    def topics_of(self, flow: FlowSettings) -> list[str]:
+        """The source and, for a consumer, the retry topics and the DLT."""
+        if not isinstance(flow, ConsumerSettings):
+            return [flow.topic]
+        numbers = range(len(self.retry_of(flow).delays))
+        retries = [retry_topic(flow.topic, number) for number in numbers]
+        return [flow.topic, *retries, dead_letter_topic(flow.topic)]

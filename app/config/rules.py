@@ -15,6 +15,7 @@ def broken_rules(config: Config) -> list[Problem]:
     return list(_connection_names(config)) or [
         *_shared_topics(config),
         *_retry_topics(config),
+        *_triggers(config),
         *_open_port(config),
     ]
 
@@ -82,6 +83,18 @@ def _retry_topics(config: Config) -> Iterator[Problem]:
         if len(retry_topic(consumer.topic, count)) > LONGEST_TOPIC_NAME:
             text = "is too long for Kafka once -retry-N is added. Use a shorter name."
             yield Problem(("consumers", name, "topic"), text)
+
+
+def _triggers(config: Config) -> Iterator[Problem]:
+    for name, trigger in config.triggers.items():
+        if name in config.consumers:
+            yield Problem(("triggers", name), "is also the name of a consumer. Rename one of them.")
+        if trigger.on_failure and config.waits_for_transfer(trigger):
+            text = (
+                "would never run, since a trigger that waits for the transfer never gives up. "
+                "Remove it, or set `wait-for-transfer: inactive`."
+            )
+            yield Problem(("triggers", name, "on-failure"), text)
 
 
 def _open_port(config: Config) -> Iterator[Problem]:

@@ -1,6 +1,7 @@
 """The kinds of value that a configuration is made of."""
 
 import re
+import ssl
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any
@@ -81,7 +82,7 @@ def _size(value: object) -> int:
     return _quantity(value, _BYTES, "a size such as 512KB or 64MB")
 
 
-def _name(text: str) -> str:
+def topic_name(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", text) or text in (".", ".."):
         raise ValueError("must be 1 to 249 of the characters a-z, A-Z, 0-9, '.', '_' and '-'.")
     return text
@@ -96,6 +97,13 @@ def _existing(path: Path) -> Path:
     if not path.is_file():
         raise ValueError(f"there is no file {path}. Paths are relative to the configuration.")
     return path
+
+
+def trusting(ca_file: Path | None) -> ssl.SSLContext | None:
+    try:
+        return ssl.create_default_context(cafile=ca_file) if ca_file else None
+    except OSError:
+        raise ValueError("the ca-file cannot be loaded. It must be a PEM file.") from None
 
 
 def _encoding(name: str) -> str:
@@ -126,11 +134,21 @@ def _uppercase(value: object) -> object:
     return value.upper() if isinstance(value, str) else value
 
 
+def _switch(value: object) -> object:
+    word = str(value).lower()
+    if word in ("true", "yes", "on"):
+        return "active"
+    return "inactive" if word in ("false", "no", "off") else word
+
+
 AnyCase = BeforeValidator(_lowercase)
 Uppercase = BeforeValidator(_uppercase)
+#: For `active` and `inactive`, which may be written as true and false.
+Switch = BeforeValidator(_switch)
+OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 Text = Annotated[str, Field(min_length=1)]
 #: What Kafka allows for a topic.
-Name = Annotated[str, AfterValidator(_name)]
+Name = Annotated[str, AfterValidator(topic_name)]
 Duration = Annotated[timedelta, BeforeValidator(_duration)]
 Timeout = Annotated[Duration, AfterValidator(_not_zero)]
 Size = Annotated[int, BeforeValidator(_size)]

@@ -6,19 +6,23 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from metroline.config.flows import FlowSettings
+from metroline.config.flows import FlowSettings, Steps
 from metroline.config.problems import KeyPath, Problem, problems_of, suggest
 from metroline.config.project import Project
+from metroline.config.values import Text
 from metroline.flow.flow import Flow, Stage
-from metroline.flow.step import Outside, Site
-from metroline.flow.steps import STEPS
+from metroline.flow.step import Outside, Site, Target
+from metroline.flow.steps import STEPS, options_of
+from metroline.flow.templates import Condition
+
+_BESIDE_ANY_STEP = {"name": Text, "when": Condition}
 
 
 def build_flows(project: Project, outside: Outside) -> dict[str, Flow]:
     """Raises a ConfigError that lists the problems of all flows."""
     problems: list[Problem] = []
     flows = {
-        str(path[-1]): _Builder(project, outside, settings, problems).flow(path)
+        str(path[-1]): _Builder(project, outside, path, settings, problems).flow()
         for path, settings in project.config.flows()
     }
     project.document.refuse(problems)
@@ -27,44 +31,75 @@ def build_flows(project: Project, outside: Outside) -> dict[str, Flow]:
 
 class _Builder:
     def __init__(
-        self, project: Project, outside: Outside, settings: FlowSettings, problems: list[Problem]
+        self,
+        project: Project,
+        outside: Outside,
+        path: KeyPath,
+        settings: FlowSettings,
+        problems: list[Problem],
     ) -> None:
         self._project = project
         self._outside = outside
+        self._path = path
+        self._name = str(path[-1])
         self._settings = settings
         self._problems = problems
+        self._labels: Counter[str] = Counter()
         self._identities: Counter[str] = Counter()
+        self._targets: set[Target] = set()
 
-    def flow(self, path: KeyPath) -> Flow:
-        if self._settings.script:
-            blocks = {path: {"script": self._settings.script}}
-        else:
-            blocks = {(*path, "steps", at): block for at, block in enumerate(self._settings.steps)}
-        stages = [self._stage(*placed) for placed in blocks.items()]
-        return Flow([stage for stage in stages if stage])
+    def flow(self) -> Flow:
+        path, settings = self._path, self._settings
+        stages = self._stages((*path, "steps"), settings.steps, "")
+        if settings.script and (only := self._stage(path, {"script": settings.script}, "")):
+            stages = [only]
+        on_failure = self._stages((*path, "on-failure"), settings.on_failure, "on-failure ")
+        config = self._project.config
+        return Flow(self._name, settings, config, stages, on_failure, self._targets)
 
-    def _stage(self, path: KeyPath, block: dict[str, Any]) -> Stage | None:
+    def _stages(self, path: KeyPath, blocks: Steps, prefix: str) -> list[Stage]:
+        stages = [self._stage((*path, at), block, prefix) for at, block in enumerate(blocks)]
+        return [stage for stage in stages if stage]
+
+    def _stage(self, path: KeyPath, block: dict[str, Any], prefix: str) -> Stage | None:
         kind = self._kind_of(path, block)
         if kind is None:
             return None
-        label = str(block.get("name") or kind)
-        site = Site(self._project, self._outside, self._settings, label, self._identities)
+        known_problems = len(self._problems)
+        types = {kind: options_of(kind), **_BESIDE_ANY_STEP}
+        parts = {key: self._validate((*path, key), types[key], block[key]) for key in block}
+        label = parts.get("name") or prefix + kind
+        self._labels[label] += 1
+        if "name" in parts and self._labels[label] > 1:
+            text = "is the name of another step of this flow. Choose a new one."
+            self._problems.append(Problem((*path, "name"), text))
+        if len(self._problems) > known_problems:
+            return None
+        flow = (self._project, self._outside, self._name, self._settings)
+        site = Site(*flow, label, "name" in parts, self._identities, self._targets)
         try:
-            context = {"folder": self._project.folder}
-            options = _adapter(kind).validate_python(block[kind], context=context)
-            return Stage(label, STEPS[kind](options, site))
-        except ValidationError as error:
-            self._problems += problems_of(error, (*path, kind))
+            step = STEPS[kind](parts[kind], site)
         except ValueError as error:
             self._problems.append(Problem((*path, kind), str(error)))
-        return None
+            return None
+        count = self._labels[label]
+        return Stage(label if count == 1 else f"{label} #{count}", step, parts.get("when"))
+
+    def _validate(self, path: KeyPath, type: Any, block: Any) -> Any:
+        try:
+            return _adapter(type).validate_python(block, context={"folder": self._project.folder})
+        except ValidationError as error:
+            self._problems += problems_of(error, path)
+            return None
 
     def _kind_of(self, path: KeyPath, block: dict[str, Any]) -> str | None:
-        known = [*STEPS, "name"]
+        known = [*STEPS, *_BESIDE_ANY_STEP]
         kinds = [key for key in block if key in STEPS]
         if unknown := [key for key in block if key not in known]:
             for key in unknown:
                 text = f"unknown step. {suggest(key, known)}"
+                if kinds and key in _option_names(kinds[0]):
+                    text = f"is an option of {kinds[0]}. Indent it further."
                 self._problems.append(Problem((*path, key), text))
         elif len(kinds) != 1:
             text = f"must be exactly one of {', '.join(STEPS)}. Start each step with `- `."
@@ -74,6 +109,10 @@ class _Builder:
         return None
 
 
+def _option_names(kind: str) -> list[str]:
+    return [field.alias for field in getattr(options_of(kind), "model_fields", {}).values()]
+
+
 @cache
-def _adapter(kind: str) -> TypeAdapter[Any]:
-    return TypeAdapter(STEPS[kind].__init__.__annotations__["options"])
+def _adapter(type: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(type)

@@ -1,40 +1,86 @@
 """The one runner of flows, for consumers and triggers alike."""
 
-import traceback
+import logging
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
+import msgspec
+
+from metroline import logs
+from metroline.config.flows import FlowSettings
+from metroline.config.model import Config
 from metroline.failure import Failure
-from metroline.flow.step import Step
-from metroline.message import Message
+from metroline.flow.step import Step, Target
+from metroline.flow.templates import Condition
+from metroline.kafka.records import Record
+from metroline.kafka.retry_headers import Origin, users_own
+from metroline.message import Error, Message
+
+log = logging.getLogger(__name__)
 
 
 class Stage(NamedTuple):
     label: str
     step: Step
+    when: Condition | None
 
 
+@dataclass(slots=True)
 class Flow:
-    def __init__(self, stages: Sequence[Stage]) -> None:
-        self.stages = stages
+    name: str
+    settings: FlowSettings
+    config: Config
+    stages: Sequence[Stage]
+    on_failure: Sequence[Stage]
+    targets: set[Target]
 
-    async def run(self, message: Message) -> None:
+    def first_delivery(self, partition: int, record: Record, attempt: int = 1) -> Message:
+        headers = record.headers
+        return Message(
+            record.key,
+            record.value,
+            headers and users_own(headers),
+            self.settings.topic,
+            partition,
+            record.offset,
+            record.timestamp,
+            self.name,
+            self.settings.encoding,
+            attempt,
+            self.config.xml_namespaces,
+        )
+
+    def later_delivery(self, origin: Origin, record: Record, attempt: int) -> Message:
+        """For a record that has been moved since it first came."""
+        return msgspec.structs.replace(
+            self.first_delivery(origin.partition, record, attempt),
+            topic=origin.topic,
+            offset=origin.offset,
+            timestamp=origin.timestamp,
+        )
+
+    async def run(self, message: Message, stages: Sequence[Stage] = ()) -> None:
         """Raises only a Failure, which names the step."""
-        for label, step in self.stages:
+        for label, step, when in stages or self.stages:
             try:
-                message = await step.run(message)
-            except Failure as failure:
+                if when is None or when.holds(message):
+                    message = await step.run(message)
+            except Exception as error:  # noqa: BLE001 - It goes on as a Failure.
+                failure = Failure.of(error)
                 failure.step = label
-                raise
-            except Exception as error:
-                raise _as_failure(error, label) from error
+                raise failure from None
 
+    async def give_up(self, message: Message, failure: Failure) -> None:
+        """Run the `on-failure` steps. Their own failure is only logged."""
+        if not self.on_failure:
+            return
+        error = Error(failure.type, failure.message, failure.step)
+        try:
+            await self.run(msgspec.structs.replace(message, error=error), self.on_failure)
+        except Failure as second:
+            log.error("on-failure failed too: %s", self.cause(second), extra=logs.about(message))
 
-def _as_failure(error: Exception, label: str) -> Failure:
-    kind = type(error).__name__
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    trace = "".join(traceback.format_exception(error))
-    failure = Failure(f"{kind}: {error}", type=kind, trace=trace)
-    failure.discreet = f"{kind} at {frame.filename}:{frame.lineno}"  # Its text can quote anything.
-    failure.step = label
-    return failure
+    def cause(self, failure: Failure) -> str:
+        """For the log."""
+        return failure.describe(sensitive=self.config.log.sensitive)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from metroline.bpms.engine import Processes
 from metroline.config.flows import FlowSettings
@@ -23,21 +23,31 @@ class Outside:
     engine: Processes | None
 
 
+class Target(NamedTuple):
+    """A topic that a step writes to."""
+
+    connection: str
+    topic: str
+
+
 @dataclass(frozen=True)
 class Site:
     """Where a step stands."""
 
     project: Project
     outside: Outside
+    flow: str
     settings: FlowSettings
     #: Its `name`, or else its kind.
     label: str
-    #: Shared by the steps of one flow.
+    is_named: bool
+    #: These two are shared by the steps of one flow.
     identities: Counter[str]
+    targets: set[Target]
 
     def identity(self, subject: str = "") -> str:
         """Tells this step's effects from those of the others, even if a deploy moves it."""
-        identity = f"{self.label} {subject}".strip()
+        identity = self.label if self.is_named else f"{self.label} {subject}".strip()
         self.identities[identity] += 1
         count = self.identities[identity]
         return identity if count == 1 else f"{identity} #{count}"

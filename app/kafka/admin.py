@@ -40,6 +40,8 @@ class TopicSpec:
     partitions: int | None = None
     replicas: int | None = None
     settings: Mapping[str, str] = field(default_factory=dict)
+    #: False if work can start without it.
+    essential: bool = True
 
 
 class Listing(NamedTuple):

@@ -1,6 +1,8 @@
 """One of the configuration's named connections: its topics and its groups."""
 
 import asyncio
+from collections.abc import Mapping
+from typing import Self
 
 import mode
 
@@ -21,9 +23,24 @@ class Connection(mode.Service):
         self.topics = Topics(name, broker, health)
         self.groups: dict[str, Group] = {}
         self._url = url
+        self._twin: Connection | None = None
         self._adding = asyncio.Lock()
 
+    @classmethod
+    def for_each(cls, brokers: Mapping[str, Broker], url: str, health: Health) -> dict[str, Self]:
+        """Connections that differ only in their flows' defaults join a group as one member."""
+        connections = {name: cls(name, broker, url, health) for name, broker in brokers.items()}
+        firsts: dict[object, Self] = {}
+        for connection in connections.values():
+            broker = connection.broker
+            login = (frozenset(broker.servers), broker.session_timeout, broker.security)
+            if (first := firsts.setdefault(login, connection)) is not connection:
+                connection._twin = first
+        return connections
+
     async def group(self, id: str) -> Group:
+        if self._twin:
+            return await self._twin.group(id)
         async with self._adding:
             if id not in self.groups:
                 group = Group(id, self.name, self.broker, self._url, self.health)

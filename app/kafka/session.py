@@ -15,7 +15,7 @@ from aiokafka.consumer.subscription_state import SubscriptionState
 from aiokafka.coordinator.assignors.range import RangePartitionAssignor
 from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
 from aiokafka.protocol.commit import OffsetCommitRequest, OffsetFetchRequest
-from aiokafka.protocol.group import LeaveGroupRequest
+from aiokafka.protocol.group import JoinGroupRequest, LeaveGroupRequest
 
 from metroline.config.brokers import Broker
 from metroline.config.values import MILLISECOND
@@ -29,6 +29,25 @@ HEARTBEAT_MS = 1000
 
 _MOVED = (errors.NotCoordinatorForGroupError, errors.GroupCoordinatorNotAvailableError)
 _EVICTED = (errors.UnknownMemberIdError, errors.IllegalGenerationError)
+
+
+class _Coordinator(GroupCoordinator):
+    """Also offers the assignors with which a worker can join the listener that it is replacing.
+
+    Given several, aiokafka joins once for each. Two members can then keep each other rebalancing.
+    """
+
+    _OTHERS = (RoundRobinPartitionAssignor, RangePartitionAssignor)
+
+    async def _send_req(self, request: Any) -> Any:
+        if isinstance(request, JoinGroupRequest):
+            topics = self._subscription.topics
+            others = [(other.name, other.metadata(topics).encode()) for other in self._OTHERS]
+            request._group_protocols = [request._group_protocols[0], *others]
+        return await super()._send_req(request)
+
+    def _lookup_assignor(self, name: str) -> Any:
+        return next(one for one in (*self._assignors, *self._OTHERS) if one.name == name)
 
 
 class Session(ConsumerRebalanceListener):
@@ -47,12 +66,11 @@ class Session(ConsumerRebalanceListener):
         self._on_assigned = on_assigned
         self._subscription = SubscriptionState()
         session_ms = broker.session_timeout // MILLISECOND
-        self._coordinator = GroupCoordinator(
+        self._coordinator = _Coordinator(
             client,
             self._subscription,
             group_id=group,
-            # The other two let a worker share a group with the listener that it is replacing.
-            assignors=[assignor, RoundRobinPartitionAssignor, RangePartitionAssignor],
+            assignors=[assignor],
             enable_auto_commit=False,
             session_timeout_ms=session_ms,
             heartbeat_interval_ms=min(HEARTBEAT_MS, session_ms // 4),

@@ -24,8 +24,9 @@ class Need:
     who: str
     specs: Sequence[TopicSpec]
     concern: Concern
-    #: Set while all of the topics are there.
+    #: Set while all of the essential topics are there.
     met: asyncio.Event = field(default_factory=asyncio.Event)
+    warned_of: set[str] = field(default_factory=set)
 
 
 class Topics:
@@ -83,6 +84,7 @@ class Topics:
         others = {topic: count for topic, count in self.partitions.items() if topic not in specs}
         self.partitions = others | listing.partitions
         for need in needs:
+            self._warn(need, listing)
             if reason := self._shortfall(need, listing, refusals):
                 need.met.clear()
                 need.concern.report(reason)
@@ -108,8 +110,15 @@ class Topics:
                 await asyncio.sleep(0.05)
         return refusals
 
+    def _warn(self, need: Need, listing: Listing) -> None:
+        absent = {s.name for s in need.specs if not (s.essential or s.name in listing.partitions)}
+        for name in sorted(absent - need.warned_of):
+            state = "an ACL denies" if name in listing.denied else "does not exist"
+            log.warning("%s writes to %s on %s, which %s", need.who, name, self._connection, state)
+        need.warned_of = absent
+
     def _shortfall(self, need: Need, listing: Listing, refusals: dict[str, str]) -> str | None:
-        absent = [spec.name for spec in need.specs if spec.name not in listing.partitions]
+        absent = [s.name for s in need.specs if s.essential and s.name not in listing.partitions]
         if not absent:
             return None
         if denied := [name for name in absent if name in listing.denied]:

@@ -42,7 +42,7 @@ class ScriptFile:
 
     async def run(self, message: Message, host: Host) -> str | None:
         """Return the new value, if the script gives one."""
-        fields = {
+        fields: dict[str, Any] = {
             "value": message.value,
             "key": message.key,
             "headers": message.attributes,
@@ -53,6 +53,8 @@ class ScriptFile:
             "id": message.id,
             "attempt": message.attempt,
         }
+        if message.error:
+            fields["error"] = message.error._asdict()
         try:
             async with asyncio.timeout(self._seconds):
                 result: str | None = await self._script.call(fields, host)

@@ -141,6 +141,14 @@ def test_workers_with_different_flows_share_a_group(kafka, endpoint, app):
     assert len(endpoint.calls) == 20
 
 
+def test_a_second_worker_costs_one_rebalance(kafka, app):
+    topic = kafka.family(2)
+    first = app.consume(topic)
+    app.consume(topic)
+    never(lambda: first.log.count("Reading") > 2)
+    assert kafka.members(app.id) == [3, 3]
+
+
 @pytest.mark.parametrize("successor", ["stays", "has left"])
 def test_an_evicted_worker_cannot_move_the_offset_back(kafka, endpoint, app, successor):
     topic = kafka.family()

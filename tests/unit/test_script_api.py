@@ -3,8 +3,7 @@ import logging
 
 import pytest
 
-from metroline import Message
-from metroline.bpms.failures import MessageNotReadyToProcessException
+from metroline import Message, MessageNotReadyToProcessException
 from metroline.config.flows import ScriptLimits
 from metroline.failure import Failure
 from metroline.scripts.file import ScriptFile

@@ -1,8 +1,27 @@
 """The kinds of step. To add one, write a file like its neighbours and name it here."""
 
+from typing import Any
+
 from metroline.flow.step import Step
+from metroline.flow.steps.attributes import SetAttributes
+from metroline.flow.steps.http import CallHttp
+from metroline.flow.steps.log import WriteLog
+from metroline.flow.steps.publish import Publish
+from metroline.flow.steps.python import RunPython
 from metroline.flow.steps.script import RunScript
+from metroline.flow.steps.value import SetValue
 
 STEPS: dict[str, type[Step]] = {
+    "attributes": SetAttributes,
+    "value": SetValue,
     "script": RunScript,
+    "python": RunPython,
+    "http": CallHttp,
+    "publish": Publish,
+    "log": WriteLog,
 }
+
+
+def options_of(kind: str) -> Any:
+    """The type that a step's block is checked against."""
+    return STEPS[kind].__init__.__annotations__["options"]

@@ -18,6 +18,7 @@ from metroline.kafka.admin import Admin
 from metroline.kafka.producer import Producer
 from metroline.kafka.reader import read_topic
 from metroline.kafka.records import Outgoing, Place, Record
+from metroline.local.demo.ledger import Ledger
 from metroline.local.engine import LocalEngine
 from metroline.local.kafka import LocalKafka
 from metroline.local.process import Child, free_port, is_listening
@@ -39,7 +40,12 @@ class Stage:
         self._http = cleanup.enter_context(requests.Session())
         self._http.trust_env = False
         self.kafka, self.engine = LocalKafka(folder / "kafka"), LocalEngine(folder / "engine")
-        self.environment = {"KAFKA": self.kafka.address, "ENGINE": self.engine.url}
+        self.ledger = cleanup.enter_context(Ledger())
+        self.environment = {
+            "KAFKA": self.kafka.address,
+            "ENGINE": self.engine.url,
+            "LEDGER": self.ledger.url,
+        }
 
     def open(self) -> None:
         self.console.print("Starting Apache Kafka and a process engine")

@@ -19,3 +19,12 @@ consumers:
   bank-reply:
     topic: bank-replies
     script: scripts/bank-reply.js
+
+triggers:
+  # Each payout reaches the ledger in order, however often the ledger fails.
+  payout:
+    topic: payouts
+    steps:
+      - http:
+          url: ${LEDGER:http://127.0.0.1:9000}/accounts/{{ json.account }}/entries
+          json: {amount: "{{ json.amount }}"}

@@ -1,0 +1,41 @@
+"""The topics that a flow needs, and the wait for them."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+
+from metroline.flow.flow import Flow
+from metroline.kafka.admin import TopicSpec
+from metroline.kafka.connection import Connection
+
+#: For topics that are only written to, in case they are being created.
+COURTESY_SECONDS = 3.0
+
+
+def topics_needed(flow: Flow) -> dict[str, list[TopicSpec]]:
+    """By connection."""
+    config = flow.config
+    specs: dict[str, list[TopicSpec]] = defaultdict(list)
+    source, *others = config.topics_of(flow.settings)
+    home = config.broker_of(flow.settings)
+    specs[home] += [TopicSpec(source), *(TopicSpec(topic, like=source) for topic in others)]
+    for connection, topic in sorted(flow.targets):
+        like = source if connection == home else None
+        specs[connection].append(TopicSpec(topic, like, essential=False))
+    return specs
+
+
+class Needs:
+    def __init__(self, flow: Flow, connections: Mapping[str, Connection]) -> None:
+        self._needs = [
+            connections[name].topics.need(flow.name, specs)
+            for name, specs in topics_needed(flow).items()
+        ]
+
+    async def met(self) -> None:
+        for need in self._needs:
+            patience = None if any(spec.essential for spec in need.specs) else COURTESY_SECONDS
+            with suppress(TimeoutError):
+                async with asyncio.timeout(patience):
+                    await need.met.wait()

@@ -1,0 +1,132 @@
+"""The trigger agent: a flow for each record, committed when it succeeds or when it starts."""
+
+import asyncio
+import logging
+import secrets
+import time
+from collections.abc import Mapping
+
+from metroline import logs
+from metroline.agents.blockage import Blockage
+from metroline.agents.needs import Needs
+from metroline.agents.status import FlowStatus
+from metroline.agents.turns import Turns
+from metroline.failure import Failure
+from metroline.flow.flow import Flow
+from metroline.kafka.connection import Connection
+from metroline.kafka.lane import Lane, LaneClosed
+from metroline.kafka.records import Record
+from metroline.message import Message
+
+log = logging.getLogger(__name__)
+
+
+class Trigger:
+    def __init__(self, flow: Flow, connections: Mapping[str, Connection]) -> None:
+        self.flow = flow
+        self.settings = settings = flow.config.triggers[flow.name]
+        self.waits = flow.config.waits_for_transfer(settings)
+        self.status = FlowStatus()
+        self.needs = Needs(flow, connections)
+        #: By partition.
+        self.blockages: dict[int, Blockage] = {}
+        self._connection = connections[flow.config.broker_of(settings)]
+        one_at_a_time = self.waits and settings.ordering == "topic"
+        self._turns = Turns(1 if one_at_a_time else settings.concurrency)
+        #: Flows whose offset no longer waits for them.
+        self._detached: dict[asyncio.Task[None], Message] = {}
+        self._stopping = False
+
+    async def run(self) -> None:
+        config = self.flow.config
+        with self._connection.health.concern(f"{self.flow.name} is starting."):
+            await self.needs.met()
+            if self.settings.trigger_on_start:
+                await asyncio.wait([self._detach(self._start_message())])
+            group = await self._connection.group(config.group_of(self.settings))
+        serve = self._serve_and_wait if self.waits else self._serve_without_waiting
+        await group.read(self.settings.topic, serve, config.offset_reset_of(self.settings))
+
+    def _start_message(self) -> Message:
+        return Message(
+            topic=self.settings.topic,
+            partition=-1,
+            offset=secrets.randbits(53),  # Makes the id fresh, and a script can still hold it.
+            timestamp=time.time_ns() // 1_000_000,
+            flow=self.flow.name,
+            xml_namespaces=self.flow.config.xml_namespaces,
+            on_start=True,
+        )
+
+    # Wait for transfer: the offset moves only once the flow has succeeded.
+
+    async def _serve_and_wait(self, lane: Lane) -> None:
+        async for chunk in lane.chunks():
+            for record in chunk:
+                await self._turns.take(lane)
+                try:
+                    try:
+                        await self.flow.run(self.flow.first_delivery(lane.partition, record))
+                        self.status.outcomes["handled"] += 1
+                    except Failure as failure:
+                        await self._persist(lane, record, failure)
+                    lane.finish(record.offset)
+                    await lane.commit()
+                finally:
+                    self._turns.give_back()
+
+    async def _persist(self, lane: Lane, record: Record, failure: Failure) -> None:
+        blockage = Blockage(self.flow, lane, record, self.settings.max_backoff.total_seconds())
+        self.blockages[lane.partition] = blockage
+        try:
+            while True:
+                self.status.outcomes["redelivered"] += 1
+                await blockage.pause_after(failure)
+                try:
+                    await self.flow.run(blockage.next_message())
+                except Failure as again:
+                    failure = again
+                else:
+                    self.status.outcomes["handled"] += 1
+                    blockage.end()
+                    return
+        finally:
+            del self.blockages[lane.partition]
+
+    # No waiting: the offset moves as soon as the flow has started.
+
+    async def _serve_without_waiting(self, lane: Lane) -> None:
+        async for chunk in lane.chunks():
+            for record in chunk:
+                await self._turns.take(lane)
+                if self._stopping:
+                    raise LaneClosed
+                run = self._detach(self.flow.first_delivery(lane.partition, record))
+                run.add_done_callback(lambda _: self._turns.give_back())
+                lane.finish(record.offset)
+                lane.commit_soon()
+
+    def _detach(self, message: Message) -> asyncio.Task[None]:
+        run = asyncio.create_task(self._run_once(message))
+        self._detached[run] = message
+        run.add_done_callback(self._detached.pop)
+        return run
+
+    async def _run_once(self, message: Message) -> None:
+        try:
+            await self.flow.run(message)
+        except Failure as failure:
+            self.status.outcomes["failed"] += 1
+            cause = self.flow.cause(failure)
+            log.error("Failed, and is not delivered again: %s", cause, extra=logs.about(message))
+            await self.flow.give_up(message, failure)
+        else:
+            self.status.outcomes["handled"] += 1
+
+    async def stop(self) -> None:
+        self._stopping = True
+        if self._detached:
+            await asyncio.wait(self._detached, timeout=self.settings.stop_timeout.total_seconds())
+        for run, message in list(self._detached.items()):
+            run.cancel()
+            log.error("Cut off at stop-timeout, and so lost", extra=logs.about(message))

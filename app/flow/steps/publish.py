@@ -1,0 +1,52 @@
+"""`publish`: write a record, and wait until the broker has confirmed it."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from metroline.config.rules import unknown_broker
+from metroline.config.values import Section, Text
+from metroline.flow.step import Site, Target
+from metroline.flow.templates import JsonTemplate, Template, TopicTemplate
+from metroline.kafka.records import Outgoing
+from metroline.message import Message
+
+
+class PublishOptions(Section):
+    topic: TopicTemplate
+    broker: Text | None = None
+    key: Template | None = None
+    value: Template | None = None
+    json_: Annotated[JsonTemplate | None, Field(alias="json")] = None
+    headers: dict[str, Template] = Field(default_factory=dict)
+
+
+class Publish:
+    def __init__(self, options: PublishOptions, site: Site) -> None:
+        config = site.project.config
+        broker = options.broker or config.broker_of(site.settings)
+        if not (connection := config.find_broker(broker)):
+            raise ValueError(unknown_broker(config, broker))
+        if options.value and options.json_:
+            raise ValueError("has both value and json. Keep one of them.")
+        if options.topic.constant:
+            site.targets.add(Target(connection, options.topic.constant))
+        self._options = options
+        self._changes = bool(options.key or options.value or options.json_ or options.headers)
+        self._topic = options.topic
+        self._sender = site.outside.senders[connection]
+
+    async def run(self, message: Message) -> Message:
+        sent = self._changed(message) if self._changes else message
+        topic = self._topic.constant or self._topic.render(message)
+        await self._sender.send(topic, Outgoing(sent.raw_key, sent.raw_value, sent.headers))
+        return message
+
+    def _changed(self, message: Message) -> Message:
+        options = self._options
+        value = options.value or options.json_
+        return message.replace(
+            key=options.key.render(message) if options.key else message.raw_key,
+            value=value.render(message) if value else message.raw_value,
+            attributes={name: text.render(message) for name, text in options.headers.items()},
+        )

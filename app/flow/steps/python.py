@@ -1,0 +1,116 @@
+"""`python`: run a function of the user's."""
+
+import asyncio
+import importlib
+import inspect
+import logging
+import sys
+import traceback
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from metroline import logs
+from metroline.config.problems import suggest
+from metroline.config.values import Text
+from metroline.failure import Failure
+from metroline.flow.step import Site
+from metroline.message import Message
+
+log = logging.getLogger(__name__)
+
+
+class RunPython:
+    def __init__(self, options: Text, site: Site) -> None:
+        self._name = options
+        self._folder = site.project.folder
+        self._function = _import(options, self._folder)
+        self._is_async = inspect.iscoroutinefunction(self._function)
+        self._seconds = site.settings.limits.timeout.total_seconds()
+        self._threads = ThreadPoolExecutor(site.settings.concurrency, options)
+        #: By message id. A rebalance can cut a run off, but nothing can stop its thread.
+        self._running: dict[str, asyncio.Future[Any]] = {}
+
+    async def run(self, message: Message) -> Message:
+        result = await (self._on_the_loop if self._is_async else self._in_a_thread)(message)
+        if result is None or isinstance(result, Message):
+            return result or message
+        raise Failure(
+            f"{self._name} returned a {type(result).__name__}. Return nothing, or a message such "
+            "as message.replace(json=...)"
+        )
+
+    async def _on_the_loop(self, message: Message) -> Any:
+        task = asyncio.current_task()
+        assert task
+        async with asyncio.timeout(self._seconds) as limit:
+            try:
+                return await self._function(message)
+            except BaseException as error:
+                if limit.expired():
+                    raise Failure(f"{self._name} ran for more than {self._seconds:g} s") from None
+                if task.cancelling():
+                    raise
+                raise self._as_failure(error) from None
+
+    async def _in_a_thread(self, message: Message) -> Any:
+        key = message.id
+        while earlier := self._running.get(key):
+            await asyncio.wait([earlier])
+        run = asyncio.get_running_loop().run_in_executor(self._threads, self._call, message)
+        self._running[key] = run
+        run.add_done_callback(lambda _: self._running.pop(key))
+        await asyncio.wait([run], timeout=self._seconds)
+        if not run.done():
+            text = "%s has run for %g s. A thread cannot be stopped, so the message waits for it"
+            log.warning(text, self._name, self._seconds, extra=logs.about(message))
+        return await asyncio.shield(run)
+
+    def _call(self, message: Message) -> Any:
+        try:
+            return self._function(message)
+        except BaseException as error:  # noqa: BLE001 - Not even sys.exit() may end the worker.
+            raise self._as_failure(error) from None
+
+    def _as_failure(self, error: BaseException) -> Failure:
+        failure = Failure.of(error)
+        if failure is not error and (place := _place_of(error, self._folder)):
+            failure = Failure(f"{place}: {failure}", type=failure.type, trace=failure.trace)
+            failure.discreet = f"{place}: {failure.type}"
+        return failure
+
+
+def _place_of(error: BaseException, folder: Path) -> str | None:
+    """The innermost line that is the user's own."""
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        file = Path(frame.filename)
+        if file.is_relative_to(folder) and not file.is_relative_to(sys.prefix):
+            return f"{file.relative_to(folder)}:{frame.lineno}"
+    return None
+
+
+def _import(reference: str, folder: Path) -> Callable[[Message], Any]:
+    name, _, attribute = reference.partition(":")
+    if not all(word.isidentifier() for word in [*name.split("."), attribute]) or name[-3:] == ".py":
+        raise ValueError("must be module:function, such as orders:save for save in orders.py.")
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
+    try:
+        module = importlib.import_module(name)
+    except (Exception, SystemExit) as error:  # noqa: BLE001 - It is reported.
+        place = _place_of(error, folder)
+        cause = f"{type(error).__name__}: {error}" + (f" ({place})" if place else "")
+        raise ValueError(f"{name} cannot be imported from {folder}: {cause}.") from None
+    beside = folder / f"{name}.py"
+    if beside.exists() and not beside.samefile(getattr(module, "__file__", None) or folder):
+        raise ValueError(f"Python already has a module called {name}. Rename {beside.name}.")
+    functions = dict(inspect.getmembers(module, inspect.isfunction))
+    function: Callable[[Message], Any] | None = getattr(module, attribute, None)
+    if not callable(function):
+        raise ValueError(f"{name} has no function {attribute}. {suggest(attribute, functions)}")
+    try:
+        inspect.signature(function).bind(None)
+    except TypeError:
+        raise ValueError(f"{reference} must take one argument: the message.") from None
+    return function

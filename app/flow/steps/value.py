@@ -1,0 +1,33 @@
+"""`value`: replace the value."""
+
+from typing import Annotated, Any
+
+from pydantic import Field, PlainValidator
+
+from metroline.config.values import Section
+from metroline.flow.step import Site
+from metroline.flow.templates import JsonTemplate, Template
+from metroline.message import Message
+
+
+class JsonValue(Section):
+    json_: Annotated[JsonTemplate, Field(alias="json")]
+
+
+def _either(block: Any) -> Template | JsonValue:
+    """A plain union would report the mistakes of both forms."""
+    return Template(block) if isinstance(block, str) else JsonValue.model_validate(block)
+
+
+Value = Annotated[
+    Template | JsonValue, PlainValidator(_either, json_schema_input_type=Template | JsonValue)
+]
+
+
+class SetValue:
+    def __init__(self, options: Value, site: Site) -> None:
+        self._template = options.json_ if isinstance(options, JsonValue) else options
+
+    async def run(self, message: Message) -> Message:
+        filled = self._template.render(message)
+        return message.replace(value=filled.decode() if isinstance(filled, bytes) else filled)

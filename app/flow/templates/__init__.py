@@ -1,0 +1,19 @@
+"""The types of a step's options that are filled in for each message. All compile at load."""
+
+from metroline.flow.templates.json import JsonTemplate
+from metroline.flow.templates.text import (
+    Condition,
+    HeaderTemplate,
+    Template,
+    TopicTemplate,
+    UrlTemplate,
+)
+
+__all__ = [
+    "Condition",
+    "HeaderTemplate",
+    "JsonTemplate",
+    "Template",
+    "TopicTemplate",
+    "UrlTemplate",
+]

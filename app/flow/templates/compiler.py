@@ -1,0 +1,210 @@
+"""From Jinja's syntax to a function of a message.
+
+Jinja alone would parse the value even for a branch that is not taken, write None for a null, take
+`json.items` for a method, and not say which name was undefined. So its syntax tree is rewritten.
+"""
+
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Any
+
+from jinja2 import Environment, TemplateError, TemplateSyntaxError, nodes
+from jinja2.visitor import NodeTransformer
+
+from metroline.failure import Failure
+from metroline.flow.templates.fields import (
+    FIELDS,
+    Missing,
+    TemplateFailed,
+    defined,
+    look_up,
+    text_of,
+)
+from metroline.message import Message
+
+Escape = Callable[[str], str]
+
+_TEXT_FILTERS = {
+    *("capitalize", "center", "e", "escape", "indent", "lower", "replace", "string", "title"),
+    *("trim", "truncate", "upper"),
+}
+
+
+class _Field:
+    """Stands for a field until it is used, unless the template has its own use for the name."""
+
+    def __init__(self, name: str) -> None:
+        self.of = attrgetter(name)
+
+
+def _read(name: Any, message: Message) -> Any:
+    return name.of(message) if isinstance(name, _Field) else name
+
+
+_jinja = Environment(undefined=Missing, keep_trailing_newline=True, optimized=False)
+_jinja.globals.update({name: _Field(name) for name in FIELDS})
+_jinja.filters.update(_read=_read, _look_up=look_up, _text=text_of, _apply=lambda v, f: f(v))
+_jinja.filters["tojson"] = lambda value: text_of([value], "")[1:-1]  # Jinja's is for HTML.
+
+
+def parse(source: str) -> nodes.Template:
+    """Like all that compiles, this raises a ValueError."""
+    try:
+        return _jinja.parse(source)
+    except TemplateSyntaxError as error:
+        raise _refusal(error) from None
+
+
+def pieces_of(tree: nodes.Template) -> list[nodes.Expr] | None:
+    """The literal texts and the expressions of a template that has no statements."""
+    outputs = [node for node in tree.body if isinstance(node, nodes.Output)]
+    return [n for out in outputs for n in out.nodes] if len(outputs) == len(tree.body) else None
+
+
+def compile_expression(node: nodes.Expr) -> Callable[[Message], Any]:
+    """Its result can be undefined."""
+    if plain := _plain_lookup(node):
+        return plain
+    keep = _filter("_apply", _Rewriter().visit(node), nodes.Name("_keep", "load"))
+    render = _compile(nodes.Template([nodes.ExprStmt(keep)]))
+
+    def evaluate(message: Message) -> Any:
+        kept: list[Any] = []
+        render(_message=message, _keep=kept.append)
+        return kept[0]
+
+    return evaluate
+
+
+def compile_text(tree: nodes.Template, escape: Escape, literal: Escape) -> Callable[[Message], str]:
+    """`escape` is for what is inserted, and `literal` for the template's own text."""
+    for data in tree.find_all(nodes.TemplateData):
+        data.data = literal(data.data)
+    pieces = pieces_of(tree)
+    if pieces is None:
+        render = _compile(_Rewriter().visit(tree))
+        return lambda message: render(_message=message, _escape=escape)
+    parts = [_compile_piece(piece, escape) for piece in pieces]
+    return parts[0] if len(parts) == 1 else lambda message: "".join([p(message) for p in parts])
+
+
+def _compile_piece(node: nodes.Expr, escape: Escape) -> Callable[[Message], str]:
+    if isinstance(node, nodes.TemplateData):
+        return lambda _: node.data
+    source, evaluate = _source_of(node), compile_expression(node)
+    return lambda message: escape(text_of(evaluate(message), source))
+
+
+def _plain_lookup(node: nodes.Node) -> Callable[[Message], Any] | None:
+    """Most expressions are like `json.customer.id`, and a render would cost ten times as much."""
+    match node:
+        case nodes.Name(name=name) if name in FIELDS:
+            return attrgetter(name)
+        case nodes.Getattr(attr=name) | nodes.Getitem(arg=nodes.Const(value=name)):
+            if owner := _plain_lookup(node.node):
+                source = _source_of(node)
+                return lambda message: look_up(owner(message), name, source)
+    return None
+
+
+def _compile(tree: nodes.Template) -> Callable[..., str]:
+    try:
+        template = _jinja.from_string(tree.set_lineno(1).set_environment(_jinja))  # type: ignore[arg-type]
+    except TemplateSyntaxError as error:
+        raise _refusal(error) from None
+
+    def render(**names: Any) -> str:
+        try:
+            return template.render(names)
+        except Failure:
+            raise
+        except TemplateError as error:
+            raise TemplateFailed(str(error.message)) from None
+
+    return render
+
+
+def _refusal(error: TemplateSyntaxError) -> ValueError:
+    return ValueError(f"the template does not compile: {str(error.message).rstrip('.')}.")
+
+
+def _source_of(node: nodes.Node) -> str:
+    match node:
+        case nodes.Name():
+            return node.name
+        case nodes.Const():
+            return repr(node.value)
+        case nodes.Getattr():
+            return f"{_source_of(node.node)}.{node.attr}"
+        case nodes.Getitem():
+            return f"{_source_of(node.node)}[{_source_of(node.arg)}]"
+        case nodes.Call():
+            return f"{_source_of(node.node)}({', '.join(map(_source_of, node.args))})"
+        case nodes.Filter() if node.node:
+            return f"{_source_of(node.node)} | {node.name}"
+    return "an expression"
+
+
+def _filter(name: str, node: nodes.Node, *arguments: nodes.Expr) -> nodes.Filter:
+    return nodes.Filter(node, name, list(arguments), [], None, None)
+
+
+class _Rewriter(NodeTransformer):
+    def visit_Name(self, node: nodes.Name) -> nodes.Node:
+        if node.ctx == "load" and node.name in FIELDS:
+            return _filter("_read", node, nodes.Name("_message", "load"))
+        return node
+
+    def visit_Getattr(self, node: nodes.Getattr) -> nodes.Node:
+        source = nodes.Const(_source_of(node))
+        return _filter("_look_up", self.visit(node.node), nodes.Const(node.attr), source)
+
+    def visit_Getitem(self, node: nodes.Getitem) -> nodes.Node:
+        if isinstance(node.arg, nodes.Slice):
+            return self.generic_visit(node)
+        source = nodes.Const(_source_of(node))
+        return _filter("_look_up", self.visit(node.node), self.visit(node.arg), source)
+
+    def visit_Call(self, node: nodes.Call) -> nodes.Node:
+        """Only what is called can be a method, as in `key.split('-')`."""
+        callee = node.node
+        if not isinstance(callee, nodes.Getattr):
+            return self.generic_visit(node)
+        node.node = callee.node
+        self.generic_visit(node)
+        node.node = nodes.Getattr(node.node, callee.attr, "load")
+        return node
+
+    def visit_Concat(self, node: nodes.Concat) -> nodes.Node:
+        return nodes.Concat([self._as_text(part) for part in node.nodes])
+
+    def visit_Filter(self, node: nodes.Filter) -> nodes.Node:
+        source = nodes.Const(_source_of(node.node or node))
+        self.generic_visit(node)
+        if node.node and node.name in _TEXT_FILTERS:
+            node.node = _filter("_text", node.node, source)
+        return node
+
+    def visit_Output(self, node: nodes.Output) -> nodes.Node:
+        escape = nodes.Name("_escape", "load")
+        return nodes.Output(
+            [
+                part
+                if isinstance(part, nodes.TemplateData)
+                else _filter("_apply", self._as_text(part), escape)
+                for part in node.nodes
+            ]
+        )
+
+    def _as_text(self, node: nodes.Expr) -> nodes.Filter:
+        source = nodes.Const(_source_of(node))
+        return _filter("_text", self.visit(node), source)
+
+
+def compile_lone(tree: nodes.Template) -> Callable[[Message], Any] | None:
+    """For a template that is one `{{ expression }}` and nothing else: its value, not its text."""
+    pieces = pieces_of(tree) or []
+    if len(pieces) != 1 or isinstance(pieces[0], nodes.TemplateData):
+        return None
+    evaluate = compile_expression(pieces[0])
+    return lambda message: defined(evaluate(message))

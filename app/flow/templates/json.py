@@ -1,0 +1,40 @@
+"""A YAML block that becomes JSON, with templates as its texts."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from pydantic_core import CoreSchema, core_schema
+
+from metroline.config.document import Unquoted
+from metroline.documents import write_json
+from metroline.flow.templates.compiler import compile_lone, parse
+from metroline.flow.templates.text import Template
+from metroline.message import Message
+
+
+class JsonTemplate:
+    def __init__(self, block: Any) -> None:
+        if isinstance(block, str) and re.match(r'\s*(\{\s*"|\[)', block):
+            raise ValueError("must be a YAML block, not JSON in quotes. Remove the outer quotes.")
+        self._fill = _compile(block)
+
+    def render(self, message: Message) -> bytes:
+        return write_json(self._fill(message))
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, *_: Any) -> CoreSchema:
+        return core_schema.no_info_after_validator_function(cls, core_schema.any_schema())
+
+
+def _compile(block: Any) -> Callable[[Message], Any]:
+    if isinstance(block, dict):
+        pairs = [(Template(key).render, _compile(inner)) for key, inner in block.items()]
+        return lambda message: {key(message): inner(message) for key, inner in pairs}
+    if isinstance(block, list):
+        items = [_compile(item) for item in block]
+        return lambda message: [item(message) for item in items]
+    constant = block.typed() if isinstance(block, Unquoted) else block
+    if isinstance(constant, str):
+        return compile_lone(parse(constant)) or Template(constant).render
+    return lambda _: constant

@@ -1,0 +1,104 @@
+"""Templates that give text, and conditions."""
+
+import re
+from functools import partial
+from typing import Any
+from urllib.parse import quote
+
+from jinja2 import nodes
+from pydantic_core import CoreSchema, core_schema
+from yarl import URL
+
+from metroline.config.values import topic_name
+from metroline.flow.templates.compiler import compile_lone, compile_text, parse, pieces_of
+from metroline.flow.templates.fields import TemplateFailed
+from metroline.message import Message
+
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f]")
+
+
+class _FromText:
+    """Makes a class a type of option, which pydantic builds from the option's text."""
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, *_: Any) -> CoreSchema:
+        return core_schema.no_info_after_validator_function(cls, core_schema.str_schema())
+
+
+class Template(_FromText):
+    def __init__(self, source: str) -> None:
+        tree = parse(source)
+        self.render = compile_text(tree, str, str)
+        pieces = pieces_of(tree)
+        is_literal = pieces is not None and all(isinstance(p, nodes.TemplateData) for p in pieces)
+        #: Its text, if that is the same for every message.
+        self.constant = self.render(Message()) if is_literal else None
+
+
+class TopicTemplate(Template):
+    def __init__(self, source: str) -> None:
+        super().__init__(source)
+        if self.constant is not None:
+            topic_name(self.constant)
+        text = self.render
+
+        def render(message: Message) -> str:
+            try:
+                return topic_name(text(message))
+            except ValueError as error:
+                raise TemplateFailed(f"the topic {error}") from None
+
+        self.render = render
+
+
+class HeaderTemplate(_FromText):
+    """HTTP cannot carry a line break in a header, so control characters are percent-encoded."""
+
+    def __init__(self, source: str) -> None:
+        escape = partial(_CONTROLS.sub, lambda match: quote(match[0]))
+        self.render = compile_text(parse(source.strip()), escape, escape)
+
+
+class UrlTemplate(_FromText):
+    def __init__(self, source: str) -> None:
+        if not re.match(r"https?://[^/?#]", source):
+            raise ValueError("must start with http:// or https://, and a host.")
+        tree = parse(source.strip())
+        for output in tree.find_all(nodes.Output):  # Or it would be encoded twice.
+            output.nodes = [
+                n.node if isinstance(n, nodes.Filter) and n.name == "urlencode" and n.node else n
+                for n in output.nodes
+            ]
+        literal = partial(quote, safe="!#$%&'()*+,/:;=?@[]")
+        self._text = compile_text(tree, partial(quote, safe=""), literal)
+        self._last = ("", URL())
+
+    def render(self, message: Message) -> URL:
+        text = self._text(message)
+        if text != self._last[0]:
+            self._last = (text, _as_url(text))
+        return self._last[1]
+
+
+def _as_url(text: str) -> URL:
+    try:
+        url = URL(text, encoded=True)
+        has_address = url.raw_host and url.port
+    except ValueError:
+        has_address = None
+    if not has_address:
+        raise TemplateFailed("the url has no valid host and port")
+    if "/." in text and {".", ".."} & set(url.raw_parts):  # Servers resolve these, however encoded.
+        raise TemplateFailed("a part of the url's path is only dots, and would lead elsewhere")
+    return url
+
+
+class Condition(_FromText):
+    """An expression, with or without its braces."""
+
+    def __init__(self, source: str) -> None:
+        source = source.strip()
+        evaluate = compile_lone(parse(source if source[:2] == "{{" else f"{{{{ {source} }}}}"))
+        if evaluate is None:
+            raise ValueError("must be one expression, such as json.amount > 100.")
+        self.holds = evaluate

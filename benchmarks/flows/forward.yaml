@@ -1,0 +1,9 @@
+id: ${BENCH_GROUP}
+brokers:
+  main: {servers: "${BENCH_BOOTSTRAP}", create-topics: true}
+consumers:
+  forward:
+    topic: ${BENCH_INPUT}
+    concurrency: 2048
+    steps:
+      - publish: {topic: "${BENCH_OUTPUT}"}
