@@ -8,6 +8,7 @@ from contextlib import suppress
 from metroline.flow.flow import Flow
 from metroline.kafka.admin import TopicSpec
 from metroline.kafka.connection import Connection
+from metroline.tables.topics import METRO, TableTopics
 
 #: For topics that are only written to, in case they are being created.
 COURTESY_SECONDS = 3.0
@@ -18,11 +19,16 @@ def topics_needed(flow: Flow) -> dict[str, list[TopicSpec]]:
     config = flow.config
     specs: dict[str, list[TopicSpec]] = defaultdict(list)
     source, *others = config.topics_of(flow.settings)
+    commands = TableTopics.of(config, METRO).commands
     home = config.broker_of(flow.settings)
-    specs[home] += [TopicSpec(source), *(TopicSpec(topic, like=source) for topic in others)]
+    specs[home] += [
+        TopicSpec(source),
+        *(TopicSpec(topic, source, cleanup="delete") for topic in others),
+    ]
     for connection, topic in sorted(flow.targets):
         like = source if connection == home else None
-        specs[connection].append(TopicSpec(topic, like, essential=False))
+        is_metros = topic == commands.name
+        specs[connection].append(commands if is_metros else TopicSpec(topic, like, essential=False))
     return specs
 
 

@@ -33,6 +33,10 @@ class Failure(Exception):
         failure.discreet = f"{kind} at {frame.filename}:{frame.lineno}"
         return failure
 
+    def add_context(self, text: str) -> None:
+        self.message, self.discreet = f"{text}: {self.message}", f"{text}: {self.discreet}"
+        self.args = (self.message,)
+
     def describe(self, *, sensitive: bool = True) -> str:
         text = self.message if sensitive else self.discreet
         return f"step {self.step}: {text}" if self.step else text

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from copy import copy
 from typing import Self
 
 log = logging.getLogger(__name__)
@@ -12,11 +13,23 @@ REMINDER_SECONDS = 300
 class Health:
     def __init__(self) -> None:
         self._reasons: dict[Concern, str] = {}
+        self._warnings: dict[Concern, str] = {}
         self._logged_at: dict[str, float] = {}
+        self._is_optional = False
+
+    def optional(self) -> Self:
+        """For a part that flows can do without. It delays readiness only while it is starting."""
+        part = copy(self)
+        part._is_optional = True
+        return part
 
     @property
     def reasons(self) -> list[str]:
         return sorted(set(self._reasons.values()))
+
+    @property
+    def warnings(self) -> list[str]:
+        return sorted(set(self._warnings.values()))
 
     def concern(self, until_then: str | None = None) -> "Concern":
         """Something that can go wrong. With `until_then`, it starts out not ready, but quietly."""
@@ -26,18 +39,23 @@ class Health:
         return concern
 
     def _report(self, concern: "Concern", reason: str) -> None:
-        if self._reasons.get(concern) != reason:
+        shown = self._warnings if self._is_optional else self._reasons
+        if shown.get(concern) != reason:
             self._withdraw(concern)
-            self._reasons[concern] = reason
+            shown[concern] = reason
         now = time.monotonic()
         if reason not in self._logged_at or now - self._logged_at[reason] > REMINDER_SECONDS:
             self._logged_at[reason] = now
-            log.error("%s", reason)
+            log.log(logging.WARNING if self._is_optional else logging.ERROR, "%s", reason)
 
     def _withdraw(self, concern: "Concern") -> str | None:
         """Return the concern's reason if it was logged and no other concern shares it."""
-        reason = self._reasons.pop(concern, None)
-        if reason is None or reason not in self._logged_at or reason in self._reasons.values():
+        reason = self._reasons.pop(concern, None) or self._warnings.pop(concern, None)
+        if (
+            reason is None
+            or reason not in self._logged_at
+            or reason in self.reasons + self.warnings
+        ):
             return None
         del self._logged_at[reason]
         return reason
@@ -48,6 +66,10 @@ class Concern:
 
     def __init__(self, health: Health) -> None:
         self._health = health
+
+    @property
+    def reason(self) -> str | None:
+        return self._health._reasons.get(self) or self._health._warnings.get(self)
 
     def report(self, reason: str) -> None:
         self._health._report(self, reason)

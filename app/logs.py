@@ -6,6 +6,7 @@ import time
 import mode
 
 from metroline.config.model import Log
+from metroline.health import REMINDER_SECONDS
 from metroline.message import Message
 
 LIBRARY_REPEAT_SECONDS = 60
@@ -22,6 +23,24 @@ def printable(text: str) -> str:
 def about(message: Message) -> dict[str, str]:
     """The `extra` of a line that concerns one message."""
     return {"flow": message.flow, "id": message.id}
+
+
+class Rarely:
+    """Logs each text once, and then every few minutes."""
+
+    MOST_TEXTS = 100
+
+    def __init__(self, logger: logging.Logger) -> None:
+        self._logger = logger
+        self._since = 0.0
+        self._texts: set[str] = set()
+
+    def error(self, text: str) -> None:
+        if time.monotonic() - self._since > REMINDER_SECONDS:
+            self._since, self._texts = time.monotonic(), set()
+        if text not in self._texts and len(self._texts) < self.MOST_TEXTS:
+            self._texts.add(text)
+            self._logger.error("%s", text)
 
 
 class _Lines(logging.Formatter):

@@ -10,6 +10,7 @@ from aiohttp import web
 from metroline import logs
 from metroline.agents.attempts import Attempts
 from metroline.agents.consumer import Consumer
+from metroline.agents.metro import Metro
 from metroline.agents.trigger import Trigger
 from metroline.bpms.engine import Engine
 from metroline.config.model import Config
@@ -71,6 +72,7 @@ class Worker(mode.Service):
             for name, settings in config.consumers.items()
         ]
         self._triggers = [Trigger(flows[name], self._connections) for name in config.triggers]
+        self._metro = Metro(config, flows, self._connections) if config.metro.lines else None
         add_probes(application, health)
 
     async def on_start(self) -> None:
@@ -78,6 +80,7 @@ class Worker(mode.Service):
         for connection in self._connections.values():
             await self.add_runtime_dependency(connection)
         runs = [*(c.run() for c in self._consumers), *(t.run() for t in self._triggers)]
+        runs += [self._metro.run()] if self._metro else []
         self._agents = [self.add_future(run) for run in runs]
 
     async def on_stop(self) -> None:

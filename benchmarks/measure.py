@@ -4,17 +4,35 @@ import contextlib
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
 import psutil
 
 from audit import audit_settled
-from launch import BacklogTooSmall, PeerFailed, Run, Sample
+from launch import PATIENCE, BacklogTooSmall, PeerFailed, Run, Sample
 from peers import Peer
 from workloads import Workload
 
 MAX_BACKLOG = 40_000_000  # about 10 GB
+
+
+def drain(workload: Workload, peer: Peer, values: dict[str, str], log: Path) -> None:
+    """Restarts the peer on empty inputs, so that it finishes only what it had taken on."""
+    idle = {name: f"{workload.group}-no-{name.lower()}" for name in workload.topics}
+    cluster, group = workload.cluster, workload.group
+    commands = f"{group}-metro-commands"
+    run = Run(workload, peer.command(values | idle), values | idle, log)
+    try:
+        deadline, partitions = time.monotonic() + PATIENCE, cluster.partitions(commands)
+        ends = cluster.ends(commands, partitions)
+        while cluster.committed(f"{group}-metro-table", commands, partitions) != ends:
+            if time.monotonic() > deadline:
+                raise PeerFailed("its commands were not drained")
+            time.sleep(0.2)
+    finally:
+        run.kill()
 
 
 def measure(
@@ -42,6 +60,8 @@ def measure(
             peak_rss_mb = run.peak_rss_mb()
         finally:
             run.kill()
+        if peer.relays:
+            drain(workload, peer, values, log.with_suffix(".drain.log"))
         found = audit_settled(workload)
 
     def rate(a: Sample, b: Sample) -> float:

@@ -20,6 +20,7 @@ class Peer:
     warmup: float = 20  # seconds ignored after the first record; the JIT needs long on 2 cores
     exactly_once: bool = False
     workers: int = 1
+    relays: bool = False  # it commits once a record is on a topic of its own, not once it is out
 
     def command(self, values: dict[str, str]) -> list[str]:
         """Builds or installs what is needed first, so that this is not timed as start-up."""
@@ -63,6 +64,7 @@ PEERS = {
         Peer("spring", "SpringStrict", warmup=40),
     ],
     "park": [
+        Peer("metroline", "park.yaml", 20_000, warmup=10, exactly_once=True, relays=True),
         Peer("streams", "StreamsPark", 110_000, warmup=40, exactly_once=True),
         Peer("quix", "quix_peer.py", 25_000, exactly_once=True),
         Peer("faust", "faust_peer.py", 10_000),

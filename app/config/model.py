@@ -14,6 +14,7 @@ from yarl import URL
 
 from metroline.config.brokers import Broker, OffsetReset
 from metroline.config.flows import ConsumerSettings, FlowSettings, TriggerSettings
+from metroline.config.metro import Metro, Tables
 from metroline.config.problems import KeyPath
 from metroline.config.retry import RetryPolicy, dead_letter_topic, retry_topic
 from metroline.config.values import (
@@ -104,6 +105,8 @@ class Config(Section):
     consumers: dict[Text, ConsumerSettings] = Field(default_factory=dict)
     triggers: dict[Text, TriggerSettings] = Field(default_factory=dict)
     xml_namespaces: dict[Text, Text] = Field(default_factory=dict)
+    metro: Metro = Field(default_factory=Metro)
+    tables: Tables = Field(default_factory=Tables)
     log: Log = Field(default_factory=Log)
     web: Web = Field(default_factory=Web)
 
@@ -122,6 +125,11 @@ class Config(Section):
         name = self.find_broker(flow.broker)
         assert name is not None, "loading has checked it"
         return name
+
+    @property
+    def tables_broker(self) -> str:
+        """By default, the first connection."""
+        return self.find_broker(self.tables.broker) or next(iter(self.brokers))
 
     def group_of(self, flow: FlowSettings) -> str:
         return flow.group or self.id

@@ -36,6 +36,9 @@ def _connection_names(config: Config) -> Iterator[Problem]:
     for name in config.script.events:
         if text := unknown_broker(config, name):
             yield Problem(("script", "events", name), text)
+    needs_one = config.tables.broker or config.metro.lines
+    if needs_one and (text := unknown_broker(config, config.tables.broker)):
+        yield Problem(("tables", "broker"), text)
     for path, flow in config.flows():
         if text := unknown_broker(config, flow.broker):
             yield Problem((*path, "broker"), text)

@@ -12,7 +12,7 @@ from metroline.config.project import Project
 from metroline.config.values import Text
 from metroline.flow.flow import Flow, Stage
 from metroline.flow.step import Outside, Site, Target
-from metroline.flow.steps import STEPS, options_of
+from metroline.flow.steps import LAST_STEPS, STEPS, options_of
 from metroline.flow.templates import Condition
 
 _BESIDE_ANY_STEP = {"name": Text, "when": Condition}
@@ -59,6 +59,13 @@ class _Builder:
 
     def _stages(self, path: KeyPath, blocks: Steps, prefix: str) -> list[Stage]:
         stages = [self._stage((*path, at), block, prefix) for at, block in enumerate(blocks)]
+        for at, stage in enumerate(stages[:-1]):
+            if stage and stage.is_last and not stage.when:
+                text = (
+                    f"{stage.label} must be its flow's last step, as its result arrives on `to`. "
+                    "Move what follows to a flow that reads that topic."
+                )
+                self._problems.append(Problem((*path, at), text))
         return [stage for stage in stages if stage]
 
     def _stage(self, path: KeyPath, block: dict[str, Any], prefix: str) -> Stage | None:
@@ -83,7 +90,12 @@ class _Builder:
             self._problems.append(Problem((*path, kind), str(error)))
             return None
         count = self._labels[label]
-        return Stage(label if count == 1 else f"{label} #{count}", step, parts.get("when"))
+        return Stage(
+            label if count == 1 else f"{label} #{count}",
+            step,
+            parts.get("when"),
+            kind in LAST_STEPS,
+        )
 
     def _validate(self, path: KeyPath, type: Any, block: Any) -> Any:
         try:

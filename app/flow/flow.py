@@ -24,6 +24,7 @@ class Stage(NamedTuple):
     label: str
     step: Step
     when: Condition | None
+    is_last: bool
 
 
 @dataclass(slots=True)
@@ -62,10 +63,12 @@ class Flow:
 
     async def run(self, message: Message, stages: Sequence[Stage] = ()) -> None:
         """Raises only a Failure, which names the step."""
-        for label, step, when in stages or self.stages:
+        for label, step, when, is_last in stages or self.stages:
             try:
                 if when is None or when.holds(message):
                     message = await step.run(message)
+                    if is_last:
+                        return
             except Exception as error:  # noqa: BLE001 - It goes on as a Failure.
                 failure = Failure.of(error)
                 failure.step = label

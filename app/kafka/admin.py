@@ -21,18 +21,19 @@ from metroline.kafka.client import (
     describe,
     raise_for,
 )
-from metroline.kafka.partitions import by_topic
+from metroline.kafka.partitions import by_topic, look_up
 from metroline.kafka.records import Place
 
 MOST_REPLICAS = 3
 #: For the headers that a retry or a command adds to its source's record.
 HEADROOM_BYTES = 256 << 10
+SIZE_LIMIT = "max.message.bytes"
 _TOPIC_RESOURCE = 2
 
 
 @dataclass(frozen=True)
 class TopicSpec:
-    """A topic that is needed. The rest matters only if it has to be created."""
+    """A topic that is needed, and how it is created if that is our job."""
 
     name: str
     #: The topic whose partition count and record size it follows.
@@ -42,12 +43,32 @@ class TopicSpec:
     settings: Mapping[str, str] = field(default_factory=dict)
     #: False if work can start without it.
     essential: bool = True
+    #: The cleanup.policy without which records would be lost. It is checked, as `partitions` is.
+    cleanup: str | None = None
+
+    def strictness(self) -> tuple[bool, bool]:
+        """Of several specs for one topic, the strictest counts."""
+        return self.cleanup is not None, self.essential
 
 
 class Listing(NamedTuple):
     partitions: dict[str, int]
     #: Whether these exist is not told.
     denied: set[str]
+
+
+class Progress(NamedTuple):
+    start: int
+    committed: int | None
+    end: int
+
+    @property
+    def position(self) -> int:
+        return max(self.start, self.committed or 0)
+
+    @property
+    def lag(self) -> int:
+        return max(self.end - self.position, 0)
 
 
 class Admin:
@@ -58,9 +79,7 @@ class Admin:
 
     @classmethod
     async def connect(cls, broker: Broker) -> Self:
-        client = await connect(broker)
-        client.set_topics(["__consumer_offsets"])  # With none, it asks about every topic.
-        return cls(client)
+        return cls(await connect(broker))
 
     async def close(self) -> None:
         await close_within(self.client.close())
@@ -76,21 +95,24 @@ class Admin:
                 listing.partitions[topic] = len(partitions)
         return listing
 
-    async def settings_of(self, topic: str, *names: str) -> dict[str, str]:
-        """Empty without the right to DescribeConfigs, which nothing requires."""
-        response = await self.ask(DescribeConfigsRequest([(_TOPIC_RESOURCE, topic, list(names))]))
-        return {name: value for *_, entries in response.resources for name, value, *_ in entries}
+    async def setting(self, name: str, topics: Collection[str]) -> dict[str, str]:
+        """By topic. It needs the right to DescribeConfigs, and leaves out the others."""
+        request = DescribeConfigsRequest([(_TOPIC_RESOURCE, topic, [name]) for topic in topics])
+        resources = (await self.ask(request)).resources if topics else ()
+        return {topic: value for *_, topic, entries in resources for _, value, *_ in entries}
 
     async def create(self, spec: TopicSpec, known: Mapping[str, int]) -> str | None:
         """Return why the cluster refuses, if it does."""
-        settings = dict(spec.settings)
+        settings = {**spec.settings, **({"cleanup.policy": spec.cleanup} if spec.cleanup else {})}
         partitions = spec.partitions or -1  # The broker's default.
         if spec.like in known:
             assert spec.like
             partitions = spec.partitions or known[spec.like]
-            for name, size in (await self.settings_of(spec.like, "max.message.bytes")).items():
-                settings.setdefault(name, str(min(int(size) + HEADROOM_BYTES, 2**31 - 1)))
+            for size in (await self.setting(SIZE_LIMIT, [spec.like])).values():
+                settings.setdefault(SIZE_LIMIT, str(min(int(size) + HEADROOM_BYTES, 2**31 - 1)))
         replicas = spec.replicas or min(len(self.client.cluster.brokers()), MOST_REPLICAS)
+        if replicas >= MOST_REPLICAS:
+            settings["min.insync.replicas"] = "2"
         wish: Any = (spec.name, partitions, replicas, [], list(settings.items()))
         request = CreateTopicsRequest([wish], int(CALL_SECONDS * 800), False)
         [(_, error_code, text)] = (await self.ask(request, controller=True)).topic_errors
@@ -108,6 +130,17 @@ class Admin:
             for topic, partitions in response.topics
             for partition, offset, *_ in partitions
             if offset >= 0
+        }
+
+    async def progress(self, group: str, topics: Collection[str]) -> dict[Place, Progress]:
+        """For each partition of those of the topics that exist."""
+        counts = (await self.list(topics)).partitions
+        places = [Place(topic, number) for topic in counts for number in range(counts[topic])]
+        committed = await self.committed(group, places) if places else {}
+        starts = await look_up(self.client, places, "earliest")
+        ends = await look_up(self.client, places, "latest")
+        return {
+            place: Progress(starts[place], committed.get(place), ends[place]) for place in places
         }
 
     async def rewind(self, group: str, place: Place, offset: int) -> None:

@@ -13,6 +13,7 @@ from aiokafka.errors import KafkaError
 from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.protocol.group import JoinGroupRequest, SyncGroupRequest
 from aiokafka.protocol.metadata import MetadataRequest
+from aiokafka.protocol.produce import ProduceRequest
 
 from metroline.config.brokers import Broker
 
@@ -32,19 +33,11 @@ aiokafka.client.MetadataRequest = partial(MetadataRequest, allow_auto_topic_crea
 
 _LONG_REQUESTS = {
     FetchRequest: CALL_SECONDS,
+    ProduceRequest: CALL_SECONDS,
     JoinGroupRequest: REBALANCE_SECONDS,
     SyncGroupRequest: REBALANCE_SECONDS,
 }
 _closing: set[asyncio.Task[None]] = set()
-
-
-def client_options(broker: Broker) -> dict[str, Any]:
-    return {
-        "bootstrap_servers": broker.servers,
-        "client_id": "metroline",
-        "metadata_max_age_ms": METADATA_AGE_MS,
-        **_login(broker),
-    }
 
 
 def _login(broker: Broker) -> dict[str, Any]:
@@ -71,17 +64,28 @@ class _Client(AIOKafkaClient):
 
 async def connect(broker: Broker) -> AIOKafkaClient:
     """Raises one of BROKER_ERRORS. A request that times out closes its connection."""
-    client = _Client(request_timeout_ms=int(CALL_SECONDS * 1000), **client_options(broker))
+    client = _Client(
+        bootstrap_servers=broker.servers,
+        client_id="metroline",
+        metadata_max_age_ms=METADATA_AGE_MS,
+        request_timeout_ms=int(CALL_SECONDS * 1000),
+        **_login(broker),
+    )
+    client._topics.add("__consumer_offsets")  # With none, it asks about every topic.
     await client.bootstrap()
     return client
 
 
-async def close_within(closing: Coroutine[Any, Any, None]) -> None:
+def close_soon(closing: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
     """Closing can last as long as a broker is away, so it is left to end by itself."""
     task = asyncio.create_task(closing)
     _closing.add(task)
     task.add_done_callback(_closing.discard)
-    await asyncio.wait([task], timeout=CLOSE_SECONDS)
+    return task
+
+
+async def close_within(closing: Coroutine[Any, Any, None]) -> None:
+    await asyncio.wait([close_soon(closing)], timeout=CLOSE_SECONDS)
 
 
 async def why_unreachable(broker: Broker) -> str:
@@ -118,10 +122,15 @@ async def _try_server(broker: Broker, host: str, port: int) -> str | None:
     return None
 
 
+def error_for(code: int, about: object = "") -> Exception:
+    kind = errors.for_code(code)
+    error: Exception = kind(f"error code {code}" if kind is errors.UnknownError else about)
+    return error
+
+
 def raise_for(code: int, about: object = "") -> None:
     if code:
-        kind = errors.for_code(code)
-        raise kind(f"error code {code}" if kind is errors.UnknownError else about)
+        raise error_for(code, about)
 
 
 def describe(error: BaseException) -> str:
@@ -145,6 +154,8 @@ def describe(error: BaseException) -> str:
             return "the broker cannot be reached"
         case OSError():
             return error.strerror or type(error).__name__
+        case errors.InvalidProducerEpoch():
+            return "another worker has taken over"
         case errors.UnknownError():
             return f"the broker refuses it ({error.args[0] if error.args else 'no reason given'})"
         case errors.BrokerResponseError():

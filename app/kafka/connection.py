@@ -38,12 +38,12 @@ class Connection(mode.Service):
                 connection._twin = first
         return connections
 
-    async def group(self, id: str) -> Group:
+    async def group(self, id: str, health: Health | None = None) -> Group:
         if self._twin:
-            return await self._twin.group(id)
+            return await self._twin.group(id, health)
         async with self._adding:
             if id not in self.groups:
-                group = Group(id, self.name, self.broker, self._url, self.health)
+                group = Group(id, self.name, self.broker, self._url, health or self.health)
                 group.beacon.reattach(self.beacon)  # A crash ends the worker.
                 self.groups[id] = group
                 await group.start()

@@ -12,16 +12,12 @@ from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 from aiokafka.record.default_records import _DefaultRecordBatchPy
 from aiokafka.record.memory_records import MemoryRecords
 
-from metroline.kafka.records import Record
+from metroline.kafka.records import HeldUp, Record
 
 CHUNK_RECORDS = 256
 CHUNK_BYTES = 256 << 10
 _FRAME = struct.Struct(">qi")  # First offset, and the length of the rest.
 _HEAD = struct.Struct(">4xb4x2xi")  # Format version, and the last offset's distance.
-
-
-class UnreadableRecords(Exception):
-    pass
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,9 +73,7 @@ class Fetched:
                 records = [] if batch.is_control_batch else _records_of(batch, raw)
             except Exception as error:
                 offset = _FRAME.unpack_from(raw)[0]
-                raise UnreadableRecords(
-                    f"the batch at offset {offset} is damaged: {error}"
-                ) from error
+                raise HeldUp(f"the batch at offset {offset} is damaged: {error}") from error
             if records and records[0].offset < self.start:
                 records = [record for record in records if record.offset >= self.start]
             yield records

@@ -1,11 +1,11 @@
 """From records to the batches that a producer sends, and the partition that each belongs in."""
 
+import time
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import count
 
 from aiokafka.partitioner import murmur2
-from aiokafka.producer.message_accumulator import BatchBuilder
 from aiokafka.record.default_records import DefaultRecordBatchBuilder, _DefaultRecordBatchBuilderPy
 
 from metroline.kafka.records import Outgoing
@@ -25,34 +25,32 @@ def partition_for(key: bytes | None, partitions: int) -> int:
     return (digest & 0x7FFFFFFF) % partitions
 
 
-class Batch(BatchBuilder):
+class Batch:
     """The first of the records, and as many more as fit in `size` bytes before compression."""
 
     def __init__(self, records: Sequence[Outgoing], size: int, transactional: bool = False) -> None:
-        super().__init__(size, _ZSTD)
         settings = (2, _ZSTD, transactional, -1, -1, 0, size)
         try:
             self._builder = DefaultRecordBatchBuilder(*settings)
-            self._fill(records)
+            self.count = self._fill(records)
         except UnicodeEncodeError:
             self._builder = _DefaultRecordBatchBuilderPy(*settings)
-            self._fill([_with_any_names(record) for record in records])
-        self.uncompressed_size: int = self.size()
-        self.close()
+            self.count = self._fill([_with_any_names(record) for record in records])
+        self.uncompressed_size: int = self._builder.size()
+        self.sealed_size = 0
 
-    def _fill(self, records: Sequence[Outgoing]) -> None:
-        append = self._builder.append
-        self._relative_offset = len(records)
-        for index, (key, value, headers) in enumerate(records):
-            if append(index, None, key, value, [*headers]) is None:
-                self._relative_offset = index
-                return
+    def _fill(self, records: Sequence[Outgoing]) -> int:
+        append, now = self._builder.append, time.time_ns() // 1_000_000
+        for index, record in enumerate(records):
+            if append(index, now, record.key, record.value, [*record.headers]) is None:
+                return index
+        return len(records)
 
-    def _set_producer_state(
-        self, producer_id: int, producer_epoch: int, base_sequence: int
-    ) -> None:
-        # The original accepts only the fast builder.
-        self._builder.set_producer_state(producer_id, producer_epoch, base_sequence)
+    def seal(self, producer_id: int = -1, epoch: int = -1, sequence: int = 0) -> bytes:
+        self._builder.set_producer_state(producer_id, epoch, sequence)
+        data = bytes(self._builder.build())
+        self.sealed_size = len(data)
+        return data
 
 
 class _AnyName(str):
@@ -63,4 +61,4 @@ class _AnyName(str):
 
 
 def _with_any_names(record: Outgoing) -> Outgoing:
-    return record._replace(headers=[(_AnyName(name), value) for name, value in record.headers])
+    return Outgoing(record.key, record.value, [(_AnyName(n), v) for n, v in record.headers])

@@ -6,7 +6,6 @@ commit past a failed or unfinished record, and one waiting agent stalls them all
 
 import asyncio
 from collections.abc import Iterable
-from typing import Any
 
 import faust
 from faust.app import BootStrategy as FaustBootStrategy
@@ -24,10 +23,8 @@ class Group(faust.App):
         def server(self) -> Iterable[ServiceT]:
             return [self.app.agents]
 
-    def __init__(
-        self, id: str, connection: str, broker: Broker, url: str, health: Health, **settings: Any
-    ) -> None:
-        super().__init__(id, web_enabled=False, loop=asyncio.get_running_loop(), **settings)
+    def __init__(self, id: str, connection: str, broker: Broker, url: str, health: Health) -> None:
+        super().__init__(id, web_enabled=False, loop=asyncio.get_running_loop())
         self.member = Member(id, connection, broker, url, health, self._hand_over)
         self._channels: dict[Place, TopicT] = {}
 

@@ -8,9 +8,9 @@ import asyncio
 import logging
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import suppress
-from typing import Protocol
+from typing import Any, Protocol, TypeVar
 
 from metroline.health import Concern
 from metroline.kafka.decoding import Fetched
@@ -26,6 +26,7 @@ WINDOW_RECORDS = 100_000
 CANCEL_GRACE_SECONDS = 0.5
 COMMIT_RETRY_SECONDS = 0.25
 
+T = TypeVar("T")
 Serve = Callable[["Lane"], Awaitable[None]]
 
 
@@ -72,7 +73,7 @@ class Lane:
 
     async def chunks(self, start: int | None = None) -> AsyncIterator[list[Record]]:
         """The records in order, from the group's offset or `start`, until LaneClosed."""
-        self.position = await self._owner.locate(self) if start is None else start
+        self.position = await self.group_offset() if start is None else start
         self.offsets.pass_up_to(self.position)
         while True:
             self._owner.fetch_soon()
@@ -91,6 +92,10 @@ class Lane:
             self.offsets.pass_up_to(fetched.stop)
             self._fetched_bytes -= len(self._fetched.popleft().data)
 
+    async def group_offset(self) -> int:
+        """Where `chunks` starts by default."""
+        return await self._owner.locate(self)
+
     async def commit(self) -> None:
         """Return once the broker has acknowledged all that is finished."""
         await self._owner.commit(self)
@@ -106,6 +111,8 @@ class Lane:
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self.wait(asyncio.get_running_loop().create_future())
+        if self.closing:
+            raise LaneClosed
 
     async def wait(self, event: asyncio.Future[None]) -> None:
         """Like `sleep`, but for a future that nobody else awaits."""
@@ -117,6 +124,19 @@ class Lane:
                 self._waits.remove(event)
         if self.closing:
             raise LaneClosed
+
+    async def unless_closed(self, work: Coroutine[Any, Any, T]) -> T:
+        """Like `sleep`, for work that may be cancelled at any point."""
+        task = asyncio.create_task(work)
+        ended = asyncio.get_running_loop().create_future()
+        task.add_done_callback(lambda _: None if ended.done() else ended.set_result(None))
+        try:
+            await self.wait(ended)
+        except BaseException:
+            task.cancel()
+            await asyncio.gather(task, return_exceptions=True)  # It no longer matters.
+            raise
+        return task.result()
 
     @property
     def caught_up_at(self) -> int:

@@ -10,11 +10,11 @@ from metroline.config.brokers import OffsetReset
 from metroline.health import Health
 from metroline.kafka.client import BROKER_ERRORS, RETRY_SECONDS, describe
 from metroline.kafka.commits import Commits
-from metroline.kafka.decoding import Fetched, UnreadableRecords
+from metroline.kafka.decoding import Fetched
 from metroline.kafka.fetcher import Fetcher
 from metroline.kafka.lane import Lane
 from metroline.kafka.partitions import look_up
-from metroline.kafka.records import Place
+from metroline.kafka.records import HeldUp, Place
 from metroline.kafka.session import Session
 
 log = logging.getLogger(__name__)
@@ -103,7 +103,7 @@ class Lanes:
                 return offset
 
     def redeliver(self, lane: Lane, error: BaseException) -> None:
-        foreseen = isinstance(error, (*BROKER_ERRORS, UnreadableRecords))
+        foreseen = isinstance(error, (*BROKER_ERRORS, HeldUp))
         if not foreseen:
             log.error("%s failed", lane.place, exc_info=error)
         lane.concern.report(f"{lane.place} is held up, and starts again: {describe(error)}.")

@@ -95,6 +95,21 @@ async def look_up(
     return offsets
 
 
+async def partition_count(client: AIOKafkaClient, topic: str) -> int:
+    """aiokafka would wait for a missing topic until its timeout."""
+    cluster = client.cluster
+    if not cluster.partitions_for_topic(topic):
+        client.add_topic(topic)
+        if not await client.force_metadata_update():
+            raise errors.KafkaConnectionError
+    if partitions := cluster.partitions_for_topic(topic):
+        return len(partitions)
+    client._topics.discard(topic)
+    if topic in cluster.unauthorized_topics:
+        raise errors.TopicAuthorizationFailedError(topic)
+    raise errors.UnknownTopicOrPartitionError(topic)
+
+
 async def _find_leader(client: AIOKafkaClient, place: Place) -> int:
     if leader_of(client, place) is None:
         client.add_topic(place.topic)

@@ -1,9 +1,9 @@
-"""Reads a topic outside any group, for people to look at."""
+"""Reads committed records outside any group."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 
-from aiokafka import errors
+from aiokafka import AIOKafkaClient, errors
 
 from metroline.kafka.admin import Admin
 from metroline.kafka.partitions import fetch_one, look_up
@@ -11,6 +11,26 @@ from metroline.kafka.records import Place, Record
 
 FETCH_BYTES = 1 << 20
 POLL_SECONDS = 0.1
+MOST_IDLE_FETCHES = 300
+
+
+async def read_range(
+    client: AIOKafkaClient, place: Place, start: int, stop: int
+) -> AsyncGenerator[list[Record], None]:
+    """Raises one of BROKER_ERRORS."""
+    idle_fetches = 0
+    while start < stop:
+        fetched = (await fetch_one(client, place, start, FETCH_BYTES)).fetched
+        for chunk in fetched.chunks():
+            if chunk[-1].offset >= stop:
+                if last := [record for record in chunk if record.offset < stop]:
+                    yield last
+                return
+            yield chunk
+        idle_fetches = 0 if fetched.stop > start else idle_fetches + 1
+        if idle_fetches > MOST_IDLE_FETCHES:
+            raise errors.KafkaError(f"an open transaction hides the records of {place}")
+        start = fetched.stop
 
 
 async def read_topic(
@@ -26,12 +46,10 @@ async def read_topic(
     positions = await look_up(admin.client, places, "earliest" if from_start else "latest")
     while True:
         for place, end in (await look_up(admin.client, places, "latest")).items():
-            while positions[place] < end:
-                reply = await fetch_one(admin.client, place, positions[place], FETCH_BYTES)
-                for chunk in reply.fetched.chunks():
-                    for record in chunk:
-                        yield place, record
-                positions[place] = reply.fetched.stop
+            async for chunk in read_range(admin.client, place, positions[place], end):
+                for record in chunk:
+                    yield place, record
+            positions[place] = end
         if not follow:
             return
         await asyncio.sleep(POLL_SECONDS)

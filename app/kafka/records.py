@@ -2,6 +2,8 @@
 
 from typing import NamedTuple, Protocol
 
+import msgspec
+
 from metroline.message import Headers
 
 
@@ -22,10 +24,12 @@ class Record(Protocol):
     def headers(self) -> Headers: ...
 
 
-class Outgoing(NamedTuple):
+class Outgoing(msgspec.Struct, gc=False):
     key: bytes | None
     value: bytes | None
     headers: Headers = ()
+    #: By default the key decides.
+    partition: int | None = None
 
 
 class Place(NamedTuple):
@@ -34,3 +38,18 @@ class Place(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.topic}/{self.partition}"
+
+
+class HeldUp(Exception):
+    """Going on could lose or repeat something, so the partition waits until this is mended."""
+
+
+class PlainRecord(NamedTuple):
+    """A Record that did not come from a fetch."""
+
+    key: bytes | None
+    value: bytes | None
+    headers: Headers = ()
+    offset: int = 0
+    timestamp: int = 0
+    timestamp_type: int = 0

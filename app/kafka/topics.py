@@ -42,9 +42,11 @@ class Topics:
         #: The partition count of every topic that is known to exist.
         self.partitions: dict[str, int] = {}
 
-    def need(self, who: str, specs: Sequence[TopicSpec]) -> Need:
+    def need(self, who: str, specs: Sequence[TopicSpec], health: Health | None = None) -> Need:
         """From now on, say so in the log and in /readyz whenever one of these is missing."""
-        self._needs.append(Need(who, specs, self._health.concern(f"{who} is starting.")))
+        self._needs.append(
+            Need(who, specs, (health or self._health).concern(f"{who} is starting."))
+        )
         self._asked.set()
         return self._needs[-1]
 
@@ -78,14 +80,17 @@ class Topics:
             self.partitions = (await admin.list()).partitions
             self._survey_due = time.monotonic() + SURVEY_SECONDS
         needs = list(self._needs)
-        specs = {spec.name: spec for need in needs for spec in need.specs}
+        wanted = [spec for need in needs for spec in need.specs]
+        specs = {spec.name: spec for spec in sorted(wanted, key=TopicSpec.strictness)}
         listing = await admin.list(specs)
         refusals = await self._create(admin, specs, listing) if self._broker.create_topics else {}
         others = {topic: count for topic, count in self.partitions.items() if topic not in specs}
         self.partitions = others | listing.partitions
+        guarded = [name for name in listing.partitions if specs[name].cleanup]
+        cleanups = await admin.setting("cleanup.policy", guarded)
         for need in needs:
             self._warn(need, listing)
-            if reason := self._shortfall(need, listing, refusals):
+            if reason := self._shortfall(need, listing, refusals) or self._misfit(need, cleanups):
                 need.met.clear()
                 need.concern.report(reason)
             else:
@@ -96,7 +101,7 @@ class Topics:
         self, admin: Admin, specs: dict[str, TopicSpec], listing: Listing
     ) -> dict[str, str]:
         refusals = {}
-        for name, spec in specs.items():
+        for name, spec in sorted(specs.items(), key=lambda item: item[1].like is not None):
             if name in listing.partitions or name in listing.denied:
                 continue
             if refusal := await admin.create(spec, listing.partitions):
@@ -132,3 +137,19 @@ class Topics:
             fix = f"Create {'them' if absent[1:] else 'it'}, or run `metroline topics --create`."
         topics = f"{'topics' if absent[1:] else 'topic'} {', '.join(absent)}"
         return f"{need.who} is waiting for {topics} on {self._connection}. {fix}"
+
+    def _misfit(self, need: Need, cleanups: dict[str, str]) -> str | None:
+        for spec in need.specs:
+            about = f"{need.who} cannot use {spec.name} on {self._connection}"
+            count = self.partitions.get(spec.name)
+            if spec.partitions not in (None, count):
+                return (
+                    f"{about}: it has {count} partitions, and tables.partitions is "
+                    f"{spec.partitions}. That number cannot change: set it back."
+                )
+            if spec.cleanup and cleanups.get(spec.name, spec.cleanup) != spec.cleanup:
+                return (
+                    f"{about}: with cleanup.policy={cleanups[spec.name]}, Kafka would delete "
+                    f"records that are still needed. Set it to {spec.cleanup}."
+                )
+        return None

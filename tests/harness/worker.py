@@ -36,6 +36,7 @@ class Deployment:
             "id": self.id,
             "brokers": {"main": self.broker},
             "script": {"events": {"main": {"retry": QUICK_RETRY}}},
+            "tables": {"partitions": 2},
             "bpms": {"url": endpoint.url, "delivery": "direct", "timeout": "5m"},
         }
         self.write("call.js", SCRIPT)

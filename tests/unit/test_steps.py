@@ -19,7 +19,7 @@ MESSAGE = Message(b"k", b'{"n": 1}', [("a", b"1"), ("b", None)], "t", 0, 5, 1000
 
 class Outbox(list):
     def send(self, topic, record):
-        self.append((topic, *record))
+        self.append((topic, record.key, record.value, record.headers))
         return asyncio.sleep(0)
 
 

@@ -6,6 +6,7 @@ from metroline.flow.step import Step
 from metroline.flow.steps.attributes import SetAttributes
 from metroline.flow.steps.http import CallHttp
 from metroline.flow.steps.log import WriteLog
+from metroline.flow.steps.metro import ExitMetro, GetMetro, MergeMetro, PutMetro
 from metroline.flow.steps.publish import Publish
 from metroline.flow.steps.python import RunPython
 from metroline.flow.steps.script import RunScript
@@ -19,7 +20,13 @@ STEPS: dict[str, type[Step]] = {
     "http": CallHttp,
     "publish": Publish,
     "log": WriteLog,
+    "put-metro": PutMetro,
+    "get-metro": GetMetro,
+    "merge-metro": MergeMetro,
+    "exit-metro": ExitMetro,
 }
+#: A flow ends once one of these has run.
+LAST_STEPS = ("get-metro", "merge-metro")
 
 
 def options_of(kind: str) -> Any:

@@ -38,7 +38,7 @@ class Publish:
 
     async def run(self, message: Message) -> Message:
         sent = self._changed(message) if self._changes else message
-        topic = self._topic.constant or self._topic.render(message)
+        topic = self._topic.render(message)
         await self._sender.send(topic, Outgoing(sent.raw_key, sent.raw_value, sent.headers))
         return message
 

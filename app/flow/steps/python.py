@@ -76,8 +76,8 @@ class RunPython:
     def _as_failure(self, error: BaseException) -> Failure:
         failure = Failure.of(error)
         if failure is not error and (place := _place_of(error, self._folder)):
-            failure = Failure(f"{place}: {failure}", type=failure.type, trace=failure.trace)
-            failure.discreet = f"{place}: {failure.type}"
+            failure.discreet = failure.type
+            failure.add_context(place)
         return failure
 
 

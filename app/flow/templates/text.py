@@ -27,6 +27,7 @@ class _FromText:
 
 class Template(_FromText):
     def __init__(self, source: str) -> None:
+        self.source = source
         tree = parse(source)
         self.render = compile_text(tree, str, str)
         pieces = pieces_of(tree)
@@ -40,6 +41,7 @@ class TopicTemplate(Template):
         super().__init__(source)
         if self.constant is not None:
             topic_name(self.constant)
+            return
         text = self.render
 
         def render(message: Message) -> str:

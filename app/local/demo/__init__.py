@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from metroline.failure import CommandFailed
-from metroline.local.demo import consumers, triggers
+from metroline.local.demo import consumers, metro, triggers
 from metroline.local.demo.stage import Stage
 
 
@@ -14,7 +14,7 @@ def play(stay: bool, web_port: int | None) -> None:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="metroline-demo-")))
         stage = Stage(folder, cleanup, web_port)
         stage.open()
-        for scene in (*consumers.SCENES, *triggers.SCENES):
+        for scene in (*consumers.SCENES, *triggers.SCENES, *metro.SCENES):
             scene(stage)
         stage.scene("Every outcome was as promised.")
         if stay:

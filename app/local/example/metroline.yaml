@@ -20,6 +20,37 @@ consumers:
     topic: bank-replies
     script: scripts/bank-reply.js
 
+  # An order waits for two quotes, in whichever sequence they come, and all leave as one array.
+  quote:
+    topic: quotes
+    retry: {max-attempts: 1}
+    steps:
+      - put-metro: {line: offers, correlation: "{{ json.order }}"}
+    on-failure: &report
+      - value: {json: {flow: "{{ flow }}", error: "{{ error.message }}"}}
+      - put-metro: {line: errors, correlation: false}
+  order:
+    topic: orders
+    retry: {max-attempts: 1}
+    steps:
+      - merge-metro:
+          {line: offers, correlation: "{{ json.order }}", expect: 2, wait: 5m,
+           header: "[", demarcator: ",", footer: "]", to: offers, failure: unmatched}
+    on-failure: *report
+
+  # Documents are parked until one closes their dossier, or they are withdrawn.
+  document:
+    topic: documents
+    steps:
+      - attributes: {correlation: "{{ xml('/*/@application') }}", kind: "{{ xml('name(/*)') }}"}
+      - when: attributes.kind == 'withdrawal'
+        get-metro: {line: documents, to: withdrawn, failure: unmatched}
+      - when: attributes.kind == 'closing'
+        merge-metro:
+          {line: documents, header: <dossier>, footer: </dossier>, strip-xml-declarations: true,
+           to: dossiers, failure: unmatched}
+      - put-metro: {line: documents}
+
 triggers:
   # Each payout reaches the ledger in order, however often the ledger fails.
   payout:
@@ -28,3 +59,11 @@ triggers:
       - http:
           url: ${LEDGER:http://127.0.0.1:9000}/accounts/{{ json.account }}/entries
           json: {amount: "{{ json.amount }}"}
+
+metro:
+  lines:
+    offers: {ttl: 7d, expired: offers-expired}
+    documents: {}
+    errors: {exit: {to: all-errors, every: 1s}}
+
+tables: {partitions: 2}

@@ -1,0 +1,53 @@
+"""The Metro agent: applies the commands that flows send, on the partitions that it is given."""
+
+from collections.abc import Mapping
+
+from metroline.agents.catch_up import CatchUp
+from metroline.agents.keeper import Keeper
+from metroline.config.model import Config
+from metroline.flow.flow import Flow
+from metroline.flow.step import Target
+from metroline.kafka.admin import TopicSpec
+from metroline.kafka.changelog.table import Definition
+from metroline.kafka.changelog.transaction import Transaction
+from metroline.kafka.connection import Connection
+from metroline.tables.metro.keys import INDEXES
+from metroline.tables.metro.rules import MetroRules
+from metroline.tables.topics import METRO, TableTopics
+
+
+def metro_topics(config: Config) -> list[TopicSpec]:
+    """Those that the table needs, and those that its lines send to."""
+    _, *internal = TableTopics.of(config, METRO)
+    lines = config.metro.lines.values()
+    names = {line.expired for line in lines} | {line.exit.to for line in lines if line.exit}
+    return [*internal, *(TopicSpec(name, essential=False) for name in sorted(filter(None, names)))]
+
+
+class Metro:
+    def __init__(
+        self, config: Config, flows: Mapping[str, Flow], connections: Mapping[str, Connection]
+    ) -> None:
+        self._lines = config.metro.lines
+        topics = TableTopics.of(config, METRO)
+        commands = Target(config.tables_broker, topics.commands.name)
+        self._catch_up = CatchUp([f for f in flows.values() if commands in f.targets], connections)
+        definition = Definition(
+            METRO,
+            topics.commands.name,
+            topics.changelog.name,
+            config.tables.partitions,
+            self._rules,
+            INDEXES,
+            self._catch_up.begin,
+        )
+        connection = connections[config.tables_broker]
+        specs = metro_topics(config)
+        self.keeper = Keeper("Metro", definition, specs, config, connection, connection.health)
+
+    def _rules(self, transaction: Transaction) -> MetroRules:
+        return MetroRules(self._lines, self._catch_up.ended_at, transaction)
+
+    async def run(self) -> None:
+        await self.keeper.open()
+        await self._catch_up.run()

@@ -1,0 +1,181 @@
+"""Metro's four steps. Each only sends a command, and ends once the broker has confirmed it."""
+
+import asyncio
+from datetime import timedelta
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from metroline.config.problems import suggest
+from metroline.config.values import MILLISECOND, Duration, Name, Section, Text
+from metroline.failure import Failure
+from metroline.flow.step import Site, Target
+from metroline.flow.templates import Template, TopicTemplate
+from metroline.message import Message
+from metroline.tables.format import store_headers
+from metroline.tables.metro.commands import Command, Exit, Get, Merge, Put, operation_id
+from metroline.tables.metro.rules import MOST_MERGED_PARTS
+from metroline.tables.topics import METRO, TableTopics
+
+
+class NoCorrelation(Failure):
+    pass
+
+
+class LineOptions(Section):
+    line: Name
+
+
+class CorrelatedOptions(LineOptions):
+    correlation: Template | None = None
+    correlation_attribute: Text | None = None
+
+
+class AskOptions(CorrelatedOptions):
+    to: TopicTemplate
+    failure: TopicTemplate
+    wait: Duration = timedelta(0)
+
+
+class GetOptions(AskOptions):
+    all: bool = False
+
+
+class MergeOptions(AskOptions):
+    expect: Annotated[int, Field(ge=0, le=MOST_MERGED_PARTS)] = 1
+    header: Template | None = None
+    demarcator: Template | None = None
+    footer: Template | None = None
+    strip_xml_declarations: bool = False
+
+
+class ExitOptions(LineOptions):
+    to: TopicTemplate
+
+
+class _Station:
+    """What the four steps have in common."""
+
+    def __init__(self, options: LineOptions, site: Site, *topics: TopicTemplate) -> None:
+        config, self._line = site.project.config, options.line
+        if self._line not in config.metro.lines:
+            hint = suggest(self._line, config.metro.lines)
+            raise ValueError(f'there is no line "{self._line}" under metro.lines. {hint}')
+        self.partitions = config.tables.partitions
+        self.topic = TableTopics.of(config, METRO).commands.name
+        self.sender = site.outside.senders[config.tables_broker]
+        self._identity = site.identity(self._line)
+        self._window = config.metro.dedupe_window // MILLISECOND
+        for topic in (self.topic, *(topic.constant for topic in topics)):
+            if topic:
+                site.targets.add(Target(config.tables_broker, topic))
+
+    def address(self, message: Message) -> tuple[bytes, int, str]:
+        return operation_id(message.id, message.flow, self._identity), self._window, self._line
+
+    def fields(self, message: Message, correlation: str | None) -> tuple[Any, ...]:
+        """Those of a command that carries the message."""
+        headers = store_headers(message.headers) if message.headers else []
+        content = (message.raw_key, message.raw_value, headers, message.timestamp)
+        return (*self.address(message), correlation, *content)
+
+    def send(self, command: Command) -> asyncio.Future[None]:
+        return self.sender.send(self.topic, command.record(self.partitions))
+
+
+class _Correlation:
+    def __init__(self, options: CorrelatedOptions, may_be_off: bool = False) -> None:
+        if options.correlation and options.correlation_attribute:
+            raise ValueError("has both correlation and correlation-attribute. Keep one of them.")
+        self._template = options.correlation
+        self._attribute = options.correlation_attribute or "correlation"
+        constant = (options.correlation and options.correlation.constant) or ""
+        self._is_off = constant.lower() in ("false", "no", "off")
+        if self._is_off and not may_be_off:
+            raise ValueError("needs a correlation. To take what has none, use exit-metro.")
+
+    def of(self, message: Message) -> str | None:
+        if self._is_off:
+            return None
+        if self._template is None:
+            if correlation := message.attributes.get(self._attribute):
+                return correlation
+            raise NoCorrelation(
+                f'the correlation is missing: the attribute "{self._attribute}" is absent or empty'
+            )
+        try:
+            correlation = self._template.render(message)
+        except Failure as failure:
+            failure.add_context("the correlation is missing")
+            raise
+        if not correlation:
+            raise NoCorrelation(f"the correlation {self._template.source} is empty")
+        return correlation
+
+
+class PutMetro:
+    def __init__(self, options: CorrelatedOptions, site: Site) -> None:
+        self._station = _Station(options, site)
+        self._correlation = _Correlation(options, may_be_off=True)
+        line = site.project.config.metro.lines[options.line]
+        self._expiry = (line.ttl // MILLISECOND, line.expired) if line.ttl else ()
+
+    async def run(self, message: Message) -> Message:
+        fields = self._station.fields(message, self._correlation.of(message))
+        await self._station.send(Put(*fields, *self._expiry))
+        return message
+
+
+class _Asking:
+    def __init__(self, options: AskOptions, site: Site) -> None:
+        self.station = _Station(options, site, options.to, options.failure)
+        self._correlation = _Correlation(options)
+        self._to, self._failure = options.to.render, options.failure.render
+        self._wait = options.wait // MILLISECOND
+
+    def fields(self, message: Message) -> tuple[Any, ...]:
+        carried = self.station.fields(message, self._correlation.of(message))
+        return (*carried, self._to(message), self._failure(message), self._wait)
+
+
+class GetMetro:
+    def __init__(self, options: GetOptions, site: Site) -> None:
+        self._asking = _Asking(options, site)
+        self._all = options.all
+
+    async def run(self, message: Message) -> Message:
+        fields: tuple[Any, ...] = (*self._asking.fields(message), self._all)
+        await self._asking.station.send(Get(*fields))
+        return message
+
+
+class MergeMetro:
+    def __init__(self, options: MergeOptions, site: Site) -> None:
+        self._asking = _Asking(options, site)
+        self._options = options
+
+    async def run(self, message: Message) -> Message:
+        options = self._options
+        frame = (options.header, options.demarcator, options.footer)
+        texts = (text.render(message).encode() if text else b"" for text in frame)
+        fields: tuple[Any, ...] = (
+            *self._asking.fields(message),
+            options.expect,
+            *texts,
+            options.strip_xml_declarations,
+        )
+        await self._asking.station.send(Merge(*fields))
+        return message
+
+
+class ExitMetro:
+    def __init__(self, options: ExitOptions, site: Site) -> None:
+        self._station = _Station(options, site, options.to)
+        self._to = options.to
+
+    async def run(self, message: Message) -> Message:
+        station = self._station
+        command = Exit(*station.address(message), None, self._to.render(message))
+        records = command.records(station.partitions)
+        await asyncio.gather(*(station.sender.send(station.topic, record) for record in records))
+        return message

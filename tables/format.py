@@ -1,0 +1,64 @@
+"""How commands and stored values are written: a mark, a version, and a MessagePack array.
+
+Fields may be added at the end of an array, with a default. Anything else needs a new version.
+"""
+
+from typing import Annotated, Any, Generic, TypeVar
+
+import msgspec
+
+from metroline.kafka.changelog.checkpoint import VERSION, NewerFormat
+from metroline.message import Headers
+
+T = TypeVar("T")
+#: A header's name need not be UTF-8.
+StoredHeaders = list[tuple[bytes, bytes | None]]
+Millis = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
+Span = Annotated[int, msgspec.Meta(ge=0, le=2**44)]
+
+_MARK = b"\xc1ML"  # No text and no MessagePack starts like this.
+_HEAD = _MARK + bytes([VERSION])
+_pack = msgspec.msgpack.Encoder().encode
+
+
+class Stored(msgspec.Struct, array_like=True, gc=False):
+    def encode(self) -> bytes:
+        return _HEAD + _pack(self)
+
+
+class Unreadable(Exception):
+    pass
+
+
+class Reader(Generic[T]):
+    def __init__(self, type: Any) -> None:
+        self._unpack = msgspec.msgpack.Decoder(type).decode
+
+    def read(self, data: bytes | None) -> T:
+        if not data or not data.startswith(_HEAD):
+            if data and data.startswith(_MARK) and data[3:] and data[3] > VERSION:
+                raise NewerFormat(data[3])
+            raise Unreadable("Metroline did not write it")
+        try:
+            content: T = self._unpack(data[4:])
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise Unreadable("it is damaged") from error
+        return content
+
+
+def store_headers(headers: Headers) -> StoredHeaders:
+    return [(name.encode(errors="surrogateescape"), value) for name, value in headers]
+
+
+def load_headers(headers: StoredHeaders) -> list[tuple[str, bytes | None]]:
+    return [(name.decode(errors="surrogateescape"), value) for name, value in headers]
+
+
+def number(value: int) -> bytes:
+    """A part of a key, so that keys sort by it."""
+    return value.to_bytes(8)
+
+
+def moment(millis: int) -> bytes:
+    """Likewise, for a time."""
+    return min(max(millis, 0), 2**48 - 1).to_bytes(6)

@@ -1,0 +1,95 @@
+"""Metro's commands. Each carries all of its settings, so a deploy changes none in flight."""
+
+from hashlib import blake2b
+from typing import Annotated
+
+import msgspec
+
+from metroline.kafka.records import Outgoing
+from metroline.tables.format import Millis, Reader, Span, Stored, StoredHeaders
+
+OPERATION_BYTES = 12
+SLOT_BYTES = 16
+
+Operation = Annotated[bytes, msgspec.Meta(min_length=OPERATION_BYTES, max_length=OPERATION_BYTES)]
+Name = Annotated[str, msgspec.Meta(min_length=1, max_length=249)]
+
+
+def operation_id(message_id: str, flow: str, step: str) -> bytes:
+    return blake2b(f"{message_id}\0{flow}\0{step}".encode(), digest_size=OPERATION_BYTES).digest()
+
+
+def slot_of(line: str, correlation: str) -> bytes:
+    return blake2b(f"{line}\0{correlation}".encode(), digest_size=SLOT_BYTES).digest()
+
+
+def partition_of(slot: bytes, partitions: int) -> int:
+    return int.from_bytes(slot[:4]) % partitions
+
+
+class Command(Stored):
+    #: The same for every repeat of one step on one message.
+    operation: Operation
+    #: For how long a repeat is recognised.
+    window: Span
+    line: Name
+    correlation: str | None
+
+    @property
+    def slot(self) -> bytes:
+        """Where one correlation's messages meet. A message without one has its own."""
+        if self.correlation is None:
+            return self.operation.ljust(SLOT_BYTES, b"\0")
+        return slot_of(self.line, self.correlation)
+
+    def record(self, partitions: int) -> Outgoing:
+        return Outgoing(None, self.encode(), (), partition_of(self.slot, partitions))
+
+
+class Carrier(Command):
+    key: bytes | None
+    value: bytes | None
+    headers: StoredHeaders
+    #: The timestamp of the message's own record.
+    sent_at: Millis
+
+    @property
+    def size(self) -> int:
+        return len(self.key or b"") + len(self.value or b"")
+
+
+class Put(Carrier, tag=1):
+    ttl: Span = 0
+    expired: str = ""
+
+
+class Asker(Carrier):
+    to: Name
+    failure: Name
+    wait: Span
+
+
+class Get(Asker, tag=2):
+    all: bool = False
+
+
+class Merge(Asker, tag=3):
+    expect: Span = 1
+    header: bytes = b""
+    demarcator: bytes = b""
+    footer: bytes = b""
+    strip_xml_declarations: bool = False
+
+
+class Exit(Command, tag=4):
+    to: Name
+
+    def records(self, partitions: int) -> list[Outgoing]:
+        if self.correlation is not None:
+            return [self.record(partitions)]
+        return [Outgoing(None, self.encode(), (), number) for number in range(partitions)]
+
+
+read_command = Reader[Put | Get | Merge | Exit](Put | Get | Merge | Exit).read
+read_put = Reader[Put](Put).read
+read_asker = Reader[Get | Merge](Get | Merge).read

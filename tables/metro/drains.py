@@ -1,0 +1,122 @@
+"""Taking more messages than one transaction holds: an exit, or a get with `all`.
+
+A drain claims its messages at once, so that no later get sees them, and then moves them in chunks.
+"""
+
+from collections.abc import Iterator, Mapping
+from itertools import islice
+
+from metroline.config.metro import Line
+from metroline.config.values import MILLISECOND
+from metroline.kafka.changelog.disk import end_of
+from metroline.tables.format import Reader, Stored, moment, number
+from metroline.tables.metro import keys, results
+from metroline.tables.metro.commands import Get, read_put
+from metroline.tables.metro.lines import Lines
+
+CHUNK = 1000
+#: The share of a transaction that is not left to its commands.
+SHARE = 0.5
+#: With this many under way, commands wait.
+MOST_DRAINS = 100
+
+
+class Drain(Stored):
+    line: str
+    #: None for the whole line.
+    slot: bytes | None
+    to: str
+    #: The numbers of the messages that it has yet to look at.
+    start: int
+    stop: int
+    asker: Get | None = None
+
+
+_read = Reader[Drain](Drain).read
+
+
+class Drains:
+    def __init__(self, lines: Lines) -> None:
+        self._lines = lines
+        self._transaction = transaction = lines.transaction
+        self.under_way = {key: _read(value) for key, value in transaction.disk.head(keys.DRAIN)}
+
+    def first_unclaimed(self, line: str, slot: bytes) -> int:
+        mine = (d for d in self.under_way.values() if d.line == line and d.slot in (None, slot))
+        return max((drain.stop for drain in mine), default=0)
+
+    def begin(self, line: str, slot: bytes | None, to: str, start: int, asker: Get | None) -> None:
+        stop = self._transaction.next_number()
+        key, drain = keys.DRAIN + number(stop), Drain(line, slot, to, start, stop, asker)
+        for earlier_key, earlier in reversed(self.under_way.items()):
+            if earlier.line == line:
+                if slot is None and (earlier.slot, earlier.to) == (None, to):
+                    key, drain.start = earlier_key, earlier.start
+                break
+        self.under_way[key] = drain
+        self._transaction.put(key, drain.encode())
+
+    def advance(self) -> bool:
+        """Before the commands, since it relies on the indexes. Return whether more is left."""
+        busy_lines = set()
+        for key, drain in list(self.under_way.items()):
+            if drain.line in busy_lines or self._transaction.is_filled(SHARE):
+                busy_lines.add(drain.line)
+            elif self._move_a_chunk(drain):
+                del self.under_way[key]
+                self._transaction.delete(key)
+            else:
+                busy_lines.add(drain.line)
+                self._transaction.put(key, drain.encode())
+        return bool(self.under_way)
+
+    def _move_a_chunk(self, drain: Drain) -> bool:
+        """Return whether the drain has ended. What its topic refuses stays parked."""
+        for count, key in enumerate(self._claimed(drain)):
+            if count == CHUNK or self._transaction.is_filled(SHARE):
+                return False
+            drain.start = int.from_bytes(key[keys.NUMBER]) + 1
+            if not self._move(key, drain.to, drain.asker):
+                break
+        return True
+
+    def _claimed(self, drain: Drain) -> Iterator[bytes]:
+        disk = self._transaction.disk
+        prefix = keys.PARKED + drain.slot if drain.slot else keys.by_age(keys.PARKED, drain.line)
+        items = disk.items(prefix + number(drain.start), prefix + number(drain.stop))
+        return (key if drain.slot else value for key, value in items)
+
+    def _move(self, key: bytes, to: str, asker: Get | None) -> bool:
+        """Return False if the topic takes nothing."""
+        if (stored := self._transaction.get(key)) is None:
+            return True
+        part = read_put(stored)
+        if refusal := self._lines.send(part.line, to, results.taken(part, asker)):
+            return refusal.of_the_record
+        self._lines.remove(key, part)
+        return True
+
+    def exit_by_the_clock(self, lines: Mapping[str, Line], now: int) -> bool:
+        """At each multiple of `every`, all that was parked before it leaves."""
+        has_more, busy_lines = False, {drain.line for drain in self.under_way.values()}
+        for name, line in lines.items():
+            if line.exit and name not in busy_lines:
+                boundary = moment(now - now % (line.exit.every // MILLISECOND or 1))
+                has_more |= self._exit_before(name, line.exit.to, boundary)
+        return has_more
+
+    def _exit_before(self, line: str, to: str, boundary: bytes) -> bool:
+        transaction, prefix = self._transaction, keys.by_age(keys.PARKED, line)
+        # A run of messages that the topic refuses must not starve those behind them.
+        resume = transaction.hints.pop(line, None)
+        disk = transaction.disk
+        items = disk.items(resume, end_of(prefix)) if resume else disk.head(prefix)
+        for count, (place, key) in enumerate(islice(items, CHUNK + 1)):
+            if key[keys.SINCE] >= boundary:
+                break
+            if count == CHUNK or transaction.is_filled(SHARE):
+                transaction.hints[line] = place
+                return bool(transaction.outputs.get(to))
+            if not self._move(key, to, None):
+                break
+        return False

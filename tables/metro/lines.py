@@ -1,0 +1,86 @@
+"""What is parked and what waits, within one transaction, with each line's tally kept right."""
+
+from collections.abc import Iterator
+
+from metroline.kafka.changelog.disk import Item
+from metroline.kafka.changelog.outlets import Refusal
+from metroline.kafka.changelog.transaction import Transaction
+from metroline.kafka.records import Outgoing
+from metroline.tables.format import Reader, Stored, moment
+from metroline.tables.metro import keys, results
+from metroline.tables.metro.commands import Carrier, Put
+
+
+class Tally(Stored):
+    parked: int = 0
+    #: Of the parked keys and values.
+    bytes: int = 0
+    waiting: int = 0
+    #: Those of both that are due but cannot be delivered.
+    stuck: int = 0
+
+
+read_tally = Reader[Tally](Tally).read
+
+
+class Lines:
+    def __init__(self, transaction: Transaction) -> None:
+        self.transaction = transaction
+        self._tallies: dict[str, Tally] = {}
+
+    def tally(self, line: str) -> Tally:
+        if line not in self._tallies:
+            stored = self.transaction.get(keys.TALLY + line.encode())
+            self._tallies[line] = read_tally(stored) if stored else Tally()
+        return self._tallies[line]
+
+    def add(self, key: bytes, message: Carrier, stored: bytes) -> None:
+        self.transaction.append(key[keys.QUEUE], key, stored)
+        self._count(key, message, 1)
+
+    def remove(self, key: bytes, message: Carrier) -> None:
+        self.transaction.delete(key)
+        self._count(key, message, -1)
+
+    def _count(self, key: bytes, message: Carrier, change: int) -> None:
+        tally = self.tally(message.line)
+        if isinstance(message, Put):
+            tally.parked += change
+            tally.bytes += change * message.size
+        else:
+            tally.waiting += change
+        if key[keys.STUCK_AT]:
+            tally.stuck += change
+
+    def current(self, queue: bytes, at: int, start: bytes = b"") -> Iterator[Item]:
+        """Those of a queue whose time has not run out. The others are left to the timers."""
+        now = moment(at)
+        for item in self.transaction.queue(queue, start):
+            if item[0][keys.DUE] > now and not item[0][keys.STUCK_AT]:
+                yield item
+
+    def send(self, line: str, topic: str, record: Outgoing) -> Refusal | None:
+        if refusal := self.transaction.refusal(topic, record):
+            text = f"Metro cannot send a message of the line {line} to {topic}: {refusal.cause}."
+            self.transaction.problems.add(f"{text} Nothing is lost.")
+        else:
+            self.transaction.emit(topic, record)
+        return refusal
+
+    def turn_away(
+        self, key: bytes, message: Carrier, stored: bytes, topic: str, reason: str
+    ) -> bool:
+        """Send an entry to its `expired` or `failure` topic, or keep it until that is possible."""
+        if not self.send(message.line, topic, results.turned_away(message, reason)):
+            self.remove(key, message)
+            return True
+        if not key[keys.STUCK_AT]:
+            self.remove(key, message)
+            self.add(keys.as_stuck(key, results.REASONS.index(reason)), message, stored)
+        return False
+
+    def close(self) -> None:
+        for line, tally in self._tallies.items():
+            key, stored = keys.TALLY + line.encode(), tally.encode() if tally != Tally() else None
+            if stored != self.transaction.get(key):
+                self.transaction.changes[key] = stored

@@ -1,0 +1,52 @@
+"""The records that leave Metro."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from metroline.kafka.records import Outgoing
+from metroline.message import Headers
+from metroline.tables.format import load_headers
+from metroline.tables.metro.commands import Carrier, Merge, Put
+
+#: Stored by their index, so new ones go at the end.
+REASONS = NOT_FOUND, TOO_LARGE, UNDELIVERABLE, EXPIRED = (
+    "not-found",
+    "too-large",
+    "undeliverable",
+    "expired",
+)
+_OURS = ("metro.line", "metro.correlation", "metro.reason")
+_XML_DECLARATION = re.compile(rb"(?:\xef\xbb\xbf)?(?:\s*<\?xml\s[^>]*\?>\s*)?")
+
+
+def taken(part: Put, asker: Carrier | None = None) -> Outgoing:
+    return Outgoing(part.key, part.value, _headers(part, [asker] if asker else ()))
+
+
+def turned_away(message: Carrier, reason: str) -> Outgoing:
+    headers = [*_headers(message, ()), ("metro.reason", reason.encode())]
+    return Outgoing(message.key, message.value, headers)
+
+
+def merged(asker: Merge, parts: Sequence[Put]) -> Outgoing:
+    """A null value adds nothing, not even a demarcator."""
+    values = [one.value for one in (*parts, asker) if one.value is not None]
+    if asker.strip_xml_declarations:
+        values = [_XML_DECLARATION.sub(b"", value, count=1) for value in values]
+    headers = [header for header in _headers(asker, parts) if header[0] != "merge.count"]
+    headers.append(("merge.count", b"%d" % (len(parts) + 1)))
+    return Outgoing(asker.key, asker.header + asker.demarcator.join(values) + asker.footer, headers)
+
+
+def _headers(own: Carrier, others: Iterable[Carrier]) -> Headers:
+    """Its own, then those of the others that it lacks, then ours."""
+    stored = own.headers
+    for other in others:
+        if other.headers:
+            names = {name for name, _ in stored}
+            stored = stored + [header for header in other.headers if header[0] not in names]
+    headers = [h for h in load_headers(stored) if h[0] not in _OURS] if stored else []
+    headers.append(("metro.line", own.line.encode()))
+    if own.correlation is not None:
+        headers.append(("metro.correlation", own.correlation.encode()))
+    return headers

@@ -1,0 +1,165 @@
+"""What Metro's commands do."""
+
+from collections.abc import Iterator, Mapping
+from itertools import islice
+
+from metroline.config.metro import Line
+from metroline.kafka.changelog.disk import Item
+from metroline.kafka.changelog.outlets import Refusal
+from metroline.kafka.changelog.transaction import Transaction
+from metroline.kafka.records import Record
+from metroline.tables.format import Unreadable, moment, number
+from metroline.tables.metro import keys, results
+from metroline.tables.metro.commands import (
+    Exit,
+    Get,
+    Merge,
+    Put,
+    read_asker,
+    read_command,
+    read_put,
+)
+from metroline.tables.metro.drains import MOST_DRAINS, Drains
+from metroline.tables.metro.lines import Lines
+from metroline.tables.metro.timers import run_timers
+from metroline.tables.unreadable import keep_unreadable
+
+MOST_MERGED_BYTES = 16 << 20
+MOST_MERGED_PARTS = 100_000
+#: A get with `all` takes this many at once, and the rest as a drain.
+MOST_AT_ONCE = 500
+DONE = ""
+
+
+class MetroRules:
+    def __init__(
+        self, lines: Mapping[str, Line], timers_from: float, transaction: Transaction
+    ) -> None:
+        """Nothing expires, stops waiting or is forgotten before the time is `timers_from`."""
+        self._settings = lines
+        self._timers_from = timers_from
+        self._transaction = transaction
+        self._lines = Lines(transaction)
+        self._drains = Drains(self._lines)
+        self._operations: set[bytes] = set()
+        self._remember_until = 0
+
+    @property
+    def takes_commands(self) -> bool:
+        return len(self._drains.under_way) < MOST_DRAINS
+
+    def tick(self, now: int) -> bool:
+        has_more = now >= self._timers_from and run_timers(self._lines, now)
+        has_more |= self._drains.advance()
+        return has_more | self._drains.exit_by_the_clock(self._settings, now)
+
+    def apply(self, record: Record) -> None:
+        stored, now = record.value or b"", record.timestamp
+        try:
+            command = read_command(stored)
+        except Unreadable as error:
+            keep_unreadable(self._transaction, "Metro", record, error)
+            return
+        operation = command.operation
+        if operation in self._operations:
+            return
+        if self._transaction.disk.get(keys.OPERATION + operation) is not None:
+            return
+        self._operations.add(operation)
+        self._remember_until = max(self._remember_until, now + command.window)
+        if isinstance(command, Put):
+            self._put(command, stored, now)
+        elif isinstance(command, Exit):
+            self._exit(command)
+        else:
+            self._ask(command, stored, now)
+
+    def close(self) -> None:
+        self._lines.close()
+        if self._operations:
+            serial = number(self._transaction.next_number())
+            key = keys.OPERATIONS + moment(self._remember_until) + serial
+            self._transaction.put(key, b"".join(self._operations))
+
+    def _put(self, put: Put, stored: bytes, now: int) -> None:
+        lines, slot, at = self._lines, put.slot, min(put.sent_at, now)
+        due = now + put.ttl if put.ttl else None
+        serial = self._transaction.next_number()
+        lines.add(keys.entry(keys.PARKED + slot, serial, now, due, put.line), put, stored)
+        if not lines.tally(put.line).waiting:
+            return
+        turned_away = []
+        for key, waiting in lines.current(keys.WAITING + slot, at):
+            asker = read_asker(waiting)
+            outcome = self._serve(asker, slot, at)
+            if outcome == DONE:
+                lines.remove(key, asker)
+                break
+            if outcome != results.NOT_FOUND:
+                turned_away.append((key, asker, waiting, asker.failure, outcome))
+        for arguments in turned_away:
+            lines.turn_away(*arguments)
+
+    def _ask(self, asker: Get | Merge, stored: bytes, now: int) -> None:
+        slot = asker.slot
+        outcome = self._serve(asker, slot, min(asker.sent_at, now))
+        if outcome != DONE:
+            serial = self._transaction.next_number()
+            key = keys.entry(keys.WAITING + slot, serial, now, now + asker.wait, asker.line)
+            self._lines.add(key, asker, stored)
+            if outcome != results.NOT_FOUND or not asker.wait:
+                self._lines.turn_away(key, asker, stored, asker.failure, outcome)
+
+    def _exit(self, exit: Exit) -> None:
+        if self._lines.tally(exit.line).parked:
+            slot = None if exit.correlation is None else exit.slot
+            self._drains.begin(exit.line, slot, exit.to, 0, None)
+
+    def _serve(self, asker: Get | Merge, slot: bytes, at: int) -> str:
+        """Return DONE, or the reason why nothing was taken."""
+        parts: Iterator[Item] = iter(())
+        if self._lines.tally(asker.line).parked:
+            queue, start = keys.PARKED + slot, b""
+            if self._drains.under_way:
+                start = queue + number(self._drains.first_unclaimed(asker.line, slot))
+            parts = self._lines.current(queue, at, start)
+        return self._merge(asker, parts) if isinstance(asker, Merge) else self._get(asker, parts)
+
+    def _get(self, get: Get, parts: Iterator[Item]) -> str:
+        outcome = results.NOT_FOUND
+        for count, (key, stored) in enumerate(parts):
+            if outcome == DONE and (count >= MOST_AT_ONCE or self._transaction.is_filled()):
+                start = int.from_bytes(key[keys.NUMBER])
+                self._drains.begin(get.line, get.slot, get.to, start, get)
+                break
+            part = read_put(stored)
+            if refusal := self._lines.send(get.line, get.to, results.taken(part, get)):
+                return _reason(refusal)
+            self._lines.remove(key, part)
+            outcome = DONE
+            if not get.all:
+                break
+        return outcome
+
+    def _merge(self, merge: Merge, parts: Iterator[Item]) -> str:
+        found, size = {}, 0
+        for key, stored in islice(parts, MOST_MERGED_PARTS + 1):
+            found[key] = part = read_put(stored)
+            size += part.size + len(merge.demarcator)
+            if size > MOST_MERGED_BYTES or len(found) > MOST_MERGED_PARTS:
+                limits = f"{MOST_MERGED_BYTES >> 20} MB or {MOST_MERGED_PARTS:,} parts"
+                text = f"A merge on the line {merge.line} has more than {limits}. They stay parked."
+                self._transaction.problems.add(text)
+                return results.TOO_LARGE
+        if len(found) < merge.expect:
+            return results.NOT_FOUND
+        result = results.merged(merge, list(found.values()))
+        if refusal := self._lines.send(merge.line, merge.to, result):
+            return _reason(refusal)
+        for key, part in found.items():
+            self._lines.remove(key, part)
+        return DONE
+
+
+def _reason(refusal: Refusal) -> str:
+    return results.TOO_LARGE if refusal.too_large else results.UNDELIVERABLE

@@ -1,0 +1,64 @@
+"""What the clock does: messages expire, waits run out, and old operation ids are forgotten."""
+
+from itertools import islice
+
+from metroline.kafka.changelog.disk import end_of
+from metroline.tables.format import moment
+from metroline.tables.metro import keys, results
+from metroline.tables.metro.commands import read_asker, read_put
+from metroline.tables.metro.drains import SHARE
+from metroline.tables.metro.lines import Lines
+
+STUCK_PER_TICK = 100
+#: Each is a transaction's ids.
+FORGOTTEN_PER_TICK = 4
+_HINT = "(stuck)"
+
+
+def run_timers(lines: Lines, now: int) -> bool:
+    """Return whether more is due."""
+    return _end_what_is_due(lines, now) | _try_the_stuck(lines) | _forget(lines, now)
+
+
+def _end_what_is_due(lines: Lines, now: int) -> bool:
+    transaction = lines.transaction
+    for _, key in transaction.disk.head(keys.TIMER, keys.TIMER + moment(now + 1)):
+        if transaction.is_filled(SHARE):
+            return True
+        _end(lines, key)
+    return False
+
+
+def _try_the_stuck(lines: Lines) -> bool:
+    """Goes round them, a few at a time, and quickly once they can be delivered."""
+    transaction, delivered = lines.transaction, False
+    resume = transaction.hints.pop(_HINT, None)
+    disk = transaction.disk
+    items = disk.items(resume, end_of(keys.STUCK)) if resume else disk.head(keys.STUCK)
+    for count, (place, key) in enumerate(islice(items, STUCK_PER_TICK + 1)):
+        if count == STUCK_PER_TICK or transaction.is_filled(SHARE):
+            transaction.hints[_HINT] = place
+            break
+        delivered |= _end(lines, key)
+    return delivered
+
+
+def _end(lines: Lines, key: bytes) -> bool:
+    if (stored := lines.transaction.get(key)) is None:
+        return False
+    if key.startswith(keys.PARKED):
+        part = read_put(stored)
+        return lines.turn_away(key, part, stored, part.expired, results.EXPIRED)
+    asker, stuck = read_asker(stored), key[keys.STUCK_AT]
+    reason = results.REASONS[stuck - 1] if stuck else results.NOT_FOUND
+    return lines.turn_away(key, asker, stored, asker.failure, reason)
+
+
+def _forget(lines: Lines, now: int) -> bool:
+    transaction, budget = lines.transaction, FORGOTTEN_PER_TICK
+    for key, _ in transaction.disk.head(keys.OPERATIONS, keys.OPERATIONS + moment(now)):
+        if not budget:
+            return True
+        transaction.delete(key)
+        budget -= 1
+    return False

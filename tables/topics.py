@@ -1,0 +1,47 @@
+"""The internal topics and groups, and the settings that they need."""
+
+from typing import NamedTuple, Self
+
+from metroline.config.model import Config
+from metroline.kafka.admin import SIZE_LIMIT, TopicSpec
+
+METRO = "metro"
+DEAD_LETTERS = "dead-letters"
+#: Larger than a source's records, which a command wraps.
+COMMAND_BYTES = 8 << 20
+#: A command that is deleted unapplied is lost, so this must outlast any outage.
+RETENTION_MS = 30 * 86_400_000
+#: Until then a worker that comes back can go on from its disk.
+COMPACTION_LAG_MS = 600_000
+
+
+class TableTopics(NamedTuple):
+    group: str
+    commands: TopicSpec
+    changelog: TopicSpec
+
+    @classmethod
+    def of(cls, config: Config, table: str) -> Self:
+        prefix = f"{config.id}-{table}"
+        kept = {
+            SIZE_LIMIT: str(COMMAND_BYTES + (1 << 20)),
+            "min.compaction.lag.ms": str(COMPACTION_LAG_MS),
+            "segment.bytes": str(64 << 20),
+        }
+        changelog = _spec(config, f"{prefix}-changelog", "compact", kept)
+        return cls(f"{prefix}-table", log_spec(config, f"{prefix}-commands"), changelog)
+
+
+def log_spec(config: Config, name: str) -> TopicSpec:
+    settings = {
+        SIZE_LIMIT: str(COMMAND_BYTES),
+        "retention.ms": str(RETENTION_MS),
+        "retention.bytes": "-1",
+        "message.timestamp.type": "LogAppendTime",  # No worker's clock can make things expire.
+    }
+    return _spec(config, name, "delete", settings)
+
+
+def _spec(config: Config, name: str, cleanup: str, settings: dict[str, str]) -> TopicSpec:
+    tables = config.tables
+    return TopicSpec(name, None, tables.partitions, tables.replicas, settings, cleanup=cleanup)

@@ -1,0 +1,87 @@
+"""A deployment that parks and takes, a load for it, and the check of Metro's promise."""
+
+import random
+import threading
+from collections import Counter
+
+from metroline.tables.metro.commands import read_put
+
+from harness.waiting import eventually
+
+
+def check_each_once(put, parked, taken, expired):
+    put, found = Counter(put), Counter([*parked, *taken, *expired])
+    lost, extra = (put - found).total(), (found - put).total()
+    assert (lost, extra) == (0, 0), f"{lost} lost, {extra} duplicated"
+
+
+class Metro:
+    """Records on `puts`, `gets` and `exits` are correlated by their key."""
+
+    def __init__(self, app, line=None, ask=None, partitions=(3, 2)):
+        self.app, self.kafka = app, app.kafka
+        for name in ("puts", "gets", "exits", "taken", "failure", "expired", "funnel"):
+            setattr(self, name, f"{app.id}-{name}")
+        self.commands, self.changelog = f"{app.id}-metro-commands", f"{app.id}-metro-changelog"
+        for topic, count in zip((self.puts, self.gets, self.exits), (*partitions, 1), strict=True):
+            self.kafka.topic(count, topic)
+        app.broker["create-topics"] = True
+        place = {"line": "a", "correlation": "{{ key }}"}
+        self.ask = place | {"to": self.taken, "failure": self.failure} | (ask or {})
+        steps = {
+            self.puts: {"put-metro": place},
+            self.gets: {"merge-metro" if "expect" in self.ask else "get-metro": self.ask},
+            self.exits: {"exit-metro": {"line": "a", "to": self.taken}},
+        }
+        self.flows = {topic: {"topic": topic, "steps": [step]} for topic, step in steps.items()}
+        app.config["consumers"] = self.flows
+        app.config["metro"] = {"lines": {"a": {"expired": self.expired} | (line or {})}}
+        self.sent = []
+        self._stop = threading.Event()
+        self._load = threading.Thread(target=self._send_at_random, daemon=True)
+
+    def put(self, *values, key="k", **fields):
+        self.kafka.send(self.puts, *values, key=key, **fields)
+        self.sent += [value.encode() if isinstance(value, str) else value for value in values]
+
+    def get(self, *values, key="k", **fields):
+        self.kafka.send(self.gets, *values or ["?"], key=key, **fields)
+
+    def start_load(self):
+        self._load.start()
+
+    def _send_at_random(self):
+        chance = random.Random(1)
+        while not self._stop.wait(0.02):
+            key = str(chance.randrange(50))
+            self.put(*(str(len(self.sent) + n) for n in range(10)), key=key)
+            self.get(*["?"] * 7, key=str(chance.randrange(50)))
+            if chance.random() < 0.01:
+                self.kafka.send(self.exits, "")
+
+    def await_progress(self):
+        before = sum(self.kafka.ends(self.taken))
+        eventually(lambda: sum(self.kafka.ends(self.taken)) > before + 100)
+
+    def settle(self):
+        self._stop.set()
+        if self._load.is_alive():
+            self._load.join()
+        self.app.drain(self.puts, self.gets, self.exits)
+        eventually(lambda: self.kafka.is_drained(f"{self.app.id}-metro-table", self.commands))
+
+    def parked(self):
+        latest = {(r.partition, r.key): r.value for r in self.kafka.read(self.changelog)}
+        return [read_put(v).value for (_, key), v in latest.items() if v and key[:1] == b"p"]
+
+    def values(self, topic):
+        return [record.value for record in self.kafka.read(topic)]
+
+    def check(self):
+        self.settle()
+        for worker in self.app.workers:
+            worker.child.stop()
+        # A put that was refused for a while comes again through its retry topics.
+        waiting = [f"{self.puts}-{suffix}" for suffix in ("retry-0", "retry-1")]
+        assert all(self.kafka.is_drained(self.app.id, topic) for topic in waiting)
+        check_each_once(self.sent, self.parked(), *map(self.values, (self.taken, self.expired)))

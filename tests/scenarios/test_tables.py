@@ -1,0 +1,191 @@
+"""Metro's promise under faults, and the control runs in which it must be seen to break."""
+
+import os
+import shutil
+import time
+from contextlib import closing, nullcontext
+
+import pytest
+
+from harness import eventually
+from harness.metro import Metro
+from harness.worker import Deployment
+
+DIE_BEFORE_THE_CHANGELOG = """
+import os
+from metroline.kafka.changelog.writer import Writer
+append = Writer._append_a_batch_each
+async def results_then_die(self, queues):
+    if results := {place: queue for place, queue in queues.items() if place != self._changelog}:
+        await append(self, results)
+        os.kill(os.getpid(), 9)
+    return await append(self, queues)
+Writer._append_a_batch_each = results_then_die
+"""
+NO_TRANSACTIONS = """
+from metroline.kafka import appender, encoding
+from metroline.kafka.changelog import writer
+class Plain(appender.Appender):
+    def __init__(self, client, transactional_id): super().__init__(client)
+    async def begin(self, places): pass
+    async def end(self, commit): pass
+writer.Appender = Plain
+writer.Batch = lambda records, size, transactional: encoding.Batch(records, size)
+"""
+DIE_BEFORE_THE_DISK = """
+import os
+from metroline.kafka.changelog.disk import Disk
+write = Disk.write
+Disk.write = lambda self, c: os.kill(os.getpid(), 9) if None in c.values() else write(self, c)
+"""
+TRUST_ANY_DISK = """
+from metroline.kafka.changelog.takeover import CHECKPOINT_AT, Takeover
+async def trust(self, first, barrier):
+    return int.from_bytes(self._disk.get(CHECKPOINT_AT))
+Takeover._trusted_offset = trust
+"""
+EAGER_COMPACTION = {
+    "cleanup.policy": "compact",
+    "segment.ms": 200,
+    "delete.retention.ms": 500,
+    "min.cleanable.dirty.ratio": 0,
+}
+
+
+@pytest.fixture
+def metro(app):
+    return Metro(app, line={"ttl": "3s"})
+
+
+def start(metro, sabotage="", **options):
+    """The sabotage is a module that a step which never runs makes the worker import."""
+    metro.app.write("sabotage.py", f"{sabotage}\ndef f(message): pass")
+    step = {"python": "sabotage:f", "when": "false"}
+    flows = {**metro.flows, metro.exits: dict(metro.flows[metro.exits])}
+    flows[metro.exits]["steps"] = [*flows[metro.exits]["steps"], step]
+    options.setdefault("data_dir", metro.app.folder / "data")
+    return metro.app.start(consumers=flows, **options)
+
+
+def damage(pattern):
+    def do(folder):
+        files = list(folder.rglob(pattern))
+        assert files
+        for file in files:
+            file.write_bytes(os.urandom(max(file.stat().st_size, 100)))
+
+    return do
+
+
+def test_kills_with_a_kept_a_deleted_and_a_corrupt_disk(metro):
+    metro.start_load()
+    for harm in (lambda _: None, damage("*.sst"), shutil.rmtree, damage("MANIFEST-*")):
+        worker = start(metro)
+        metro.await_progress()
+        worker.kill()
+        harm(worker.data_dir)
+    assert "is damaged, and will be rebuilt" in start(metro).log
+    metro.check()
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "breach"),
+    [
+        (DIE_BEFORE_THE_DISK, None),
+        (DIE_BEFORE_THE_CHANGELOG, None),
+        (NO_TRANSACTIONS + DIE_BEFORE_THE_CHANGELOG, "0 lost, 1 duplicated"),
+    ],
+    ids=["before the disk", "before the changelog", "control: no transactions"],
+)
+def test_a_kill_in_the_middle_of_a_take(app, sabotage, breach):
+    metro = Metro(app)
+    worker = start(metro, sabotage)
+    metro.put("x")
+    metro.settle()
+    metro.get()
+    assert worker.child.process.wait(60) == -9
+    start(metro)
+    with pytest.raises(AssertionError, match=breach) if breach else nullcontext():
+        metro.check()
+        assert metro.values(metro.taken) == [b"x"]
+
+
+def test_one_two_one_workers_and_a_frozen_one_that_wakes(kafka, app, metro):
+    metro.start_load()
+    first, second = app.start(), app.start()
+    metro.await_progress()
+    first.process.suspend()
+    eventually(lambda: kafka.members(f"{app.id}-metro-table") == [2])
+    metro.await_progress()
+    first.process.resume()
+    eventually(lambda: kafka.members(f"{app.id}-metro-table") == [1, 1])
+    metro.await_progress()
+    second.stop()
+    metro.await_progress()
+    metro.check()
+
+
+def test_a_broker_restart(tmp_path, spare, endpoint):
+    with closing(Deployment(tmp_path, spare, endpoint)) as app:
+        metro = Metro(app, line={"ttl": "3s"})
+        metro.start_load()
+        app.start()
+        metro.await_progress()
+        spare.server.child.kill()
+        spare.server.start()
+        spare.server.wait()
+        eventually(lambda: spare._has_leaders(metro.taken))
+        metro.await_progress()
+        metro.check()
+
+
+@pytest.mark.parametrize("sabotage", ["", TRUST_ANY_DISK], ids=["rebuilt", "control: trusted"])
+def test_a_disk_that_is_older_than_the_tombstones(kafka, app, sabotage):
+    metro = Metro(app)
+    app.config["tables"]["partitions"] = 1
+    kafka.topic(1, metro.changelog, EAGER_COMPACTION)
+    old = start(metro)
+    metro.put(*map(str, range(20)))
+    metro.settle()
+    old.stop()
+    new = app.start()
+    kafka.send(metro.exits, "")
+
+    def tombstones_are_gone():
+        metro.get(key="nothing")  # More writes roll the segments.
+        time.sleep(0.3)
+        return not any(record.key[:1] == b"p" for record in kafka.read(metro.changelog))
+
+    eventually(tombstones_are_gone)
+    new.stop()
+    start(metro, sabotage)
+    metro.get()
+    with pytest.raises(AssertionError, match="1 duplicated") if sabotage else nullcontext():
+        metro.check()
+
+
+def test_a_commands_topic_that_is_created_anew_is_read_from_its_start(kafka, app):
+    metro = Metro(app)
+    worker = start(metro)
+    metro.put(*map(str, range(10)))
+    metro.settle()
+    worker.stop()
+    kafka.delete(metro.commands)
+    worker = start(metro)
+    metro.put(*map(str, range(10, 40)))
+    metro.check()
+    assert "was re-created" in worker.log
+
+
+def test_a_lost_changelog_is_refused_and_the_disk_is_kept(kafka, app):
+    metro = Metro(app)
+    worker = start(metro)
+    metro.put("precious")
+    metro.settle()
+    worker.stop()
+    kafka.delete(metro.changelog)
+    worker = start(metro, ready=False)
+    eventually(lambda: "is empty though commands were applied" in worker.reasons)
+    worker.stop()
+    files = [file for file in worker.data_dir.rglob("*") if file.is_file()]
+    assert any(b"precious" in file.read_bytes() for file in files)
