@@ -6,7 +6,6 @@ import time
 from collections.abc import Awaitable, Callable
 
 from metroline import logs
-from metroline.agents.status import FlowStatus
 from metroline.config.retry import dead_letter_topic, retry_topic
 from metroline.failure import Failure
 from metroline.flow.flow import Flow
@@ -14,7 +13,7 @@ from metroline.health import Health
 from metroline.kafka import retry_headers
 from metroline.kafka.producer import NotWritten, RecordTooLarge, Sender
 from metroline.kafka.records import Outgoing, Record
-from metroline.kafka.retry_headers import Origin, Retry
+from metroline.kafka.retry_headers import Origin
 from metroline.message import Headers, Message
 
 log = logging.getLogger(__name__)
@@ -36,7 +35,7 @@ class Attempts:
         self.settings = flow.config.consumers[flow.name]
         self.policy = flow.config.retry_of(self.settings)
         self.group = flow.config.group_of(self.settings)
-        self.status = FlowStatus()
+        self._outcomes = flow.stats.outcomes
         self._sender = sender
         self._health = health
         self._clock = clock
@@ -47,23 +46,25 @@ class Attempts:
         try:
             await self.flow.run(message)
         except Failure as failure:
-            await self._pass_on(message, record.timestamp_type, failure, sleep)
+            place = (message.topic, partition, record.offset)
+            origin = Origin(*place, record.timestamp, record.timestamp_type)
+            await self._pass_on(message, origin, failure, sleep)
         else:
-            self.status.outcomes["handled"] += 1
+            self._outcomes["handled"] += 1
 
-    async def again(self, retry: Retry, attempt: int, sleep: Sleep, record: Record) -> None:
-        """Like `first`, for a record from a retry topic."""
-        message = self.flow.later_delivery(retry.origin, record, attempt)
+    async def again(self, origin: Origin, attempt: int, sleep: Sleep, record: Record) -> None:
+        """Like `first`, for a retry or a replay."""
+        message = self.flow.later_delivery(origin, record, attempt)
         try:
             await self.flow.run(message)
         except Failure as failure:
-            await self._pass_on(message, retry.origin.timestamp_type, failure, sleep)
+            await self._pass_on(message, origin, failure, sleep)
         else:
-            self.status.outcomes["handled"] += 1
+            self._outcomes["handled"] += 1
             log.info("Attempt %d succeeded", attempt, extra=logs.about(message))
 
     async def _pass_on(
-        self, message: Message, timestamp_type: int, failure: Failure, sleep: Sleep
+        self, message: Message, origin: Origin, failure: Failure, sleep: Sleep
     ) -> None:
         number = self.policy.retry_after(message.attempt) if failure.retryable else None
         if number is None:
@@ -81,9 +82,6 @@ class Attempts:
         log.log(level, "%s", text, extra=logs.about(message))
         if number is None:
             await self.flow.give_up(message, failure)
-        origin = Origin(
-            message.topic, message.partition, message.offset, message.timestamp, timestamp_type
-        )
         due = math.ceil((self._clock() + delay) * 1000)
         headers = [
             *message.headers,
@@ -91,7 +89,7 @@ class Attempts:
         ]
         forms: list[Headers] = [[*headers, *form] for form in retry_headers.write_failure(failure)]
         await self._write(topic, message, forms, sleep)
-        self.status.outcomes[outcome] += 1
+        self._outcomes[outcome] += 1
 
     async def _write(
         self, topic: str, message: Message, forms: list[Headers], sleep: Sleep

@@ -1,16 +1,22 @@
 """A record on which a waiting trigger keeps failing."""
 
+import asyncio
 import logging
 import math
 import time
+from contextlib import suppress
 
 from metroline import logs
+from metroline.agents.dead_letters import DeadLetters, letter_of, now
 from metroline.failure import Failure
 from metroline.flow.flow import Flow
 from metroline.health import REMINDER_SECONDS
 from metroline.kafka.lane import Lane
+from metroline.kafka.producer import NotWritten
 from metroline.kafka.records import Record
+from metroline.kafka.retry_headers import Origin, Retry
 from metroline.message import Message
+from metroline.tables.dead_letters.commands import Event, Location
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +38,8 @@ class Blockage:
         self._record = record
         self._longest_pause = longest_pause
         self._logged_at = -math.inf
+        self._nudge: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._skip: tuple[Event, asyncio.Future[bool]] | None = None
 
     async def pause_after(self, failure: Failure) -> None:
         self.failure = failure
@@ -40,12 +48,55 @@ class Blockage:
             self._logged_at = time.monotonic()
             text = "Blocked: attempt %d failed, and the message is tried until it succeeds: %s"
             log.warning(text, attempt, self._flow.cause(failure), extra=logs.about(self.message))
-        await self._lane.sleep(pause_seconds(attempt, self._longest_pause))
+        with suppress(TimeoutError):
+            async with asyncio.timeout(pause_seconds(attempt, self._longest_pause)):
+                await self._lane.wait(self._nudge)
+        self._nudge = asyncio.get_running_loop().create_future()
 
     def next_message(self) -> Message:
         attempt = self.message.attempt + 1
         self.message = self._flow.first_delivery(self._lane.partition, self._record, attempt)
         return self.message
 
-    def end(self) -> None:
-        log.info("Attempt %d succeeded", self.message.attempt, extra=logs.about(self.message))
+    async def skipped(self, letters: DeadLetters) -> bool:
+        """If an operator has asked for it, keep the record as a dead letter."""
+        if not self._skip:
+            return False
+        (event, answer), self._skip = self._skip, None
+        flow, record, place = self._flow, self._record, self._lane.place
+        origin = Origin(*place, record.offset, record.timestamp, record.timestamp_type)
+        retry = Retry(origin, self.message.attempt + 1, None, flow.config.group_of(flow.settings))
+        location = Location(flow.config.broker_of(flow.settings), *place, record.offset)
+        try:
+            await letters.add(letter_of(flow.name, record, retry, self.failure, location, event))
+        except NotWritten as refusal:
+            answer.set_exception(refusal)
+            return False
+        log.warning(
+            "Skipped by %s, and kept as a dead letter", event.by, extra=logs.about(self.message)
+        )
+        answer.set_result(True)
+        return True
+
+    def close(self) -> None:
+        if self._skip:
+            self._skip[1].set_result(False)
+
+    # For operators.
+
+    def try_now(self) -> None:
+        if not self._nudge.done():
+            self._nudge.set_result(None)
+
+    async def skip(self, by: str, note: str) -> bool:
+        """An attempt that is running ends first. False if that succeeds, or the partition moves."""
+        if self._skip:
+            return False
+        answer = asyncio.get_running_loop().create_future()
+        self._skip = (Event(now(), "skipped", by, note), answer)
+        self.try_now()
+        if not await asyncio.shield(answer):
+            return False
+        while (self._lane.committed or 0) <= self._record.offset and not self._lane.closing:
+            await asyncio.sleep(0.01)
+        return True

@@ -1,6 +1,7 @@
 """The consumer agent: reads a topic and its retry topics, many messages at a time."""
 
 import asyncio
+import time
 from collections.abc import Mapping
 from functools import partial
 from operator import attrgetter
@@ -23,27 +24,30 @@ _KEY_OF: dict[str, KeyOf] = {"key": attrgetter("key"), "partition": lambda _: Tr
 class Consumer:
     def __init__(self, attempts: Attempts, connections: Mapping[str, Connection]) -> None:
         self.attempts = attempts
+        self.flow = attempts.flow
         self.settings = settings = attempts.settings
+        self.concurrency = settings.concurrency
         self.scheduler = Scheduler(settings.concurrency)
         self.needs = Needs(attempts.flow, connections)
         self._config = attempts.flow.config
-        self._connection = connections[self._config.broker_of(settings)]
+        self.connection = connections[self._config.broker_of(settings)]
+        #: Of the retry topics that are being read.
+        self.retry_numbers: set[int] = set()
         self._key_of = _KEY_OF[settings.ordering]
 
     async def run(self) -> None:
         await self.needs.met()
         source = self.settings.topic
-        group = await self._connection.group(self.attempts.group)
+        group = await self.connection.group(self.attempts.group)
         await group.read(source, self._serve_source, self._config.offset_reset_of(self.settings))
-        reading = set()
         while True:
             # Every retry topic that exists, so that lowering max-attempts strands nothing.
-            for topic in sorted(self._connection.topics.partitions):
+            for topic in sorted(self.connection.topics.partitions):
                 number = retry_number(source, topic)
-                if number is not None and number not in reading:
-                    reading.add(number)
+                if number is not None and number not in self.retry_numbers:
+                    self.retry_numbers.add(number)
                     name = self._config.retry_group_of(self.settings, number)
-                    group = await self._connection.group(name)
+                    group = await self.connection.group(name)
                     await group.read(topic, partial(self._serve_retries, number))
             await asyncio.sleep(DISCOVER_SECONDS)
 
@@ -56,7 +60,9 @@ class Consumer:
     async def _serve_retries(self, number: int, lane: Lane) -> None:
         async def attempt(record: Record) -> None:
             retry = retry_headers.read(lane.place, record)
-            await self.attempts.again(retry, retry.attempt or number + 2, lane.sleep, record)
+            if retry.due:
+                self.flow.stats.lateness.observe(max(time.time() - retry.due / 1000, 0))
+            await self.attempts.again(retry.origin, retry.attempt or number + 2, lane.sleep, record)
 
         async with self.scheduler.feed(lane, self._key_of, attempt) as feed:
             async for chunk in when_due(lane, self.attempts.group):

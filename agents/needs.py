@@ -39,6 +39,11 @@ class Needs:
             for name, specs in topics_needed(flow).items()
         ]
 
+    @property
+    def reason(self) -> str | None:
+        """Why they are not met."""
+        return next(filter(None, (need.concern.reason for need in self._needs)), None)
+
     async def met(self) -> None:
         for need in self._needs:
             patience = None if any(spec.essential for spec in need.specs) else COURTESY_SECONDS

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 
 from metroline import logs
 from metroline.agents.blockage import Blockage
+from metroline.agents.dead_letters import DeadLetters
 from metroline.agents.needs import Needs
-from metroline.agents.status import FlowStatus
 from metroline.agents.turns import Turns
 from metroline.failure import Failure
 from metroline.flow.flow import Flow
@@ -22,28 +22,32 @@ log = logging.getLogger(__name__)
 
 
 class Trigger:
-    def __init__(self, flow: Flow, connections: Mapping[str, Connection]) -> None:
+    def __init__(
+        self, flow: Flow, connections: Mapping[str, Connection], letters: DeadLetters
+    ) -> None:
         self.flow = flow
         self.settings = settings = flow.config.triggers[flow.name]
         self.waits = flow.config.waits_for_transfer(settings)
-        self.status = FlowStatus()
+        self._outcomes = flow.stats.outcomes
+        self._letters = letters
         self.needs = Needs(flow, connections)
         #: By partition.
         self.blockages: dict[int, Blockage] = {}
-        self._connection = connections[flow.config.broker_of(settings)]
+        self.connection = connections[flow.config.broker_of(settings)]
         one_at_a_time = self.waits and settings.ordering == "topic"
-        self._turns = Turns(1 if one_at_a_time else settings.concurrency)
+        self.concurrency = 1 if one_at_a_time else settings.concurrency
+        self._turns = Turns(self.concurrency)
         #: Flows whose offset no longer waits for them.
         self._detached: dict[asyncio.Task[None], Message] = {}
         self._stopping = False
 
     async def run(self) -> None:
         config = self.flow.config
-        with self._connection.health.concern(f"{self.flow.name} is starting."):
+        with self.connection.health.concern(f"{self.flow.name} is starting."):
             await self.needs.met()
             if self.settings.trigger_on_start:
                 await asyncio.wait([self._detach(self._start_message())])
-            group = await self._connection.group(config.group_of(self.settings))
+            group = await self.connection.group(config.group_of(self.settings))
         serve = self._serve_and_wait if self.waits else self._serve_without_waiting
         await group.read(self.settings.topic, serve, config.offset_reset_of(self.settings))
 
@@ -67,7 +71,7 @@ class Trigger:
                 try:
                     try:
                         await self.flow.run(self.flow.first_delivery(lane.partition, record))
-                        self.status.outcomes["handled"] += 1
+                        self._outcomes["handled"] += 1
                     except Failure as failure:
                         await self._persist(lane, record, failure)
                     lane.finish(record.offset)
@@ -80,18 +84,22 @@ class Trigger:
         self.blockages[lane.partition] = blockage
         try:
             while True:
-                self.status.outcomes["redelivered"] += 1
+                self._outcomes["retried"] += 1
                 await blockage.pause_after(failure)
+                if await blockage.skipped(self._letters):
+                    self._outcomes["dead"] += 1
+                    return
                 try:
                     await self.flow.run(blockage.next_message())
                 except Failure as again:
                     failure = again
                 else:
-                    self.status.outcomes["handled"] += 1
-                    blockage.end()
+                    self._outcomes["handled"] += 1
+                    text = "Attempt %d succeeded"
+                    log.info(text, blockage.message.attempt, extra=logs.about(blockage.message))
                     return
         finally:
-            del self.blockages[lane.partition]
+            self.blockages.pop(lane.partition).close()
 
     # No waiting: the offset moves as soon as the flow has started.
 
@@ -116,12 +124,12 @@ class Trigger:
         try:
             await self.flow.run(message)
         except Failure as failure:
-            self.status.outcomes["failed"] += 1
+            self._outcomes["failed"] += 1
             cause = self.flow.cause(failure)
             log.error("Failed, and is not delivered again: %s", cause, extra=logs.about(message))
             await self.flow.give_up(message, failure)
         else:
-            self.status.outcomes["handled"] += 1
+            self._outcomes["handled"] += 1
 
     async def stop(self) -> None:
         self._stopping = True

@@ -44,7 +44,8 @@ class Caller(Protocol):
 class Http:
     """Follows no redirect and keeps no cookie. The flows' concurrency bounds its connections."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_bytes: int = MAX_REPLY_BYTES) -> None:
+        self._most_bytes = most_bytes
         self._session: aiohttp.ClientSession | None = None
 
     async def call(self, request: Request) -> Reply:
@@ -59,7 +60,8 @@ class Http:
             ):
                 if response.content.at_eof():
                     return Reply(response.status, b"")
-                return Reply(response.status, await _read(response), response.charset or "utf-8")
+                content = await _read(response, self._most_bytes)
+                return Reply(response.status, content, response.charset or "utf-8")
         except TimeoutError:
             raise NoReply(f"{url.origin()} did not answer within {seconds:g} s") from None
         except aiohttp.ClientError as error:
@@ -79,13 +81,13 @@ class Http:
             await self._session.close()
 
 
-async def _read(response: aiohttp.ClientResponse) -> bytes:
+async def _read(response: aiohttp.ClientResponse, most_bytes: int) -> bytes:
     body = bytearray()
-    while max(len(body), response.content_length or 0) <= MAX_REPLY_BYTES:
+    while max(len(body), response.content_length or 0) <= most_bytes:
         if not (piece := await response.content.readany()):
             return bytes(body)
         body += piece
-    limit = f"{MAX_REPLY_BYTES >> 20} MB"
+    limit = f"{most_bytes >> 20} MB"
     raise ReplyTooLarge(f"the reply of {response.url.origin()} is larger than {limit}")
 
 

@@ -1,23 +1,18 @@
 """The worker's log: a line per event, with no payloads and no floods."""
 
+import json
 import logging
 import time
+from datetime import UTC, datetime
 
 import mode
 
 from metroline.config.model import Log
 from metroline.health import REMINDER_SECONDS
 from metroline.message import Message
+from metroline.printable import printable
 
 LIBRARY_REPEAT_SECONDS = 60
-_ESCAPES = {
-    code: ascii(chr(code))[1:-1] for code in (*range(0x20), *range(0x7F, 0xA0), 0x2028, 0x2029)
-}
-
-
-def printable(text: str) -> str:
-    """Keep text on its line, and away from the terminal's controls."""
-    return text.translate(_ESCAPES)
 
 
 def about(message: Message) -> dict[str, str]:
@@ -49,6 +44,20 @@ class _Lines(logging.Formatter):
         return printable(f"{self.formatTime(record)} {record.levelname:7} {about}{record.message}")
 
 
+class _JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "flow": getattr(record, "flow", None),
+            "message-id": getattr(record, "id", None),
+            "message": record.getMessage(),
+        }
+        if record.exc_info:
+            line["trace"] = self.formatException(record.exc_info)
+        return json.dumps(line)
+
+
 class _CalmKafkaClient(logging.Filter):
     """In an outage aiokafka repeats itself many times a second, over errors that it retries."""
 
@@ -70,10 +79,13 @@ class _CalmKafkaClient(logging.Filter):
 
 def set_up(settings: Log, file: str | None = None) -> None:
     handler = logging.FileHandler(file, encoding="utf-8") if file else logging.StreamHandler()
-    handler.setFormatter(_Lines())
+    handler.setFormatter(_JsonLines() if settings.format == "json" else _Lines())
     handler.addFilter(_CalmKafkaClient())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     mode.Service.mundane_level = "debug"  # Or each service says that it is starting.
     logging.getLogger("metroline").setLevel(settings.level.upper())
+    # It quotes a request that it cannot parse, with its credentials.
+    logging.getLogger("aiohttp.server").setLevel(logging.CRITICAL)
     # Lower down it warns of every rebalance, and at DEBUG it prints payloads.
     logging.getLogger("aiokafka").setLevel(logging.ERROR)
+    logging.getLogger("aiokafka.cluster").setLevel(logging.CRITICAL)  # We name missing topics.

@@ -8,22 +8,17 @@ import mode
 from aiohttp import web
 
 from metroline import logs
-from metroline.agents.attempts import Attempts
-from metroline.agents.consumer import Consumer
-from metroline.agents.metro import Metro
-from metroline.agents.trigger import Trigger
+from metroline.agents.crew import Crew
 from metroline.bpms.engine import Engine
 from metroline.config.model import Config
 from metroline.config.project import Project
 from metroline.flow.build import build_flows
 from metroline.flow.flow import Flow
 from metroline.flow.step import Outside
-from metroline.health import Health
 from metroline.http import Http
-from metroline.kafka.connection import Connection
 from metroline.kafka.host import Host
 from metroline.kafka.producer import Producer
-from metroline.web.probes import add_probes
+from metroline.web.site import Site
 
 log = logging.getLogger(__name__)
 
@@ -60,38 +55,22 @@ class Worker(mode.Service):
         application: web.Application,
     ) -> None:
         super().__init__()
-        self._url = url
         self._clients = clients
-        self._health = health = Health()
-        self._connections = Connection.for_each(config.brokers, url, health)
-        self._consumers = [
-            Consumer(
-                Attempts(flows[name], clients.producers[config.broker_of(settings)], health),
-                self._connections,
-            )
-            for name, settings in config.consumers.items()
-        ]
-        self._triggers = [Trigger(flows[name], self._connections) for name in config.triggers]
-        self._metro = Metro(config, flows, self._connections) if config.metro.lines else None
-        add_probes(application, health)
+        self._crew = Crew(config, flows, clients.producers, url)
+        self._site = Site(self._crew, application)
 
     async def on_start(self) -> None:
-        log.info("The worker is at %s", self._url)
-        for connection in self._connections.values():
+        log.info("The console is at %s", self._crew.url)
+        for connection in self._crew.connections.values():
             await self.add_runtime_dependency(connection)
-        runs = [*(c.run() for c in self._consumers), *(t.run() for t in self._triggers)]
-        runs += [self._metro.run()] if self._metro else []
-        self._agents = [self.add_future(run) for run in runs]
+        self._runs = [self.add_future(run) for run in (*self._crew.runs(), self._site.run())]
 
     async def on_stop(self) -> None:
         """Flows may write on any connection until all have drained, so the clients close last."""
         log.info("Stopping")
-        self._health.concern("The worker is stopping.")
-        for agent in self._agents:
-            agent.cancel()
-        await asyncio.gather(
-            *(connection.stop() for connection in self._connections.values()),
-            *(trigger.stop() for trigger in self._triggers),
-        )
-        await self._clients.close()
+        self._crew.health.concern("The worker is stopping.")
+        for run in self._runs:
+            run.cancel()
+        await self._crew.drain()
+        await asyncio.gather(self._clients.close(), self._site.close())
         log.info("Stopped")

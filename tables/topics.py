@@ -29,10 +29,15 @@ class TableTopics(NamedTuple):
             "segment.bytes": str(64 << 20),
         }
         changelog = _spec(config, f"{prefix}-changelog", "compact", kept)
-        return cls(f"{prefix}-table", log_spec(config, f"{prefix}-commands"), changelog)
+        return cls(f"{prefix}-table", _log_spec(config, f"{prefix}-commands"), changelog)
 
 
-def log_spec(config: Config, name: str) -> TopicSpec:
+def replays_topic(config: Config) -> TopicSpec:
+    """Its name is also that of its group."""
+    return _log_spec(config, f"{config.id}-replays")
+
+
+def _log_spec(config: Config, name: str) -> TopicSpec:
     settings = {
         SIZE_LIMIT: str(COMMAND_BYTES),
         "retention.ms": str(RETENTION_MS),

@@ -5,6 +5,10 @@ from typing import Any
 import click
 
 from metroline.cli.demo import demo
+from metroline.cli.dlt import dlt
+from metroline.cli.flow import flow
+from metroline.cli.metro import metro
+from metroline.cli.status import status
 from metroline.cli.worker import worker
 from metroline.failure import Mistake
 
@@ -24,5 +28,5 @@ def main() -> None:
     """Business flows on Kafka that lose nothing. To see them at work, run `metroline demo`."""
 
 
-for command in (demo, worker):
+for command in (demo, worker, status, flow, dlt, metro):
     main.add_command(command)

@@ -14,3 +14,8 @@ config_option = click.option(
     help="The configuration. Default: $METROLINE_CONFIG, else ./metroline.yaml.",
 )
 web_port_option = click.option("--web-port", type=PORT, help="Instead of web.port.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+limit_option = click.option(
+    "--limit", type=click.IntRange(1), default=50, help="At most this many. Default: 50."
+)
+yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask first.")

@@ -1,7 +1,5 @@
 """The whole configuration."""
 
-import ipaddress
-import socket
 import ssl
 from collections.abc import Iterator
 from datetime import timedelta
@@ -10,7 +8,6 @@ from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, SecretStr, model_validator
-from yarl import URL
 
 from metroline.config.brokers import Broker, OffsetReset
 from metroline.config.flows import ConsumerSettings, FlowSettings, TriggerSettings
@@ -28,6 +25,7 @@ from metroline.config.values import (
     Timeout,
     trusting,
 )
+from metroline.config.web import Web
 
 
 class Bpms(Section):
@@ -66,34 +64,8 @@ class ScriptBlock(Section):
 
 class Log(Section):
     level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = "info"
+    format: Annotated[Literal["text", "json"], AnyCase] = "text"
     sensitive: bool = False
-
-
-class Web(Section):
-    bind: Text = "127.0.0.1"
-    port: Annotated[int, Field(ge=1, le=65535)] = 6066
-    auth: Annotated[Literal["none"], AnyCase] | None = None
-    url: HttpUrl | None = None
-
-    def address(self, bind: str, port: int) -> str:
-        """Where other workers reach this one."""
-        host = socket.getfqdn() if bind in ("0.0.0.0", "::") else bind
-        return self.url or str(URL.build(scheme="http", host=host, port=port))
-
-    def refusal_to_bind(self, address: str) -> str | None:
-        if self.auth == "none" or is_loopback(address):
-            return None
-        return (
-            f"{address} can be reached from other machines. Bind to 127.0.0.1, or set "
-            "`web.auth: none` if a proxy controls access."
-        )
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
 
 
 class Config(Section):

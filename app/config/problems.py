@@ -70,7 +70,7 @@ def _explain(detail: ErrorDetails) -> str:
             return str(context["error"])
         case "model_type" | "dict_type":
             return "must be a block of `key: value` lines."
-        case "list_type":
+        case "list_type" | "tuple_type":
             return "must be a list. Start each item with `- `."
         case "string_type":
             return "must be text. Put it in quotes if it starts with { or [."

@@ -22,10 +22,14 @@ class Project:
     def folder(self) -> Path:
         return self.document.path.absolute().parent
 
+    @staticmethod
+    def default_path() -> Path:
+        return Path(os.environ.get("METROLINE_CONFIG") or "metroline.yaml")
+
     @classmethod
     def load(cls, path: Path | None = None) -> Self:
         """Raises a ConfigError that lists what is wrong."""
-        path = path or Path(os.environ.get("METROLINE_CONFIG") or "metroline.yaml")
+        path = path or cls.default_path()
         if not path.exists():
             raise ConfigError(
                 f"{path}: there is no such file. Name the configuration with --config or "

@@ -2,8 +2,8 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from time import perf_counter
 
 import msgspec
 
@@ -11,6 +11,7 @@ from metroline import logs
 from metroline.config.flows import FlowSettings
 from metroline.config.model import Config
 from metroline.failure import Failure
+from metroline.flow.stats import Stats
 from metroline.flow.step import Step, Target
 from metroline.flow.templates import Condition
 from metroline.kafka.records import Record
@@ -20,7 +21,8 @@ from metroline.message import Error, Message
 log = logging.getLogger(__name__)
 
 
-class Stage(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Stage:
     label: str
     step: Step
     when: Condition | None
@@ -35,6 +37,7 @@ class Flow:
     stages: Sequence[Stage]
     on_failure: Sequence[Stage]
     targets: set[Target]
+    stats: Stats = field(default_factory=Stats)
 
     def first_delivery(self, partition: int, record: Record, attempt: int = 1) -> Message:
         headers = record.headers
@@ -63,16 +66,20 @@ class Flow:
 
     async def run(self, message: Message, stages: Sequence[Stage] = ()) -> None:
         """Raises only a Failure, which names the step."""
-        for label, step, when, is_last in stages or self.stages:
-            try:
-                if when is None or when.holds(message):
-                    message = await step.run(message)
-                    if is_last:
-                        return
-            except Exception as error:  # noqa: BLE001 - It goes on as a Failure.
-                failure = Failure.of(error)
-                failure.step = label
-                raise failure from None
+        began = perf_counter()
+        try:
+            for stage in stages or self.stages:
+                if stage.when is None or stage.when.holds(message):
+                    message = await stage.step.run(message)
+                    if stage.is_last:
+                        break
+        except Exception as error:  # noqa: BLE001 - It goes on as a Failure.
+            failure = Failure.of(error)
+            failure.step = stage.label
+            raise failure from None
+        finally:
+            if not stages:
+                self.stats.durations.observe(perf_counter() - began)
 
     async def give_up(self, message: Message, failure: Failure) -> None:
         """Run the `on-failure` steps. Their own failure is only logged."""

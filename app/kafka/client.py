@@ -3,7 +3,6 @@
 import asyncio
 import ssl
 from collections.abc import Coroutine
-from functools import partial
 from typing import Any
 
 import aiokafka.client
@@ -28,8 +27,8 @@ METADATA_AGE_MS = 5000
 #: All that a call to a broker raises when the fault is not ours.
 BROKER_ERRORS = (KafkaError, OSError)
 
-# Otherwise merely asking about a topic creates it, on brokers that allow that.
-aiokafka.client.MetadataRequest = partial(MetadataRequest, allow_auto_topic_creation=False)
+# Otherwise a client with no topics asks about all, and on some brokers asking creates a topic.
+aiokafka.client.MetadataRequest = lambda topics=None: MetadataRequest(topics or [], False)
 
 _LONG_REQUESTS = {
     FetchRequest: CALL_SECONDS,
@@ -71,7 +70,6 @@ async def connect(broker: Broker) -> AIOKafkaClient:
         request_timeout_ms=int(CALL_SECONDS * 1000),
         **_login(broker),
     )
-    client._topics.add("__consumer_offsets")  # With none, it asks about every topic.
     await client.bootstrap()
     return client
 

@@ -23,7 +23,8 @@ class Connection(mode.Service):
         self.topics = Topics(name, broker, health)
         self.groups: dict[str, Group] = {}
         self._url = url
-        self._twin: Connection | None = None
+        #: The first of the connections that reach the same cluster as the same user.
+        self.cluster: Connection = self
         self._adding = asyncio.Lock()
 
     @classmethod
@@ -34,13 +35,12 @@ class Connection(mode.Service):
         for connection in connections.values():
             broker = connection.broker
             login = (frozenset(broker.servers), broker.session_timeout, broker.security)
-            if (first := firsts.setdefault(login, connection)) is not connection:
-                connection._twin = first
+            connection.cluster = firsts.setdefault(login, connection)
         return connections
 
     async def group(self, id: str, health: Health | None = None) -> Group:
-        if self._twin:
-            return await self._twin.group(id, health)
+        if self.cluster is not self:
+            return await self.cluster.group(id, health)
         async with self._adding:
             if id not in self.groups:
                 group = Group(id, self.name, self.broker, self._url, health or self.health)

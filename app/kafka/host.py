@@ -98,6 +98,7 @@ class Host(faust.App):
             web_bind=config.web.bind,
             web_host=config.web.bind,
             web_port=config.web.port,
+            web_ssl_context=config.web.tls and config.web.tls.server,
         )
         self.config = config
         self._assemble = assemble

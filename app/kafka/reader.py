@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, suppress
 
 from aiokafka import AIOKafkaClient, errors
 
@@ -31,6 +32,16 @@ async def read_range(
         if idle_fetches > MOST_IDLE_FETCHES:
             raise errors.KafkaError(f"an open transaction hides the records of {place}")
         start = fetched.stop
+
+
+async def read_one(admin: Admin, place: Place, offset: int) -> Record | None:
+    """None if it is no longer there."""
+    if place.partition < (await admin.list([place.topic])).partitions.get(place.topic, 0):
+        with suppress(errors.OffsetOutOfRangeError):
+            async with aclosing(read_range(admin.client, place, offset, offset + 1)) as chunks:
+                async for chunk in chunks:
+                    return chunk[0]
+    return None
 
 
 async def read_topic(

@@ -20,10 +20,12 @@ ERROR_TYPE = "kafka_exception-fqcn"
 ERROR_CAUSE = "kafka_exception-cause-fqcn"
 ERROR_MESSAGE = "kafka_exception-message"
 ERROR_TRACE = "kafka_exception-stacktrace"
+#: Ours, and only on what follows from a replay.
+REPLAYS = "metroline_replays"
 
 MAX_MESSAGE_BYTES = 2000
 MAX_TRACE_BYTES = 8000
-_PREFIXES = ("retry_topic-", "kafka_original-", "kafka_exception-", "kafka_dlt-")
+_PREFIXES = ("retry_topic-", "kafka_original-", "kafka_exception-", "kafka_dlt-", REPLAYS)
 _TIMESTAMP_TYPES = (b"CreateTime", b"LogAppendTime")
 
 
@@ -35,6 +37,12 @@ class Origin(NamedTuple):
     offset: int
     timestamp: int
     timestamp_type: int = 0
+    #: How often an operator has replayed it since.
+    replays: int = 0
+
+    @property
+    def message_id(self) -> str:
+        return f"{self.topic}/{self.partition}/{self.offset}/{self.timestamp}"
 
 
 class Retry(NamedTuple):
@@ -55,7 +63,19 @@ def users_own(headers: Headers) -> Headers:
 
 def read(place: Place, record: Record) -> Retry:
     """A record that does not say where it came from is its own origin."""
-    last = dict(record.headers)
+    return _read(place, record, dict(record.headers))
+
+
+def read_dead(place: Place, record: Record) -> tuple[Retry, Failure | None]:
+    """Without retry topics, Spring writes the same headers with `dlt-` in their names."""
+    last = {name.replace("kafka_dlt-", "kafka_"): value for name, value in record.headers}
+    last |= record.headers
+    kind, message = text(last, ERROR_CAUSE) or text(last, ERROR_TYPE), text(last, ERROR_MESSAGE)
+    failure = Failure(message or "", type=kind or "Unknown", trace=text(last, ERROR_TRACE) or "")
+    return _read(place, record, last), failure if kind or message else None
+
+
+def _read(place: Place, record: Record, last: Mapping[str, bytes | None]) -> Retry:
     topic = text(last, TOPIC)
     partition, offset = _number(last, PARTITION, 4, 4), _number(last, OFFSET, 8, 8)
     if topic is None or partition is None or offset is None:
@@ -64,7 +84,8 @@ def read(place: Place, record: Record) -> Retry:
         timestamps = (_number(last, TIMESTAMP, 8, 8), _number(last, FIRST_TIMESTAMP, 1, 8))
         timestamp = next((at for at in timestamps if at is not None), record.timestamp)
         appended = last.get(TIMESTAMP_TYPE) == _TIMESTAMP_TYPES[1]
-        origin = Origin(topic, partition, offset, timestamp, int(appended))
+        replays = max(_number(last, REPLAYS, 4, 4) or 0, 0)
+        origin = Origin(topic, partition, offset, timestamp, int(appended), replays)
     attempt = _number(last, ATTEMPTS, 1, 1) or _number(last, ATTEMPTS, 4, 4)
     attempt = attempt if attempt and attempt > 0 else None
     return Retry(origin, attempt, _number(last, DUE, 1, 8), text(last, GROUP))
@@ -81,16 +102,24 @@ def write(origin: Origin, attempt: int, due: int, group: str) -> Headers:
         (FIRST_TIMESTAMP, _shortest(origin.timestamp)),
         (ATTEMPTS, min(attempt, 2**31 - 1).to_bytes(4)),
         (DUE, _shortest(due)),
+        *([(REPLAYS, origin.replays.to_bytes(4))] if origin.replays else []),
     ]
+
+
+def texts_of(failure: Failure) -> tuple[str, str, str]:
+    """Its type, message and trace, at the lengths that are kept."""
+    message = _clip(failure.describe(), MAX_MESSAGE_BYTES)
+    return _clip(failure.type, 200), message, _clip(failure.trace, MAX_TRACE_BYTES)
 
 
 def write_failure(failure: Failure) -> list[Headers]:
     """The headers that describe a failure, and shorter forms for a record that is too large."""
+    kind, message, trace = texts_of(failure)
     whole = [
-        (ERROR_TYPE, _clip(failure.type, 200)),
-        (ERROR_CAUSE, _clip(failure.type, 200)),
-        (ERROR_MESSAGE, _clip(failure.describe(), MAX_MESSAGE_BYTES)),
-        (ERROR_TRACE, _clip(f"{failure.describe()}\n{failure.trace}".strip(), MAX_TRACE_BYTES)),
+        (ERROR_TYPE, kind.encode()),
+        (ERROR_CAUSE, kind.encode()),
+        (ERROR_MESSAGE, message.encode()),
+        (ERROR_TRACE, _clip(f"{message}\n{trace}".strip(), MAX_TRACE_BYTES).encode()),
     ]
     return [whole, whole[:3], whole[:1]]
 
@@ -110,5 +139,5 @@ def _shortest(number: int) -> bytes:
     return number.to_bytes((number + (number < 0)).bit_length() // 8 + 1, signed=True)
 
 
-def _clip(words: str, size: int) -> bytes:
-    return words.encode(errors="backslashreplace")[:size].decode(errors="ignore").encode()
+def _clip(words: str, size: int) -> str:
+    return words.encode(errors="backslashreplace")[:size].decode(errors="ignore")

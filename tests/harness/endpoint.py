@@ -45,15 +45,14 @@ class Endpoint:
         self.routes = {}
         self._failures = Counter()
         self._loop = asyncio.new_event_loop()
-        self._runner = web.ServerRunner(
-            web.Server(self._answer, loop=self._loop), shutdown_timeout=0.1
-        )
-        self._loop.run_until_complete(self._runner.setup())
-        self._loop.run_until_complete(
-            web.TCPSite(self._runner, "127.0.0.1", 0, backlog=1024).start()
-        )
-        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
+        asyncio.run_coroutine_threadsafe(self._listen(), self._loop).result()
+        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+
+    async def _listen(self):
+        self._runner = web.ServerRunner(web.Server(self._answer), shutdown_timeout=0.1)
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=1024).start()
 
     def fail(self, value, times=math.inf):
         self._failures[value] = times

@@ -25,7 +25,7 @@ class Metro:
         self.commands, self.changelog = f"{app.id}-metro-commands", f"{app.id}-metro-changelog"
         for topic, count in zip((self.puts, self.gets, self.exits), (*partitions, 1), strict=True):
             self.kafka.topic(count, topic)
-        app.broker["create-topics"] = True
+        app.with_tables()
         place = {"line": "a", "correlation": "{{ key }}"}
         self.ask = place | {"to": self.taken, "failure": self.failure} | (ask or {})
         steps = {

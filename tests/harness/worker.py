@@ -62,6 +62,10 @@ class Deployment:
         consumer = {"topic": topic, "script": "call.js", "limits": {"timeout": "5m"}, **settings}
         return self.start(consumers={"flow": consumer}, ready=ready)
 
+    def with_tables(self):
+        self.broker["create-topics"] = True
+        return self
+
     def committed(self, topic):
         return self.kafka.committed(self.id, topic)
 
@@ -102,6 +106,29 @@ class Worker:
 
     def post(self, path, body=None, **options):
         return self.http.post(self.url + path, json=body, timeout=60, **options)
+
+    def items(self, path, **query):
+        """All pages of a list, or None if one of them is not complete."""
+        found = []
+        while (page := self.get(path, params=query).json())["complete"]:
+            found += page["items"]
+            if not page["next"]:
+                return found
+            query["cursor"] = page["next"]
+        return None
+
+    def await_letters(self, count, **query):
+        def look():
+            found = self.items("/api/dead-letters", limit=1000, **query)
+            return found is not None and len(found) == count and [found]
+
+        return eventually(look)[0]
+
+    def flow(self, name):
+        return next(f for f in self.get("/api/flows").json()["items"] if f["name"] == name)
+
+    def cli(self, *arguments, **options):
+        return metroline(*arguments, "--url", self.url, **options)
 
     @property
     def reasons(self):

@@ -78,9 +78,19 @@ def errors_are_funnelled(stage: Stage) -> None:
         show(stage, "all-errors", error)
 
 
+def a_document_stays_parked(stage: Stage) -> None:
+    stage.scene("One more document stays parked")
+    stage.send("documents", '<income application="9"/>', key="9")
+    stage.check(
+        "The API shows it on its line.",
+        lambda: stage.ask("GET", "/api/metro/documents?correlation=9").json()["items"],
+    )
+
+
 SCENES = (
     an_order_is_merged_after_a_crash,
     documents_are_merged_as_xml,
     a_message_is_taken_once,
     errors_are_funnelled,
+    a_document_stays_parked,
 )

@@ -1,0 +1,119 @@
+"""The dead-letter agent: keeps the table, and copies every DLT into it."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from metroline.agents.consumer import Consumer
+from metroline.agents.keeper import Keeper
+from metroline.config.model import Config
+from metroline.config.retry import dead_letter_topic
+from metroline.failure import Failure
+from metroline.health import Health
+from metroline.kafka import retry_headers
+from metroline.kafka.admin import TopicSpec
+from metroline.kafka.changelog.table import Definition
+from metroline.kafka.connection import Connection
+from metroline.kafka.lane import Lane
+from metroline.kafka.producer import NotWritten, RecordTooLarge, Sender
+from metroline.kafka.records import HeldUp, Outgoing, Record
+from metroline.kafka.retry_headers import Retry, users_own
+from metroline.tables.dead_letters.commands import Add, Content, Event, Location
+from metroline.tables.dead_letters.rules import LetterRules
+from metroline.tables.format import store_headers
+from metroline.tables.topics import DEAD_LETTERS, TableTopics, replays_topic
+
+TITLE = "The dead-letter view"
+
+
+def letter_topics(config: Config) -> list[TopicSpec]:
+    _, *internal = TableTopics.of(config, DEAD_LETTERS)
+    return [*internal, replays_topic(config)]
+
+
+def copier_group(config: Config) -> str:
+    return f"{config.id}-{DEAD_LETTERS}"
+
+
+class DeadLetters:
+    def __init__(
+        self, config: Config, connections: Mapping[str, Connection], sender: Sender, health: Health
+    ) -> None:
+        topics = TableTopics.of(config, DEAD_LETTERS)
+        self.partitions = config.tables.partitions
+        names = (DEAD_LETTERS, topics.commands.name, topics.changelog.name)
+        rules = partial(LetterRules, replays_topic(config).name)
+        self.keeper = Keeper(
+            TITLE,
+            Definition(*names, self.partitions, rules),
+            letter_topics(config),
+            config,
+            connections[config.tables_broker],
+            health,
+        )
+        self._config = config
+        self._sender = sender
+        self._health = health
+
+    async def send(self, command: Outgoing) -> None:
+        """Raises NotWritten."""
+        if not self.keeper.need.met.is_set():
+            raise NotWritten(str(self.keeper.need.concern.reason).rstrip("."))
+        await self._sender.send(self.keeper.definition.commands, command)
+
+    async def add(self, letter: Add) -> None:
+        try:
+            await self.send(letter.record(self.partitions))
+        except RecordTooLarge:
+            letter.content = None
+            await self.send(letter.record(self.partitions))
+
+    async def run(self, consumers: Sequence[Consumer]) -> None:
+        await self.keeper.open()
+        sharing = defaultdict(list)
+        for consumer in consumers:
+            sharing[consumer.connection.cluster, consumer.settings.topic].append(consumer)
+        await asyncio.gather(*map(self._read_dlt, sharing.values()))
+
+    async def _read_dlt(self, consumers: list[Consumer]) -> None:
+        first = consumers[0]
+        await first.needs.met()
+        group = await first.connection.group(copier_group(self._config), self._health)
+        await group.read(dead_letter_topic(first.settings.topic), partial(self._copy, consumers))
+
+    async def _copy(self, consumers: list[Consumer], lane: Lane) -> None:
+        by_group = {consumer.attempts.group: consumer for consumer in consumers}
+        async for chunk in lane.chunks():
+            letters = []
+            for record in chunk:
+                retry, failure = retry_headers.read_dead(lane.place, record)
+                consumer = by_group.get(retry.group or "", consumers[0])
+                location = Location(consumer.connection.name, *lane.place, record.offset)
+                event = Event(record.timestamp if record.timestamp > 0 else now(), "failed")
+                name = consumer.flow.name
+                letters.append(letter_of(name, record, retry, failure, location, event))
+            for outcome in await asyncio.gather(*map(self.add, letters), return_exceptions=True):
+                if outcome:
+                    raise HeldUp(str(outcome)) if isinstance(outcome, NotWritten) else outcome
+            for record in chunk:
+                lane.finish(record.offset)
+
+
+def now() -> int:
+    return time.time_ns() // 1_000_000
+
+
+def letter_of(
+    flow: str,
+    record: Record,
+    retry: Retry,
+    failure: Failure | None,
+    location: Location,
+    event: Event,
+) -> Add:
+    error = retry_headers.texts_of(failure) if failure else ("", "", "")
+    content = Content(record.key, record.value, store_headers(users_own(record.headers)))
+    attempts = retry.attempt - 1 if retry.attempt else None
+    return Add(flow, retry.origin, retry.group, attempts, event, *error, location, content)

@@ -1,0 +1,194 @@
+import json
+from base64 import b64encode
+from collections.abc import Callable
+from typing import IO, Any
+from urllib.parse import quote
+
+import click
+
+from metroline.cli.options import limit_option, yes_option
+from metroline.cli.output import show_json, show_line, show_table, text_of, working
+from metroline.cli.remote import Remote, confirm, remote_command
+from metroline.failure import CommandFailed
+
+_FILTERS = {
+    "consumer": "Only this flow's.",
+    "cause": "Only those of this cause, by its id.",
+    "error": "Text in the error.",
+    "q": "Text in the key, the value or the headers.",
+    "since": "A time such as 2026-03-01T14:00:00Z.",
+    "until": "Likewise.",
+}
+_state_option = click.option(
+    "--state", type=click.Choice(["open", "replayed", "discarded"]), help="Default: open."
+)
+
+
+def _filters(function: Callable[..., None]) -> Callable[..., None]:
+    for name, text in reversed(_FILTERS.items()):
+        flags = ("-q", "--search") if name == "q" else (f"--{name}",)
+        function = click.option(*flags, name, help=text)(function)
+    return function
+
+
+def _choice(function: Callable[..., None]) -> Callable[..., None]:
+    for decorate in (
+        yes_option,
+        click.option("--note", help="Why, for the letters' history."),
+        click.option("--dry-run", is_flag=True, help="Only count them."),
+        _filters,
+        click.option("--all", "everything", is_flag=True, help="All open letters."),
+        click.argument("ids", nargs=-1),
+    ):
+        function = decorate(function)
+    return function
+
+
+@click.group()
+def dlt() -> None:
+    """Find, replay and discard dead letters."""
+
+
+@dlt.command("list")
+@remote_command
+@_filters
+@_state_option
+@limit_option
+def list_letters(remote: Remote, limit: int, **filters: Any) -> None:
+    """List dead letters, newest first."""
+    letters = list(remote.items("dead-letters", limit, **filters))
+    if remote.as_json:
+        show_json({"items": letters, "complete": not remote.shortfall})
+        return
+    rows = (
+        (
+            x["id"],
+            x["failed-at"][:19],
+            x["consumer"],
+            text_of(x["key"]),
+            x["error"]["message"][:200],
+        )
+        for x in letters
+    )
+    show_table(["ID", "FAILED (UTC)", "FLOW", "KEY", "ERROR"], rows, "No dead letter matches.")
+    if len(letters) == limit:
+        click.echo(f"These are the first {limit}. For more, raise --limit.", err=True)
+
+
+@dlt.command()
+@remote_command
+@click.argument("id")
+def show(remote: Remote, id: str) -> None:
+    """Show one letter, with its stack trace and its history."""
+    letter = remote.get(f"dead-letters/{quote(id, safe='')}")
+    if remote.as_json:
+        show_json(letter)
+        return
+    lines = [(name, letter[name]) for name in ("message-id", "consumer", "state")]
+    lines += [(name, text_of(letter[name])) for name in ("key", "value") if not letter["too-large"]]
+    lines += [("header", f"{h['name']}: {text_of(h['value'])}") for h in letter["headers"]]
+    lines += [("error", letter["error"]["message"])]
+    lines += [("", line) for line in letter["error"]["stack-trace"].splitlines()]
+    for step in letter["history"]:
+        words = (
+            step["at"],
+            step["action"],
+            step["by"] and f"by {step['by']}",
+            step["note"] and f"({step['note']})",
+        )
+        lines.append(("history", " ".join(filter(None, words))))
+    for name, text in lines:
+        show_line(f"{name:11} {text}")
+
+
+@dlt.command()
+@remote_command
+@click.option("--consumer", help=_FILTERS["consumer"])
+def causes(remote: Remote, consumer: str | None) -> None:
+    """Count the open letters by consumer and cause."""
+    found = list(remote.items("dead-letters/causes", consumer=consumer))
+    if remote.as_json:
+        show_json({"items": found, "complete": not remote.shortfall})
+        return
+    rows = ([cause[name] for name in ("count", "consumer", "id", "cause")] for cause in found)
+    show_table(["OPEN", "FLOW", "ID", "CAUSE"], rows, "There are no open dead letters.")
+
+
+@dlt.command()
+@remote_command
+@_filters
+@_state_option
+def export(remote: Remote, **filters: Any) -> None:
+    """Write every letter that matches to standard output, as JSON Lines."""
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn
+
+    console = Console(stderr=True)
+    columns = (SpinnerColumn(), "{task.completed:,.0f} exported")
+    quiet = not console.is_terminal or click.get_text_stream("stdout").isatty()
+    with Progress(*columns, console=console, redirect_stdout=False, disable=quiet) as progress:
+        for letter in progress.track(remote.items("dead-letters", **filters)):
+            click.echo(json.dumps(letter))
+
+
+@dlt.command()
+@remote_command
+@_choice
+@click.option("--rate", type=click.FloatRange(0.001), help="At most this many a second.")
+@click.option("--value", help="For one letter: replay it with this value.")
+@click.option("--value-file", type=click.File("rb"), help="Likewise, byte for byte from a file.")
+@click.option("--key", help="For one letter: replay it with this key.")
+def replay(
+    remote: Remote,
+    value: str | None,
+    value_file: IO[bytes] | None,
+    key: str | None,
+    rate: float | None,
+    **choice: Any,
+) -> None:
+    """Give letters to their flow again: those with these IDS, or all that match."""
+    edit = {
+        name: {"text": new} for name, new in (("key", key), ("value", value)) if new is not None
+    }
+    if value_file:
+        edit["value"] = {"base64": b64encode(value_file.read()).decode()}
+    _resolve(remote, "replay", {"rate": rate, "edit": edit or None}, **choice)
+
+
+@dlt.command()
+@remote_command
+@_choice
+def discard(remote: Remote, **choice: Any) -> None:
+    """Mark letters as discarded: those with these IDS, or all that match."""
+    _resolve(remote, "discard", {}, **choice)
+
+
+def _resolve(
+    remote: Remote,
+    action: str,
+    body: dict[str, Any],
+    ids: tuple[str, ...],
+    everything: bool,
+    dry_run: bool,
+    note: str | None,
+    yes: bool,
+    **filters: Any,
+) -> None:
+    wanted = {name: value for name, value in filters.items() if value is not None}
+    if bool(ids) == bool(wanted or everything):
+        raise click.UsageError("Choose the letters either by their ids, or by filters or --all.")
+    path = f"dead-letters/{action}"
+    body |= {"note": note, **({"ids": ids} if ids else {"filter": wanted})}
+    with working("Counting"):
+        reply = remote.post(path, body | {"dry-run": True})
+    if reply["count"] and not dry_run:
+        confirm(f"{action.title()} {reply['count']:,} dead letters?", yes or len(ids) == 1)
+        with working(f"{action.title()}ing {reply['count']:,}"):
+            reply = remote.post(path, body)
+    if remote.as_json:
+        show_json(reply)
+    else:
+        done = "Queued for replay" if body.get("rate") else f"{action.title()}ed"
+        show_line(f"{f'Would {action}' if dry_run else done}: {reply['count']:,}")
+    if len(ids) > reply["count"] and not remote.shortfall:
+        raise CommandFailed("Not every id is that of an open dead letter.")

@@ -1,0 +1,114 @@
+"""What the commands that use a worker's API have in common."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+import click
+
+from metroline.cli.options import config_option, json_option
+from metroline.failure import CommandFailed, Mistake
+from metroline.printable import printable
+
+DEFAULT_URL = "http://127.0.0.1:6066"
+PATIENCE_SECONDS = 120
+PAGE = 500
+
+
+class Remote:
+    def __init__(self, url: str | None, config_file: Path | None, as_json: bool) -> None:
+        import requests
+        from yarl import URL
+
+        self.as_json = as_json
+        #: Why some reply was not whole.
+        self.shortfall: str | None = None
+        self._session = requests.Session()
+        self._session.trust_env = False
+        self._session.verify = os.environ.get("METROLINE_CA_FILE") or True
+        if token := os.environ.get("METROLINE_TOKEN", "").strip():
+            self._session.headers["Authorization"] = f"Bearer {token}"
+        url = url or self._url_in(config_file)
+        try:
+            self.url = str(URL(url if "://" in url else f"http://{url}")).rstrip("/")
+        except ValueError:
+            raise Mistake(f"--url must be an address such as {DEFAULT_URL}.") from None
+
+    def _url_in(self, config_file: Path | None) -> str:
+        from metroline.config.project import Project
+
+        if not (config_file or Project.default_path().exists()):
+            return DEFAULT_URL
+        web = Project.load(config_file).config.web
+        if web.tls and self._session.verify is True:
+            self._session.verify = str(web.tls.ca_file or web.tls.cert_file)
+        return web.address(web.bind, web.port)
+
+    def get(self, path: str, **query: Any) -> Any:
+        return self._call("GET", path, params=query)
+
+    def post(self, path: str, body: Mapping[str, Any]) -> Any:
+        return self._call("POST", path, json={k: v for k, v in body.items() if v is not None})
+
+    def items(self, path: str, limit: int | None = None, **query: Any) -> Iterator[Any]:
+        cursor = None
+        while limit is None or limit > 0:
+            page = self.get(path, **query, cursor=cursor, limit=min(limit or PAGE, PAGE))
+            yield from page["items"]
+            limit = None if limit is None else limit - len(page["items"])
+            if not (cursor := page["next"]):
+                return
+
+    def _call(self, method: str, path: str, **options: Any) -> Any:
+        import requests
+
+        address = f"{self.url}/api/{path}"
+        try:
+            response = self._session.request(method, address, timeout=PATIENCE_SECONDS, **options)
+            body = response.json()
+        except requests.exceptions.SSLError:
+            raise CommandFailed(f"{self.url} is not trusted. Set METROLINE_CA_FILE.") from None
+        except requests.JSONDecodeError:
+            raise CommandFailed(f"{self.url} answers, but not as a worker. Check --url.") from None
+        except (OSError, UnicodeError):
+            raise CommandFailed(
+                f"No worker answers at {self.url}. Start one, or set --url."
+            ) from None
+        if response.status_code == 401:
+            raise CommandFailed(f"{self.url} needs a user's token. Set METROLINE_TOKEN.")
+        if not response.ok:
+            detail = printable(str(body.get("detail", response.reason)))
+            raise Mistake(detail) if response.status_code == 400 else CommandFailed(detail)
+        if body.get("complete") is False:
+            self.shortfall = body.get("reason") or "Some workers or partitions did not answer."
+        return body
+
+
+def remote_command(function: Callable[..., None]) -> Callable[..., None]:
+    """Adds the options, and passes a Remote first. What is not whole ends with status 1."""
+
+    @click.option(
+        "--url", envvar="METROLINE_URL", help="Any worker. Default: from the configuration."
+    )
+    @config_option
+    @json_option
+    @wraps(function)
+    def command(url: str | None, config_file: Path | None, as_json: bool, **options: Any) -> None:
+        remote = Remote(url, config_file, as_json)
+        function(remote, **options)
+        if remote.shortfall:
+            raise CommandFailed(f"This is not complete. {remote.shortfall}")
+
+    return command
+
+
+def confirm(question: str, yes: bool) -> None:
+    if not yes:
+        try:
+            agreed = click.confirm(question, err=True)
+        except click.Abort:
+            agreed = False
+        if not agreed:
+            raise CommandFailed("\nNothing was changed. To go ahead without a question, add --yes.")

@@ -1,0 +1,41 @@
+import shlex
+
+import click
+
+from metroline.cli.output import show_json, show_line, show_table, text_of
+from metroline.cli.remote import Remote, remote_command
+
+
+@click.command()
+@remote_command
+def status(remote: Remote) -> None:
+    """Show each flow's state, and whatever is blocked or waiting."""
+    reply = remote.get("flows")
+    if remote.as_json:
+        show_json(reply)
+        return
+    show_table(
+        ["FLOW", "KIND", "STATE", "LAG", "RETRIES", "DEAD", "HANDLED/S", "TOPIC"],
+        (
+            [
+                flow[name]
+                for name in ("name", "kind", "state", "lag", "waiting-retries", "dead-letters")
+            ]
+            + [flow["rates"]["handled"], flow["topic"]]
+            for flow in reply["items"]
+        ),
+        "There are no flows.",
+    )
+    for problem in reply["problems"]:
+        show_line(problem, fg="yellow")
+    for url in reply["unreachable"]:
+        show_line(f"The worker at {url} does not answer.", fg="yellow")
+    for flow in reply["items"]:
+        for blocked in flow["blocked"]:
+            click.echo()
+            since, error = blocked["since"][:19], blocked["error"]["message"]
+            show_line(f"{flow['name']} is blocked since {since} UTC: {error}", fg="red")
+            key, value = text_of(blocked["key"])[:100], text_of(blocked["value"])[:200]
+            show_line(f"  key {key}, value {value}")
+            place = f"--partition {blocked['partition']} --offset {blocked['offset']}"
+            show_line(f"  To set it aside: metroline flow skip {shlex.quote(flow['name'])} {place}")

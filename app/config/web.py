@@ -1,0 +1,98 @@
+"""The settings of a worker's web server, and who may use it."""
+
+import ipaddress
+import socket
+import ssl
+from functools import cached_property
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, SecretStr, field_validator, model_validator
+from yarl import URL
+
+from metroline.config.values import AnyCase, File, HttpUrl, OneOrMore, Section, Text, trusting
+
+
+class User(Section):
+    name: Text
+    token: SecretStr
+    role: Annotated[Literal["viewer", "operator"], AnyCase] = "viewer"
+
+    @field_validator("token")
+    @classmethod
+    def _not_empty(cls, token: SecretStr) -> SecretStr:
+        if not (text := token.get_secret_value().strip()):
+            raise ValueError("must not be empty.")
+        return SecretStr(text)
+
+
+class WebTls(Section):
+    cert_file: File
+    key_file: File | None = None
+    key_password: SecretStr | None = None
+    ca_file: File | None = None
+
+    @model_validator(mode="after")
+    def _can_be_loaded(self) -> Self:
+        assert self.server and self.client
+        return self
+
+    @cached_property
+    def server(self) -> ssl.SSLContext:
+        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        password = self.key_password.get_secret_value() if self.key_password else ""
+        try:
+            context.load_cert_chain(self.cert_file, self.key_file, password)
+        except OSError:
+            raise ValueError(
+                "the certificate and its key cannot be loaded. They must be PEM files that belong "
+                "together, and an encrypted key needs its key-password."
+            ) from None
+        return context
+
+    @cached_property
+    def client(self) -> ssl.SSLContext:
+        """For asking the other workers."""
+        context = trusting(self.ca_file) or ssl.create_default_context()
+        context.load_verify_locations(self.cert_file)
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        return context
+
+
+class Web(Section):
+    bind: Text = "127.0.0.1"
+    port: Annotated[int, Field(ge=1, le=65535)] = 6066
+    url: HttpUrl | None = None
+    hosts: Annotated[tuple[Text, ...], OneOrMore] = ()
+    users: tuple[User, ...] = ()
+    auth: Annotated[Literal["none"], AnyCase] | None = None
+    tls: WebTls | None = None
+
+    @model_validator(mode="after")
+    def _users_are_distinct(self) -> Self:
+        if self.users and self.auth:
+            raise ValueError("has both users and `auth: none`. Keep one of them.")
+        if len({user.token for user in self.users}) < len(self.users):
+            raise ValueError("two users have the same token. Give each their own.")
+        return self
+
+    def address(self, bind: str, port: int) -> str:
+        """Where other workers reach this one."""
+        host = socket.getfqdn() if bind in ("0.0.0.0", "::") else bind
+        return self.url or str(
+            URL.build(scheme="https" if self.tls else "http", host=host, port=port)
+        )
+
+    def refusal_to_bind(self, address: str) -> str | None:
+        if self.users or self.auth == "none" or is_loopback(address):
+            return None
+        return (
+            f"{address} can be reached from other machines. Add web.users, bind to 127.0.0.1, or "
+            "set `web.auth: none` if a proxy controls access."
+        )
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False

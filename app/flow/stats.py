@@ -1,0 +1,29 @@
+"""What one flow has done on this worker. Plain numbers, since they change with every message."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+BOUNDS_SECONDS = (0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 120.0)
+
+
+class Histogram:
+    __slots__ = ("counts", "total")
+
+    def __init__(self) -> None:
+        #: For each bound, and for what is beyond the last.
+        self.counts = [0] * (len(BOUNDS_SECONDS) + 1)
+        self.total = 0.0
+
+    def observe(self, seconds: float) -> None:
+        self.counts[bisect_left(BOUNDS_SECONDS, seconds)] += 1
+        self.total += seconds
+
+
+@dataclass(slots=True)
+class Stats:
+    #: Runs of the flow, by how they ended.
+    outcomes: dict[str, int] = field(default_factory=lambda: defaultdict(int))
+    durations: Histogram = field(default_factory=Histogram)
+    #: How long after their due time retries have started.
+    lateness: Histogram = field(default_factory=Histogram)

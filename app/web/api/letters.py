@@ -1,0 +1,148 @@
+"""Finding dead letters."""
+
+from datetime import UTC, datetime
+from typing import Annotated
+
+import msgspec
+from aiohttp import web
+
+from metroline.agents.dead_letters import DeadLetters
+from metroline.tables.browse import Rows, Shown, Window, as_time
+from metroline.tables.dead_letters import view
+from metroline.tables.dead_letters.commands import parse_id, partition_of
+from metroline.tables.dead_letters.keys import Cause, State
+from metroline.tables.dead_letters.view import Letter, Search
+from metroline.web.api.lists import Asked, Page, Paged, Words, page_of, wholeness
+from metroline.web.peers import Gathered, Peers
+from metroline.web.problems import Problem
+from metroline.web.routes import Route
+
+SEARCH_SECONDS = 30.0
+Time = Annotated[str | int, msgspec.Meta(description="ISO 8601, or milliseconds since 1970.")]
+CauseId = Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{16}$")]
+
+
+class Filter(Asked):
+    """`q` is text in the key, the value or the headers, and `error` is text in the error."""
+
+    consumer: Words | None = None
+    state: State = "open"
+    cause: CauseId | None = None
+    error: Words | None = None
+    q: Words | None = None
+    since: Time | None = None
+    until: Time | None = None
+
+    def search(self) -> Search:
+        return Search(
+            self.state,
+            self.consumer,
+            bytes.fromhex(self.cause) if self.cause else None,
+            self.error.encode().lower() if self.error else None,
+            self.q.encode().lower() if self.q else None,
+            _millis("since", self.since, 0),
+            _millis("until", self.until, 2**47),
+        )
+
+
+class LettersQuery(Paged):
+    consumer: Words | None = None
+    state: State = "open"
+    cause: CauseId | None = None
+    error: Words | None = None
+    q: Words | None = None
+    since: Time | None = None
+    until: Time | None = None
+
+    @property
+    def filter(self) -> Filter:
+        return Filter(*(getattr(self, name) for name in Filter.__struct_fields__))
+
+
+class CausesQuery(Paged):
+    consumer: Words | None = None
+
+
+class OpenCause(Shown):
+    """Its id is for the filter `cause`."""
+
+    id: str
+    consumer: str
+    type: str
+    cause: str
+    count: int
+    last_failed_at: datetime
+
+
+def _millis(field: str, time: str | int | None, default: int) -> int:
+    try:
+        if isinstance(time, str) and not time.isdigit():
+            moment = datetime.fromisoformat(time)
+            time = round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1000)
+        return default if time is None else min(max(int(time), 0), 2**47)
+    except (ValueError, OverflowError):
+        examples = "such as 2026-03-01T14:00:00Z, or milliseconds since 1970"
+        raise Problem(400, f"{field}: Expected a time {examples}.") from None
+
+
+class LettersApi:
+    def __init__(self, letters: DeadLetters, peers: Peers) -> None:
+        self._keeper = letters.keeper
+        self._partitions = letters.partitions
+        self._peers = peers
+        for question in (self.letters_here, self.letter_here, self.causes_here):
+            peers.offer_for(self._keeper, question)
+        self.routes = [
+            Route("GET", "/api/dead-letters", self.list_letters),
+            Route("GET", "/api/dead-letters/causes", self.list_causes),
+            Route("GET", "/api/dead-letters/{id}", self.show_letter),
+        ]
+
+    async def list_letters(self, request: web.Request, query: LettersQuery) -> Page[Letter]:
+        """Dead letters, newest first."""
+        asked = (query.window, query.filter.search())
+        patience = {"seconds": SEARCH_SECONDS} if query.q or query.error else {}
+        found = await self._peers.gather(
+            request, self._keeper, self.letters_here, asked, None, **patience
+        )
+        return page_of(self._keeper, found, query.window)
+
+    async def letters_here(
+        self, partitions: list[int], asked: tuple[Window, Search]
+    ) -> Rows[Letter]:
+        return await view.letters(self._keeper.disks, partitions, *asked)
+
+    async def show_letter(self, request: web.Request, _: Asked) -> Letter:
+        """One dead letter, with its stack trace and its history."""
+        if letter := parse_id(request.match_info["id"]):
+            home = [partition_of(letter, self._partitions)]
+            found = await self._peers.gather(request, self._keeper, self.letter_here, letter, home)
+            if found.missing:
+                raise Problem(503, str(wholeness(self._keeper, found.missing)[2]))
+            if found.parts[0]:
+                return found.parts[0]
+        raise Problem(404, "There is no such dead letter. Resolved ones are kept for 30 days.")
+
+    async def letter_here(self, partitions: list[int], letter: bytes) -> Letter | None:
+        return view.whole_letter(self._keeper.disks[partitions[0]], letter) if partitions else None
+
+    async def list_causes(self, request: web.Request, query: CausesQuery) -> Page[OpenCause]:
+        """The open dead letters, counted by consumer and cause. The most frequent come first."""
+        causes, missing = await self.causes(request)
+        wanted = [cause for cause in causes if query.consumer in (None, cause.consumer)]
+        return Page(*wholeness(self._keeper, missing), *query.slice(wanted))
+
+    async def causes(self, request: web.Request) -> Gathered[OpenCause]:
+        parts, missing = await self._peers.gather(request, self._keeper, self.causes_here, None)
+        found: dict[str, Cause] = {}
+        for part in parts:
+            for name, cause in part.items():
+                view.add_cause(found, name, cause)
+        causes = [
+            OpenCause(name, c.consumer, c.type, c.text, c.count, as_time(c.last_failed_at))
+            for name, c in found.items()
+        ]
+        return Gathered(sorted(causes, key=lambda cause: (-cause.count, cause.id)), missing)
+
+    async def causes_here(self, partitions: list[int], _: None) -> dict[str, Cause]:
+        return await view.causes(self._keeper.disks, partitions)

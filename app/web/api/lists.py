@@ -1,0 +1,80 @@
+"""What all lists and their queries have in common."""
+
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from collections.abc import Sequence
+from typing import Annotated, Generic, TypeVar
+
+import msgspec
+
+from metroline.agents.keeper import Keeper
+from metroline.tables.browse import Rows, Shown, Window, join
+from metroline.web.peers import Gathered
+from metroline.web.problems import Problem
+
+T = TypeVar("T")
+Note = Annotated[str, msgspec.Meta(max_length=1000)]
+Words = Annotated[str, msgspec.Meta(min_length=1, max_length=1000)]
+
+
+class Asked(Shown, forbid_unknown_fields=True):
+    """A query or a body."""
+
+
+class Paged(Asked):
+    limit: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 50
+    cursor: str | None = None
+
+    def position(self, kind: type[T], start: T) -> T:
+        try:
+            if self.cursor is None:
+                return start
+            return msgspec.msgpack.decode(urlsafe_b64decode(self.cursor + "=="), type=kind)
+        except (ValueError, msgspec.DecodeError):
+            raise Problem(400, "cursor: it is not the `next` of an earlier page.") from None
+
+    @property
+    def window(self) -> Window:
+        return Window(self.position(dict[int, bytes], {}), self.limit)
+
+    def slice(self, items: Sequence[T]) -> tuple[list[T], str | None]:
+        """For a list that is in memory."""
+        start = max(self.position(int, 0), 0)
+        end = start + self.limit
+        return list(items[start:end]), _cursor(end) if end < len(items) else None
+
+
+class Answer(Shown):
+    """If it is not complete, it lacks what the missing partitions hold."""
+
+    complete: bool
+    missing_partitions: list[int]
+    reason: str | None
+
+
+class Page(Answer, Generic[T]):
+    items: list[T]
+    next: str | None
+
+
+class Count(Answer):
+    count: int
+
+
+def wholeness(keeper: Keeper, missing: list[int]) -> tuple[bool, list[int], str | None]:
+    """The fields of an Answer."""
+    if not missing:
+        return True, [], None
+    numbers = ", ".join(map(str, missing))
+    moving = f"The partitions {numbers} are restoring, or their worker cannot be reached."
+    return False, missing, keeper.need.concern.reason or moving
+
+
+def page_of(keeper: Keeper, gathered: Gathered[Rows[T]], window: Window) -> Page[T]:
+    items, after = join(gathered.parts, window)
+    return Page(
+        *wholeness(keeper, gathered.missing), items, None if after is None else _cursor(after)
+    )
+
+
+def _cursor(position: object) -> str:
+    return urlsafe_b64encode(msgspec.msgpack.encode(position)).decode().rstrip("=")

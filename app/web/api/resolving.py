@@ -1,0 +1,196 @@
+"""Replaying and discarding dead letters. The table decides, so two operators cannot both win."""
+
+import asyncio
+import logging
+import os
+import time
+from collections import Counter, defaultdict
+from typing import Annotated, Literal
+
+import msgspec
+from aiohttp import web
+from msgspec import UNSET, UnsetType
+
+from metroline.agents.dead_letters import DeadLetters, now
+from metroline.kafka.records import Outgoing
+from metroline.tables.browse import Bytes, Header, disk_of
+from metroline.tables.dead_letters import view
+from metroline.tables.dead_letters.commands import Content, Resolve, parse_id, partition_of
+from metroline.tables.dead_letters.view import Search
+from metroline.tables.format import moment
+from metroline.web.access import operator
+from metroline.web.api.letters import SEARCH_SECONDS, Filter
+from metroline.web.api.lists import Asked, Count, Note, wholeness
+from metroline.web.peers import Peers
+from metroline.web.problems import Problem
+from metroline.web.routes import Route
+
+log = logging.getLogger(__name__)
+
+MOST_IDS = 10_000
+IDS_PER_COMMAND = 500
+#: For the table to apply the next of a request's commands.
+PATIENCE_SECONDS = 10.0
+
+#: The ids in each partition.
+Chosen = dict[int, list[bytes]]
+
+
+class Edit(Asked):
+    """What is left out stays as it is."""
+
+    key: Bytes | str | UnsetType | None = UNSET
+    value: Bytes | str | UnsetType | None = UNSET
+    headers: list[Header] | UnsetType = UNSET
+
+
+class Discard(Asked):
+    ids: Annotated[list[str], msgspec.Meta(max_length=MOST_IDS)] | None = None
+    filter: Filter | None = None
+    dry_run: bool = False
+    note: Note = ""
+
+    def __post_init__(self) -> None:
+        if (self.ids is None) == (self.filter is None):
+            raise ValueError("Expected either `ids` or `filter`")
+
+
+class Replay(Discard):
+    """`rate` is in messages a second."""
+
+    rate: Annotated[float, msgspec.Meta(ge=0.001, le=1e6)] | None = None
+    edit: Edit | None = None
+
+
+class ResolvingApi:
+    def __init__(self, letters: DeadLetters, peers: Peers) -> None:
+        self._letters = letters
+        self._keeper = letters.keeper
+        self._peers = peers
+        for question in (self.matches_here, self.open_here, self.content_here, self.receipts_here):
+            peers.offer_for(self._keeper, question)
+        self.routes = [
+            Route("POST", "/api/dead-letters/replay", self.replay),
+            Route("POST", "/api/dead-letters/discard", self.discard),
+        ]
+
+    async def replay(self, request: web.Request, body: Replay) -> Count:
+        """Give open dead letters to their consumer again, with a full set of attempts."""
+        if body.edit and len(body.ids or ()) != 1:
+            raise Problem(400, "edit: It needs exactly one letter, in `ids`.")
+        return await self._resolve(request, "replayed", body, body.rate, body.edit)
+
+    async def discard(self, request: web.Request, body: Discard) -> Count:
+        """Mark open dead letters as discarded."""
+        return await self._resolve(request, "discarded", body, None, None)
+
+    async def _resolve(
+        self,
+        request: web.Request,
+        action: Literal["replayed", "discarded"],
+        body: Discard,
+        rate: float | None,
+        edit: Edit | None,
+    ) -> Count:
+        by = operator(request)
+        chosen, missing = await self._choose(request, body)
+        total = sum(map(len, chosen.values()))
+        model = Resolve(moment(now()) + os.urandom(8), 0, action, by, body.note, [])
+        if edit and total:
+            model.edit, model.edited = await self._edited(request, chosen, edit)
+        if body.dry_run or not total:
+            return Count(*wholeness(self._keeper, missing), total)
+        sent = await self._send(model, chosen, rate)
+        log.info("%s asks for %d dead letters to be %s", by, total, action)
+        count, unconfirmed = await self._await_receipts(request, model.request, sent)
+        return Count(*wholeness(self._keeper, sorted({*missing, *unconfirmed})), count)
+
+    async def _choose(self, request: web.Request, body: Discard) -> tuple[Chosen, list[int]]:
+        gather, keeper = self._peers.gather, self._keeper
+        if body.filter:
+            if body.filter.state != "open":
+                return {}, []
+            search = body.filter.search()
+            found = await gather(request, keeper, self.matches_here, search, None, SEARCH_SECONDS)
+        else:
+            named: Chosen = defaultdict(list)
+            for letter in filter(None, map(parse_id, dict.fromkeys(body.ids or ()))):
+                named[partition_of(letter, self._letters.partitions)].append(letter)
+            found = await gather(request, keeper, self.open_here, dict(named), list(named))
+        return {n: ids for part in found.parts for n, ids in part.items() if ids}, found.missing
+
+    async def matches_here(self, partitions: list[int], search: Search) -> Chosen:
+        return {n: await view.select(self._keeper.disks, n, search) for n in partitions}
+
+    async def open_here(self, partitions: list[int], named: Chosen) -> Chosen:
+        found = {}
+        for number in partitions:
+            disk = disk_of(self._keeper.disks, number)
+            summaries = (view.summary_of(disk, letter) for letter in named.get(number, ()))
+            still_open = [one for one in summaries if one and one.state == "open"]
+            found[number] = [one.id for one in sorted(still_open, key=lambda one: one.failed_at)]
+            await asyncio.sleep(0)
+        return found
+
+    async def _edited(
+        self, request: web.Request, chosen: Chosen, edit: Edit
+    ) -> tuple[Content, list[str]]:
+        [(number, [letter])] = chosen.items()
+        found = await self._peers.gather(request, self._keeper, self.content_here, letter, [number])
+        if found.missing:
+            raise Problem(503, str(wholeness(self._keeper, found.missing)[2]))
+        if not (content := found.parts[0]):
+            raise Problem(409, "This letter is too large to be kept here, so it cannot be edited.")
+        changes = {name: _as_stored(name, getattr(edit, name)) for name in Edit.__struct_fields__}
+        changes = {n: new for n, new in changes.items() if new not in (UNSET, getattr(content, n))}
+        return msgspec.structs.replace(content, **changes), list(changes)
+
+    async def content_here(self, partitions: list[int], letter: bytes) -> Content | None:
+        for number in partitions:
+            if summary := view.summary_of(self._keeper.disks[number], letter):
+                return view.body_of(self._keeper.disks[number], summary).content
+        return None
+
+    async def _send(self, model: Resolve, chosen: Chosen, rate: float | None) -> Counter[int]:
+        """Return how many commands each partition got. Each takes its share of the rate."""
+        total, records = sum(map(len, chosen.values())), []
+        for rank, (number, ids) in enumerate(chosen.items()):
+            if rate:
+                model.interval = min(round(1e6 * total / len(ids) / rate), 2**44)
+                model.delay = model.interval * rank // len(chosen)
+            for part, start in enumerate(range(0, len(ids), IDS_PER_COMMAND)):
+                model.part, model.letters = part, ids[start : start + IDS_PER_COMMAND]
+                records.append(Outgoing(None, model.encode(), (), number))
+        await asyncio.gather(*map(self._letters.send, records))
+        return Counter(record.partition or 0 for record in records)
+
+    async def _await_receipts(
+        self, request: web.Request, name: bytes, sent: Counter[int]
+    ) -> tuple[int, list[int]]:
+        """The count so far, and the partitions that have not finished."""
+        receipts: dict[int, list[int]] = {}
+        unfinished, deadline = list(sent), time.monotonic() + PATIENCE_SECONDS
+        while unfinished and time.monotonic() < deadline:
+            await asyncio.sleep(0.05)
+            found = await self._peers.gather(
+                request, self._keeper, self.receipts_here, name, unfinished
+            )
+            latest = receipts | {n: counts for part in found.parts for n, counts in part.items()}
+            if latest != receipts:
+                receipts, deadline = latest, time.monotonic() + PATIENCE_SECONDS
+            unfinished = [n for n in sent if len(receipts.get(n, ())) < sent[n]]
+        return sum(map(sum, receipts.values())), unfinished
+
+    async def receipts_here(self, partitions: list[int], name: bytes) -> dict[int, list[int]]:
+        return {n: view.receipts(self._keeper.disks[n], name) for n in partitions}
+
+
+def _as_stored(field: str, shown: object) -> object:
+    try:
+        if isinstance(shown, list):
+            return [(h.name.encode(), None if h.value is None else bytes(h.value)) for h in shown]
+        if isinstance(shown, str):
+            return shown.encode()
+        return bytes(shown) if isinstance(shown, Bytes) else shown
+    except ValueError:
+        raise Problem(400, f"edit.{field}: It is not valid base64.") from None

@@ -1,0 +1,70 @@
+"""How far each flow is behind, as the brokers know it."""
+
+import asyncio
+import logging
+import time
+from collections import defaultdict
+from typing import NamedTuple
+
+from metroline.agents.consumer import Consumer
+from metroline.agents.crew import Crew
+from metroline.agents.trigger import Trigger
+from metroline.config.retry import retry_topic
+from metroline.kafka.client import BROKER_ERRORS, describe
+from metroline.kafka.connection import Connection
+
+log = logging.getLogger(__name__)
+
+FRESH_SECONDS = 1.0
+PATIENCE_SECONDS = 3.0
+
+
+class Reading(NamedTuple):
+    connection: Connection
+    group: str
+    topic: str
+
+
+def readings_of(agent: Consumer | Trigger) -> list[Reading]:
+    """The source, and then each retry topic."""
+    config, settings = agent.flow.config, agent.settings
+    readings = [Reading(agent.connection, config.group_of(settings), settings.topic)]
+    if isinstance(agent, Consumer):
+        for number in sorted(agent.retry_numbers.union(range(len(agent.attempts.policy.delays)))):
+            group = config.retry_group_of(agent.settings, number)
+            readings.append(Reading(agent.connection, group, retry_topic(settings.topic, number)))
+    return readings
+
+
+class Lags:
+    def __init__(self, crew: Crew) -> None:
+        self._crew = crew
+        self._known: dict[Reading, int] = {}
+        self._known_at = 0.0
+        self._asking = asyncio.Lock()
+
+    async def now(self) -> dict[Reading, int]:
+        """Leaves out what the brokers do not tell."""
+        asked_at = time.monotonic()
+        async with self._asking:
+            if asked_at - self._known_at > FRESH_SECONDS:
+                topics = defaultdict(list)
+                for agent in self._crew.agents.values():
+                    for connection, group, topic in readings_of(agent):
+                        topics[connection, group].append(topic)
+                parts = await asyncio.gather(*(_ask(*key, names) for key, names in topics.items()))
+                self._known = {reading: lag for part in parts for reading, lag in part.items()}
+                self._known_at = time.monotonic()
+        return self._known
+
+
+async def _ask(connection: Connection, group: str, topics: list[str]) -> dict[Reading, int]:
+    lags: dict[Reading, int] = defaultdict(int)
+    try:
+        async with asyncio.timeout(PATIENCE_SECONDS):
+            if admin := connection.topics.admin:
+                for place, progress in (await admin.progress(group, topics)).items():
+                    lags[Reading(connection, group, place.topic)] += progress.lag
+    except BROKER_ERRORS as error:
+        log.debug("The lag of %s is not known: %s", group, describe(error))
+    return lags

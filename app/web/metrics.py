@@ -1,0 +1,114 @@
+"""`/metrics`. Nothing is computed until it is asked for."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import accumulate
+from typing import NamedTuple
+
+from aiohttp import web
+from prometheus_client import PROCESS_COLLECTOR, generate_latest
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+
+from metroline.agents.crew import Crew
+from metroline.flow.stats import BOUNDS_SECONDS, Histogram
+from metroline.tables.browse import PartitionMoved
+from metroline.tables.dead_letters.view import causes
+from metroline.tables.metro.view import LineSize, sizes
+from metroline.web.lags import Lags, readings_of
+
+OUTCOMES = ("handled", "retried", "dead", "failed")
+_MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+
+class _Snapshot(NamedTuple):
+    metrics: list[Metric]
+
+    def collect(self) -> Iterable[Metric]:
+        return self.metrics
+
+
+class Metrics:
+    def __init__(self, crew: Crew, lags: Lags) -> None:
+        self._crew = crew
+        self._lags = lags
+
+    async def serve(self, _: web.Request) -> web.Response:
+        metrics = [*self._of_flows(), await self._lag(), await self._letters(), *self._of_metro()]
+        ready = int(not self._crew.health.reasons)
+        metrics.append(GaugeMetricFamily("metroline_ready", "1 while /readyz says so.", ready))
+        body = generate_latest(_Snapshot([*metrics, *PROCESS_COLLECTOR.collect()]))
+        return web.Response(body=body, headers={"Content-Type": _MEDIA_TYPE})
+
+    def _of_flows(self) -> Iterator[Metric]:
+        stats = {name: agent.flow.stats for name, agent in self._crew.agents.items()}
+        text = "Runs of a flow, by how they ended."
+        runs = CounterMetricFamily("metroline_messages", text, labels=["flow", "outcome"])
+        for name in stats:
+            for outcome in OUTCOMES:
+                runs.add_metric([name, outcome], stats[name].outcomes[outcome])
+        yield runs
+        durations = {name: stats[name].durations for name in stats}
+        yield _histograms("flow_duration_seconds", "How long a run takes.", durations)
+        lateness = {name: stats[name].lateness for name in self._crew.consumers}
+        yield _histograms("retry_lateness_seconds", "How late a retry starts.", lateness)
+        blocked = {
+            name: max((time.time() - one.since for one in trigger.blockages.values()), default=0)
+            for name, trigger in self._crew.triggers.items()
+        }
+        yield _gauges("blocked_seconds", "How long a trigger has been blocked.", "flow", blocked)
+
+    async def _lag(self) -> Metric:
+        lags, text = await self._lags.now(), "Offsets not yet committed, in the whole deployment."
+        family = GaugeMetricFamily("metroline_lag", text, labels=["flow", "topic", "stage"])
+        for name, agent in self._crew.agents.items():
+            for index, reading in enumerate(readings_of(agent)):
+                if reading in lags:
+                    family.add_metric(
+                        [name, reading.topic, "retry" if index else "source"], lags[reading]
+                    )
+        return family
+
+    async def _letters(self) -> Metric:
+        disks, counts = (
+            self._crew.letters.keeper.disks,
+            Counter(dict.fromkeys(self._crew.agents, 0)),
+        )
+        try:
+            for cause in (await causes(disks, list(disks))).values():
+                counts[cause.consumer] += cause.count
+        except PartitionMoved:
+            counts.clear()
+        return _gauges("open_dead_letters", "In this worker's partitions.", "flow", counts)
+
+    def _of_metro(self) -> Iterator[Metric]:
+        if not (metro := self._crew.metro):
+            return
+        lines = dict.fromkeys(self._crew.config.metro.lines, LineSize())
+        lines |= sizes(list(metro.keeper.disks.values()))
+        for field in ("parked", "bytes", "waiting", "stuck"):
+            values = {line: getattr(size, field) for line, size in lines.items()}
+            yield _gauges(f"metro_{field}", "In this worker's partitions.", "line", values)
+        ages = {line: time.time() - s.oldest / 1000 if s.oldest else 0 for line, s in lines.items()}
+        yield _gauges("metro_oldest_seconds", "The age of the oldest parked message.", "line", ages)
+
+
+def _gauges(name: str, text: str, label: str, values: Mapping[str, float]) -> Metric:
+    family = GaugeMetricFamily(f"metroline_{name}", text, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value)
+    return family
+
+
+def _histograms(name: str, text: str, by_flow: Mapping[str, Histogram]) -> Metric:
+    family = HistogramMetricFamily(f"metroline_{name}", text, labels=["flow"])
+    bounds = [*map(str, BOUNDS_SECONDS), "+Inf"]
+    for flow, histogram in by_flow.items():
+        buckets = list(zip(bounds, accumulate(histogram.counts), strict=True))
+        family.add_metric([flow], buckets, histogram.total)
+    return family

@@ -1,0 +1,67 @@
+"""From a typed function to a route. The same types check its input and make its OpenAPI entry."""
+
+import inspect
+import re
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple, get_type_hints
+
+import msgspec
+from aiohttp import web
+
+from metroline.web.problems import Problem
+
+MOST_BODY_BYTES = 4 << 20
+JSON = "application/json"
+
+
+class Route(NamedTuple):
+    """A GET's input is its query, and a POST's is its body."""
+
+    method: str
+    path: str
+    function: Callable[[web.Request, Any], Awaitable[Any]]
+
+    @property
+    def types(self) -> tuple[Any, Any]:
+        """Of the input and of the reply."""
+        *_, asked, answered = get_type_hints(self.function).values()
+        return asked, answered
+
+    @property
+    def summary(self) -> str:
+        return inspect.getdoc(self.function) or ""
+
+    def definition(self) -> web.RouteDef:
+        kind = self.types[0]
+
+        async def handle(request: web.Request) -> web.Response:
+            try:
+                if self.method == "POST":
+                    asked = msgspec.json.decode(await read_body(request, JSON), type=kind)
+                else:
+                    query = {name: text for name, text in request.query.items() if text}
+                    asked = msgspec.convert(query, kind, strict=False)
+            except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+                raise Problem(400, _explain(error)) from None
+            body = msgspec.json.encode(await self.function(request, asked))
+            return web.Response(body=body, content_type=JSON)
+
+        return web.route(self.method, self.path, handle)
+
+
+def _explain(error: Exception) -> str:
+    if not isinstance(error, msgspec.ValidationError):
+        return f"body: it is not JSON in UTF-8 ({error})."
+    return re.sub(r"(.*) - at `\$\.(.*)`", r"\2: \1", str(error)) + "."
+
+
+async def read_body(request: web.Request, media_type: str) -> bytes:
+    body = bytearray()
+    while max(len(body), request.content_length or 0) <= MOST_BODY_BYTES:
+        if piece := await request.content.readany():
+            body += piece
+        elif request.content_type == media_type:  # A form on another site cannot send these.
+            return bytes(body)
+        else:
+            raise Problem(415, f"Send a body with the Content-Type {media_type}.")
+    raise Problem(413, f"A body may be up to {MOST_BODY_BYTES >> 20} MB.")

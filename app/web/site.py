@@ -1,0 +1,81 @@
+"""All that one worker serves."""
+
+from functools import cached_property
+from importlib.resources import files
+from pathlib import PurePath
+from typing import Any
+
+from aiohttp import web
+
+from metroline.agents.crew import Crew
+from metroline.web import openapi
+from metroline.web.access import VISITOR, Access, add_guards
+from metroline.web.api.flows import FlowsApi
+from metroline.web.api.letters import LettersApi
+from metroline.web.api.metro import MetroApi
+from metroline.web.api.resolving import ResolvingApi
+from metroline.web.lags import Lags
+from metroline.web.metrics import Metrics
+from metroline.web.peers import Peers
+from metroline.web.problems import as_problems
+
+_MEDIA_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
+
+
+class Site:
+    def __init__(self, crew: Crew, application: web.Application) -> None:
+        self._health = crew.health
+        self._console = {
+            file.name: file for file in files(__package__).joinpath("console").iterdir()
+        }
+        peers, lags = Peers(crew), Lags(crew)
+        letters = LettersApi(crew.letters, peers)
+        flows = FlowsApi(crew, peers, lags, letters)
+        parts = (flows, ResolvingApi(crew.letters, peers), letters, MetroApi(crew, peers))
+        self._routes = [route for part in parts for route in part.routes]
+        self.run, self.close = flows.keep_history, peers.close
+        application.middlewares.extend([as_problems, Access(crew.config.web, crew.url).check])
+        application.on_response_prepare.append(add_guards)
+        application.add_routes(
+            [
+                web.get("/healthz", self._alive),
+                web.get("/readyz", self._ready),
+                web.get("/metrics", Metrics(crew, lags).serve),
+                web.get("/api/openapi.json", self._spec),
+                *(route.definition() for route in self._routes),
+                web.post("/internal/{question}", peers.serve),
+                web.get("/", self._file),
+                web.get("/console/{name}", self._file),
+            ]
+        )
+
+    async def _alive(self, _: web.Request) -> web.Response:
+        return web.json_response({"alive": True})
+
+    async def _ready(self, request: web.Request) -> web.Response:
+        reasons = self._health.reasons
+        body: dict[str, Any] = {"ready": not reasons}
+        if VISITOR in request:
+            body |= {"reasons": reasons, "warnings": self._health.warnings}
+        return web.json_response(body, status=503 if reasons else 200)
+
+    @cached_property
+    def _description(self) -> dict[str, Any]:
+        return openapi.describe(self._routes)
+
+    async def _spec(self, _: web.Request) -> web.Response:
+        return web.json_response(self._description)
+
+    async def _file(self, request: web.Request) -> web.Response:
+        name = request.match_info.get("name", "index.html")
+        if name not in self._console:
+            raise web.HTTPNotFound
+        kind = _MEDIA_TYPES[PurePath(name).suffix]
+        return web.Response(
+            body=self._console[name].read_bytes(), content_type=kind, charset="utf-8"
+        )

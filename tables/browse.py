@@ -1,0 +1,153 @@
+"""Reading a table page by page, without stalling the flows that share the event loop."""
+
+import asyncio
+import heapq
+from base64 import b64decode, b64encode
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from datetime import UTC, datetime
+from itertools import islice
+from typing import Generic, Self, TypeVar
+
+import msgspec
+from msgspec import UNSET, UnsetType
+
+from metroline.kafka.changelog.disk import Disk, Item
+
+T = TypeVar("T")
+Disks = Mapping[int, Disk]
+Range = tuple[bytes, bytes]
+
+ITEMS_PER_TURN = 250
+#: A page ends early once its payloads reach this.
+PAGE_BYTES = 4 << 20
+
+
+class Shown(msgspec.Struct, rename="kebab"):
+    """What the API shows or is sent."""
+
+
+class Bytes(Shown, forbid_unknown_fields=True):
+    """Text if the bytes are UTF-8, and otherwise base64."""
+
+    text: str | UnsetType = UNSET
+    base64: str | UnsetType = UNSET
+
+    def __post_init__(self) -> None:
+        if (self.text is UNSET) == (self.base64 is UNSET):
+            raise ValueError("Expected either `text` or `base64`")
+
+    @classmethod
+    def of(cls, data: bytes | None) -> Self | None:
+        try:
+            return None if data is None else cls(data.decode())
+        except UnicodeDecodeError as error:
+            return cls(base64=b64encode(error.object).decode())
+
+    def __bytes__(self) -> bytes:
+        """Raises a ValueError."""
+        if isinstance(self.base64, str):
+            return b64decode("".join(self.base64.split()), validate=True)
+        return str(self.text).encode()
+
+
+class Header(Shown):
+    name: str
+    value: Bytes | None
+
+    @classmethod
+    def list_of(cls, headers: Sequence[tuple[bytes, bytes | None]]) -> list[Self]:
+        return [cls(name.decode(errors="backslashreplace"), Bytes.of(v)) for name, v in headers]
+
+
+def as_time(millis: int) -> datetime:
+    return datetime.fromtimestamp(min(max(millis, 0) / 1000, 2e11), UTC)
+
+
+class Window(msgspec.Struct):
+    """A stream is one range of keys in one partition."""
+
+    #: For each stream that has been read from, the last key.
+    after: dict[int, bytes]
+    limit: int
+
+
+class Row(msgspec.Struct, Generic[T]):
+    order: bytes
+    stream: int
+    key: bytes
+    item: T
+
+
+class Rows(msgspec.Struct, Generic[T]):
+    rows: list[Row[T]]
+    has_more: bool
+
+
+class PartitionMoved(Exception):
+    pass
+
+
+def disk_of(disks: Disks, partition: int) -> Disk:
+    if partition not in disks:
+        raise PartitionMoved
+    return disks[partition]
+
+
+async def scan(disks: Disks, partition: int, start: bytes, end: bytes) -> AsyncIterator[list[Item]]:
+    """The items of a range, a few at a time."""
+    while start < end and (
+        items := list(islice(disk_of(disks, partition).items(start, end), ITEMS_PER_TURN))
+    ):
+        yield items
+        start = items[-1][0] + b"\0"
+        await asyncio.sleep(0)
+
+
+async def page(
+    disks: Disks,
+    partitions: Sequence[int],
+    window: Window,
+    ranges: Sequence[Range],
+    order_if_wanted: Callable[[Disk, bytes, bytes], bytes | None],
+    load: Callable[[Disk, bytes, bytes], tuple[T, int] | None],
+) -> Rows[T]:
+    """`load` gives an item and its size, or None if that has gone since it was found."""
+    streams = []
+    for partition in partitions:
+        for index, (start, end) in enumerate(ranges):
+            stream, found = partition * len(ranges) + index, []
+            if stream in window.after:
+                start = max(start, window.after[stream] + b"\0")
+            async for items in scan(disks, partition, start, end):
+                disk = disks[partition]
+                for key, value in items:
+                    if (order := order_if_wanted(disk, key, value)) is not None:
+                        found.append((order, stream, key, value))
+                if len(found) > window.limit:
+                    break
+            streams.append(found)
+    rows: list[Row[T]] = []
+    size = 0
+    for order, stream, key, value in heapq.merge(*streams):
+        if len(rows) == window.limit or size >= PAGE_BYTES:
+            return Rows(rows, has_more=True)
+        if loaded := load(disk_of(disks, stream // len(ranges)), key, value):
+            rows.append(Row(order, stream, key, loaded[0]))
+            size += loaded[1]
+    return Rows(rows, has_more=any(len(found) > window.limit for found in streams))
+
+
+def join(parts: Sequence[Rows[T]], window: Window) -> tuple[list[T], dict[int, bytes] | None]:
+    """One page from the workers' parts, and where the next one starts."""
+    items: list[T] = []
+    after = dict(window.after)
+    # Beyond the last row of a part that has more, rows could be missing.
+    last_rows = [part.rows[-1] for part in parts if part.has_more and part.rows]
+    for row in heapq.merge(*(part.rows for part in parts), key=lambda row: row.order):
+        if len(items) == window.limit:
+            return items, after
+        items.append(row.item)
+        after[row.stream] = row.key
+        if any(row is last for last in last_rows):
+            break
+    return items, after if any(part.has_more for part in parts) else None

@@ -1,0 +1,1 @@
+"""The dead letters: each with its cause, its state and who did what."""

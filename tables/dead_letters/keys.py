@@ -1,0 +1,69 @@
+"""The keys of the dead letters' table, and what is stored under them.
+
+l state age id      a letter's Summary. The age sorts the newest first.
+b age id            its Add
+i id                the key of its summary
+c cause             the Cause of open letters, with their count
+j request           a Job: a replay that is under way
+q request time id   a letter that waits in it
+r request part      how many letters a command has changed
+x time id           a resolved letter, and when it goes
+"""
+
+from typing import Literal
+
+from metroline.tables.dead_letters.commands import Event
+from metroline.tables.format import Reader, Stored, moment
+
+State = Literal["open", "replayed", "discarded"]
+
+SUMMARY, BODY, ID, CAUSE = b"l", b"b", b"i", b"c"
+JOB, QUEUED, RECEIPT, PURGE = b"j", b"q", b"r", b"x"
+#: The age and the id, in a summary's key.
+PLACE = slice(2, None)
+_END_OF_TIME = 2**48 - 1
+
+
+class Summary(Stored):
+    id: bytes
+    consumer: str
+    state: State
+    failed_at: int
+    error_type: str
+    error_message: str
+    cause: bytes
+    history: list[Event]
+    #: The request in whose job it waits.
+    queued_in: bytes = b""
+
+    @property
+    def key(self) -> bytes:
+        return summaries(self.state) + age(self.failed_at) + self.id
+
+
+class Cause(Stored):
+    consumer: str
+    type: str
+    text: str
+    count: int = 0
+    last_failed_at: int = 0
+
+
+class Job(Stored):
+    by: str
+    #: In microseconds.
+    interval: int
+    next_at: int
+
+
+def summaries(state: State) -> bytes:
+    return SUMMARY + state[0].encode()
+
+
+def age(failed_at: int) -> bytes:
+    return moment(_END_OF_TIME - failed_at)
+
+
+read_summary = Reader[Summary](Summary).read
+read_cause = Reader[Cause](Cause).read
+read_job = Reader[Job](Job).read

@@ -1,0 +1,129 @@
+"""What the dead letters' commands do."""
+
+from hashlib import blake2b
+from itertools import islice
+
+from metroline.kafka.changelog.transaction import Transaction
+from metroline.kafka.records import Outgoing, Record
+from metroline.tables.dead_letters import keys
+from metroline.tables.dead_letters.commands import (
+    Add,
+    Content,
+    Event,
+    Reopen,
+    Replay,
+    Resolve,
+    read_command,
+)
+from metroline.tables.dead_letters.keys import Job, Summary
+from metroline.tables.dead_letters.letters import Letters
+from metroline.tables.format import Unreadable, moment, number
+from metroline.tables.unreadable import keep_unreadable
+
+KEEP_RECEIPTS_MS = 3_600_000
+#: After a pause, a job with a rate makes up for no more than this.
+CATCH_UP_MICROS = 1_000_000
+SHARE = 0.5
+
+
+class LetterRules:
+    takes_commands = True
+
+    def __init__(self, replays_topic: str, transaction: Transaction) -> None:
+        self._topic = replays_topic
+        self._transaction = transaction
+        self._letters = Letters(transaction)
+
+    def apply(self, record: Record) -> None:
+        try:
+            command = read_command(record.value)
+        except Unreadable as error:
+            keep_unreadable(self._transaction, "the dead letters", record, error)
+            return
+        if isinstance(command, Add):
+            self._letters.add(command, record.value or b"")
+        elif isinstance(command, Reopen):
+            summary = self._letters.find(command.letter)
+            if summary and summary.state == "replayed":
+                self._reopen(summary, record.timestamp, command.why)
+        else:
+            self._resolve(command, record.timestamp)
+
+    def close(self) -> None:
+        """Nothing is held back."""
+
+    def _resolve(self, command: Resolve, now: int) -> None:
+        receipt = keys.RECEIPT + command.request + number(command.part)
+        if self._transaction.get(receipt) is not None:
+            return
+        count = 0
+        event = Event(now, command.action, command.by, command.note, command.edited)
+        for summary in map(self._letters.find, command.letters):
+            if not summary or summary.state != "open":
+                continue
+            if command.action == "discarded":
+                self._letters.change(summary, "discarded", event)
+                count += 1
+            elif summary.queued_in:
+                continue
+            elif command.edit or not (command.interval or self._transaction.is_filled()):
+                count += self._replay(summary, event, command.edit)
+            else:
+                self._enqueue(summary, command, now)
+                count += 1
+        self._transaction.put(receipt, number(count))
+
+    def _replay(self, summary: Summary, event: Event, edit: Content | None = None) -> bool:
+        add = self._letters.body(summary)
+        origin = add.origin._replace(replays=add.origin.replays + 1)
+        content = edit or add.content
+        replay = Replay(summary.id, summary.consumer, origin, add.location, content)
+        # As in the consumer, messages with one key do not run together.
+        key = (content and content.key) or summary.id
+        record = Outgoing(blake2b(key, digest_size=8).digest(), replay.encode())
+        if refusal := self._transaction.refusal(self._topic, record):
+            self._reopen(summary, event.at, f"{self._topic} refuses its replay: {refusal.cause}")
+            return False
+        self._transaction.emit(self._topic, record)
+        self._letters.change(summary, "replayed", event)
+        return True
+
+    def _reopen(self, summary: Summary, now: int, why: str) -> None:
+        self._letters.change(summary, "open", Event(now, "reopened", note=why))
+        self._transaction.problems.add(f"A dead letter of {summary.consumer} is open again: {why}.")
+
+    def _enqueue(self, summary: Summary, command: Resolve, now: int) -> None:
+        transaction, request = self._transaction, command.request
+        event = Event(now, "queued", command.by, command.note)
+        self._letters.change(summary, "open", event, queued_in=request)
+        transaction.put(keys.QUEUED + request + moment(summary.failed_at) + summary.id, b"")
+        if transaction.get(keys.JOB + request) is None:
+            job = Job(command.by, command.interval, now * 1000 + command.delay)
+            transaction.put(keys.JOB + request, job.encode())
+
+    def tick(self, now: int) -> bool:
+        transaction, disk = self._transaction, self._transaction.disk
+        for key, stored in disk.head(keys.JOB):
+            self._advance(key[1:], keys.read_job(stored), now)
+        for key, _ in disk.head(keys.PURGE, keys.PURGE + moment(now)):
+            if transaction.is_filled(SHARE):
+                break
+            if summary := self._letters.find(key[-16:]):
+                self._letters.purge(summary)
+        old_receipts = disk.head(keys.RECEIPT, keys.RECEIPT + moment(now - KEEP_RECEIPTS_MS))
+        for key, _ in islice(old_receipts, 100):
+            transaction.delete(key)
+        return transaction.is_filled(SHARE)
+
+    def _advance(self, request: bytes, job: Job, now: int) -> None:
+        transaction = self._transaction
+        for key, _ in transaction.disk.under(keys.QUEUED + request):
+            if transaction.is_filled(SHARE) or (job.interval and job.next_at > now * 1000):
+                return
+            transaction.delete(key)
+            summary = self._letters.find(key[-16:])
+            if summary and summary.queued_in == request:  # Else it was discarded meanwhile.
+                self._replay(summary, Event(now, "replayed", job.by))
+                job.next_at = max(job.next_at, now * 1000 - CATCH_UP_MICROS) + job.interval
+                transaction.changes[keys.JOB + request] = job.encode()
+        transaction.delete(keys.JOB + request)
