@@ -21,7 +21,7 @@ test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 3 --dist loadgroup $(ARGS)
 
 faults: $(INSTALLED)
-	$(BIN)/pytest -m faults $(ARGS)
+	$(BIN)/pytest -m faults --capture=tee-sys $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check

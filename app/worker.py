@@ -9,6 +9,7 @@ from aiohttp import web
 
 from metroline import logs
 from metroline.agents.crew import Crew
+from metroline.agents.inventory import Inventory, take_inventory
 from metroline.bpms.engine import Engine
 from metroline.config.model import Config
 from metroline.config.project import Project
@@ -30,6 +31,10 @@ def make_app(project: Project) -> Host:
     clients = Clients(config)
     flows = build_flows(project, clients.outside)
     return Host(config, partial(Worker, config, flows, clients))
+
+
+def inventory_of(project: Project) -> dict[str, Inventory]:
+    return take_inventory(project.config, build_flows(project, Clients(project.config).outside))
 
 
 class Clients:

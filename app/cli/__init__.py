@@ -1,5 +1,6 @@
 """The `metroline` command. Each subcommand imports what it needs when it runs, so help is quick."""
 
+import logging
 from typing import Any
 
 import click
@@ -9,12 +10,16 @@ from metroline.cli.dlt import dlt
 from metroline.cli.flow import flow
 from metroline.cli.metro import metro
 from metroline.cli.status import status
+from metroline.cli.topics import topics
 from metroline.cli.worker import worker
 from metroline.failure import Mistake
 
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
+        logging.getLogger("aiokafka").setLevel(
+            logging.CRITICAL
+        )  # A command names the cause itself.
         try:
             return super().invoke(ctx)
         except Mistake as mistake:
@@ -28,5 +33,5 @@ def main() -> None:
     """Business flows on Kafka that lose nothing. To see them at work, run `metroline demo`."""
 
 
-for command in (demo, worker, status, flow, dlt, metro):
+for command in (demo, worker, topics, status, flow, dlt, metro):
     main.add_command(command)

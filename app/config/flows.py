@@ -14,10 +14,11 @@ MAX_SCRIPT_MEMORY = 256 << 20
 Steps = list[dict[str, Any]]
 
 
-class ScriptLimits(Section):
+class FlowLimits(Section):
     cpu: Timeout = timedelta(seconds=1)
     memory: Size = 64 << 20
     timeout: Timeout = timedelta(seconds=30)
+    record: Size = 8 << 20
 
     @field_validator("memory")
     @classmethod
@@ -39,7 +40,7 @@ class FlowSettings(Section):
     offset_reset: OffsetReset | None = None
     concurrency: Annotated[int, Field(ge=1, le=10_000)] = 64
     encoding: Encoding = "utf-8"
-    limits: ScriptLimits = Field(default_factory=ScriptLimits)
+    limits: FlowLimits = Field(default_factory=FlowLimits)
 
     @model_validator(mode="after")
     def _has_one_flow(self) -> Self:

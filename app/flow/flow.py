@@ -21,6 +21,10 @@ from metroline.message import Error, Message
 log = logging.getLogger(__name__)
 
 
+class ValueTooLarge(Failure):
+    retryable = False
+
+
 @dataclass(frozen=True, slots=True)
 class Stage:
     label: str
@@ -66,6 +70,11 @@ class Flow:
 
     async def run(self, message: Message, stages: Sequence[Stage] = ()) -> None:
         """Raises only a Failure, which names the step."""
+        if len(message.raw_value or b"") > self.settings.limits.record and not stages:
+            raise ValueTooLarge(
+                f"the value has {len(message.raw_value or b''):,} bytes, and limits.record of "
+                f"{self.name} allows {self.settings.limits.record:,}"
+            )
         began = perf_counter()
         try:
             for stage in stages or self.stages:

@@ -1,8 +1,8 @@
 """Asks a cluster about its topics, and creates them."""
 
 import asyncio
-from collections.abc import Collection, Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
@@ -13,6 +13,7 @@ from aiokafka.protocol.commit import OffsetCommitRequest, OffsetFetchRequest
 from aiokafka.protocol.metadata import MetadataRequest
 
 from metroline.config.brokers import Broker
+from metroline.failure import CommandFailed
 from metroline.kafka.client import (
     BROKER_ERRORS,
     CALL_SECONDS,
@@ -20,6 +21,7 @@ from metroline.kafka.client import (
     connect,
     describe,
     raise_for,
+    why_unreachable,
 )
 from metroline.kafka.partitions import by_topic, look_up
 from metroline.kafka.records import Place
@@ -45,6 +47,10 @@ class TopicSpec:
     essential: bool = True
     #: The cleanup.policy without which records would be lost. It is checked, as `partitions` is.
     cleanup: str | None = None
+
+    @property
+    def all_settings(self) -> dict[str, str]:
+        return {**self.settings, **({"cleanup.policy": self.cleanup} if self.cleanup else {})}
 
     def strictness(self) -> tuple[bool, bool]:
         """Of several specs for one topic, the strictest counts."""
@@ -101,9 +107,24 @@ class Admin:
         resources = (await self.ask(request)).resources if topics else ()
         return {topic: value for *_, topic, entries in resources for _, value, *_ in entries}
 
-    async def create(self, spec: TopicSpec, known: Mapping[str, int]) -> str | None:
-        """Return why the cluster refuses, if it does."""
-        settings = {**spec.settings, **({"cleanup.policy": spec.cleanup} if spec.cleanup else {})}
+    async def create_missing(self, specs: Iterable[TopicSpec], listing: Listing) -> dict[str, str]:
+        """Add what is created to the listing, and return why the cluster refuses the rest."""
+        refusals = {}
+        for spec in sorted(specs, key=lambda spec: spec.like is not None):
+            if spec.name in listing.partitions or spec.name in listing.denied:
+                continue
+            if refusal := await self._create(spec, listing.partitions):
+                refusals[spec.name] = refusal
+                continue
+            for _ in range(100):  # The brokers hear of it a moment after the controller.
+                listing.partitions.update((await self.list([spec.name])).partitions)
+                if spec.name in listing.partitions:
+                    break
+                await asyncio.sleep(0.01)
+        return refusals
+
+    async def _create(self, spec: TopicSpec, known: Mapping[str, int]) -> str | None:
+        settings = spec.all_settings
         partitions = spec.partitions or -1  # The broker's default.
         if spec.like in known:
             assert spec.like
@@ -172,3 +193,20 @@ class Admin:
             except BROKER_ERRORS as error:
                 failure = error
         raise failure
+
+
+@asynccontextmanager
+async def reach(name: str, broker: Broker) -> AsyncIterator[Admin]:
+    """For a command: trouble with the cluster ends it, with the cause."""
+    try:
+        admin = await Admin.connect(broker)
+    except BROKER_ERRORS:
+        raise CommandFailed(f"Cannot reach {name}: {await why_unreachable(broker)}.") from None
+    try:
+        yield admin
+    except BrokenPipeError:
+        raise  # Of our own output.
+    except BROKER_ERRORS as error:
+        raise CommandFailed(f"A request to {name} failed: {describe(error)}.") from None
+    finally:
+        await admin.close()

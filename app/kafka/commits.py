@@ -12,7 +12,7 @@ from metroline.kafka.records import Place
 from metroline.kafka.session import Session
 
 INTERVAL_SECONDS = 1.0
-COMMIT_SECONDS = 2.5
+COMMIT_SECONDS = 2.0
 #: A rebalance or a change of coordinator takes less, and is no cause for alarm.
 PATIENCE_SECONDS = 5.0
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import math
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from contextlib import suppress
 from typing import Any
 
 from metroline.config.brokers import OffsetReset
@@ -16,11 +17,13 @@ from metroline.kafka.lane import Lane
 from metroline.kafka.partitions import look_up
 from metroline.kafka.records import HeldUp, Place
 from metroline.kafka.session import Session
+from metroline.kafka.topic_ids import topic_ids
 
 log = logging.getLogger(__name__)
 
 #: For the work in flight at a rebalance or a stop.
 DRAIN_SECONDS = 10.0
+WATCH_SECONDS = 2.0
 
 
 class Lanes:
@@ -45,6 +48,8 @@ class Lanes:
         self._resume_at: dict[Place, int] = {}
         #: A lane opened during a release would never be closed.
         self._changing = asyncio.Lock()
+        self._topic_ids: dict[Place, bytes] = {}
+        self._assigned = asyncio.Event()
         self._settling = asyncio.Lock()
         self._tasks = asyncio.TaskGroup()
         self.fetch_soon = self._fetcher.wake
@@ -53,6 +58,7 @@ class Lanes:
     async def run(self) -> None:
         async with self._tasks:
             self._tasks.create_task(self._fetcher.run())
+            self._tasks.create_task(self._watch_for_new_topics())
             await self._commits.run()
 
     async def assign(self, places: list[Place]) -> None:
@@ -61,6 +67,7 @@ class Lanes:
                 self.open[place] = Lane(self, place, self._health.concern())
             for lane in self.open.values():
                 await self._hand_over(lane)
+            self._assigned.set()
 
     async def release(self) -> None:
         """Drain all lanes against one deadline, then commit while they are still ours."""
@@ -78,6 +85,7 @@ class Lanes:
                 lane.concern.withdraw()
             self.open.clear()
             self._resume_at.clear()
+            self._topic_ids.clear()
 
     # What a lane asks of its owner.
 
@@ -165,8 +173,36 @@ class Lanes:
                 offset,
             )
             if went_back:
+                self._topic_ids.pop(lane.place, None)
                 await self._replace(lane, 0, offset)  # Its offsets mean nothing in the new log.
             else:
                 lane.accept(Fetched(b"", position, offset))
         lane.fetch_not_before = 0
         self.fetch_soon()
+
+    async def _watch_for_new_topics(self) -> None:
+        """A topic that is re-created and refilled past a lane's position fails no fetch."""
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(WATCH_SECONDS):
+                    await self._assigned.wait()
+            self._assigned.clear()
+            lanes, client = list(self.open.values()), self._session.client
+            if not lanes:
+                continue
+            try:
+                ids = await topic_ids(
+                    client, client.get_random_node(), {one.topic for one in lanes}
+                )
+                for lane in lanes:
+                    if (now := ids.get(lane.topic)) and not lane.closing:
+                        await self._start_over_if_new(lane, now)
+            except BROKER_ERRORS as error:
+                log.debug("The topics of %s cannot be looked at: %s", self._about, describe(error))
+
+    async def _start_over_if_new(self, lane: Lane, topic_id: bytes) -> None:
+        if self._topic_ids.setdefault(lane.place, topic_id) != topic_id:
+            offset = await self._earliest(lane)
+            self._topic_ids[lane.place] = topic_id
+            log.error("%s: the topic was re-created. Going on at its start.", lane.place)
+            self._spawn(self._replace(lane, 0, offset))

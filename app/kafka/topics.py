@@ -100,19 +100,10 @@ class Topics:
     async def _create(
         self, admin: Admin, specs: dict[str, TopicSpec], listing: Listing
     ) -> dict[str, str]:
-        refusals = {}
-        for name, spec in sorted(specs.items(), key=lambda item: item[1].like is not None):
-            if name in listing.partitions or name in listing.denied:
-                continue
-            if refusal := await admin.create(spec, listing.partitions):
-                refusals[name] = refusal
-                continue
-            log.info("Created the topic %s on %s", name, self._connection)
-            for _ in range(20):  # The brokers hear of it a moment after the controller.
-                listing.partitions.update((await admin.list([name])).partitions)
-                if name in listing.partitions:
-                    break
-                await asyncio.sleep(0.05)
+        missing = [name for name in specs if name not in listing.partitions]
+        refusals = await admin.create_missing(specs.values(), listing)
+        if created := [name for name in missing if name in listing.partitions]:
+            log.info("Created on %s: %s", self._connection, ", ".join(created))
         return refusals
 
     def _warn(self, need: Need, listing: Listing) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from metroline.config.document import read_text
-from metroline.config.flows import ScriptLimits
+from metroline.config.flows import FlowLimits
 from metroline.failure import Failure
 from metroline.message import Message
 from metroline.scripts import logger
@@ -22,7 +22,7 @@ class TimeLimitExceeded(LimitExceeded):
 
 
 class ScriptFile:
-    def __init__(self, path: Path, name: str, limits: ScriptLimits, sensitive: bool) -> None:
+    def __init__(self, path: Path, name: str, limits: FlowLimits, sensitive: bool) -> None:
         """`name` is for errors. Raises a ConfigError or a Failure if the file is no good."""
         self._name = name
         self._sensitive = sensitive

@@ -17,7 +17,7 @@ SCRIPT = """function callService(context) {
 }"""
 
 
-@dataclass
+@dataclass(slots=True)
 class Call:
     method: str
     path: str
@@ -26,6 +26,8 @@ class Call:
     started: float
     ended: float | None = None
     status: int | None = None
+    value: str = ""
+    message: dict | None = None
 
     def __post_init__(self):
         self.value = self.body.decode(errors="replace")

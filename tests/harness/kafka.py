@@ -1,5 +1,6 @@
 """Sets scenarios up and checks them, with librdkafka."""
 
+import re
 import uuid
 from contextlib import closing, contextmanager
 from typing import NamedTuple
@@ -21,6 +22,9 @@ from confluent_kafka.admin import (
     NewPartitions,
     NewTopic,
     OffsetSpec,
+    ScramCredentialInfo,
+    ScramMechanism,
+    UserScramCredentialUpsertion,
 )
 from confluent_kafka.admin import AlterConfigOpType as Alter
 
@@ -51,7 +55,8 @@ class Record(NamedTuple):
 
 
 class Kafka:
-    def __init__(self, address):
+    def __init__(self, address, replicas=1):
+        self.replicas = replicas
         self.address = address
         self.config = {"bootstrap.servers": address, "log_level": 0}
         self.admin = AdminClient(self.config)
@@ -67,9 +72,9 @@ class Kafka:
         }
         return Producer(self.config | defaults | settings)
 
-    def topic(self, partitions=1, name=None, settings={}, replicas=1):  # noqa: B006
+    def topic(self, partitions=1, name=None, settings={}):  # noqa: B006
         name = name or unique()
-        self.admin.create_topics([NewTopic(name, partitions, replicas, config=settings)])[
+        self.admin.create_topics([NewTopic(name, partitions, self.replicas, config=settings)])[
             name
         ].result()
         eventually(lambda: self._has_leaders(name))
@@ -185,6 +190,31 @@ class Kafka:
         if found.state.name != "STABLE":
             return []
         return sorted(len(member.assignment.topic_partitions) for member in found.members)
+
+    def grant(self, user, acls):
+        """As `metroline topics --json` lists them."""
+        kinds = {"transactional-id": "transactional_id", "cluster": "broker"}
+        bindings = [
+            AclBinding(
+                *(kinds.get(acl["kind"], acl["kind"]), acl["name"], "literal", f"User:{user}", "*"),
+                *(re.sub(r"\B([A-Z])", r"_\1", operation), "allow"),
+            )
+            for acl in acls
+            for operation in acl["operations"]
+        ]
+        for created in self.admin.create_acls(bindings).values():
+            created.result()
+
+    def set_password(self, user, password, mechanism="SCRAM-SHA-512"):
+        info = ScramCredentialInfo(ScramMechanism[mechanism.replace("-", "_")], 4096)
+        change = UserScramCredentialUpsertion(user, info, password.encode())
+        self.admin.alter_user_scram_credentials([change])[user].result()
+
+    def create_all(self, topics, settings={}):  # noqa: B006
+        """As `metroline topics --json` lists them."""
+        for topic in topics:
+            if topic["name"] not in self.topics():
+                self.topic(topic["partitions"] or 3, topic["name"], topic["settings"] | settings)
 
     @contextmanager
     def denied(self, operation, name, kind="topic"):

@@ -2,17 +2,11 @@
 
 import random
 import threading
-from collections import Counter
 
 from metroline.tables.metro.commands import read_put
 
+from harness.checks import each_is_in_one_place
 from harness.waiting import eventually
-
-
-def check_each_once(put, parked, taken, expired):
-    put, found = Counter(put), Counter([*parked, *taken, *expired])
-    lost, extra = (put - found).total(), (found - put).total()
-    assert (lost, extra) == (0, 0), f"{lost} lost, {extra} duplicated"
 
 
 class Metro:
@@ -36,7 +30,8 @@ class Metro:
         self.flows = {topic: {"topic": topic, "steps": [step]} for topic, step in steps.items()}
         app.config["consumers"] = self.flows
         app.config["metro"] = {"lines": {"a": {"expired": self.expired} | (line or {})}}
-        self.sent = []
+        self.sources, self.sent = list(steps), []
+        self._producer = self.kafka.new_producer(**{"delivery.timeout.ms": 0})
         self._stop = threading.Event()
         self._load = threading.Thread(target=self._send_at_random, daemon=True)
 
@@ -51,23 +46,33 @@ class Metro:
         self._load.start()
 
     def _send_at_random(self):
-        chance = random.Random(1)
+        chance, produce = random.Random(1), self._producer.produce
         while not self._stop.wait(0.02):
-            key = str(chance.randrange(50))
-            self.put(*(str(len(self.sent) + n) for n in range(10)), key=key)
-            self.get(*["?"] * 7, key=str(chance.randrange(50)))
+            for _ in range(5):
+                self.sent.append(b"%d" % len(self.sent))
+                produce(self.puts, self.sent[-1], str(chance.randrange(50)))
+            for _ in range(4):
+                produce(self.gets, "?", str(chance.randrange(50)))
             if chance.random() < 0.01:
-                self.kafka.send(self.exits, "")
+                produce(self.exits, "")
+            self._producer.poll(0)
+
+    def abandon_load(self):
+        self._stop.set()
+
+    def stop_load(self):
+        self._stop.set()
+        if self._load.is_alive():
+            self._load.join()
+        assert self._producer.flush(120) == 0
 
     def await_progress(self):
         before = sum(self.kafka.ends(self.taken))
         eventually(lambda: sum(self.kafka.ends(self.taken)) > before + 100)
 
     def settle(self):
-        self._stop.set()
-        if self._load.is_alive():
-            self._load.join()
-        self.app.drain(self.puts, self.gets, self.exits)
+        self.stop_load()
+        self.app.drain(*self.sources)
         eventually(lambda: self.kafka.is_drained(f"{self.app.id}-metro-table", self.commands))
 
     def parked(self):
@@ -84,4 +89,6 @@ class Metro:
         # A put that was refused for a while comes again through its retry topics.
         waiting = [f"{self.puts}-{suffix}" for suffix in ("retry-0", "retry-1")]
         assert all(self.kafka.is_drained(self.app.id, topic) for topic in waiting)
-        check_each_once(self.sent, self.parked(), *map(self.values, (self.taken, self.expired)))
+        each_is_in_one_place(
+            self.sent, self.parked(), *map(self.values, (self.taken, self.expired))
+        )

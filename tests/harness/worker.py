@@ -62,6 +62,9 @@ class Deployment:
         consumer = {"topic": topic, "script": "call.js", "limits": {"timeout": "5m"}, **settings}
         return self.start(consumers={"flow": consumer}, ready=ready)
 
+    def inventory(self, **blocks):
+        return json.loads(metroline("topics", "--json", "-c", self.file(**blocks)).stdout)["main"]
+
     def with_tables(self):
         self.broker["create-topics"] = True
         return self
@@ -76,6 +79,7 @@ class Deployment:
     def close(self):
         for worker in self.workers:
             worker.kill()
+        for worker in self.workers[-4:]:
             print(f"--- {worker.url}\n{worker.log[-6000:]}")
 
 

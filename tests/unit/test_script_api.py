@@ -4,7 +4,7 @@ import logging
 import pytest
 
 from metroline import Message, MessageNotReadyToProcessException
-from metroline.config.flows import ScriptLimits
+from metroline.config.flows import FlowLimits
 from metroline.failure import Failure
 from metroline.scripts.file import ScriptFile
 from metroline.scripts.host import ScriptHost, marker_for
@@ -28,7 +28,7 @@ class NotWaitingAtFirst:
 def run(tmp_path):
     def run(body, engine=None, sensitive=False, top=""):
         (tmp_path / "a.js").write_text(f"{top}function callService(context) {{ {body} }}")
-        file = ScriptFile(tmp_path / "a.js", "a.js", ScriptLimits(), sensitive)
+        file = ScriptFile(tmp_path / "a.js", "a.js", FlowLimits(), sensitive)
         return asyncio.run(
             file.run(MESSAGE, ScriptHost(MESSAGE, "script", engine, sensitive).answer)
         )

@@ -1,0 +1,97 @@
+"""Every topic, group, transactional id and right that a configuration needs."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from metroline.agents.dead_letters import copier_group, letter_topics
+from metroline.agents.metro import metro_topics
+from metroline.agents.needs import topics_needed
+from metroline.config.flows import ConsumerSettings
+from metroline.config.model import Config
+from metroline.flow.flow import Flow
+from metroline.kafka.admin import TopicSpec
+from metroline.kafka.changelog.writer import transactional_id
+from metroline.kafka.records import Place
+from metroline.tables.topics import DEAD_LETTERS, METRO, TableTopics, replays_topic
+
+#: DescribeConfigs lets a worker notice a wrong cleanup.policy. It works without.
+_OURS = ("Read", "Write", "DescribeConfigs")
+
+
+class Acl(NamedTuple):
+    kind: Literal["topic", "group", "transactional-id", "cluster"]
+    name: str
+    operations: tuple[str, ...]
+
+
+@dataclass
+class Inventory:
+    """For one connection."""
+
+    topics: dict[str, TopicSpec] = field(default_factory=dict)
+    #: By topic, what it is for.
+    uses: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    groups: set[str] = field(default_factory=set)
+    transactional_ids: list[str] = field(default_factory=list)
+    _rights: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+
+    def add(self, spec: TopicSpec, use: str, rights: Iterable[str]) -> None:
+        self.topics[spec.name] = max(
+            self.topics.get(spec.name, spec), spec, key=TopicSpec.strictness
+        )
+        self.uses[spec.name].append(use)
+        self._rights[spec.name].update(rights)
+
+    @property
+    def acls(self) -> list[Acl]:
+        writes = any("Write" in rights for rights in self._rights.values())
+        return [
+            *(Acl("topic", name, tuple(sorted(of))) for name, of in self._rights.items()),
+            *(Acl("group", name, ("Read",)) for name in sorted(self.groups)),
+            *(Acl("transactional-id", name, ("Write",)) for name in self.transactional_ids),
+            *([Acl("cluster", "kafka-cluster", ("IdempotentWrite",))] if writes else []),
+        ]
+
+
+def take_inventory(config: Config, flows: Mapping[str, Flow]) -> dict[str, Inventory]:
+    """By connection."""
+    found = {name: Inventory() for name in config.brokers}
+    for flow in flows.values():
+        _add_flow(found, flow)
+    home = found[config.tables_broker]
+    if config.metro.lines:
+        _add_table(home, config, METRO, "Metro", metro_topics(config))
+    _add_table(home, config, DEAD_LETTERS, "the dead-letter view", letter_topics(config))
+    home.groups.add(replays_topic(config).name)
+    return found
+
+
+def _add_flow(found: Mapping[str, Inventory], flow: Flow) -> None:
+    config, settings = flow.config, flow.settings
+    home, own = found[config.broker_of(settings)], config.topics_of(settings)
+    for connection, specs in topics_needed(flow).items():
+        for index, spec in enumerate(specs):
+            if found[connection] is not home or index >= len(own):
+                found[connection].add(spec, f"written by {flow.name}", ["Write"])
+            elif index:
+                role = "the DLT" if spec.name == own[-1] else "retries"
+                home.add(spec, f"{role} of {flow.name}", _OURS)
+            else:
+                home.add(spec, f"read by {flow.name}", ["Read"])
+    home.groups.add(config.group_of(settings))
+    if isinstance(settings, ConsumerSettings):
+        home.groups |= {config.retry_group_of(settings, number) for number in range(len(own) - 2)}
+        home.groups.add(copier_group(config))
+
+
+def _add_table(
+    home: Inventory, config: Config, table: str, title: str, specs: Iterable[TopicSpec]
+) -> None:
+    group, _, changelog = TableTopics.of(config, table)
+    for spec in specs:
+        home.add(spec, f"for {title}", _OURS if spec.essential else ["Write"])
+    home.groups.add(group)
+    places = (Place(changelog.name, number) for number in range(config.tables.partitions))
+    home.transactional_ids += map(transactional_id, places)

@@ -1,0 +1,1 @@
+"""For whoever sets a project up: what to ask of Kafka, and what is still wrong."""

@@ -1,0 +1,51 @@
+"""Every feature under load, through a seeded schedule of faults."""
+
+import os
+from contextlib import closing
+
+import pytest
+
+from harness.cluster import SecuredCluster
+from harness.engine_proxy import EngineProxy
+from harness.everything import Everything
+from harness.faults import Faults
+from harness.worker import Deployment
+
+SEED = int(os.environ.get("FAULTS_SEED", 1))
+ROUNDS = int(os.environ.get("FAULTS_ROUNDS", 15))
+RATES = {"bulk": 400, "ordered": 50, "strict": 10, "optional": 5, "waking": 2, "doomed": 2}
+
+
+@pytest.fixture
+def proxy(engine):
+    with closing(EngineProxy(engine)) as proxy:
+        yield proxy
+
+
+def play(everything, faults, rounds):
+    faults.workers[0].await_ready()
+    everything.start_load()
+    faults.run(rounds)
+    seconds = everything.drain()
+    records, repeats = everything.check(faults.workers[0])
+    print(
+        f"{faults.injected.total()} faults, {records:,} records, {repeats:,} repeats, drained in {seconds:.0f} s"
+    )
+
+
+def test_a_short_schedule(app, endpoint, engine, proxy):
+    everything = Everything(app, endpoint, engine, proxy, RATES)
+    play(everything, Faults(app, proxy, SEED), rounds=1)
+
+
+@pytest.mark.faults
+def test_a_long_schedule_on_a_secured_cluster_of_three(tmp_path, endpoint, engine, proxy):
+    with (
+        SecuredCluster(tmp_path, size=3) as cluster,
+        closing(Deployment(tmp_path, cluster.kafka, endpoint)) as app,
+    ):
+        cluster.kafka.set_password(app.id, "secret")
+        app.broker.update(cluster.login(app.id, "secret"))
+        everything = Everything(app, endpoint, engine, proxy, RATES)
+        cluster.kafka.grant(app.id, everything.inventory["acls"])
+        play(everything, Faults(app, proxy, SEED, cluster), ROUNDS)

@@ -1,0 +1,121 @@
+"""The promises, as checks of a history. They know nothing of the product's code.
+
+A message is named by its value. Times are milliseconds on this machine's clock.
+"""
+
+import math
+from collections import Counter, defaultdict
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+
+class Sent(NamedTuple):
+    value: bytes
+    key: bytes | None
+    partition: int
+    offset: int
+
+
+class Run(NamedTuple):
+    value: bytes
+    attempt: int
+    started: float
+    ended: float
+    succeeded: bool
+
+
+class Moved(NamedTuple):
+    """To a retry topic or the DLT."""
+
+    value: bytes
+    #: The one to come.
+    attempt: int
+    at: float
+    due: float
+
+
+class Commit(NamedTuple):
+    partition: int
+    offset: int
+    at: float
+
+
+def _earliest(pairs):
+    times = defaultdict(lambda: math.inf)
+    for name, time in pairs:
+        times[name] = min(times[name], time)
+    return times
+
+
+def _fail(what, cases):
+    assert not cases, f"{len(cases)} {what}, such as {cases[:3]}"
+
+
+def nothing_is_lost(sent, runs, dead=()):
+    ended = {run.value for run in runs if run.succeeded} | set(dead)
+    _fail("lost", [one.value for one in sent if one.value not in ended])
+
+
+def no_commit_passes_unfinished_work(sent, runs, moved, commits):
+    finished = _earliest(
+        [
+            *((run.value, run.ended) for run in runs if run.succeeded),
+            *((m.value, m.at) for m in moved),
+        ]
+    )
+    by_partition = defaultdict(list)
+    for one in sorted(sent, key=lambda one: one.offset):
+        by_partition[one.partition].append(finished[one.value])
+    latest = {number: [0, *accumulate(times, max)] for number, times in by_partition.items()}
+    # A broker cuts its times to whole milliseconds.
+    _fail("early commits", [c for c in commits if latest[c.partition][c.offset] >= c.at + 1])
+
+
+def no_retry_runs_early(runs, moved, least_delay):
+    due = _earliest(((m.value, m.attempt), m.due) for m in moved)
+    failed = _earliest(((run.value, run.attempt + 1), run.started) for run in runs)
+    retries = [(run, (run.value, run.attempt)) for run in runs if run.attempt > 1]
+    _fail("early retries", [run for run, name in retries if run.started < due[name]])
+    # In case the due time itself is wrong.
+    _fail(
+        "early retries", [r for r, name in retries if 0 <= r.started - failed[name] < least_delay]
+    )
+
+
+def order_holds(sent, runs, moved, line_of):
+    """No message first starts before the one ahead of it has succeeded or has been moved on."""
+    started = _earliest((run.value, run.started) for run in runs)
+    finished = _earliest(
+        [
+            *((run.value, run.ended) for run in runs if run.succeeded),
+            *((m.value, m.at) for m in moved),
+        ]
+    )
+    lines = defaultdict(list)
+    for one in sorted(sent, key=lambda one: one.offset):
+        lines[line_of(one)].append(one.value)
+    pairs = [pair for line in lines.values() for pair in pairwise(line)]
+    _fail(
+        "overtaken",
+        [(ahead, behind) for ahead, behind in pairs if started[behind] < finished[ahead]],
+    )
+
+
+def each_process_is_woken_once(times_woken):
+    _fail("not woken once", [item for item in times_woken.items() if item[1] != 1])
+
+
+def each_is_in_one_place(put, *places):
+    put, found = Counter(put), Counter(value for place in places for value in place)
+    lost, extra = (put - found).total(), (found - put).total()
+    assert (lost, extra) == (0, 0), f"{lost} lost, {extra} duplicated"
+
+
+def it_drains(lags):
+    """`lags` are those at the bound."""
+    _fail("not drained", [item for item in lags.items() if item[1]])
+
+
+def repeats(runs):
+    successes = Counter(run.value for run in runs if run.succeeded)
+    return successes.total() - len(successes)

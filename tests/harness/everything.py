@@ -1,0 +1,190 @@
+"""A deployment with every kind of flow, a steady load on it, and the reading of its history."""
+
+import math
+import random
+import struct
+import threading
+import time
+from contextlib import suppress
+from operator import attrgetter
+
+from aiohttp import web
+from confluent_kafka import KafkaException
+
+from harness import checks
+from harness.checks import Commit, Moved, Run, Sent
+from harness.metro import Metro
+from harness.waiting import eventually
+
+RETRY_MS = 300
+#: An outage must not use up the attempts.
+PERSISTENT = {
+    "max-attempts": 10_000,
+    "initial-interval": RETRY_MS,
+    "multiplier": 3,
+    "max-interval": 3 * RETRY_MS,
+}
+WAKE = """function callService(context) {
+    api.process.v1.byInstanceId(context.getMessage().value).correlateMessage('get-notification');
+}"""
+STAMPED = {"message.timestamp.type": "LogAppendTime"}
+DRAIN_SECONDS = 240
+
+
+class Everything:
+    """`rates` are records a second, by flow."""
+
+    def __init__(self, app, endpoint, engine, proxy, rates):
+        self.app, self.kafka, self.engine, self.rates = app, app.kafka, engine, rates
+        self.metro = Metro(app, line={"ttl": "5s"})
+        self.topics = {name: f"{app.id}-{name}" for name in (*rates, "copies")}
+        self.runs = {name: [] for name in rates}
+        self.process = engine.define(loop=True)
+        endpoint.routes["/run"], endpoint.calls = self._note_run, _Nowhere()
+        call = {"http": {"url": endpoint.url + "/run?flow={{ flow }}&attempt={{ attempt }}"}}
+        copy = {
+            "publish": {"topic": self.topics["copies"], "headers": {"attempt": "{{ attempt }}"}}
+        }
+        flows = {
+            "bulk": {"steps": [copy], "concurrency": 512},
+            "ordered": {"steps": [call]},
+            "doomed": {"steps": [call], "retry": {"max-attempts": 2}},
+            "waking": {"script": app.write("wake.js", WAKE), "concurrency": 4},
+            "optional": {"steps": [call]},
+        }
+        app.config["consumers"] |= {
+            n: {"topic": self.topics[n], **flow} for n, flow in flows.items()
+        }
+        app.config["triggers"] = {
+            "strict": {"topic": self.topics["strict"], "steps": [call], "max-backoff": 200}
+        }
+        app.config["script"] = {"events": {"main": {"retry": PERSISTENT}}}
+        app.config["bpms"] = {"url": f"{proxy.url}/engine-rest", "timeout": "1s"}
+        app.config["tables"] = {"partitions": 3}
+        app.broker["create-topics"] = False
+        self.inventory = app.inventory()
+        self.kafka.create_all(self.inventory["topics"], STAMPED)
+        self._chance = random.Random(0)
+        self._stop = threading.Event()
+        self._producer = self.kafka.new_producer(**{"delivery.timeout.ms": 0})
+        self._load = threading.Thread(target=self._send, daemon=True)
+        self.counts = dict.fromkeys(rates, 0)
+
+    async def _note_run(self, request, call):
+        flow, attempt = request.query["flow"], int(request.query["attempt"])
+        succeeds = flow != "doomed" and self._chance.random() > 0.03
+        self.runs[flow].append(
+            Run(call.body, attempt, call.started * 1000, time.time() * 1000, succeeds)
+        )
+        return web.Response(status=204 if succeeds else 503)
+
+    def start_load(self):
+        self.metro.start_load()
+        self._load.start()
+
+    def _send(self):
+        began = time.monotonic()
+        while not self._stop.wait(0.05):
+            for name, rate in self.rates.items():
+                wanted = math.ceil((time.monotonic() - began) * rate)
+                for n in range(self.counts[name], wanted):
+                    value = self.engine.begin(self.process) if name == "waking" else f"{name} {n}"
+                    self._producer.produce(self.topics[name], value, str(n % 997))
+                self.counts[name] = wanted
+            self._producer.poll(0)
+
+    def drain(self):
+        """Return how many seconds that took."""
+        began = time.monotonic()
+        self._stop.set()
+        self._load.join()
+        self.metro.stop_load()
+        assert self._producer.flush(DRAIN_SECONDS) == 0
+        quiet = 0
+        while quiet < 3 and time.monotonic() < began + DRAIN_SECONDS:  # A retry may be on its way.
+            time.sleep(0.5)
+            with suppress(KafkaException):
+                quiet = 0 if any(self._lags().values()) else quiet + 1
+        checks.it_drains(self._lags())
+        return time.monotonic() - began
+
+    def _lags(self):
+        name, lags = self.app.id, {}
+        for topic in (one["name"] for one in self.inventory["topics"]):
+            group = (
+                name
+                if topic.removesuffix("-retry-0").removesuffix("-retry-1") in self._sources
+                else None
+            )
+            group = f"{name}-dead-letters" if topic.endswith("-dlt") else group
+            group = topic.replace("-commands", "-table") if topic.endswith("-commands") else group
+            if group:
+                lags[topic] = sum(self.kafka.ends(topic)) - self.kafka.committed(group, topic)
+        return lags
+
+    @property
+    def _sources(self):
+        return {
+            flow["topic"]
+            for kind in ("consumers", "triggers")
+            for flow in self.app.config[kind].values()
+        }
+
+    def check(self, worker):
+        """Return how many records there were, and how many ran to success more than once."""
+        letters = eventually(lambda: worker.items("/api/dead-letters", limit=1000))
+        self.metro.check()
+        self.runs["bulk"] = [
+            Run(r.value, int(r.header("attempt")), r.timestamp, r.timestamp, True)
+            for r in self.kafka.read(self.topics["copies"])
+        ]
+        commits = self._commits()
+        for name in self.rates:
+            topic = self.topics[name]
+            sent = [Sent(r.value, r.key, r.partition, r.offset) for r in self.kafka.read(topic)]
+            assert len(sent) == self.counts[name]
+            if name == "waking":
+                woken = {one.value: self.engine.times_woken(one.value.decode()) for one in sent}
+                checks.each_process_is_woken_once(woken)
+            else:
+                self._check_flow(name, sent, commits.get(topic, ()))
+        doomed = [f"doomed {n}" for n in range(self.counts["doomed"])]
+        checks.each_is_in_one_place(doomed, [letter["value"]["text"] for letter in letters])
+        total = sum(self.counts.values()) + sum(sum(self.kafka.ends(t)) for t in self.metro.sources)
+        return total, sum(map(checks.repeats, self.runs.values()))
+
+    def _check_flow(self, name, sent, commits):
+        runs, moved, dead = self.runs[name], [], []
+        for suffix in ("retry-0", "retry-1", "dlt"):
+            if (topic := f"{self.topics[name]}-{suffix}") in self.kafka.topics():
+                records = self.kafka.read(topic)
+                numbers = ("retry_topic-attempts", "retry_topic-backoff-timestamp")
+                moved += [
+                    Moved(r.value, r.number(numbers[0]), r.timestamp, r.number(numbers[1]))
+                    for r in records
+                ]
+                dead += [r.value for r in records if suffix == "dlt"]
+        assert commits
+        checks.nothing_is_lost(sent, runs, dead)
+        checks.no_commit_passes_unfinished_work(sent, runs, moved, commits)
+        checks.order_holds(
+            sent, runs, moved, attrgetter("partition" if name == "strict" else "key")
+        )
+        if name != "strict":
+            checks.no_retry_runs_early(runs, moved, RETRY_MS)
+
+    def _commits(self):
+        """By topic, from the brokers' own log of them."""
+        start, commits = struct.pack(">hh", 1, len(self.app.id)) + self.app.id.encode(), {}
+        for r in self.kafka.read("__consumer_offsets", "read_uncommitted"):
+            if r.key.startswith(start) and r.value:
+                commit = Commit(
+                    int.from_bytes(r.key[-4:]), int.from_bytes(r.value[2:10]), r.timestamp
+                )
+                commits.setdefault(r.key[len(start) + 2 : -4].decode(), []).append(commit)
+        return commits
+
+
+class _Nowhere(list):
+    def append(self, call):
+        """The runs are noted instead, which takes far less memory."""

@@ -1,0 +1,130 @@
+"""The faults, each of which mends itself, and the seeded schedule that injects them."""
+
+import random
+import shutil
+import time
+from collections import Counter
+from contextlib import suppress
+
+import psutil
+from confluent_kafka import ElectionType, KafkaException
+
+from harness.waiting import eventually
+
+OF_WORKERS = ["kill", "freeze", "terminate", "delete_disk", "fill_disk", "join_and_leave", "roll"]
+OF_THE_ENGINE = ["engine_down", "engine_slow", "engine_forgetful"]
+OF_BROKERS = ["kill_broker", "freeze_broker", "change_leaders", "too_few_replicas"]
+WORKERS = 3
+SESSION_SECONDS = 4
+
+
+class Faults:
+    def __init__(self, app, proxy, seed, cluster=None):
+        self.app, self.proxy, self.cluster = app, proxy, cluster
+        self.injected = Counter()
+        self._chance = random.Random(seed)
+        self._flows = dict(app.config["consumers"])
+        self.workers = [self._start(app.folder / f"data{n}") for n in range(WORKERS)]
+
+    def run(self, rounds):
+        """Each round has every fault once. The next comes before the last has been got over."""
+        names = OF_WORKERS + OF_THE_ENGINE + (OF_BROKERS if self.cluster else [])
+        for _ in range(rounds):
+            for name in self._chance.sample(names, len(names)):
+                print(time.strftime("%X"), name)
+                getattr(self, name)(self._chance.randrange(WORKERS))
+                self.injected[name] += 1
+                time.sleep(self._chance.uniform(0, 3 if self.cluster else 1))
+        self._flows = self.app.config["consumers"]
+        self.terminate(0)
+        for worker in self.workers:
+            assert worker.child.process.poll() is None, "a worker has ended by itself"
+
+    def _start(self, data_dir):
+        return self.app.start(ready=False, data_dir=data_dir, consumers=self._flows)
+
+    def _restart(self, index):
+        self.workers[index] = self._start(self.workers[index].data_dir)
+
+    def kill(self, index):
+        assert self.workers[index].child.process.poll() is None, "it has ended by itself"
+        self.workers[index].kill()
+        self._restart(index)
+
+    def terminate(self, index):
+        self.workers[index].stop()
+        self._restart(index)
+
+    def freeze(self, index):
+        self.workers[index].process.suspend()
+        time.sleep(SESSION_SECONDS + 2)
+        self.workers[index].process.resume()
+
+    def delete_disk(self, index):
+        shutil.rmtree(self.workers[index].data_dir, ignore_errors=True)
+        time.sleep(1)
+        self.kill(index)
+
+    def fill_disk(self, index):
+        """No file of the process can grow, which needs no privileges."""
+        process = self.workers[index].process
+        before = process.rlimit(psutil.RLIMIT_FSIZE)
+        process.rlimit(psutil.RLIMIT_FSIZE, (0, before[1]))
+        time.sleep(3)
+        process.rlimit(psutil.RLIMIT_FSIZE, before)
+
+    def join_and_leave(self, _):
+        guest = self._start(self.app.folder / "guest")
+        time.sleep(self._chance.uniform(1, 4))
+        guest.stop()
+
+    def roll(self, _):
+        """Removes a flow, or adds it again."""
+        flows = self.app.config["consumers"]
+        self._flows = {n: flows[n] for n in flows if n != "optional" or n not in self._flows}
+        for index in range(WORKERS):
+            self.terminate(index)
+
+    def _spoil_engine(self, mood):
+        self.proxy.mood = mood
+        time.sleep(2)
+        self.proxy.mood = None
+
+    def engine_down(self, _):
+        self._spoil_engine("down")
+
+    def engine_slow(self, _):
+        self._spoil_engine("slow")
+
+    def engine_forgetful(self, _):
+        self._spoil_engine("forgetful")
+
+    def kill_broker(self, *indexes):
+        brokers = [self.cluster.brokers[index] for index in indexes]
+        eventually(self._all_are_in_sync, 120)  # Or it is Kafka that may lose records.
+        for broker in brokers:
+            broker.child.kill()
+            time.sleep(5)
+        for broker in brokers:
+            broker.start()
+        for broker in brokers:
+            broker.wait()
+
+    def too_few_replicas(self, index):
+        self.kill_broker(index, (index + 1) % 3)
+
+    def freeze_broker(self, index):
+        process = psutil.Process(self.cluster.brokers[index].child.process.pid)
+        process.suspend()
+        time.sleep(7)
+        process.resume()
+
+    def change_leaders(self, index):
+        """Back to the brokers that earlier faults took them from."""
+        eventually(self._all_are_in_sync, 120)
+        self.app.kafka.admin.elect_leaders(ElectionType.PREFERRED).result()
+
+    def _all_are_in_sync(self):
+        with suppress(KafkaException):
+            topics = self.app.kafka.topics().values()
+            return all(len(p.isrs) == 3 for topic in topics for p in topic.partitions.values())

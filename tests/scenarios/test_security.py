@@ -1,0 +1,151 @@
+"""Logins and ACLs, on a broker that allows nothing else."""
+
+import shlex
+import subprocess
+from contextlib import closing
+
+import pytest
+import trustme
+
+from metroline.local.java import java_command
+
+from harness import eventually
+from harness.cluster import PLAIN_PASSWORD, PLAIN_USER, SecuredCluster
+from harness.metro import Metro
+from harness.worker import Deployment, metroline
+
+pytestmark = pytest.mark.xdist_group("security")
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with SecuredCluster(tmp_path_factory.mktemp("cluster")) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def app(cluster, tmp_path, endpoint):
+    with closing(Deployment(tmp_path, cluster.kafka, endpoint)) as app:
+        yield app
+
+
+def mutual(cluster, user):
+    files = {"ca-file": str(cluster.ca_file), "cert-file": str(cluster.certificate(user))}
+    return {"servers": cluster.servers("MTLS"), "security": {"protocol": "SSL", **files}}
+
+
+def scram(cluster, user, mechanism="SCRAM-SHA-512"):
+    cluster.kafka.set_password(user, "scram-secret", mechanism)
+    return cluster.login(user, "scram-secret", mechanism)
+
+
+@pytest.mark.parametrize("login", ["mutual TLS", "PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"])
+def test_everything_works_with_exactly_the_printed_rights(cluster, endpoint, app, login):
+    kafka, metro, user = cluster.kafka, Metro(app, ask={"wait": "1m"}), app.id
+    if login == "PLAIN":
+        user, settings = PLAIN_USER, cluster.login(PLAIN_USER, PLAIN_PASSWORD, "PLAIN")
+    else:
+        settings = mutual(cluster, user) if login == "mutual TLS" else scram(cluster, user, login)
+    app.broker.update(settings | {"create-topics": False})
+    app.config["consumers"]["c"] = {"topic": metro.taken, "script": "call.js"}
+    inventory = app.inventory()
+    kafka.create_all(inventory["topics"])
+    kafka.grant(user, inventory["acls"])
+    endpoint.fail("x", times=3)
+    worker = app.start()
+    metro.put("x")
+    metro.get()
+    worker.await_letters(1)
+    worker.post("/api/dead-letters/replay", {"filter": {}})
+    eventually(lambda: endpoint.done == ["x"])
+    assert worker.flow("c")["lag"] is not None
+    assert worker.get("/readyz").json()["warnings"] == []
+    worker.stop()
+    assert "-secret" not in worker.log
+
+
+def test_a_wrong_password_and_each_missing_right_are_named_once_and_mend(cluster, endpoint, app):
+    kafka, topic = cluster.kafka, cluster.kafka.family()
+    app.broker.update(cluster.login(app.id, "scram-secret"))
+    app.config["consumers"] = {"c": {"topic": topic, "script": "call.js"}}
+    kafka.send(topic, "bad")
+    endpoint.fail("bad")
+    worker = app.start(ready=False)
+
+    def grant(kind, operation, *names):
+        kafka.grant(app.id, [{"kind": kind, "name": n, "operations": [operation]} for n in names])
+
+    family = [topic, f"{topic}-retry-0", f"{topic}-retry-1", f"{topic}-dlt"]
+    lacks = {
+        f"Cannot reach main: {cluster.servers('SASL')} refuses the login of {app.id}": (
+            lambda: scram(cluster, app.id)
+        ),
+        f"c is waiting for topics {', '.join(family)} on main. An ACL denies access": (
+            lambda: grant("topic", "Describe", *family)
+        ),
+        f"Cannot join the group {app.id} on main: an ACL denies Read on the group": (
+            lambda: grant("group", "Read", app.id)
+        ),
+        f"Cannot read {topic} on main: an ACL denies it": lambda: grant("topic", "Read", *family),
+        f"cannot write to {topic}-retry-0 on main: an ACL denies Write on the topic, or": (
+            lambda: grant("topic", "Write", *family[1:])
+        ),
+    }
+    for reason, mend in lacks.items():
+        eventually(lambda: reason in worker.reasons)  # noqa: B023
+        mend()
+    kafka.await_records(f"{topic}-dlt")
+    worker.await_ready()
+    errors = [line for line in worker.log.splitlines() if "ERROR" in line]
+    assert [sum(reason in line for line in errors) for reason in lacks] == [1] * len(lacks)
+
+
+def test_without_transaction_rights_only_the_tables_are_off(cluster, endpoint, app):
+    kafka, topic = cluster.kafka, cluster.kafka.family()
+    app.broker.update(scram(cluster, app.id))
+    app.config["consumers"] = {"c": {"topic": topic, "script": "call.js"}}
+    inventory = app.inventory()
+    kafka.create_all(inventory["topics"])
+    kafka.grant(app.id, [acl for acl in inventory["acls"] if acl["kind"] != "transactional-id"])
+    kafka.send(f"{topic}-dlt", "letter")
+    worker = app.start()
+    kafka.send(topic, "x")
+    eventually(lambda: endpoint.done)
+    assert "an ACL denies Write on the transactional id" in worker.log
+    kafka.grant(app.id, inventory["acls"])
+    worker.await_letters(1)
+
+
+def test_an_untrusted_certificate_is_named(cluster, app):
+    trustme.CA().cert_pem.write_to_path(app.folder / "other.pem")
+    app.broker.update(scram(cluster, app.id))
+    app.broker["security"]["ca-file"] = "other.pem"
+    worker = app.start(ready=False)
+    eventually(lambda: "Cannot reach main: the certificate of" in worker.reasons)
+    assert "is not trusted" in metroline("topics", "--create", "-c", app.file()).stderr
+
+
+def test_topics_are_created_once_and_only_with_the_right(cluster, app):
+    app.config["consumers"] = {"c": {"topic": app.id, "script": "call.js"}}
+    as_super_user = app.file()
+    app.broker.update(scram(cluster, app.id))
+    refused = metroline("topics", "--create", "-c", app.file())
+    assert refused.returncode == 1 and f"Cannot create {app.id}-dlt on main" in refused.stderr
+    assert metroline("topics", "--create", "-c", as_super_user).stdout.count("Created") == 7
+    assert (
+        metroline("topics", "--create", "-c", as_super_user).stdout == "All topics exist already.\n"
+    )
+
+
+@pytest.mark.faults
+def test_the_printed_commands_run_in_kafkas_own_tools(cluster, endpoint, app):
+    app.config["consumers"] = {"c": {"topic": app.id, "script": "call.js"}}
+    app.broker.update(scram(cluster, app.id))
+    tools = {"kafka-topics.sh": "TopicCommand", "kafka-acls.sh": "AclCommand"}
+    for line in metroline("topics", "-c", app.file()).stdout.splitlines():
+        if words := shlex.split(line, comments=True):
+            words[2] = cluster.kafka.address
+            tool = f"org.apache.kafka.tools.{tools[words[0]]}"
+            subprocess.run([*java_command("kafka"), tool, *words[1:]], check=True)
+    cluster.kafka.send(f"{app.id}-dlt", "letter")
+    app.start().await_letters(1)

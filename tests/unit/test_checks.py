@@ -1,0 +1,48 @@
+"""Each checker passes a good history, and fails a bad one."""
+
+from operator import attrgetter
+
+import pytest
+
+from harness import checks
+from harness.checks import Commit, Moved, Run, Sent
+
+SENT = [Sent(b"a", b"k", 0, 0), Sent(b"b", b"k", 0, 1)]
+A_FAILS, B_RUNS, A_AGAIN = (
+    Run(b"a", 1, 0, 5, False),
+    Run(b"b", 1, 20, 25, True),
+    Run(b"a", 2, 110, 115, True),
+)
+RUNS, MOVED = [A_FAILS, B_RUNS, A_AGAIN], [Moved(b"a", 2, 10, 108)]
+BY_KEY = attrgetter("key")
+
+CASES = {
+    "lost": (checks.nothing_is_lost, (SENT, RUNS), (SENT, RUNS[:2])),
+    "early commits": (
+        checks.no_commit_passes_unfinished_work,
+        (SENT, RUNS, MOVED, [Commit(0, 1, 10), Commit(0, 2, 25)]),
+        (SENT, RUNS, MOVED, [Commit(0, 2, 22)]),
+    ),
+    "early retries": (
+        checks.no_retry_runs_early,
+        (RUNS, MOVED, 100),
+        ([A_FAILS, A_AGAIN._replace(started=107)], MOVED, 100),
+    ),
+    "early retries, such": (checks.no_retry_runs_early, (RUNS, MOVED, 100), (RUNS, MOVED, 200)),
+    "overtaken": (
+        checks.order_holds,
+        (SENT, RUNS, MOVED, BY_KEY),
+        (SENT, [A_FAILS, B_RUNS._replace(started=3), A_AGAIN], MOVED, BY_KEY),
+    ),
+    "1 not woken once": (checks.each_process_is_woken_once, ({"p": 1},), ({"p": 1, "q": 2},)),
+    "1 lost, 1 duplicated": (checks.each_is_in_one_place, ("ab", "a", "b"), ("ab", "a", "a")),
+    "not drained": (checks.it_drains, ({"t": 0},), ({"t": 1},)),
+}
+
+
+@pytest.mark.parametrize("breach", CASES)
+def test_a_checker_can_fail(breach):
+    check, good, bad = CASES[breach]
+    check(*good)
+    with pytest.raises(AssertionError, match=breach):
+        check(*bad)
