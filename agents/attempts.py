@@ -53,7 +53,10 @@ class Attempts:
             self._outcomes["handled"] += 1
 
     async def again(self, origin: Origin, attempt: int, sleep: Sleep, record: Record) -> None:
-        """Like `first`, for a retry or a replay."""
+        """Like `first`, for a retry or a replay.
+
+        An edited replay may never fit a retry topic, so that raises RecordTooLarge.
+        """
         message = self.flow.later_delivery(origin, record, attempt)
         try:
             await self.flow.run(message)
@@ -88,11 +91,13 @@ class Attempts:
             *retry_headers.write(origin, message.attempt + 1, due, self.group),
         ]
         forms: list[Headers] = [[*headers, *form] for form in retry_headers.write_failure(failure)]
-        await self._write(topic, message, forms, sleep)
+        await self._write(
+            topic, message, forms, sleep, bool(origin.replays) and message.attempt == 1
+        )
         self._outcomes[outcome] += 1
 
     async def _write(
-        self, topic: str, message: Message, forms: list[Headers], sleep: Sleep
+        self, topic: str, message: Message, forms: list[Headers], sleep: Sleep, is_replay: bool
     ) -> None:
         """Hold the record, and so its partition's offset, for as long as it cannot be written."""
         with self._health.concern() as concern:
@@ -105,6 +110,8 @@ class Attempts:
                     if isinstance(refusal, RecordTooLarge) and forms[1:]:
                         del forms[0]
                         continue
+                    if isinstance(refusal, RecordTooLarge) and is_replay:
+                        raise
                     concern.report(f"{self.flow.name} is holding a failed message: {refusal}.")
                     await sleep(HOLD_SECONDS)
                 else:

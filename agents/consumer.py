@@ -62,7 +62,9 @@ class Consumer:
             retry = retry_headers.read(lane.place, record)
             if retry.due:
                 self.flow.stats.lateness.observe(max(time.time() - retry.due / 1000, 0))
-            await self.attempts.again(retry.origin, retry.attempt or number + 2, lane.sleep, record)
+            await self.attempts.again(
+                retry.origin, max(retry.attempt or number + 2, 2), lane.sleep, record
+            )
 
         async with self.scheduler.feed(lane, self._key_of, attempt) as feed:
             async for chunk in when_due(lane, self.attempts.group):

@@ -16,7 +16,7 @@ from metroline.failure import Failure
 from metroline.health import Health
 from metroline.kafka.connection import Connection
 from metroline.kafka.lane import Lane
-from metroline.kafka.producer import NotWritten
+from metroline.kafka.producer import NotWritten, RecordTooLarge
 from metroline.kafka.reader import read_one
 from metroline.kafka.records import HeldUp, Place, PlainRecord, Record
 from metroline.kafka.retry_headers import Retry
@@ -74,6 +74,8 @@ class Replays:
             if isinstance(agent, Consumer):
                 return await agent.attempts.again(replay.origin, 1, lane.sleep, record)
             return await self._run_trigger(agent, replay, record)
+        except RecordTooLarge as refusal:
+            return await self._reopen(replay, f"its replay failed, and {refusal}")
         finally:
             self._turns[replay.consumer].give_back()
 

@@ -1,12 +1,14 @@
 """A value read as JSON or as XML."""
 
+import re
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any, Self
+from typing import Any
 
 import msgspec
 from lxml import etree
 
+from metroline.exact_float import ExactFloat
 from metroline.failure import Failure
 
 #: Also libxml2's own limit.
@@ -21,23 +23,8 @@ class InvalidXml(Failure):
     pass
 
 
-class Fraction(float):
-    """A JSON number with a point or an exponent. It is written out exactly as it was read."""
-
-    __slots__ = ("_digits",)
-    _digits: str
-
-    def __new__(cls, digits: str) -> Self:
-        number = super().__new__(cls, digits)
-        number._digits = str(digits)
-        return number
-
-    def __repr__(self) -> str:
-        return self._digits
-
-
 def _plain(value: object) -> object:
-    if isinstance(value, Fraction):
+    if isinstance(value, ExactFloat):
         return msgspec.Raw(repr(value))
     text = str(value)  # What a template left undefined raises here, and names itself.
     if isinstance(value, str):
@@ -45,7 +32,7 @@ def _plain(value: object) -> object:
     raise InvalidJson(f"a {type(value).__name__} cannot be written as JSON")
 
 
-_decode = msgspec.json.Decoder(float_hook=Fraction).decode
+_decode = msgspec.json.Decoder(float_hook=ExactFloat).decode
 write_json = msgspec.json.Encoder(enc_hook=_plain, decimal_format="number").encode
 
 
@@ -95,12 +82,27 @@ class Xml:
             found = _compile(path, self._namespaces)(self._tree)
         except etree.XPathError as error:
             fix = ". Declare it under xml-namespaces" if "prefix" in str(error) else ""
-            raise InvalidXml(f"the XPath {path} is wrong: {error}{fix}") from None
+            raise about_path(InvalidXml, path, f"is wrong: {error}{fix}") from None
         if isinstance(found, list):
             return [_text_of(match) if etree.iselement(match) else str(match) for match in found]
         return [int(found) if isinstance(found, float) and found.is_integer() else found]
 
 
+def about_path(kind: type[Failure], path: str, text: str) -> Failure:
+    """What a path quotes can come from the payload."""
+    failure = kind(f"the XPath {path} {text}")
+    failure.discreet = f"the XPath {re.sub(_QUOTED, '***', path)} {text}"
+    return failure
+
+
+def check_path(path: str) -> None:
+    try:
+        _compile(path, ())
+    except etree.XPathError:
+        raise ValueError(f"{path} is not an XPath.") from None
+
+
+_QUOTED = "'[^']*'|\"[^\"]*\""
 _text_of = etree.XPath("string()", smart_strings=False)
 
 

@@ -11,7 +11,7 @@ class Failure(Exception):
     #: True if this happens in normal operation, and so deserves no warning.
     expected = False
 
-    def __init__(self, message: str, *, type: str = "", trace: str = "") -> None:
+    def __init__(self, message: str = "", *, type: str = "", trace: str = "") -> None:
         super().__init__(message)
         self.message = message
         self.type = type or self.__class__.__name__
@@ -38,7 +38,7 @@ class Failure(Exception):
         self.args = (self.message,)
 
     def describe(self, *, sensitive: bool = True) -> str:
-        text = self.message if sensitive else self.discreet
+        text = (self.message if sensitive else self.discreet) or self.type
         return f"step {self.step}: {text}" if self.step else text
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import msgspec
 from msgspec import UNSET, UnsetType
 
-from metroline.documents import Xml, read_json, write_json
+from metroline.documents import Xml, about_path, read_json, write_json
 from metroline.failure import Failure, UndecodableValue
 
 Headers = Sequence[tuple[str, bytes | None]]
@@ -106,7 +106,7 @@ class Message(msgspec.Struct, frozen=True, dict=True):
         if all or found:
             return found if all else found[0]
         if default is UNSET:
-            raise NoMatch(f"the XPath {path} has no match")
+            raise about_path(NoMatch, path, "has no match")
         return default
 
     @cached_property

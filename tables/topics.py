@@ -37,6 +37,11 @@ def replays_topic(config: Config) -> TopicSpec:
     return _log_spec(config, f"{config.id}-replays")
 
 
+def internal_topics(config: Config) -> list[TopicSpec]:
+    tables = (TableTopics.of(config, table) for table in (METRO, DEAD_LETTERS))
+    return [*(spec for t in tables for spec in (t.commands, t.changelog)), replays_topic(config)]
+
+
 def _log_spec(config: Config, name: str) -> TopicSpec:
     settings = {
         SIZE_LIMIT: str(COMMAND_BYTES),

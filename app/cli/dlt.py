@@ -7,8 +7,8 @@ from urllib.parse import quote
 import click
 
 from metroline.cli.options import limit_option, yes_option
-from metroline.cli.output import show_json, show_line, show_table, text_of, working
-from metroline.cli.remote import Remote, confirm, remote_command
+from metroline.cli.output import show_json, show_line, text_of, working
+from metroline.cli.remote import Remote, remote_command
 from metroline.failure import CommandFailed
 
 _FILTERS = {
@@ -57,9 +57,6 @@ def dlt() -> None:
 def list_letters(remote: Remote, limit: int, **filters: Any) -> None:
     """List dead letters, newest first."""
     letters = list(remote.items("dead-letters", limit, **filters))
-    if remote.as_json:
-        show_json({"items": letters, "complete": not remote.shortfall})
-        return
     rows = (
         (
             x["id"],
@@ -70,9 +67,9 @@ def list_letters(remote: Remote, limit: int, **filters: Any) -> None:
         )
         for x in letters
     )
-    show_table(["ID", "FAILED (UTC)", "FLOW", "KEY", "ERROR"], rows, "No dead letter matches.")
-    if len(letters) == limit:
-        click.echo(f"These are the first {limit}. For more, raise --limit.", err=True)
+    remote.show(
+        letters, ["ID", "FAILED (UTC)", "FLOW", "KEY", "ERROR"], rows, "No dead letter matches."
+    )
 
 
 @dlt.command()
@@ -80,10 +77,13 @@ def list_letters(remote: Remote, limit: int, **filters: Any) -> None:
 @click.argument("id")
 def show(remote: Remote, id: str) -> None:
     """Show one letter, with its stack trace and its history."""
+    if id == "causes":
+        raise click.UsageError("For that, run `metroline dlt causes`.")
     letter = remote.get(f"dead-letters/{quote(id, safe='')}")
     if remote.as_json:
         show_json(letter)
         return
+    letter["state"] += ", and queued for replay" if letter["queued"] else ""
     lines = [(name, letter[name]) for name in ("message-id", "consumer", "state")]
     lines += [(name, text_of(letter[name])) for name in ("key", "value") if not letter["too-large"]]
     lines += [("header", f"{h['name']}: {text_of(h['value'])}") for h in letter["headers"]]
@@ -107,11 +107,8 @@ def show(remote: Remote, id: str) -> None:
 def causes(remote: Remote, consumer: str | None) -> None:
     """Count the open letters by consumer and cause."""
     found = list(remote.items("dead-letters/causes", consumer=consumer))
-    if remote.as_json:
-        show_json({"items": found, "complete": not remote.shortfall})
-        return
     rows = ([cause[name] for name in ("count", "consumer", "id", "cause")] for cause in found)
-    show_table(["OPEN", "FLOW", "ID", "CAUSE"], rows, "There are no open dead letters.")
+    remote.show(found, ["OPEN", "FLOW", "ID", "CAUSE"], rows, "There are no open dead letters.")
 
 
 @dlt.command()
@@ -182,7 +179,7 @@ def _resolve(
     with working("Counting"):
         reply = remote.post(path, body | {"dry-run": True})
     if reply["count"] and not dry_run:
-        confirm(f"{action.title()} {reply['count']:,} dead letters?", yes or len(ids) == 1)
+        remote.confirm(f"{action.title()} {reply['count']:,} dead letters?", yes or len(ids) == 1)
         with working(f"{action.title()}ing {reply['count']:,}"):
             reply = remote.post(path, body)
     if remote.as_json:
@@ -190,5 +187,5 @@ def _resolve(
     else:
         done = "Queued for replay" if body.get("rate") else f"{action.title()}ed"
         show_line(f"{f'Would {action}' if dry_run else done}: {reply['count']:,}")
-    if len(ids) > reply["count"] and not remote.shortfall:
-        raise CommandFailed("Not every id is that of an open dead letter.")
+    if len(set(ids)) > reply["count"] and not remote.shortfall:
+        raise CommandFailed("Not every id is that of an open dead letter, or it is queued already.")

@@ -3,8 +3,8 @@ from urllib.parse import quote
 import click
 
 from metroline.cli.options import limit_option, yes_option
-from metroline.cli.output import show_json, show_line, show_table, text_of
-from metroline.cli.remote import Remote, confirm, remote_command
+from metroline.cli.output import show_json, show_line, text_of
+from metroline.cli.remote import Remote, remote_command
 
 _correlation_option = click.option("--correlation", help="Only the messages of this correlation.")
 
@@ -19,12 +19,11 @@ def metro() -> None:
 def list_lines(remote: Remote) -> None:
     """List the lines, with their sizes."""
     lines = list(remote.items("metro"))
-    if remote.as_json:
-        show_json({"items": lines, "complete": not remote.shortfall})
-        return
     names = ("line", "count", "bytes", "oldest-age", "waiting", "stuck")
     headings = ["LINE", "PARKED", "BYTES", "OLDEST (S)", "WAITING", "STUCK"]
-    show_table(headings, ([line[name] for name in names] for line in lines), "There are no lines.")
+    remote.show(
+        lines, headings, ([line[name] for name in names] for line in lines), "There are no lines."
+    )
 
 
 @metro.command()
@@ -35,9 +34,6 @@ def list_lines(remote: Remote) -> None:
 def show(remote: Remote, line: str, correlation: str | None, limit: int) -> None:
     """Show a line's parked messages and waiting gets, oldest first."""
     found = list(remote.items(f"metro/{quote(line, safe='')}", limit, correlation=correlation))
-    if remote.as_json:
-        show_json({"items": found, "complete": not remote.shortfall})
-        return
     rows = (
         (
             x["kind"],
@@ -49,7 +45,7 @@ def show(remote: Remote, line: str, correlation: str | None, limit: int) -> None
         for x in found
     )
     headings = ["KIND", "CORRELATION", "SINCE (UTC)", "UNTIL", "VALUE"]
-    show_table(headings, rows, "No message is parked, and no get is waiting.")
+    remote.show(found, headings, rows, "No message is parked, and no get is waiting.")
 
 
 @metro.command("exit")
@@ -62,7 +58,9 @@ def exit_line(remote: Remote, line: str, to: str, correlation: str | None, yes: 
     """Take the parked messages off a line, and send them to a topic."""
     path, body = f"metro/{quote(line, safe='')}/exit", {"to": to, "correlation": correlation}
     count = remote.post(path, {**body, "dry-run": True})["count"]
-    confirm(f"Send {count:,} messages to {to}?", yes)
+    remote.confirm(
+        f"Send {'at least ' if remote.shortfall else ''}{count:,} messages to {to}?", yes
+    )
     reply = remote.post(path, body)
     if remote.as_json:
         show_json(reply)

@@ -1,7 +1,7 @@
 """What the commands that use a worker's API have in common."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import wraps
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from metroline.cli.options import config_option, json_option
+from metroline.cli.output import show_json, show_table
 from metroline.failure import CommandFailed, Mistake
 from metroline.printable import printable
 
@@ -25,16 +26,26 @@ class Remote:
         self.as_json = as_json
         #: Why some reply was not whole.
         self.shortfall: str | None = None
+        #: Where the last list would go on.
+        self.next: str | None = None
         self._session = requests.Session()
         self._session.trust_env = False
-        self._session.verify = os.environ.get("METROLINE_CA_FILE") or True
-        if token := os.environ.get("METROLINE_TOKEN", "").strip():
-            self._session.headers["Authorization"] = f"Bearer {token}"
+        ca_file, token = os.environ.get("METROLINE_CA_FILE"), os.environ.get("METROLINE_TOKEN", "")
+        if ca_file and not Path(ca_file).is_file():
+            raise Mistake(f"METROLINE_CA_FILE: there is no file {ca_file}.")
+        if not token.strip().isprintable():
+            raise Mistake("METROLINE_TOKEN must be one line.")
+        self._session.verify = ca_file or True
+        if token.strip():
+            self._session.headers["Authorization"] = f"Bearer {token.strip()}".encode()
         url = url or self._url_in(config_file)
         try:
-            self.url = str(URL(url if "://" in url else f"http://{url}")).rstrip("/")
+            address = URL(url if "://" in url else f"http://{url}")
+            self.url = str(address.with_user(None)).rstrip("/")
         except ValueError:
             raise Mistake(f"--url must be an address such as {DEFAULT_URL}.") from None
+        if address.user:
+            self._session.auth = (address.user, address.password or "")
 
     def _url_in(self, config_file: Path | None) -> str:
         from metroline.config.project import Project
@@ -53,13 +64,33 @@ class Remote:
         return self._call("POST", path, json={k: v for k, v in body.items() if v is not None})
 
     def items(self, path: str, limit: int | None = None, **query: Any) -> Iterator[Any]:
-        cursor = None
         while limit is None or limit > 0:
-            page = self.get(path, **query, cursor=cursor, limit=min(limit or PAGE, PAGE))
+            page = self.get(path, **query, cursor=self.next, limit=min(limit or PAGE, PAGE))
             yield from page["items"]
             limit = None if limit is None else limit - len(page["items"])
-            if not (cursor := page["next"]):
+            self.next = page["next"]
+            if not self.next:
                 return
+
+    def show(
+        self, items: list[Any], headings: list[str], rows: Iterable[Sequence[object]], if_empty: str
+    ) -> None:
+        if self.as_json:
+            show_json({"items": items, "next": self.next, "complete": not self.shortfall})
+            return
+        show_table(headings, rows, if_empty)
+        if self.next:
+            click.echo(f"These are the first {len(items):,}. For more, raise --limit.", err=True)
+
+    def confirm(self, question: str, yes: bool) -> None:
+        if self.shortfall:
+            click.echo(f"The count is not complete. {self.shortfall}", err=True)
+        try:
+            agreed = yes or click.confirm(question, err=True)
+        except click.Abort:
+            agreed = False
+        if not agreed:
+            raise CommandFailed("\nNothing was changed. To go ahead without a question, add --yes.")
 
     def _call(self, method: str, path: str, **options: Any) -> Any:
         import requests
@@ -67,15 +98,19 @@ class Remote:
         address = f"{self.url}/api/{path}"
         try:
             response = self._session.request(method, address, timeout=PATIENCE_SECONDS, **options)
-            body = response.json()
         except requests.exceptions.SSLError:
             raise CommandFailed(f"{self.url} is not trusted. Set METROLINE_CA_FILE.") from None
-        except requests.JSONDecodeError:
-            raise CommandFailed(f"{self.url} answers, but not as a worker. Check --url.") from None
+        except requests.exceptions.InvalidJSONError:
+            raise Mistake("A number must be finite.") from None
         except (OSError, UnicodeError):
             raise CommandFailed(
                 f"No worker answers at {self.url}. Start one, or set --url."
             ) from None
+        if "Content-Security-Policy" not in response.headers or "json" not in response.headers.get(
+            "Content-Type", ""
+        ):
+            raise CommandFailed(f"{self.url} answers, but not as a worker. Check --url.")
+        body = response.json()
         if response.status_code == 401:
             raise CommandFailed(f"{self.url} needs a user's token. Set METROLINE_TOKEN.")
         if not response.ok:
@@ -102,13 +137,3 @@ def remote_command(function: Callable[..., None]) -> Callable[..., None]:
             raise CommandFailed(f"This is not complete. {remote.shortfall}")
 
     return command
-
-
-def confirm(question: str, yes: bool) -> None:
-    if not yes:
-        try:
-            agreed = click.confirm(question, err=True)
-        except click.Abort:
-            agreed = False
-        if not agreed:
-            raise CommandFailed("\nNothing was changed. To go ahead without a question, add --yes.")

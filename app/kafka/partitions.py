@@ -99,7 +99,7 @@ async def partition_count(client: AIOKafkaClient, topic: str) -> int:
     """aiokafka would wait for a missing topic until its timeout."""
     cluster = client.cluster
     if not cluster.partitions_for_topic(topic):
-        client.add_topic(topic)
+        _watch(client, topic)
         if not await client.force_metadata_update():
             raise errors.KafkaConnectionError
     if partitions := cluster.partitions_for_topic(topic):
@@ -112,9 +112,14 @@ async def partition_count(client: AIOKafkaClient, topic: str) -> int:
 
 async def _find_leader(client: AIOKafkaClient, place: Place) -> int:
     if leader_of(client, place) is None:
-        client.add_topic(place.topic)
+        _watch(client, place.topic)
         await client.force_metadata_update()
     leader = leader_of(client, place)
     if leader is None:
         raise errors.LeaderNotAvailableError(place.topic)
     return leader
+
+
+def _watch(client: AIOKafkaClient, topic: str) -> None:
+    """With `add_topic`, a refresh that is under way would pass for one that knows the topic."""
+    client.set_topics(client._topics | {topic})

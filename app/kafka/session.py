@@ -65,6 +65,7 @@ class Session(ConsumerRebalanceListener):
         self._on_revoked = on_revoked
         self._on_assigned = on_assigned
         self._subscription = SubscriptionState()
+        self._subscription.register_fetch_waiters(set())  # Or reporting an error raises another.
         session_ms = broker.session_timeout // MILLISECOND
         self._coordinator = _Coordinator(
             client,

@@ -74,6 +74,7 @@ class Search(msgspec.Struct):
     text: bytes | None = None
     since: int = 0
     until: int = 2**47
+    without_queued: bool = False
 
     @property
     def range(self) -> browse.Range:
@@ -86,7 +87,8 @@ class Search(msgspec.Struct):
             return None
         if self.error and self.error not in stored.lower():
             return None
-        if (self.consumer or self.error) and not self._matches(keys.read_summary(stored)):
+        needs_summary = self.consumer or self.error or self.without_queued
+        if needs_summary and not self._matches(keys.read_summary(stored)):
             return None
         if self.text:
             body = disk.get(keys.BODY + key[keys.PLACE]) or b""
@@ -95,6 +97,8 @@ class Search(msgspec.Struct):
         return key[keys.PLACE]
 
     def _matches(self, summary: Summary) -> bool:
+        if self.without_queued and summary.queued_in:
+            return False
         error = f"{summary.error_type}\n{summary.error_message}".encode().lower()
         return self.consumer in (None, summary.consumer) and (self.error or b"") in error
 

@@ -4,19 +4,15 @@ A drain claims its messages at once, so that no later get sees them, and then mo
 """
 
 from collections.abc import Iterator, Mapping
-from itertools import islice
 
 from metroline.config.metro import Line
 from metroline.config.values import MILLISECOND
-from metroline.kafka.changelog.disk import end_of
 from metroline.tables.format import Reader, Stored, moment, number
 from metroline.tables.metro import keys, results
 from metroline.tables.metro.commands import Get, read_put
-from metroline.tables.metro.lines import Lines
+from metroline.tables.metro.lines import SHARE, Lines
 
 CHUNK = 1000
-#: The share of a transaction that is not left to its commands.
-SHARE = 0.5
 #: With this many under way, commands wait.
 MOST_DRAINS = 100
 
@@ -106,17 +102,10 @@ class Drains:
         return has_more
 
     def _exit_before(self, line: str, to: str, boundary: bytes) -> bool:
-        transaction, prefix = self._transaction, keys.by_age(keys.PARKED, line)
-        # A run of messages that the topic refuses must not starve those behind them.
-        resume = transaction.hints.pop(line, None)
-        disk = transaction.disk
-        items = disk.items(resume, end_of(prefix)) if resume else disk.head(prefix)
-        for count, (place, key) in enumerate(islice(items, CHUNK + 1)):
-            if key[keys.SINCE] >= boundary:
+        """Return whether any left, and so more may follow."""
+        tally = self._lines.tally(line)
+        before = tally.parked
+        for key in self._lines.sweep(keys.by_age(keys.PARKED, line), CHUNK) if before else ():
+            if key[keys.SINCE] >= boundary or not self._move(key, to, None):
                 break
-            if count == CHUNK or transaction.is_filled(SHARE):
-                transaction.hints[line] = place
-                return bool(transaction.outputs.get(to))
-            if not self._move(key, to, None):
-                break
-        return False
+        return tally.parked < before

@@ -2,13 +2,17 @@
 
 from collections.abc import Iterator
 
-from metroline.kafka.changelog.disk import Item
+from metroline.kafka.changelog.disk import Item, end_of
 from metroline.kafka.changelog.outlets import Refusal
 from metroline.kafka.changelog.transaction import Transaction
 from metroline.kafka.records import Outgoing
 from metroline.tables.format import Reader, Stored, moment
 from metroline.tables.metro import keys, results
 from metroline.tables.metro.commands import Carrier, Put
+
+#: The share of a transaction that is not left to its commands.
+SHARE = 0.5
+MOST_REFUSED_BYTES = 1 << 20
 
 
 class Tally(Stored):
@@ -26,7 +30,24 @@ read_tally = Reader[Tally](Tally).read
 class Lines:
     def __init__(self, transaction: Transaction) -> None:
         self.transaction = transaction
+        #: Finding that a record is too large takes time, but fills no transaction.
+        self.refused_bytes = 0
         self._tallies: dict[str, Tally] = {}
+
+    def sweep(self, prefix: bytes, most: int) -> Iterator[bytes]:
+        """The keys in an index. Each sweep goes on where the last one ran out of room."""
+        transaction, name, self.refused_bytes = self.transaction, prefix.hex(), 0
+        resume, disk = transaction.hints.pop(name, None), transaction.disk
+        items = disk.items(resume, end_of(prefix)) if resume else disk.head(prefix)
+        for count, (place, key) in enumerate(items):
+            if (
+                count == most
+                or transaction.is_filled(SHARE)
+                or self.refused_bytes > MOST_REFUSED_BYTES
+            ):
+                transaction.hints[name] = place
+                return
+            yield key
 
     def tally(self, line: str) -> Tally:
         if line not in self._tallies:
@@ -63,6 +84,7 @@ class Lines:
         if refusal := self.transaction.refusal(topic, record):
             text = f"Metro cannot send a message of the line {line} to {topic}: {refusal.cause}."
             self.transaction.problems.add(f"{text} Nothing is lost.")
+            self.refused_bytes += len(record.value or b"")
         else:
             self.transaction.emit(topic, record)
         return refusal

@@ -1,7 +1,6 @@
 """What Metro's commands do."""
 
 from collections.abc import Iterator, Mapping
-from itertools import islice
 
 from metroline.config.metro import Line
 from metroline.kafka.changelog.disk import Item
@@ -28,7 +27,7 @@ MOST_MERGED_BYTES = 16 << 20
 MOST_MERGED_PARTS = 100_000
 #: A get with `all` takes this many at once, and the rest as a drain.
 MOST_AT_ONCE = 500
-DONE = ""
+DONE = "done"
 
 
 class MetroRules:
@@ -43,6 +42,8 @@ class MetroRules:
         self._drains = Drains(self._lines)
         self._operations: set[bytes] = set()
         self._remember_until = 0
+        #: For the slots at which a merge has found too little, at most how much is there.
+        self._part_counts: dict[bytes, int] = {}
 
     @property
     def takes_commands(self) -> bool:
@@ -86,6 +87,8 @@ class MetroRules:
         due = now + put.ttl if put.ttl else None
         serial = self._transaction.next_number()
         lines.add(keys.entry(keys.PARKED + slot, serial, now, due, put.line), put, stored)
+        if slot in self._part_counts:
+            self._part_counts[slot] += 1
         if not lines.tally(put.line).waiting:
             return
         turned_away = []
@@ -117,6 +120,8 @@ class MetroRules:
 
     def _serve(self, asker: Get | Merge, slot: bytes, at: int) -> str:
         """Return DONE, or the reason why nothing was taken."""
+        if isinstance(asker, Merge) and self._part_counts.get(slot, asker.expect) < asker.expect:
+            return results.NOT_FOUND
         parts: Iterator[Item] = iter(())
         if self._lines.tally(asker.line).parked:
             queue, start = keys.PARKED + slot, b""
@@ -128,35 +133,37 @@ class MetroRules:
     def _get(self, get: Get, parts: Iterator[Item]) -> str:
         outcome = results.NOT_FOUND
         for count, (key, stored) in enumerate(parts):
-            if outcome == DONE and (count >= MOST_AT_ONCE or self._transaction.is_filled()):
+            if count and (count >= MOST_AT_ONCE or self._transaction.is_filled()):
                 start = int.from_bytes(key[keys.NUMBER])
                 self._drains.begin(get.line, get.slot, get.to, start, get)
-                break
+                return DONE
             part = read_put(stored)
             if refusal := self._lines.send(get.line, get.to, results.taken(part, get)):
-                return _reason(refusal)
-            self._lines.remove(key, part)
-            outcome = DONE
-            if not get.all:
+                outcome = DONE if outcome == DONE else _reason(refusal)
+            else:
+                self._lines.remove(key, part)
+                outcome = DONE
+            if not get.all or (refusal and not refusal.of_the_record):
                 break
         return outcome
 
     def _merge(self, merge: Merge, parts: Iterator[Item]) -> str:
         found, size = {}, 0
-        for key, stored in islice(parts, MOST_MERGED_PARTS + 1):
-            found[key] = part = read_put(stored)
-            size += part.size + len(merge.demarcator)
+        for key, stored in parts:
+            found[key] = stored
+            size += len(stored) + len(merge.demarcator)
             if size > MOST_MERGED_BYTES or len(found) > MOST_MERGED_PARTS:
                 limits = f"{MOST_MERGED_BYTES >> 20} MB or {MOST_MERGED_PARTS:,} parts"
                 text = f"A merge on the line {merge.line} has more than {limits}. They stay parked."
                 self._transaction.problems.add(text)
                 return results.TOO_LARGE
         if len(found) < merge.expect:
+            self._part_counts[merge.slot] = len(found)
             return results.NOT_FOUND
-        result = results.merged(merge, list(found.values()))
-        if refusal := self._lines.send(merge.line, merge.to, result):
+        taken = list(map(read_put, found.values()))
+        if refusal := self._lines.send(merge.line, merge.to, results.merged(merge, taken)):
             return _reason(refusal)
-        for key, part in found.items():
+        for key, part in zip(found, taken, strict=True):
             self._lines.remove(key, part)
         return DONE
 

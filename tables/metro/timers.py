@@ -1,18 +1,13 @@
 """What the clock does: messages expire, waits run out, and old operation ids are forgotten."""
 
-from itertools import islice
-
-from metroline.kafka.changelog.disk import end_of
 from metroline.tables.format import moment
 from metroline.tables.metro import keys, results
 from metroline.tables.metro.commands import read_asker, read_put
-from metroline.tables.metro.drains import SHARE
-from metroline.tables.metro.lines import Lines
+from metroline.tables.metro.lines import SHARE, Lines
 
 STUCK_PER_TICK = 100
 #: Each is a transaction's ids.
 FORGOTTEN_PER_TICK = 4
-_HINT = "(stuck)"
 
 
 def run_timers(lines: Lines, now: int) -> bool:
@@ -31,16 +26,7 @@ def _end_what_is_due(lines: Lines, now: int) -> bool:
 
 def _try_the_stuck(lines: Lines) -> bool:
     """Goes round them, a few at a time, and quickly once they can be delivered."""
-    transaction, delivered = lines.transaction, False
-    resume = transaction.hints.pop(_HINT, None)
-    disk = transaction.disk
-    items = disk.items(resume, end_of(keys.STUCK)) if resume else disk.head(keys.STUCK)
-    for count, (place, key) in enumerate(islice(items, STUCK_PER_TICK + 1)):
-        if count == STUCK_PER_TICK or transaction.is_filled(SHARE):
-            transaction.hints[_HINT] = place
-            break
-        delivered |= _end(lines, key)
-    return delivered
+    return any([_end(lines, key) for key in lines.sweep(keys.STUCK, STUCK_PER_TICK)])  # noqa: C419
 
 
 def _end(lines: Lines, key: bytes) -> bool:

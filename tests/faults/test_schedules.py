@@ -28,9 +28,8 @@ def play(everything, faults, rounds):
     faults.run(rounds)
     seconds = everything.drain()
     records, repeats = everything.check(faults.workers[0])
-    print(
-        f"{faults.injected.total()} faults, {records:,} records, {repeats:,} repeats, drained in {seconds:.0f} s"
-    )
+    print(f"{faults.injected.total()} faults, {records:,} records, {repeats:,} repeats")
+    print(f"drained in {seconds:.0f} s")
 
 
 def test_a_short_schedule(app, endpoint, engine, proxy):

@@ -141,6 +141,16 @@ def test_a_letter_that_is_too_large_is_kept_as_a_pointer(kafka, endpoint, app):
     assert eventually(lambda: endpoint.calls)[0].body == value
 
 
+def test_an_edit_that_fits_no_retry_topic_reopens_its_letter(kafka, app):
+    topic = kafka.family()
+    kafka.send(f"{topic}-dlt", "x")
+    worker = app.start(consumers={"c": {"topic": topic, "steps": [{"log": "{{ json }}"}]}})
+    [letter] = worker.await_letters(1)
+    edit = {"value": b64encode(random.randbytes(1_500_000)).decode()}
+    assert worker.post(REPLAY, {"ids": [letter["id"]], "edit": edit}).json()["count"] == 1
+    assert worker.await_letters(1)[0]["id"] == letter["id"] and worker.get("/readyz").ok
+
+
 def test_a_replay_for_a_flow_that_is_gone_reopens_its_letter(kafka, app):
     topic = kafka.family()
     kafka.send(f"{topic}-dlt", "x")

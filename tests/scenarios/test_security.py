@@ -6,6 +6,7 @@ from contextlib import closing
 
 import pytest
 import trustme
+from jgo.maven import MavenContext
 
 from metroline.local.java import java_command
 
@@ -141,11 +142,14 @@ def test_topics_are_created_once_and_only_with_the_right(cluster, app):
 def test_the_printed_commands_run_in_kafkas_own_tools(cluster, endpoint, app):
     app.config["consumers"] = {"c": {"topic": app.id, "script": "call.js"}}
     app.broker.update(scram(cluster, app.id))
+    component = MavenContext(repo_cache=app.folder).project("org.apache.kafka", "kafka-tools")
+    java = java_command("kafka")
+    java[-1] += f":{component.at_version('4.2.1').artifact().resolve()}"
     tools = {"kafka-topics.sh": "TopicCommand", "kafka-acls.sh": "AclCommand"}
     for line in metroline("topics", "-c", app.file()).stdout.splitlines():
         if words := shlex.split(line, comments=True):
             words[2] = cluster.kafka.address
             tool = f"org.apache.kafka.tools.{tools[words[0]]}"
-            subprocess.run([*java_command("kafka"), tool, *words[1:]], check=True)
+            subprocess.run([*java, tool, *words[1:]], check=True)
     cluster.kafka.send(f"{app.id}-dlt", "letter")
     app.start().await_letters(1)

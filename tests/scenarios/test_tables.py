@@ -189,3 +189,17 @@ def test_a_lost_changelog_is_refused_and_the_disk_is_kept(kafka, app):
     worker.stop()
     files = [file for file in worker.data_dir.rglob("*") if file.is_file()]
     assert any(b"precious" in file.read_bytes() for file in files)
+
+
+def test_a_changelog_that_is_re_created_under_a_worker_is_noticed(kafka, app):
+    metro = Metro(app)
+    worker = start(metro)
+    metro.put("precious")
+    metro.settle()
+    worker.process.suspend()
+    kafka.delete(metro.changelog)
+    kafka.topic(2, metro.changelog, {"cleanup.policy": "compact"})
+    worker.process.resume()
+    metro.put("later")
+    eventually(lambda: "is empty though commands were applied" in worker.reasons)
+    assert metro.parked() == []

@@ -224,3 +224,12 @@ def test_format_1_never_changes(metro):
             "09a765787069726564"
         ),
     }
+
+
+def test_a_merge_that_waits_for_many_reads_them_once_in_a_transaction(metro, monkeypatch):
+    scans, scan = [], transaction.Transaction.queue
+    monkeypatch.setattr(
+        transaction.Transaction, "queue", lambda s, q, *a: scans.append(q[:1]) or scan(s, q, *a)
+    )
+    [(_, result)] = metro.at(0, merge(wait=9, expect=500), *(put(b"x") for _ in range(500)))
+    assert result.value.count(b"x") == 500 and scans.count(keys.PARKED) == 1

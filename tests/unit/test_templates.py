@@ -27,7 +27,16 @@ XML = Message(
     [
         ("{{ json.id }}", "123456789012345678901234567890"),
         ("{{ json.id + 1 }}", "123456789012345678901234567891"),
-        ("{{ json.price }} {{ json.price * 2 }} {{ json.paid }}", "10.50 21.0 true"),
+        ("{{ json.price }} {{ json.price * 2 }} {{ json.paid }}", "10.50 21.00 true"),
+        (
+            "{{ (json.price * 0.1 + 0.2) | round(1) }} {{ ('19.99' | float * 100) | int }}",
+            "1.3 1999",
+        ),
+        (
+            "{{ [json.paid, 1] | join('-') }} {{ '%s/%05.1f' % (json.paid, json.price) }}",
+            "true-1 true/010.5",
+        ),
+        ("{{ 'x' if json.gone != null }}{{ 'a' | int(7) }}", "7"),
         ("{{ json.items }}", '[{"n":1},{"n":2}]'),
         ("{{ json.items[1].n }}/{{ json.items | length }}/{{ json['name'][:1] }}", "2/2/A"),
         ("{% for item in json.items %}{{ loop.index }}={{ item.n }};{% endfor %}", "1=1;2=2;"),
@@ -59,6 +68,10 @@ def test_a_template_gives_text(source, text):
         ("{{ 'a' ~ json.gone }}", "json.gone is null"),
         ("{{ json.gone | upper }}", "json.gone is null"),
         ("{% if true %}{{ json.gone }}{% endif %}", "json.gone is null"),
+        ("{{ [1, json.gone] | join }}", "is null"),
+        ("{{ '%s' % json.gone }}", "is null"),
+        ("{{ '12,50' | float }}", "not a number"),
+        ("{{ json.keys() }}", "is not data"),
         ("{{ xml('/a') }}", "the value is not XML"),
     ],
 )
@@ -132,7 +145,7 @@ def test_json_names_what_is_undefined(source):
 
 
 @pytest.mark.parametrize(
-    "insert", ["{{ key }}", "{{ key | urlencode }}", "{% if 1 %}{{ key }}{% endif %}"]
+    "insert", ["{{ key }}", "{{ key | urlencode }}", "{% set x %}{{ key }}{% endset %}{{ x }}"]
 )
 def test_what_is_inserted_stays_data(insert):
     message = Message(b'a/../b?c=d#e "q" {{ 7*7 }}\r\nX: y')
@@ -143,9 +156,10 @@ def test_what_is_inserted_stays_data(insert):
     assert json.loads(JsonTemplate(["<{{ key }}>"]).render(message)) == [f"<{message.key}>"]
 
 
-def test_a_key_of_only_dots_cannot_climb_a_path():
-    with pytest.raises(Failure, match="only dots"):
-        UrlTemplate("http://127.0.0.1/a/{{ key }}/b").render(Message(b".."))
+@pytest.mark.parametrize("key", [b"..", b""])
+def test_no_key_leads_to_another_path(key):
+    with pytest.raises(Failure, match="would lead elsewhere"):
+        UrlTemplate("http://127.0.0.1/a/{{ key }}/b").render(Message(key))
 
 
 @pytest.mark.parametrize(
@@ -153,6 +167,7 @@ def test_a_key_of_only_dots_cannot_climb_a_path():
     [
         ("json.price > 10", True),
         ("{{ json.gone }}", False),
+        ("json.items | selectattr('n', 'gt', 5)", False),
         ("json.nope is defined", False),
         ("not on_start and key == 'k-1'", True),
     ],

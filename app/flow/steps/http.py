@@ -48,7 +48,10 @@ class SavedReply:
 
     @cached_property
     def text(self) -> str:
-        return self._reply.body.decode(self._reply.charset, "replace").removeprefix("\ufeff")
+        try:
+            return self._reply.body.decode(self._reply.charset, "replace").removeprefix("\ufeff")
+        except LookupError:  # Such as charset=binary.
+            return self._reply.body.decode(errors="replace")
 
     @cached_property
     def json(self) -> Any:

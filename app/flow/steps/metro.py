@@ -70,14 +70,18 @@ class _Station:
             if topic:
                 site.targets.add(Target(config.tables_broker, topic))
 
-    def address(self, message: Message) -> tuple[bytes, int, str]:
-        return operation_id(message.id, message.flow, self._identity), self._window, self._line
+    def address(
+        self, message: Message, correlation: str | None
+    ) -> tuple[bytes, int, str, str | None]:
+        """Another correlation means another partition, and so another operation."""
+        step = f"{self._identity}\0{correlation or ''}"
+        return operation_id(message.id, message.flow, step), self._window, self._line, correlation
 
     def fields(self, message: Message, correlation: str | None) -> tuple[Any, ...]:
         """Those of a command that carries the message."""
         headers = store_headers(message.headers) if message.headers else []
         content = (message.raw_key, message.raw_value, headers, message.timestamp)
-        return (*self.address(message), correlation, *content)
+        return (*self.address(message, correlation), *content)
 
     def send(self, command: Command) -> asyncio.Future[None]:
         return self.sender.send(self.topic, command.record(self.partitions))
@@ -175,7 +179,7 @@ class ExitMetro:
 
     async def run(self, message: Message) -> Message:
         station = self._station
-        command = Exit(*station.address(message), None, self._to.render(message))
+        command = Exit(*station.address(message, None), self._to.render(message))
         records = command.records(station.partitions)
         await asyncio.gather(*(station.sender.send(station.topic, record) for record in records))
         return message

@@ -26,7 +26,9 @@ class RunPython:
         self._name = options
         self._folder = site.project.folder
         self._function = _import(options, self._folder)
-        self._is_async = inspect.iscoroutinefunction(self._function)
+        self._is_async = any(
+            map(inspect.iscoroutinefunction, (self._function, inspect.unwrap(self._function)))
+        )
         self._seconds = site.settings.limits.timeout.total_seconds()
         self._threads = ThreadPoolExecutor(site.settings.concurrency, options)
         #: By message id. A rebalance can cut a run off, but nothing can stop its thread.

@@ -8,9 +8,11 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
 
-from jinja2 import Environment, TemplateError, TemplateSyntaxError, nodes
+from jinja2 import Environment, TemplateError, TemplateSyntaxError, meta, nodes
 from jinja2.visitor import NodeTransformer
 
+from metroline.config.problems import nearest
+from metroline.documents import check_path
 from metroline.failure import Failure
 from metroline.flow.templates.fields import (
     FIELDS,
@@ -20,14 +22,10 @@ from metroline.flow.templates.fields import (
     look_up,
     text_of,
 )
+from metroline.flow.templates.filters import TEXT_FILTERS, careful_filters
 from metroline.message import Message
 
 Escape = Callable[[str], str]
-
-_TEXT_FILTERS = {
-    *("capitalize", "center", "e", "escape", "indent", "lower", "replace", "string", "title"),
-    *("trim", "truncate", "upper"),
-}
 
 
 class _Field:
@@ -42,17 +40,30 @@ def _read(name: Any, message: Message) -> Any:
 
 
 _jinja = Environment(undefined=Missing, keep_trailing_newline=True, optimized=False)
-_jinja.globals.update({name: _Field(name) for name in FIELDS})
+_jinja.globals.update({name: _Field(name) for name in FIELDS}, null=None)
 _jinja.filters.update(_read=_read, _look_up=look_up, _text=text_of, _apply=lambda v, f: f(v))
-_jinja.filters["tojson"] = lambda value: text_of([value], "")[1:-1]  # Jinja's is for HTML.
+_jinja.filters.update(careful_filters(_jinja.filters))
 
 
 def parse(source: str) -> nodes.Template:
     """Like all that compiles, this raises a ValueError."""
     try:
-        return _jinja.parse(source)
+        tree = _jinja.parse(source)
     except TemplateSyntaxError as error:
         raise _refusal(error) from None
+    for node in tree.find_all((nodes.Filter, nodes.Call)):
+        match node:
+            case nodes.Filter(name=name) if name not in _jinja.filters:
+                hint = f' Did you mean "{near}"?' if (near := nearest(name, _jinja.filters)) else ""
+                raise ValueError(f"the template does not compile: there is no filter {name}.{hint}")
+            case nodes.Call(node=nodes.Name(name="xml"), args=[nodes.Const(value=str(path)), *_]):
+                check_path(path)
+    return tree
+
+
+def unknown_names(source: str) -> set[str]:
+    """Those that will be undefined whenever they are reached."""
+    return meta.find_undeclared_variables(parse(source))
 
 
 def pieces_of(tree: nodes.Template) -> list[nodes.Expr] | None:
@@ -83,7 +94,7 @@ def compile_text(tree: nodes.Template, escape: Escape, literal: Escape) -> Calla
     pieces = pieces_of(tree)
     if pieces is None:
         render = _compile(_Rewriter().visit(tree))
-        return lambda message: render(_message=message, _escape=escape)
+        return lambda message: render(_message=message, _escape=escape, _as_it_is=str)
     parts = [_compile_piece(piece, escape) for piece in pieces]
     return parts[0] if len(parts) == 1 else lambda message: "".join([p(message) for p in parts])
 
@@ -150,6 +161,8 @@ def _filter(name: str, node: nodes.Node, *arguments: nodes.Expr) -> nodes.Filter
 
 
 class _Rewriter(NodeTransformer):
+    _escape = "_escape"
+
     def visit_Name(self, node: nodes.Name) -> nodes.Node:
         if node.ctx == "load" and node.name in FIELDS:
             return _filter("_read", node, nodes.Name("_message", "load"))
@@ -178,15 +191,28 @@ class _Rewriter(NodeTransformer):
     def visit_Concat(self, node: nodes.Concat) -> nodes.Node:
         return nodes.Concat([self._as_text(part) for part in node.nodes])
 
+    def visit_Mod(self, node: nodes.Mod) -> nodes.Node:
+        if isinstance(node.left, nodes.Const) and isinstance(node.left.value, str):
+            values = node.right.items if isinstance(node.right, nodes.Tuple) else [node.right]
+            return _filter("format", node.left, *map(self.visit, values))
+        return self.generic_visit(node)
+
+    def visit_AssignBlock(self, node: nodes.AssignBlock) -> nodes.Node:
+        """Its text is escaped where it is inserted."""
+        escape, self._escape = self._escape, "_as_it_is"
+        self.generic_visit(node)
+        self._escape = escape
+        return node
+
     def visit_Filter(self, node: nodes.Filter) -> nodes.Node:
         source = nodes.Const(_source_of(node.node or node))
         self.generic_visit(node)
-        if node.node and node.name in _TEXT_FILTERS:
+        if node.node and node.name in TEXT_FILTERS:
             node.node = _filter("_text", node.node, source)
         return node
 
     def visit_Output(self, node: nodes.Output) -> nodes.Node:
-        escape = nodes.Name("_escape", "load")
+        escape = nodes.Name(self._escape, "load")
         return nodes.Output(
             [
                 part

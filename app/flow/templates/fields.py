@@ -47,10 +47,12 @@ def defined(value: Any) -> Any:
 def text_of(value: Any, source: str) -> str:
     if isinstance(value, str):
         return value
+    if type(value) is Undefined:  # What `x if c` gives without an `else`.
+        return ""
     if defined(value) is None:
         raise TemplateFailed(f"{source} is null. To allow that, add `| default('', true)`")
     if isinstance(value, bool | dict | list | tuple):
         return write_json(value).decode()
-    if callable(value) or hasattr(value, "__next__"):
-        raise TemplateFailed(f"{source} is not data. Call it, or add `| list`")
-    return str(value)
+    if isinstance(value, int | float):
+        return str(value)
+    raise TemplateFailed(f"{source} is not data. Choose one of its fields, or add `| list`")

@@ -12,8 +12,11 @@ from yarl import URL
 from metroline.config.values import topic_name
 from metroline.flow.templates.compiler import compile_lone, compile_text, parse, pieces_of
 from metroline.flow.templates.fields import TemplateFailed
+from metroline.flow.templates.filters import UrlEncoded
 from metroline.message import Message
 
+#: Marks where an empty text was inserted.
+_NOTHING = "\0"
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f]")
 
 
@@ -66,14 +69,14 @@ class UrlTemplate(_FromText):
         if not re.match(r"https?://[^/?#]", source):
             raise ValueError("must start with http:// or https://, and a host.")
         tree = parse(source.strip())
-        for output in tree.find_all(nodes.Output):  # Or it would be encoded twice.
-            output.nodes = [
-                n.node if isinstance(n, nodes.Filter) and n.name == "urlencode" and n.node else n
-                for n in output.nodes
-            ]
         literal = partial(quote, safe="!#$%&'()*+,/:;=?@[]")
-        self._text = compile_text(tree, partial(quote, safe=""), literal)
+        self._text = compile_text(tree, _escape_for_url, literal)
         self._last = ("", URL())
+        if "{" not in source:
+            try:
+                self.render(Message())
+            except TemplateFailed as failure:
+                raise ValueError(f"{failure}.") from None
 
     def render(self, message: Message) -> URL:
         text = self._text(message)
@@ -82,9 +85,15 @@ class UrlTemplate(_FromText):
         return self._last[1]
 
 
+def _escape_for_url(text: str) -> str:
+    return (text if isinstance(text, UrlEncoded) else quote(text, safe="")) or _NOTHING
+
+
 def _as_url(text: str) -> URL:
+    if _NOTHING in text.partition("?")[0].split("/"):  # /customers/ is not one customer.
+        raise TemplateFailed("a part of the url's path is empty, and would lead elsewhere")
     try:
-        url = URL(text, encoded=True)
+        url = URL(text.replace(_NOTHING, ""), encoded=True)
         has_address = url.raw_host and url.port
     except ValueError:
         has_address = None

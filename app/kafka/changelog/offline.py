@@ -31,7 +31,7 @@ class OfflinePartition:
                 has_more = True
             rules.close()
             self.disk.write(transaction.changes)
-            self._last_number = transaction.last_number
+            self._last_number, self._hints = transaction.last_number, transaction.hints
             self.problems |= transaction.problems
             sent += [(t, record) for t, all in transaction.outputs.items() for record in all]
         return sent

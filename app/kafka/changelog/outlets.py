@@ -12,7 +12,6 @@ from metroline.kafka.records import Outgoing
 #: Finding out again costs a question for a topic, but an aborted transaction for a record.
 TOPIC_SECONDS = 3.0
 RECORD_SECONDS = 30.0
-_BATCH_OVERHEAD = 200
 
 
 class Refusal(NamedTuple):
@@ -25,8 +24,8 @@ class Refusal(NamedTuple):
 class _Lesson(NamedTuple):
     refusal: Refusal
     until: float
-    #: If too large, the size that was.
-    size: int = 0
+    #: If too large, the sizes that were. A topic's own compression decides which one counts.
+    sizes: tuple[int, int] = (0, 0)
 
 
 class Outlets:
@@ -35,9 +34,9 @@ class Outlets:
         self._batch_bytes: dict[str, int] = {}
 
     def refusal(self, topic: str, record: Outgoing) -> Refusal | None:
-        for refusal, _, size in self._lessons.get(topic, ()):
+        for refusal, _, sizes in self._lessons.get(topic, ()):
             if refusal.too_large:
-                if _size_is_at_least(record, size):
+                if _is_at_least(record, *sizes):
                     return refusal
             elif not refusal.of_the_record or record.key is None:
                 return refusal
@@ -59,7 +58,10 @@ class Outlets:
     ) -> None:
         if isinstance(error, TOO_LARGE):
             self._learn(
-                topic, Refusal(True, True, describe(error)), RECORD_SECONDS, batch.sealed_size
+                topic,
+                Refusal(True, True, describe(error)),
+                RECORD_SECONDS,
+                (batch.uncompressed_size, batch.sealed_size),
             )
             if batch.count > 1:  # The limit is on batches, so each of these may fit by itself.
                 self._batch_bytes[topic] = min(
@@ -70,11 +72,13 @@ class Outlets:
         else:
             self._learn(topic, Refusal(False, False, describe(error)), RECORD_SECONDS)
 
-    def _learn(self, topic: str, refusal: Refusal, seconds: float, size: int = 0) -> None:
-        lesson = _Lesson(refusal, time.monotonic() + seconds, size)
+    def _learn(
+        self, topic: str, refusal: Refusal, seconds: float, sizes: tuple[int, int] = (0, 0)
+    ) -> None:
+        lesson = _Lesson(refusal, time.monotonic() + seconds, sizes)
         self._lessons.setdefault(topic, []).insert(0, lesson)
 
 
-def _size_is_at_least(record: Outgoing, size: int) -> bool:
+def _is_at_least(record: Outgoing, uncompressed: int, compressed: int) -> bool:
     batch = Batch([record], 1)
-    return batch.uncompressed_size + _BATCH_OVERHEAD >= size and len(batch.seal()) >= size
+    return batch.uncompressed_size >= uncompressed and len(batch.seal()) >= compressed

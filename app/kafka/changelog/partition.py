@@ -109,6 +109,7 @@ class Partition:
                 await self._commit(transaction, checkpoint)
             except Refused:
                 return True
+        self._hints = transaction.hints
         for problem in transaction.problems:
             _rarely.error(problem)
         for command in self._commands[:applied]:

@@ -32,13 +32,11 @@ class Takeover:
             await self._replay(start, barrier)
         elif await self._holds_data(first, barrier):
             await self._rebuild(first, barrier)
-        elif await self._lane.group_offset() > await self._start_of(self._lane.place):
+        elif self._disk.get(CHECKPOINT) or await self._commands_were_applied():
             raise HeldUp(  # The disk stays: it may be the last copy.
                 f"{self._changelog.topic} is empty though commands were applied, so its data is "
-                "lost. To run the retained commands again, delete this group's offsets"
+                "lost. To start afresh, move data-dir aside and delete this group's offsets"
             )
-        elif self._disk.get(CHECKPOINT):
-            self._disk.wipe()
         stored = Checkpoint.decode(self._disk.get(CHECKPOINT))
         return stored._replace(next_offset=await self._next_command(stored))
 
@@ -53,6 +51,9 @@ class Takeover:
             return None
         record = await self._first_record(self._changelog, offset, offset + 1)
         return offset if record and record.value == self._disk.get(CHECKPOINT) else None
+
+    async def _commands_were_applied(self) -> bool:
+        return await self._lane.group_offset() > await self._start_of(self._lane.place)
 
     async def _holds_data(self, first: int, barrier: int) -> bool:
         async with aclosing(read_range(self._client, self._changelog, first, barrier)) as chunks:

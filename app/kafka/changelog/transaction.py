@@ -19,8 +19,8 @@ class Transaction:
     ) -> None:
         self.disk = disk
         self.last_number = last_number
-        #: Outlives the transaction, even one that fails, but not the worker.
-        self.hints = hints
+        #: Handed on to the next transaction, but never stored.
+        self.hints = dict(hints)
         self.changes: dict[bytes, bytes | None] = {}
         self.outputs: dict[str, list[Outgoing]] = defaultdict(list)
         #: For the log, once this is committed.

@@ -30,6 +30,7 @@ class Writer:
         self._changelog = changelog
         self._outlets = outlets
         self._appender = Appender(client, transactional_id(changelog))
+        self._last_offset = -1
         self.fence_others = self._appender.start
 
     async def commit(self, changes: Changes, outputs: Mapping[str, Sequence[Outgoing]]) -> int:
@@ -49,8 +50,12 @@ class Writer:
         except Refused:
             await self._appender.end(commit=False)
             raise
-        await self._appender.end(commit=True)
-        return first[self._changelog]
+        is_the_same_log = first[self._changelog] > self._last_offset
+        await self._appender.end(commit=is_the_same_log)
+        if not is_the_same_log:
+            raise HeldUp(f"{self._changelog.topic} was re-created or cut short")
+        self._last_offset = first[self._changelog]
+        return self._last_offset
 
     async def _route(self, outputs: Mapping[str, Sequence[Outgoing]]) -> Queues:
         queues: Queues = {}

@@ -79,6 +79,8 @@ def _millis(field: str, time: str | int | None, default: int) -> int:
         if isinstance(time, str) and not time.isdigit():
             moment = datetime.fromisoformat(time)
             time = round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1000)
+        elif time is not None and 0 < int(time) < 10**11:  # A date in digits, or seconds.
+            raise ValueError(time)
         return default if time is None else min(max(int(time), 0), 2**47)
     except (ValueError, OverflowError):
         examples = "such as 2026-03-01T14:00:00Z, or milliseconds since 1970"

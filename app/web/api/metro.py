@@ -15,6 +15,7 @@ from metroline.tables.browse import Rows, Shown, Window
 from metroline.tables.metro import view
 from metroline.tables.metro.commands import OPERATION_BYTES, Exit, partition_of, slot_of
 from metroline.tables.metro.view import Entry, LineSize
+from metroline.tables.topics import internal_topics
 from metroline.web.access import operator
 from metroline.web.api.lists import Asked, Count, Page, Paged, Words, page_of, wholeness
 from metroline.web.peers import Peers
@@ -150,9 +151,7 @@ class MetroApi:
                 raise Problem(503, f"{name} cannot be reached.")
             if topic not in (await admin.list([topic])).partitions:
                 raise ValueError(f"must be a topic on {name}, and {topic} is not.")
-            if topic.startswith(
-                tuple(f"{self._crew.config.id}-{t}-c" for t in ("metro", "dead-letters"))
-            ):
+            if topic in {spec.name for spec in internal_topics(self._crew.config)}:
                 raise ValueError("must not be one of Metroline's own topics.")
         except ValueError as error:
             raise Problem(400, f"to: It {error}") from None

@@ -111,23 +111,31 @@ class ResolvingApi:
             if body.filter.state != "open":
                 return {}, []
             search = body.filter.search()
+            search.without_queued = isinstance(body, Replay)
             found = await gather(request, keeper, self.matches_here, search, None, SEARCH_SECONDS)
         else:
             named: Chosen = defaultdict(list)
             for letter in filter(None, map(parse_id, dict.fromkeys(body.ids or ()))):
                 named[partition_of(letter, self._letters.partitions)].append(letter)
-            found = await gather(request, keeper, self.open_here, dict(named), list(named))
+            found = await gather(
+                request,
+                keeper,
+                self.open_here,
+                (dict(named), isinstance(body, Replay)),
+                list(named),
+            )
         return {n: ids for part in found.parts for n, ids in part.items() if ids}, found.missing
 
     async def matches_here(self, partitions: list[int], search: Search) -> Chosen:
         return {n: await view.select(self._keeper.disks, n, search) for n in partitions}
 
-    async def open_here(self, partitions: list[int], named: Chosen) -> Chosen:
-        found = {}
+    async def open_here(self, partitions: list[int], asked: tuple[Chosen, bool]) -> Chosen:
+        (named, without_queued), found = asked, {}
         for number in partitions:
             disk = disk_of(self._keeper.disks, number)
             summaries = (view.summary_of(disk, letter) for letter in named.get(number, ()))
             still_open = [one for one in summaries if one and one.state == "open"]
+            still_open = [one for one in still_open if not (without_queued and one.queued_in)]
             found[number] = [one.id for one in sorted(still_open, key=lambda one: one.failed_at)]
             await asyncio.sleep(0)
         return found
