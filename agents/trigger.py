@@ -2,13 +2,11 @@
 
 import asyncio
 import logging
-import secrets
-import time
 from collections.abc import Mapping
 
 from metroline import logs
 from metroline.agents.blockage import Blockage
-from metroline.agents.dead_letters import DeadLetters
+from metroline.agents.dead_letters import DeadLetters, now
 from metroline.agents.needs import Needs
 from metroline.agents.turns import Turns
 from metroline.failure import Failure
@@ -46,21 +44,10 @@ class Trigger:
         with self.connection.health.concern(f"{self.flow.name} is starting."):
             await self.needs.met()
             if self.settings.trigger_on_start:
-                await asyncio.wait([self._detach(self._start_message())])
+                await asyncio.wait([self._detach(self.flow.start_message(now()))])
             group = await self.connection.group(config.group_of(self.settings))
         serve = self._serve_and_wait if self.waits else self._serve_without_waiting
         await group.read(self.settings.topic, serve, config.offset_reset_of(self.settings))
-
-    def _start_message(self) -> Message:
-        return Message(
-            topic=self.settings.topic,
-            partition=-1,
-            offset=secrets.randbits(53),  # Makes the id fresh, and a script can still hold it.
-            timestamp=time.time_ns() // 1_000_000,
-            flow=self.flow.name,
-            xml_namespaces=self.flow.config.xml_namespaces,
-            on_start=True,
-        )
 
     # Wait for transfer: the offset moves only once the flow has succeeded.
 
@@ -115,21 +102,10 @@ class Trigger:
                 lane.commit_soon()
 
     def _detach(self, message: Message) -> asyncio.Task[None]:
-        run = asyncio.create_task(self._run_once(message))
+        run = asyncio.create_task(self.flow.run_once(message))
         self._detached[run] = message
         run.add_done_callback(self._detached.pop)
         return run
-
-    async def _run_once(self, message: Message) -> None:
-        try:
-            await self.flow.run(message)
-        except Failure as failure:
-            self._outcomes["failed"] += 1
-            cause = self.flow.cause(failure)
-            log.error("Failed, and is not delivered again: %s", cause, extra=logs.about(message))
-            await self.flow.give_up(message, failure)
-        else:
-            self._outcomes["handled"] += 1
 
     async def stop(self) -> None:
         self._stopping = True

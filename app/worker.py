@@ -15,6 +15,7 @@ from metroline.config.model import Config
 from metroline.config.project import Project
 from metroline.flow.build import build_flows
 from metroline.flow.flow import Flow
+from metroline.flow.reloading import reload_scripts
 from metroline.flow.step import Outside
 from metroline.http import Http
 from metroline.kafka.host import Host
@@ -61,6 +62,7 @@ class Worker(mode.Service):
     ) -> None:
         super().__init__()
         self._clients = clients
+        self._flows = flows
         self._crew = Crew(config, flows, clients.producers, url)
         self._site = Site(self._crew, application)
 
@@ -68,7 +70,10 @@ class Worker(mode.Service):
         log.info("The console is at %s", self._crew.url)
         for connection in self._crew.connections.values():
             await self.add_runtime_dependency(connection)
-        self._runs = [self.add_future(run) for run in (*self._crew.runs(), self._site.run())]
+        runs = [*self._crew.runs(), self._site.run()]
+        if self._crew.config.reload_scripts:
+            runs.append(reload_scripts(self._flows.values(), self._crew.health.optional()))
+        self._runs = [self.add_future(run) for run in runs]
 
     async def on_stop(self) -> None:
         """Flows may write on any connection until all have drained, so the clients close last."""

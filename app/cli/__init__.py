@@ -5,21 +5,29 @@ from typing import Any
 
 import click
 
+from metroline.cli.check import check
 from metroline.cli.demo import demo
+from metroline.cli.dev import dev
 from metroline.cli.dlt import dlt
 from metroline.cli.flow import flow
+from metroline.cli.init import init
 from metroline.cli.metro import metro
+from metroline.cli.send import send
 from metroline.cli.status import status
+from metroline.cli.tail import tail
+from metroline.cli.test import test
 from metroline.cli.topics import topics
 from metroline.cli.worker import worker
 from metroline.failure import Mistake
 
 
 class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # In the order in which a new user meets them.
+
     def invoke(self, ctx: click.Context) -> Any:
-        logging.getLogger("aiokafka").setLevel(
-            logging.CRITICAL
-        )  # A command names the cause itself.
+        # A command names the cause itself.
+        logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
         try:
             return super().invoke(ctx)
         except Mistake as mistake:
@@ -33,5 +41,5 @@ def main() -> None:
     """Business flows on Kafka that lose nothing. To see them at work, run `metroline demo`."""
 
 
-for command in (demo, worker, topics, status, flow, dlt, metro):
+for command in (demo, init, dev, send, tail, check, test, topics, worker, status, flow, dlt, metro):
     main.add_command(command)

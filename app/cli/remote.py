@@ -48,11 +48,15 @@ class Remote:
             self._session.auth = (address.user, address.password or "")
 
     def _url_in(self, config_file: Path | None) -> str:
-        from metroline.config.project import Project
+        from metroline.config.project import WITHOUT_LOGINS, Project
+        from metroline.local.running import running_dev
 
         if not (config_file or Project.default_path().exists()):
             return DEFAULT_URL
-        web = Project.load(config_file).config.web
+        if dev := running_dev(config_file):
+            return dev.url
+        others = {path: new for path, new in WITHOUT_LOGINS.items() if path[0] != "web"}
+        web = Project.read(config_file, others)[0].config.web
         if web.tls and self._session.verify is True:
             self._session.verify = str(web.tls.ca_file or web.tls.cert_file)
         return web.address(web.bind, web.port)

@@ -19,13 +19,21 @@ class Security(Section):
     protocol: Annotated[Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"], Uppercase] = (
         "PLAINTEXT"
     )
+    """With SSL or SASL_SSL, the brokers' certificates and host names are checked."""
     mechanism: Annotated[Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"], Uppercase] = "PLAIN"
+    """For SASL."""
     username: Text | None = None
+    """For SASL."""
     password: SecretStr | None = None
+    """For SASL."""
     ca_file: File | None = None
+    """Whom to trust, as PEM. By default, whom the system trusts."""
     cert_file: File | None = None
+    """Our certificate, for mutual TLS. It may also hold the key."""
     key_file: File | None = None
+    """Its key."""
     key_password: SecretStr | None = None
+    """If the key is encrypted."""
 
     @model_validator(mode="after")
     def _fits_the_protocol(self) -> Self:
@@ -60,12 +68,19 @@ class Security(Section):
 
 class Broker(Section):
     servers: Annotated[list[str], Field(min_length=1)]
+    """host:port, or several in a list or with commas."""
     wait_for_transfer: Annotated[Literal["active", "inactive"], Switch] = "active"
+    """What `default` means for this connection's triggers. Also true or false."""
     offset_reset: OffsetReset = "earliest"
+    """Where a group starts that has no offset on a topic."""
     session_timeout: Timeout = timedelta(seconds=30)
+    """How long a dead worker keeps its partitions."""
     create_topics: bool = False
+    """Create the topics that are missing. None is ever altered."""
     retry_groups: RetryGroups = "shared"
+    """`suffixed` reads each retry topic in the group GROUP-retry-N, as Spring does."""
     security: Security = Field(default_factory=Security)
+    """TLS and the login."""
 
     @field_validator("servers", mode="before")
     @classmethod

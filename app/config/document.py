@@ -40,21 +40,44 @@ class Document:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._lines: dict[KeyPath, int] = {}
-        self._problems: list[Problem] = []
+        self.problems: list[Problem] = []
         self._values = 0
         root = self._parse()
         self.data = None if root is None else self._convert(root, ())
-        self.refuse(self._problems)
+
+    def override(self, path: KeyPath, value: Any) -> None:
+        """What was wrong with the value that it replaces no longer counts."""
+        blocks: list[tuple[KeyPath, Any]] = [((), self.data)]
+        for key in path[:-1]:
+            blocks = [
+                (
+                    (*at, name),
+                    block[name] if value is None or key == "*" else block.setdefault(name, {}),
+                )
+                for at, block in blocks
+                if isinstance(block, dict)
+                for name in (block if key == "*" else [key])
+                if name in block or value is not None
+            ]
+        for at, block in blocks:
+            if isinstance(block, dict):
+                block.pop(path[-1], None)
+                block.update({} if value is None else {path[-1]: value})
+                place = (*at, path[-1])
+                self.problems = [p for p in self.problems if p.path[: len(place)] != place]
+
+    def describe(self, problems: Iterable[Problem]) -> list[str]:
+        placed = [(problem.line or self._line_of(problem.path), problem) for problem in problems]
+        lines = (
+            ": ".join(filter(None, [f"{self.path}:{line}", _dotted(problem.path), problem.text]))
+            for line, problem in sorted(placed, key=lambda pair: pair[0])
+        )
+        return list(dict.fromkeys(lines))
 
     def refuse(self, problems: Iterable[Problem]) -> None:
         """Raise a ConfigError that lists the problems, if there are any."""
-        placed = [(problem.line or self._line_of(problem.path), problem) for problem in problems]
-        lines = [
-            ": ".join(filter(None, [f"{self.path}:{line}", _dotted(problem.path), problem.text]))
-            for line, problem in sorted(placed, key=lambda pair: pair[0])
-        ]
-        if lines:
-            raise ConfigError(*dict.fromkeys(lines))
+        if lines := self.describe(problems):
+            raise ConfigError(*lines)
 
     def _line_of(self, path: KeyPath) -> int:
         while path and path not in self._lines:
@@ -99,13 +122,13 @@ class Document:
             line = key.start_mark.line + 1
             if not isinstance(key.value, str):
                 text = "a key must be text. Put quotes around a value that starts with {{."
-                self._problems.append(Problem(path, text, line))
+                self.problems.append(Problem(path, text, line))
             elif key.tag == f"{_TAG}merge":
                 for parent in value.value if isinstance(value, SequenceNode) else [value]:
                     if isinstance(block := self._convert(parent, path), dict):
                         inherited = block | inherited
                     else:
-                        self._problems.append(Problem(path, "<< needs a block.", line))
+                        self.problems.append(Problem(path, "<< needs a block.", line))
             else:
                 names = _split_key(path, key.value)
                 for depth in range(1, len(names) + 1):
@@ -125,7 +148,7 @@ class Document:
                 self._add(block[name], (*path, inner), inner_value, line)
         else:
             text = f"repeats the key on line {self._lines[path]}. Keep one of them."
-            self._problems.append(Problem(path, text, line))
+            self.problems.append(Problem(path, text, line))
 
     def _substitute(self, match: re.Match[str], path: KeyPath) -> str:
         if match["escaped"]:
@@ -136,7 +159,7 @@ class Document:
             text = (
                 f"the environment variable {name} is not set. Set it, or write ${{{name}:value}}."
             )
-            self._problems.append(Problem(path, text))
+            self.problems.append(Problem(path, text))
         return value or ""
 
 

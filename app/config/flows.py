@@ -16,9 +16,13 @@ Steps = list[dict[str, Any]]
 
 class FlowLimits(Section):
     cpu: Timeout = timedelta(seconds=1)
+    """For a script, on one message."""
     memory: Size = 64 << 20
+    """For a script: 2MB to 256MB."""
     timeout: Timeout = timedelta(seconds=30)
+    """For a script or an async Python function, with all that it waits for."""
     record: Size = 8 << 20
+    """A larger value fails at once, and is not retried by a consumer."""
 
     @field_validator("memory")
     @classmethod
@@ -32,15 +36,25 @@ class FlowSettings(Section):
     """What consumers and triggers have in common."""
 
     topic: Name
+    """The topic to read."""
     script: Text | None = None
+    """Short for a flow of one script step."""
     steps: Steps = Field(default_factory=list)
+    """The flow."""
     on_failure: Steps = Field(default_factory=list)
+    """Steps that run on the original message after its last attempt."""
     broker: Text | None = None
+    """The connection. It may be left out if there is only one."""
     group: Text | None = None
+    """The consumer group. By default, `id`."""
     offset_reset: OffsetReset | None = None
+    """Instead of the connection's."""
     concurrency: Annotated[int, Field(ge=1, le=10_000)] = 64
+    """How many messages a worker runs at once."""
     encoding: Encoding = "utf-8"
+    """How the value is read as text."""
     limits: FlowLimits = Field(default_factory=FlowLimits)
+    """Passing one fails that message alone."""
 
     @model_validator(mode="after")
     def _has_one_flow(self) -> Self:
@@ -53,13 +67,21 @@ class FlowSettings(Section):
 
 class ConsumerSettings(FlowSettings):
     ordering: Annotated[Literal["key", "partition"], AnyCase] = "key"
+    """Whose first deliveries run in order."""
     retry: RetryPolicy = Field(default_factory=RetryPolicy)
+    """Overrides single keys of the connection's policy."""
     retry_groups: RetryGroups | None = None
+    """Instead of the connection's."""
 
 
 class TriggerSettings(FlowSettings):
     wait_for_transfer: Annotated[Literal["default", "active", "inactive"], Switch] = "default"
+    """Commit once the flow has succeeded (active) or started. Also true or false."""
     trigger_on_start: bool = False
+    """Also run once at each start of a worker."""
     ordering: Annotated[Literal["topic", "partition"], AnyCase] = "topic"
+    """With wait active, what runs one message at a time."""
     max_backoff: Timeout = timedelta(seconds=30)
+    """With wait active, the longest pause between attempts."""
     stop_timeout: Timeout = timedelta(seconds=12)
+    """With wait inactive, how long a stop waits for running flows."""

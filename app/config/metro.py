@@ -10,13 +10,18 @@ from metroline.config.values import Name, Section, Text, Timeout
 
 class LineExit(Section):
     to: Name
+    """The topic."""
     every: Timeout
+    """How often."""
 
 
 class Line(Section):
     ttl: Timeout | None = None
+    """How long a message stays parked. By default, for ever."""
     expired: Name | None = None
+    """The topic for what expires."""
     exit: LineExit | None = None
+    """Empties the line by the clock."""
 
     @model_validator(mode="after")
     def _drops_nothing(self) -> Self:
@@ -29,10 +34,15 @@ class Line(Section):
 
 class Metro(Section):
     lines: dict[Name, Line] = Field(default_factory=dict)
+    """The named places where messages are parked."""
     dedupe_window: Timeout = timedelta(hours=24)
+    """For how long a repeated step has no second effect."""
 
 
 class Tables(Section):
     partitions: Annotated[int, Field(ge=1, le=256)] = 8
+    """Of each internal topic. It cannot change later."""
     broker: Text | None = None
+    """Their connection. Metro needs it named if there are several; else it is the first."""
     replicas: Annotated[int, Field(ge=1, le=100)] | None = None
+    """When they are created. By default one for each broker, up to 3."""

@@ -30,12 +30,19 @@ from metroline.config.web import Web
 
 class Bpms(Section):
     url: HttpUrl
+    """The engine's REST API. It usually ends in /engine-rest."""
     timeout: Timeout = timedelta(seconds=10)
+    """For each request."""
     delivery: Annotated[Literal["once", "direct"], AnyCase] = "once"
+    """`once` leaves a marker, so that a repeated message has no second effect."""
     username: Text | None = None
+    """For HTTP Basic."""
     password: SecretStr | None = None
+    """For HTTP Basic."""
     token: SecretStr | None = None
+    """A Bearer token instead."""
     ca_file: File | None = None
+    """Whom to trust, as PEM."""
 
     @model_validator(mode="after")
     def _has_one_login(self) -> Self:
@@ -56,31 +63,50 @@ class Bpms(Section):
 
 class ConnectionEvents(Section):
     retry: RetryPolicy = Field(default_factory=RetryPolicy)
+    """For this connection's consumers."""
 
 
 class ScriptBlock(Section):
     events: dict[str, ConnectionEvents] = Field(default_factory=dict)
+    """By connection."""
 
 
 class Log(Section):
     level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = "info"
+    """The least that is logged."""
     format: Annotated[Literal["text", "json"], AnyCase] = "text"
+    """Lines of text, or a JSON object for each."""
     sensitive: bool = False
+    """Also log scripts' arguments, and what errors quote from payloads."""
 
 
 class Config(Section):
     id: Name
+    """The default consumer group, and the prefix of the internal topics."""
     data_dir: Annotated[Folder, Field(validate_default=True)] = Path("data")
+    """For RocksDB. It is only a cache."""
     brokers: Annotated[dict[Text, Broker], Field(min_length=1)]
+    """The connections to Kafka, by name."""
     script: ScriptBlock = Field(default_factory=ScriptBlock)
+    """Retry policies, in Eximee's block. Dotted keys work too."""
     bpms: Bpms | None = None
+    """The process engine that scripts call."""
     consumers: dict[Text, ConsumerSettings] = Field(default_factory=dict)
+    """Flows with retry topics and a DLT, by name."""
     triggers: dict[Text, TriggerSettings] = Field(default_factory=dict)
+    """Flows in strict order, or with no waiting, by name."""
     xml_namespaces: dict[Text, Text] = Field(default_factory=dict)
+    """The prefixes that xml() knows, each with its URI."""
     metro: Metro = Field(default_factory=Metro)
+    """Parking messages."""
     tables: Tables = Field(default_factory=Tables)
+    """The topics that hold Metro and the dead-letter view."""
+    reload_scripts: bool = False
+    """Load a script again when its file changes."""
     log: Log = Field(default_factory=Log)
+    """The worker's log."""
     web: Web = Field(default_factory=Web)
+    """The worker's web server."""
 
     def flows(self) -> Iterator[tuple[KeyPath, FlowSettings]]:
         for name, consumer in self.consumers.items():
@@ -94,9 +120,8 @@ class Config(Section):
         return matches[0] if len(matches) == 1 else None
 
     def broker_of(self, flow: FlowSettings) -> str:
-        name = self.find_broker(flow.broker)
-        assert name is not None, "loading has checked it"
-        return name
+        """Loading refuses an unknown name. Only `check` goes on, with the first connection."""
+        return self.find_broker(flow.broker) or next(iter(self.brokers))
 
     @property
     def tables_broker(self) -> str:

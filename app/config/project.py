@@ -1,16 +1,29 @@
 """A configuration together with the file that it came from."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from pydantic import ValidationError
 
 from metroline.config.document import Document
 from metroline.config.model import Config
-from metroline.config.problems import ConfigError, problems_of
+from metroline.config.problems import ConfigError, KeyPath, Problem, problems_of
 from metroline.config.rules import broken_rules
+from metroline.config.salvage import salvage
+
+#: Values that take the place of the file's. A "*" in a path stands for every key, and None removes.
+Overrides = Mapping[KeyPath, Any]
+AS_WRITTEN: Overrides = {}
+
+#: For commands that reach no broker and no engine, and so should need no secret.
+WITHOUT_LOGINS: Overrides = {
+    ("brokers", "*", "security"): None,
+    **{("bpms", key): None for key in ("username", "password", "token", "ca-file")},
+    **{("web", key): None for key in ("bind", "url", "users", "tls")},
+}
 
 
 @dataclass(frozen=True)
@@ -27,24 +40,39 @@ class Project:
         return Path(os.environ.get("METROLINE_CONFIG") or "metroline.yaml")
 
     @classmethod
-    def load(cls, path: Path | None = None) -> Self:
+    def load(cls, path: Path | None = None, overrides: Overrides = AS_WRITTEN) -> Self:
         """Raises a ConfigError that lists what is wrong."""
+        project, problems = cls.read(path, overrides)
+        project.document.refuse(problems)
+        return project
+
+    @classmethod
+    def read(
+        cls, path: Path | None, overrides: Overrides = AS_WRITTEN
+    ) -> tuple[Self, list[Problem]]:
+        """If there are problems, the project is only good for finding more of them."""
         path = path or cls.default_path()
         if not path.exists():
             raise ConfigError(
                 f"{path}: there is no such file. Name the configuration with --config or "
-                "METROLINE_CONFIG."
+                "METROLINE_CONFIG, or start a project with `metroline init DIR`."
             )
         document = Document(path)
-        problems = []
+        for place, value in overrides.items():
+            document.override(place, value)
+        problems, context = list(document.problems), {"folder": path.absolute().parent}
         try:
-            context = {"folder": path.absolute().parent}
             config = Config.model_validate(document.data, context=context)
             problems += broken_rules(config)
         except ValidationError as error:
-            problems += problems_of(error)
-        document.refuse(problems)
-        return cls(config, document)
+            found = list(problems_of(error))
+            # Where a variable is not set, the empty value is no second mistake.
+            problems += [one for one in found if one.path not in {p.path for p in problems}]
+            try:
+                config = Config.model_validate(salvage(document.data, found), context=context)
+            except ValidationError:
+                raise ConfigError(*document.describe(problems)) from None
+        return cls(config, document), problems
 
     def with_options(self, web_port: int | None, data_dir: Path | None) -> Self:
         """What the command line says takes the place of what the file says."""

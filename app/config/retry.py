@@ -29,9 +29,13 @@ def dead_letter_topic(source: str) -> str:
 
 class RetryPolicy(Section):
     max_attempts: Annotated[int, Field(ge=1, le=1_000_000)] = 3
+    """In all, the first included."""
     initial_interval: Duration = timedelta(seconds=60)
+    """The delay of the first retry."""
     multiplier: Annotated[float, Field(ge=1, le=1000)] = 5.0
+    """By how much each delay grows."""
     max_interval: Duration = timedelta(seconds=300)
+    """The longest delay."""
 
     @classmethod
     def normalize(cls, data: Any) -> Any:

@@ -13,6 +13,7 @@ from pydantic import (
     ConfigDict,
     Field,
     ValidationInfo,
+    WithJsonSchema,
     model_validator,
 )
 from yarl import URL
@@ -34,6 +35,7 @@ class Section(BaseModel):
         extra="forbid",
         frozen=True,
         defer_build=True,
+        use_attribute_docstrings=True,
     )
 
     @model_validator(mode="before")
@@ -70,6 +72,12 @@ def _duration(value: object) -> timedelta:
     if count > LONGEST_DURATION // MILLISECOND:
         raise ValueError(f"must be at most {LONGEST_DURATION.days}d.")
     return count * MILLISECOND
+
+
+def in_words(duration: timedelta) -> str:
+    count = duration // MILLISECOND
+    unit = next(unit for unit in ("h", "m", "s", "ms") if count % _MILLISECONDS[unit] == 0)
+    return f"{count // _MILLISECONDS[unit]}{unit}" if count else "0"
 
 
 def _not_zero(duration: timedelta) -> timedelta:
@@ -149,9 +157,9 @@ OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else
 Text = Annotated[str, Field(min_length=1)]
 #: What Kafka allows for a topic.
 Name = Annotated[str, AfterValidator(topic_name)]
-Duration = Annotated[timedelta, BeforeValidator(_duration)]
+Duration = Annotated[timedelta, BeforeValidator(_duration), WithJsonSchema({"format": "duration"})]
 Timeout = Annotated[Duration, AfterValidator(_not_zero)]
-Size = Annotated[int, BeforeValidator(_size)]
+Size = Annotated[int, BeforeValidator(_size), WithJsonSchema({"format": "size"})]
 Folder = Annotated[Path, AfterValidator(_beside_the_file)]
 File = Annotated[Path, AfterValidator(_beside_the_file), AfterValidator(_existing)]
 Encoding = Annotated[str, AfterValidator(_encoding)]

@@ -14,8 +14,11 @@ from metroline.config.values import AnyCase, File, HttpUrl, OneOrMore, Section, 
 
 class User(Section):
     name: Text
+    """For HTTP Basic, and the letters' history."""
     token: SecretStr
+    """The password, or the Bearer token."""
     role: Annotated[Literal["viewer", "operator"], AnyCase] = "viewer"
+    """Only an operator changes anything."""
 
     @field_validator("token")
     @classmethod
@@ -27,9 +30,13 @@ class User(Section):
 
 class WebTls(Section):
     cert_file: File
+    """As PEM. It may also hold the key."""
     key_file: File | None = None
+    """Its key."""
     key_password: SecretStr | None = None
+    """If the key is encrypted."""
     ca_file: File | None = None
+    """Whom to trust when asking other workers."""
 
     @model_validator(mode="after")
     def _can_be_loaded(self) -> Self:
@@ -60,12 +67,19 @@ class WebTls(Section):
 
 class Web(Section):
     bind: Text = "127.0.0.1"
+    """Any address but loopback needs `users` or `auth`."""
     port: Annotated[int, Field(ge=1, le=65535)] = 6066
+    """Of the console, the API and the probes."""
     url: HttpUrl | None = None
+    """How other workers reach this one. By default, from `bind` and `port`."""
     hosts: Annotated[tuple[Text, ...], OneOrMore] = ()
+    """Other host names by which it is reached."""
     users: tuple[User, ...] = ()
+    """Who may look, and who may act."""
     auth: Annotated[Literal["none"], AnyCase] | None = None
+    """Says that a proxy controls access."""
     tls: WebTls | None = None
+    """Serve HTTPS."""
 
     @model_validator(mode="after")
     def _users_are_distinct(self) -> Self:

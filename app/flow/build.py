@@ -20,13 +20,18 @@ _BESIDE_ANY_STEP = {"name": Text, "when": Condition}
 
 def build_flows(project: Project, outside: Outside) -> dict[str, Flow]:
     """Raises a ConfigError that lists the problems of all flows."""
+    flows, problems = try_to_build(project, outside)
+    project.document.refuse(problems)
+    return flows
+
+
+def try_to_build(project: Project, outside: Outside) -> tuple[dict[str, Flow], list[Problem]]:
     problems: list[Problem] = []
     flows = {
         str(path[-1]): _Builder(project, outside, path, settings, problems).flow()
         for path, settings in project.config.flows()
     }
-    project.document.refuse(problems)
-    return flows
+    return flows, problems
 
 
 class _Builder:

@@ -1,6 +1,7 @@
 """The one runner of flows, for consumers and triggers alike."""
 
 import logging
+import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from time import perf_counter
@@ -14,7 +15,7 @@ from metroline.failure import Failure
 from metroline.flow.stats import Stats
 from metroline.flow.step import Step, Target
 from metroline.flow.templates import Condition
-from metroline.kafka.records import Record
+from metroline.kafka.records import PlainRecord, Record
 from metroline.kafka.retry_headers import Origin, users_own
 from metroline.message import Error, Message
 
@@ -68,6 +69,12 @@ class Flow:
             timestamp=origin.timestamp,
         )
 
+    def start_message(self, now: int) -> Message:
+        """For `trigger-on-start`."""
+        offset = secrets.randbits(53)  # Makes the id fresh, and a script can still hold it.
+        message = self.first_delivery(-1, PlainRecord(None, None, (), offset, now))
+        return msgspec.structs.replace(message, on_start=True)
+
     async def run(self, message: Message, stages: Sequence[Stage] = ()) -> None:
         """Raises only a Failure, which names the step."""
         if len(message.raw_value or b"") > self.settings.limits.record and not stages:
@@ -89,6 +96,18 @@ class Flow:
         finally:
             if not stages:
                 self.stats.durations.observe(perf_counter() - began)
+
+    async def run_once(self, message: Message) -> None:
+        """For a message that has no second attempt."""
+        try:
+            await self.run(message)
+        except Failure as failure:
+            self.stats.outcomes["failed"] += 1
+            cause = self.cause(failure)
+            log.error("Failed, and is not delivered again: %s", cause, extra=logs.about(message))
+            await self.give_up(message, failure)
+        else:
+            self.stats.outcomes["handled"] += 1
 
     async def give_up(self, message: Message, failure: Failure) -> None:
         """Run the `on-failure` steps. Their own failure is only logged."""

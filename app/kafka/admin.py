@@ -14,6 +14,7 @@ from aiokafka.protocol.metadata import MetadataRequest
 
 from metroline.config.brokers import Broker
 from metroline.failure import CommandFailed
+from metroline.kafka.appender import NO_TOPIC
 from metroline.kafka.client import (
     BROKER_ERRORS,
     CALL_SECONDS,
@@ -31,6 +32,7 @@ MOST_REPLICAS = 3
 HEADROOM_BYTES = 256 << 10
 SIZE_LIMIT = "max.message.bytes"
 _TOPIC_RESOURCE = 2
+_COORDINATOR_IS_MOVING = (14, 15, 16)
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,20 @@ class TopicSpec:
     @property
     def all_settings(self) -> dict[str, str]:
         return {**self.settings, **({"cleanup.policy": self.cleanup} if self.cleanup else {})}
+
+    def misfit(self, partitions: int | None, cleanup: str | None) -> str | None:
+        """Why the topic that exists will not do."""
+        if self.partitions not in (None, partitions):
+            return (
+                f"it has {partitions} partitions, and tables.partitions is {self.partitions}. "
+                "That number cannot change: set it back."
+            )
+        if self.cleanup and cleanup not in (None, self.cleanup):
+            return (
+                f"with cleanup.policy={cleanup}, Kafka would delete records that are still "
+                f"needed. Set it to {self.cleanup}."
+            )
+        return None
 
     def strictness(self) -> tuple[bool, bool]:
         """Of several specs for one topic, the strictest counts."""
@@ -164,6 +180,22 @@ class Admin:
             place: Progress(starts[place], committed.get(place), ends[place]) for place in places
         }
 
+    async def has_offsets(self, group: str, places: Collection[Place]) -> bool:
+        """False too if we may not know."""
+        with suppress(errors.GroupAuthorizationFailedError):
+            return bool(places and await self.committed(group, places))
+        return False
+
+    async def may_use(self, transactional_id: str) -> bool:
+        """As far as can be told without fencing the worker that has it."""
+        try:
+            await self.client.coordinator_lookup(CoordinationType.TRANSACTION, transactional_id)
+        except errors.TransactionalIdAuthorizationFailed:
+            return False
+        except errors.GroupCoordinatorNotAvailableError:
+            pass  # The cluster has had no transaction yet.
+        return True
+
     async def rewind(self, group: str, place: Place, offset: int) -> None:
         """The group must be empty."""
         request = OffsetCommitRequest(
@@ -174,8 +206,13 @@ class Admin:
 
     async def _ask_coordinator(self, group: str, request: Any) -> Any:
         async with asyncio.timeout(CALL_SECONDS):
-            node = await self.client.coordinator_lookup(CoordinationType.GROUP, group)
-            return await self.client.send(node, request)
+            while True:
+                with suppress(errors.GroupCoordinatorNotAvailableError):  # A new cluster.
+                    node = await self.client.coordinator_lookup(CoordinationType.GROUP, group)
+                    response = await self.client.send(node, request)
+                    if getattr(response, "error_code", 0) not in _COORDINATOR_IS_MOVING:
+                        return response
+                await asyncio.sleep(0.1)
 
     async def ask(self, request: Any, *, controller: bool = False) -> Any:
         """One broker that is down or frozen does not make the cluster unreachable."""
@@ -207,6 +244,7 @@ async def reach(name: str, broker: Broker) -> AsyncIterator[Admin]:
     except BrokenPipeError:
         raise  # Of our own output.
     except BROKER_ERRORS as error:
-        raise CommandFailed(f"A request to {name} failed: {describe(error)}.") from None
+        about = f" ({error.args[0]})" if isinstance(error, NO_TOPIC) and error.args else ""
+        raise CommandFailed(f"A request to {name} failed: {describe(error)}{about}.") from None
     finally:
         await admin.close()

@@ -2,10 +2,8 @@
 
 import asyncio
 import gc
-import os
 import signal
 import sys
-import threading
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
@@ -20,8 +18,6 @@ from faust.web.drivers.aiohttp import Web
 from metroline import logs
 from metroline.config.model import Config
 from metroline.failure import Mistake
-
-EXIT_SECONDS = 0.5
 
 #: Given the address at which this worker is reached, and the web application to add routes to.
 Assemble = Callable[[str, web.Application], mode.Service]
@@ -62,12 +58,7 @@ class _Process(faust.Worker):
         except Mistake as mistake:
             print(mistake, file=sys.stderr)
             sys.exit(mistake.exit_status)
-        status = 1 if self.app.crash_reason else 0
-        # Python waits for its threads, and a `python` step's can hang.
-        last_resort = threading.Timer(EXIT_SECONDS, os._exit, [status])
-        last_resort.daemon = True
-        last_resort.start()
-        sys.exit(status)
+        sys.exit(1 if self.app.crash_reason else 0)
 
     async def _run(self) -> None:
         told_to_stop = asyncio.Event()

@@ -45,16 +45,19 @@ async def read_one(admin: Admin, place: Place, offset: int) -> Record | None:
 
 
 async def read_topic(
-    admin: Admin, topic: str, *, from_start: bool = True, follow: bool = False
+    admin: Admin, topic: str, *, last: int | None = None, follow: bool = False
 ) -> AsyncIterator[tuple[Place, Record]]:
-    """Committed records only. Raises one of BROKER_ERRORS."""
+    """From the `last` offsets of each partition, or from its start. Raises one of BROKER_ERRORS."""
     listing = await admin.list([topic])
     if topic in listing.denied:
         raise errors.TopicAuthorizationFailedError(topic)
     if topic not in listing.partitions:
         raise errors.UnknownTopicOrPartitionError(topic)
     places = [Place(topic, number) for number in range(listing.partitions[topic])]
-    positions = await look_up(admin.client, places, "earliest" if from_start else "latest")
+    positions = await look_up(admin.client, places, "earliest")
+    if last is not None:
+        ends = await look_up(admin.client, places, "latest")
+        positions = {place: max(start, ends[place] - last) for place, start in positions.items()}
     while True:
         for place, end in (await look_up(admin.client, places, "latest")).items():
             async for chunk in read_range(admin.client, place, positions[place], end):

@@ -1,6 +1,7 @@
 """The headers of a retry or a dead letter. They are Spring Kafka's, byte for byte."""
 
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from metroline.failure import Failure
@@ -122,6 +123,15 @@ def write_failure(failure: Failure) -> list[Headers]:
         (ERROR_TRACE, _clip(f"{message}\n{trace}".strip(), MAX_TRACE_BYTES).encode()),
     ]
     return [whole, whole[:3], whole[:1]]
+
+
+def readable(name: str, value: bytes | None) -> int | datetime | None:
+    """What one of Spring's binary headers holds."""
+    name = name.replace("kafka_dlt-", "kafka_")
+    number = _number({name: value}, name, 1, 8)
+    if number is not None and name in (DUE, FIRST_TIMESTAMP, TIMESTAMP) and 0 <= number < 2**47:
+        return datetime.fromtimestamp(number / 1000, UTC)
+    return number if name in (ATTEMPTS, PARTITION, OFFSET, REPLAYS) else None
 
 
 def text(headers: Mapping[str, bytes | None], name: str) -> str | None:

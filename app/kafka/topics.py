@@ -131,16 +131,6 @@ class Topics:
 
     def _misfit(self, need: Need, cleanups: dict[str, str]) -> str | None:
         for spec in need.specs:
-            about = f"{need.who} cannot use {spec.name} on {self._connection}"
-            count = self.partitions.get(spec.name)
-            if spec.partitions not in (None, count):
-                return (
-                    f"{about}: it has {count} partitions, and tables.partitions is "
-                    f"{spec.partitions}. That number cannot change: set it back."
-                )
-            if spec.cleanup and cleanups.get(spec.name, spec.cleanup) != spec.cleanup:
-                return (
-                    f"{about}: with cleanup.policy={cleanups[spec.name]}, Kafka would delete "
-                    f"records that are still needed. Set it to {spec.cleanup}."
-                )
+            if why := spec.misfit(self.partitions.get(spec.name), cleanups.get(spec.name)):
+                return f"{need.who} cannot use {spec.name} on {self._connection}: {why}"
         return None

@@ -1,4 +1,4 @@
-"""A real process engine (Operaton), on loopback, with its data in memory."""
+"""A real process engine (Operaton), on loopback."""
 
 from pathlib import Path
 from typing import Any
@@ -25,10 +25,11 @@ _CONFIGURATIONS = [
 
 
 class LocalEngine:
-    def __init__(self, folder: Path, port: int | None = None) -> None:
+    def __init__(self, folder: Path, port: int | None = None, keeps_data: bool = False) -> None:
         self.port = port or free_port()
         self.url = f"http://127.0.0.1:{self.port}/engine-rest"
         self._folder = folder
+        self._database = f"file:{folder.absolute()}/engine" if keeps_data else "mem:engine"
 
     def start(self) -> Child:
         """Return at once. `wait` returns when the engine answers."""
@@ -39,7 +40,7 @@ class LocalEngine:
             "server.address": "127.0.0.1",
             "server.port": self.port,
             "server.tomcat.basedir": self._folder.absolute(),
-            "spring.datasource.url": "jdbc:h2:mem:engine;DB_CLOSE_DELAY=-1;DB_CLOSE_ON_EXIT=FALSE",
+            "spring.datasource.url": f"jdbc:h2:{self._database};DB_CLOSE_DELAY=-1;WRITE_DELAY=0",
             "operaton.bpm.auto-deployment-enabled": "false",
             "operaton.bpm.metrics.enabled": "false",
             "logging.level.root": "warn",
@@ -58,7 +59,10 @@ class LocalEngine:
         self.call("GET", "engine")
 
     def deploy(self, process: Path) -> None:
-        self.call("POST", "deployment/create", files={process.name: process.read_bytes()})
+        form = {"deployment-name": process.name, "enable-duplicate-filtering": "true"}
+        self.call(
+            "POST", "deployment/create", data=form, files={process.name: process.read_bytes()}
+        )
 
     def call(self, method: str, path: str, **options: Any) -> Any:
         with requests.Session() as session:

@@ -13,7 +13,7 @@ from harness.worker import Deployment
 
 SEED = int(os.environ.get("FAULTS_SEED", 1))
 ROUNDS = int(os.environ.get("FAULTS_ROUNDS", 15))
-RATES = {"bulk": 400, "ordered": 50, "strict": 10, "optional": 5, "waking": 2, "doomed": 2}
+RATES = {"bulk": 600, "ordered": 50, "strict": 10, "optional": 5, "waking": 2, "doomed": 2}
 
 
 @pytest.fixture

@@ -23,9 +23,11 @@ def test_more_partitions_are_read_and_written(kafka, endpoint, app):
     app.consume(topic)
     for name in (topic, f"{topic}-retry-0"):
         kafka.grow(name, 4)
-    endpoint.fail("x", times=20)
-    kafka.send(topic, *["x"] * 20, keys=20)
-    eventually(lambda: len(endpoint.done) == 20)
+    values = [f"{n:02}" for n in range(20)]
+    for value in values:
+        endpoint.fail(value, times=1)
+    kafka.send(topic, *values, keys=20)
+    eventually(lambda: sorted(endpoint.done) == values)
 
 
 def test_a_deleted_source_is_named_without_a_flood_and_spares_the_others(kafka, endpoint, app):

@@ -6,6 +6,8 @@ from metroline.message import Message
 
 
 class SetAttributes:
+    """Sets headers."""
+
     def __init__(self, options: dict[str, Template], site: Site) -> None:
         self._templates = options
 

@@ -25,14 +25,23 @@ Status = Annotated[int, Field(ge=100, le=599)]
 
 class HttpOptions(Section):
     url: UrlTemplate
+    """What is inserted is percent-encoded."""
     method: Annotated[str, Uppercase] = "POST"
+    """Any HTTP method."""
     headers: dict[str, HeaderTemplate] = Field(default_factory=dict)
+    """By name."""
     body: Template | None = None
+    """By default the value is sent."""
     json_: Annotated[JsonTemplate | None, Field(alias="json")] = None
+    """A block that is sent as JSON."""
     timeout: Timeout = timedelta(seconds=30)
+    """For the whole call."""
     accept: Annotated[tuple[Status, ...], OneOrMore] = ()
+    """Statuses besides 2xx that count as success."""
     save_as: Text | None = None
+    """The reply becomes vars.NAME."""
     ca_file: File | None = None
+    """Whom to trust, as PEM."""
 
 
 class HttpRefused(Failure):
@@ -59,6 +68,8 @@ class SavedReply:
 
 
 class CallHttp:
+    """Calls another system."""
+
     def __init__(self, options: HttpOptions, site: Site) -> None:
         if options.body and options.json_:
             raise ValueError("has both body and json. Keep one of them.")

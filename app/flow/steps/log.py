@@ -13,6 +13,8 @@ log = logging.getLogger(__name__)
 
 
 class WriteLog:
+    """Logs a line."""
+
     def __init__(self, options: Template, site: Site) -> None:
         self._template = options
 

@@ -24,33 +24,46 @@ class NoCorrelation(Failure):
 
 class LineOptions(Section):
     line: Name
+    """One of metro.lines."""
 
 
 class CorrelatedOptions(LineOptions):
     correlation: Template | None = None
+    """What messages meet by. A put may say false."""
     correlation_attribute: Text | None = None
+    """Or the attribute that holds it. By default, `correlation`."""
 
 
 class AskOptions(CorrelatedOptions):
     to: TopicTemplate
+    """The topic for the result."""
     failure: TopicTemplate
+    """The topic for the asking message, if nothing is taken."""
     wait: Duration = timedelta(0)
+    """How long to wait for the puts."""
 
 
 class GetOptions(AskOptions):
     all: bool = False
+    """Take each message of the correlation, and not only the oldest."""
 
 
 class MergeOptions(AskOptions):
     expect: Annotated[int, Field(ge=0, le=MOST_MERGED_PARTS)] = 1
+    """The least number of parked parts."""
     header: Template | None = None
+    """Before the first value."""
     demarcator: Template | None = None
+    """Between the values."""
     footer: Template | None = None
+    """After the last value."""
     strip_xml_declarations: bool = False
+    """Remove the parts' own."""
 
 
 class ExitOptions(LineOptions):
     to: TopicTemplate
+    """The topic for all that is on the line."""
 
 
 class _Station:
@@ -118,6 +131,8 @@ class _Correlation:
 
 
 class PutMetro:
+    """Parks the message."""
+
     def __init__(self, options: CorrelatedOptions, site: Site) -> None:
         self._station = _Station(options, site)
         self._correlation = _Correlation(options, may_be_off=True)
@@ -143,6 +158,8 @@ class _Asking:
 
 
 class GetMetro:
+    """Takes a parked message."""
+
     def __init__(self, options: GetOptions, site: Site) -> None:
         self._asking = _Asking(options, site)
         self._all = options.all
@@ -154,6 +171,8 @@ class GetMetro:
 
 
 class MergeMetro:
+    """Takes parked messages as one."""
+
     def __init__(self, options: MergeOptions, site: Site) -> None:
         self._asking = _Asking(options, site)
         self._options = options
@@ -173,6 +192,8 @@ class MergeMetro:
 
 
 class ExitMetro:
+    """Empties a line."""
+
     def __init__(self, options: ExitOptions, site: Site) -> None:
         self._station = _Station(options, site, options.to)
         self._to = options.to

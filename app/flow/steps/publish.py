@@ -14,14 +14,22 @@ from metroline.message import Message
 
 class PublishOptions(Section):
     topic: TopicTemplate
+    """Where the record goes."""
     broker: Text | None = None
+    """By default, the flow's connection."""
     key: Template | None = None
+    """By default, the message's own."""
     value: Template | None = None
+    """By default, the message's own."""
     json_: Annotated[JsonTemplate | None, Field(alias="json")] = None
+    """A block that becomes the value."""
     headers: dict[str, Template] = Field(default_factory=dict)
+    """Added to the message's own."""
 
 
 class Publish:
+    """Writes a record."""
+
     def __init__(self, options: PublishOptions, site: Site) -> None:
         config = site.project.config
         broker = options.broker or config.broker_of(site.settings)

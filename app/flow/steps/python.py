@@ -7,7 +7,7 @@ import logging
 import sys
 import traceback
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,21 +16,24 @@ from metroline.config.problems import suggest
 from metroline.config.values import Text
 from metroline.failure import Failure
 from metroline.flow.step import Site
+from metroline.flow.threads import Threads
 from metroline.message import Message
 
 log = logging.getLogger(__name__)
 
 
 class RunPython:
+    """Runs MODULE:FUNCTION, found beside the configuration."""
+
     def __init__(self, options: Text, site: Site) -> None:
-        self._name = options
+        self.name = options
         self._folder = site.project.folder
         self._function = _import(options, self._folder)
         self._is_async = any(
             map(inspect.iscoroutinefunction, (self._function, inspect.unwrap(self._function)))
         )
         self._seconds = site.settings.limits.timeout.total_seconds()
-        self._threads = ThreadPoolExecutor(site.settings.concurrency, options)
+        self._threads = Threads(site.settings.concurrency, options)
         #: By message id. A rebalance can cut a run off, but nothing can stop its thread.
         self._running: dict[str, asyncio.Future[Any]] = {}
 
@@ -39,7 +42,7 @@ class RunPython:
         if result is None or isinstance(result, Message):
             return result or message
         raise Failure(
-            f"{self._name} returned a {type(result).__name__}. Return nothing, or a message such "
+            f"{self.name} returned a {type(result).__name__}. Return nothing, or a message such "
             "as message.replace(json=...)"
         )
 
@@ -51,7 +54,7 @@ class RunPython:
                 return await self._function(message)
             except BaseException as error:
                 if limit.expired():
-                    raise Failure(f"{self._name} ran for more than {self._seconds:g} s") from None
+                    raise Failure(f"{self.name} ran for more than {self._seconds:g} s") from None
                 if task.cancelling():
                     raise
                 raise self._as_failure(error) from None
@@ -60,13 +63,13 @@ class RunPython:
         key = message.id
         while earlier := self._running.get(key):
             await asyncio.wait([earlier])
-        run = asyncio.get_running_loop().run_in_executor(self._threads, self._call, message)
+        run = asyncio.wrap_future(self._threads.submit(partial(self._call, message)))
         self._running[key] = run
         run.add_done_callback(lambda _: self._running.pop(key))
         await asyncio.wait([run], timeout=self._seconds)
         if not run.done():
             text = "%s has run for %g s. A thread cannot be stopped, so the message waits for it"
-            log.warning(text, self._name, self._seconds, extra=logs.about(message))
+            log.warning(text, self.name, self._seconds, extra=logs.about(message))
         return await asyncio.shield(run)
 
     def _call(self, message: Message) -> Any:

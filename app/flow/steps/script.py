@@ -12,13 +12,21 @@ from metroline.scripts.host import ScriptHost
 
 
 class RunScript:
+    """Runs a JavaScript file."""
+
     def __init__(self, options: File, site: Site) -> None:
         self._identity = site.identity()
         self._engine = site.outside.engine
         self._sensitive = site.project.config.log.sensitive
-        name = os.path.relpath(options, site.project.folder)
+        self.path = options
+        self._name = os.path.relpath(options, site.project.folder)
+        self._limits = site.settings.limits
+        self.load()
+
+    def load(self) -> None:
+        """If the file is no good, this raises a ValueError and the old script stays."""
         try:
-            self._file = ScriptFile(options, name, site.settings.limits, self._sensitive)
+            self._file = ScriptFile(self.path, self._name, self._limits, self._sensitive)
         except (ConfigError, Failure) as error:
             raise ValueError(str(error)) from None
 

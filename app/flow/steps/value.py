@@ -12,6 +12,7 @@ from metroline.message import Message
 
 class JsonValue(Section):
     json_: Annotated[JsonTemplate, Field(alias="json")]
+    """A block that becomes the value."""
 
 
 def _either(block: Any) -> Template | JsonValue:
@@ -25,6 +26,8 @@ Value = Annotated[
 
 
 class SetValue:
+    """Replaces the value."""
+
     def __init__(self, options: Value, site: Site) -> None:
         self._template = options.json_ if isinstance(options, JsonValue) else options
 

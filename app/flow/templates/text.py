@@ -27,6 +27,10 @@ class _FromText:
     def __get_pydantic_core_schema__(cls, *_: Any) -> CoreSchema:
         return core_schema.no_info_after_validator_function(cls, core_schema.str_schema())
 
+    @classmethod
+    def __get_pydantic_json_schema__(cls, *_: Any) -> dict[str, str]:
+        return {"format": "template"}
+
 
 class Template(_FromText):
     def __init__(self, source: str) -> None:

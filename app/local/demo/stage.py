@@ -21,9 +21,9 @@ from metroline.kafka.records import Outgoing, Place, Record
 from metroline.local.demo.ledger import Ledger
 from metroline.local.engine import LocalEngine
 from metroline.local.kafka import LocalKafka
+from metroline.local.new_project import EXAMPLE
 from metroline.local.process import Child, free_port, is_listening
 
-EXAMPLE = Path(__file__).parent.parent / "example"
 PATIENCE_SECONDS = 60
 
 T = TypeVar("T")

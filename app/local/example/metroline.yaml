@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=editor/metroline.schema.json
 id: mortgage
 
 brokers:

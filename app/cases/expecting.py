@@ -1,0 +1,125 @@
+"""Compares what a case expects with what has happened."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from metroline.cases.model import Expect
+from metroline.cases.world import World
+from metroline.config.problems import KeyPath, suggest
+from metroline.config.values import Section
+from metroline.documents import InvalidJson, read_json
+from metroline.kafka import retry_headers
+from metroline.kafka.records import PlainRecord
+from metroline.message import as_text
+from metroline.tables.format import load_headers
+from metroline.tables.metro import keys
+from metroline.tables.metro.commands import read_put
+
+Fields = dict[str, Any]
+
+
+class Difference(NamedTuple):
+    path: KeyPath
+    expected: Any
+    actual: Any
+
+
+def differences(expect: Expect, world: World) -> Iterator[Difference]:
+    """Only what is named is compared. A list must match in length and in order."""
+    stand_ins, named = world.stand_ins, expect.model_fields_set
+    letters = [
+        {"consumer": name, **_fields(record), "error": _error(record)}
+        for name, record in world.dead_letters
+    ]
+    lists = {
+        "correlated": stand_ins.correlated,
+        "started": stand_ins.started,
+        "calls": [call | _as_json(call["body"]) for call in stand_ins.calls],
+        "dead_letters": letters,
+    }
+    for name in lists.keys() & named:
+        yield from _compare((name.replace("_", "-"),), getattr(expect, name), lists[name])
+    for topic, records in expect.topics.items():
+        yield from _compare(("topics", topic), records, list(map(_fields, world.topics[topic])))
+    for line, parked in expect.parked.items():
+        if line in world.config.metro.lines:
+            yield from _compare(("parked", line), parked, _parked(world, line))
+        else:
+            yield Difference(
+                ("parked", line), "a line", f"none. {suggest(line, world.config.metro.lines)}"
+            )
+    blocked = sorted(name for name, backlog in world.backlogs.items() if backlog)
+    if "blocked" in named and blocked != sorted(expect.blocked):
+        yield Difference(("blocked",), expect.blocked, blocked)
+
+
+def _compare(path: KeyPath, wanted: Sequence[Section], found: list[Fields]) -> Iterator[Difference]:
+    expected = [{_key(one, name): getattr(one, name) for name in _named(one)} for one in wanted]
+    if len(expected) != len(found) or not all(map(_matches, expected, found)):
+        shown = list(dict.fromkeys(key for one in expected for key in one))
+        yield Difference(path, expected, [_excerpt(one, shown) for one in found])
+
+
+def _named(one: Section) -> list[str]:
+    return [name for name in type(one).model_fields if name in one.model_fields_set]
+
+
+def _key(one: Section, name: str) -> str:
+    return type(one).model_fields[name].alias or name
+
+
+def _matches(expected: Fields, found: Fields) -> bool:
+    def holds(key: str, wanted: Any) -> bool:
+        if key == "headers":
+            return bool(wanted.items() <= dict(found[key]).items())
+        if key == "error":
+            return (wanted or "") in found[key]
+        return key in found and _same(wanted, found[key])
+
+    return all(holds(key, wanted) for key, wanted in expected.items())
+
+
+def _same(one: Any, other: Any) -> bool:
+    """To Python, true is 1."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(_same(one[key], other[key]) for key in one)
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(map(_same, one, other))
+    return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)
+
+
+def _excerpt(found: Fields, keys: list[str]) -> Fields:
+    if keys and all(key in found for key in keys):
+        return {key: found[key] for key in keys}
+    return {key: value for key, value in found.items() if key != "json" and value != {}}
+
+
+def _as_json(text: str | None) -> Fields:
+    with suppress(InvalidJson):
+        return {"json": read_json(text)}
+    return {}
+
+
+def _fields(record: PlainRecord) -> Fields:
+    headers = {name: as_text(value) for name, value in retry_headers.users_own(record.headers)}
+    value = as_text(record.value)
+    return {"key": as_text(record.key), "value": value, "headers": headers, **_as_json(value)}
+
+
+def _error(record: PlainRecord) -> str:
+    headers = dict(record.headers)
+    kind, text = (
+        retry_headers.text(headers, name) or ""
+        for name in (retry_headers.ERROR_TYPE, retry_headers.ERROR_MESSAGE)
+    )
+    return text if kind in text else f"{text} ({kind})"
+
+
+def _parked(world: World, line: str) -> list[Fields]:
+    disk = world.metro.disk
+    puts = [read_put(disk.get(key)) for _, key in disk.under(keys.by_age(keys.PARKED, line))]
+    records = [PlainRecord(put.key, put.value, load_headers(put.headers)) for put in puts]
+    return [
+        {"correlation": p.correlation, **_fields(r)} for p, r in zip(puts, records, strict=True)
+    ]

@@ -1,0 +1,175 @@
+"""What a file of cases may say."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from metroline.config.document import Document, Unquoted
+from metroline.config.problems import Problem, problems_of
+from metroline.config.values import Duration, Name, Section, Text
+from metroline.documents import write_json
+from metroline.message import as_bytes
+
+
+def _typed(block: Any) -> Any:
+    if isinstance(block, dict):
+        return {key: _typed(inner) for key, inner in block.items()}
+    if isinstance(block, list):
+        return list(map(_typed, block))
+    return block.typed() if isinstance(block, Unquoted) else block
+
+
+def _status(text: str) -> str:
+    if not re.fullmatch("[1-5][0-9][0-9]|ok|down", text):
+        raise ValueError("must be a status such as 200, or down.")
+    return "200" if text == "ok" else text
+
+
+Json = Annotated[Any, AfterValidator(_typed)]
+
+
+class Content(Section):
+    key: str | None = None
+    value: str | None = None
+    json_: Annotated[Json, Field(alias="json")] = None
+    headers: dict[str, str | None] = Field(default_factory=dict)
+
+    @property
+    def raw_value(self) -> bytes | None:
+        return write_json(self.json_) if "json_" in self.model_fields_set else as_bytes(self.value)
+
+
+class Send(Content):
+    topic: Name
+
+
+class Stub(Section):
+    """One that is written as a single word or number gives just its first key."""
+
+    @classmethod
+    def normalize(cls, data: Any) -> Any:
+        return {next(iter(cls.model_fields)): data} if isinstance(data, str) else data
+
+
+class BpmsStub(Stub):
+    outcome: Literal["ok", "not-waiting", "finished", "suspended", "unknown", "down"] = "ok"
+    id: str | None = None
+    info: dict[str, str | None] = Field(default_factory=dict)
+
+
+class HttpStub(Stub):
+    status: Annotated[str, AfterValidator(_status)] = "200"
+    body: str = ""
+    json_: Annotated[Json, Field(alias="json")] = None
+
+
+class PythonStub(Stub):
+    outcome: Literal["ok", "run", "fail"] = "ok"
+    returns: Content | None = None
+
+
+class Stubs(Section):
+    """A list answers one call with each item. A single stub answers them all."""
+
+    bpms: tuple[BpmsStub, ...] | BpmsStub = ()
+    http: tuple[HttpStub, ...] | HttpStub = ()
+    python: tuple[PythonStub, ...] | PythonStub = ()
+
+    @field_validator("bpms", "http", "python", mode="wrap")
+    @classmethod
+    def _one_or_many(cls, stubs: Any, _: Any, info: ValidationInfo) -> Any:
+        """A plain union would report the mistakes of both forms."""
+        kind: Any = {"bpms": BpmsStub, "http": HttpStub, "python": PythonStub}[str(info.field_name)]
+        return TypeAdapter(tuple[kind, ...] if isinstance(stubs, list) else kind).validate_python(
+            stubs
+        )
+
+
+class Correlated(Section):
+    instance: str | None = None
+    message: str | None = None
+    variables: Json = None
+
+
+class Started(Section):
+    process: str | None = None
+    business_key: str | None = None
+    variables: Json = None
+
+
+class Call(Section):
+    method: str | None = None
+    url: str | None = None
+    body: str | None = None
+    json_: Annotated[Json, Field(alias="json")] = None
+    headers: dict[str, str | None] = Field(default_factory=dict)
+
+
+class Parked(Content):
+    correlation: str | None = None
+
+
+class DeadLetter(Content):
+    consumer: str | None = None
+    error: str | None = None
+
+
+class Expect(Section):
+    correlated: list[Correlated] = Field(default_factory=list)
+    started: list[Started] = Field(default_factory=list)
+    calls: list[Call] = Field(default_factory=list)
+    topics: dict[str, list[Content]] = Field(default_factory=dict)
+    parked: dict[str, list[Parked]] = Field(default_factory=dict)
+    dead_letters: list[DeadLetter] = Field(default_factory=list)
+    blocked: list[str] = Field(default_factory=list)
+
+
+class Action(Section):
+    send: Send | None = None
+    advance: Duration | None = None
+    expect: Expect | None = None
+
+    @model_validator(mode="after")
+    def _is_one(self) -> Self:
+        if [self.send, self.advance, self.expect].count(None) != 2:
+            raise ValueError(
+                "must be exactly one of send, advance and expect. Start each with `- `."
+            )
+        return self
+
+
+class Case(Section):
+    name: Text
+    stubs: Stubs = Field(default_factory=Stubs)
+    steps: list[Action] = Field(default_factory=list)
+    expect: Expect = Field(default_factory=Expect)
+
+    @model_validator(mode="after")
+    def _expects_something(self) -> Self:
+        if not any(
+            e and e.model_fields_set for e in (self.expect, *(s.expect for s in self.steps))
+        ):
+            raise ValueError("expects nothing, so it could not fail. Add `expect`.")
+        return self
+
+
+def read_cases(path: Path) -> tuple[Document, list[Case]]:
+    """Raises a ConfigError."""
+    document, cases = Document(path), []
+    problems: list[Problem] = document.problems
+    try:
+        cases = TypeAdapter(list[Case]).validate_python(document.data or [])
+    except ValidationError as error:
+        problems += problems_of(error)
+    document.refuse(problems)
+    return document, cases

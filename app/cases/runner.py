@@ -1,0 +1,117 @@
+"""Runs cases, and says how each went."""
+
+import asyncio
+import logging
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from io import StringIO
+from itertools import zip_longest
+from pathlib import Path
+
+import msgspec
+from lxml import etree
+
+from metroline.cases.expecting import Difference, differences
+from metroline.cases.model import Action, Case, read_cases
+from metroline.cases.world import MOST_EVENTS, Endless, World
+from metroline.config.document import Document
+from metroline.config.problems import ConfigError, KeyPath, Problem
+from metroline.config.project import WITHOUT_LOGINS, Project
+from metroline.config.values import MILLISECOND
+from metroline.documents import write_json
+from metroline.kafka.records import Outgoing
+from metroline.message import as_bytes
+from metroline.printable import printable
+
+LOG_LINES = 20
+_SETTINGS = {**WITHOUT_LOGINS, ("log", "sensitive"): True, ("tables", "partitions"): 1}
+
+
+@dataclass
+class Outcome:
+    file: str
+    name: str
+    seconds: float = 0.0
+    #: Lines of text. There are none if it passed.
+    failure: list[str] = field(default_factory=list)
+
+
+def run_cases(config_file: Path | None, path: Path | None) -> Iterator[Outcome]:
+    """Raises a ConfigError."""
+    project = Project.load(config_file, _SETTINGS)
+    path = path or project.document.path.parent / "tests"
+    files = sorted([*path.glob("*.yaml"), *path.glob("*.yml")]) if path.is_dir() else [path]
+    read = [read_cases(file) for file in files if file.exists()]
+    if not any(cases for _, cases in read):
+        raise ConfigError(f"{path}: there are no cases. Write some in a .yaml file there.")
+    for document, cases in read:
+        for index, case in enumerate(cases):
+            yield _run(project, document, index, case)
+
+
+def _run(project: Project, document: Document, index: int, case: Case) -> Outcome:
+    outcome, began, log = Outcome(str(document.path), case.name), time.monotonic(), StringIO()
+    logging.basicConfig(stream=log, level=logging.INFO, force=True)
+    logging.root.handlers[0].setFormatter(
+        logging.Formatter("%(flow)s: %(message)s", defaults={"flow": "metro"})
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        world = World(project, case.stubs, Path(folder, "metro"))
+        with closing(world.metro.disk):
+            outcome.failure = asyncio.run(_play(world, document, (index,), case))
+    if outcome.failure and (lines := log.getvalue().splitlines()[-LOG_LINES:]):
+        outcome.failure += ["The flows logged:", *(f"  {line}" for line in lines)]
+    outcome.failure, outcome.seconds = (
+        list(map(printable, outcome.failure)),
+        time.monotonic() - began,
+    )
+    return outcome
+
+
+async def _play(world: World, document: Document, path: KeyPath, case: Case) -> list[str]:
+    actions = [((*path, "steps", at), action) for at, action in enumerate(case.steps)]
+    start, end = Action.model_construct(), Action.model_construct(expect=case.expect)
+    for place, action in [(path, start), *actions, (path, end)]:
+        try:
+            if send := action.send:
+                headers = [(name, as_bytes(text)) for name, text in send.headers.items()]
+                world.send(send.topic, Outgoing(as_bytes(send.key), send.raw_value, headers))
+            await world.advance(action.advance // MILLISECOND if action.advance else 0)
+        except Endless:
+            text = f"the flows ran {MOST_EVENTS:,} times. Do they feed each other without end?"
+            return document.describe([Problem(place, text)])
+        if world.stand_ins.unstubbed:
+            return document.describe([Problem(place, world.stand_ins.unstubbed[0])])
+        found = sorted(differences(action.expect, world), key=str) if action.expect else []
+        if found:
+            return [line for one in found for line in _show(document, (*place, "expect"), one)]
+    return []
+
+
+def _show(document: Document, path: KeyPath, difference: Difference) -> Iterator[str]:
+    yield from document.describe([Problem((*path, *difference.path), "differs")])
+    left, right = (
+        [title, *msgspec.json.format(write_json(content)).decode().split("\n")]
+        for title, content in (("expected", difference.expected), ("actual", difference.actual))
+    )
+    width = min(max(map(len, left)), 60)
+    for row, (one, other) in enumerate(zip_longest(left, right, fillvalue="")):
+        yield f"  {one:{width}} {'≠' if row and one != other else ' '} {other}".rstrip()
+
+
+def as_junit(outcomes: Sequence[Outcome]) -> bytes:
+    failures = sum(bool(outcome.failure) for outcome in outcomes)
+    suite = etree.Element(
+        "testsuite", name="metroline", tests=str(len(outcomes)), failures=str(failures)
+    )
+    for outcome in outcomes:
+        names = {"classname": printable(outcome.file), "name": printable(outcome.name)}
+        case = etree.SubElement(suite, "testcase", names, time=f"{outcome.seconds:.3f}")
+        if outcome.failure:
+            etree.SubElement(case, "failure", message=outcome.failure[0]).text = "\n".join(
+                outcome.failure
+            )
+    return etree.tostring(suite, encoding="utf-8", xml_declaration=True, pretty_print=True)

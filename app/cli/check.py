@@ -1,0 +1,29 @@
+from pathlib import Path
+
+import click
+
+from metroline.cli.options import config_option, json_option
+from metroline.cli.output import show_json, show_line
+
+_MARKS = {"ok": ("✓", "green"), "warning": ("!", "yellow"), "problem": ("✗", "red")}
+
+
+@click.command()
+@config_option
+@json_option
+@click.option("--offline", is_flag=True, help="Only the configuration and the scripts.")
+def check(config_file: Path | None, as_json: bool, offline: bool) -> None:
+    """Check the configuration, the scripts, the brokers and the engine.
+
+    It lists all problems at once, says where each flow will start reading, and changes nothing.
+    """
+    from metroline.local.running import overrides_for
+    from metroline.setup.checking import check_project
+
+    findings, status = check_project(config_file, overrides_for, offline)
+    if as_json:
+        show_json({"ok": not status, "findings": [finding._asdict() for finding in findings]})
+    else:
+        for level, text in findings:
+            show_line(f"{_MARKS[level][0]} {text}", fg=_MARKS[level][1])
+    raise SystemExit(status)

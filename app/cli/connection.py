@@ -1,0 +1,35 @@
+"""Which cluster `send` and `tail` mean."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from metroline.failure import Mistake
+
+if TYPE_CHECKING:
+    from metroline.config.brokers import Broker
+
+broker_option = click.option(
+    "--broker", metavar="NAME", help="The connection, if there are several."
+)
+
+
+def connection_for(config_file: Path | None, name: str | None, topic: str) -> "tuple[str, Broker]":
+    from metroline.config.project import Project
+    from metroline.config.rules import unknown_broker
+    from metroline.config.values import topic_name
+    from metroline.local.running import overrides_for
+
+    try:
+        topic_name(topic)
+    except ValueError as error:
+        raise Mistake(f"TOPIC {error}") from None
+    config = Project.load(config_file, overrides_for(config_file)).config
+    homes = {
+        config.broker_of(flow) for _, flow in config.flows() if topic in config.topics_of(flow)
+    }
+    name = name or (homes.pop() if len(homes) == 1 else None)
+    if not (found := config.find_broker(name)):
+        raise Mistake(f"--broker {unknown_broker(config, name)}")
+    return found, config.brokers[found]

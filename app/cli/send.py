@@ -1,0 +1,90 @@
+import codecs
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+import click
+
+from metroline.cli.connection import broker_option, connection_for
+from metroline.cli.options import config_option
+from metroline.failure import CommandFailed, Mistake
+
+MOST_BYTES = 8 << 20
+
+
+@click.command()
+@click.argument("topic")
+@click.argument("values", nargs=-1)
+@config_option
+@broker_option
+@click.option("-k", "--key", help="The key of each record.")
+@click.option(
+    "-H", "--header", "headers", multiple=True, metavar="NAME=VALUE", help="May be repeated."
+)
+@click.option("--file", type=click.File("rb"), help="Send this file as one value, byte for byte.")
+@click.option("--null", is_flag=True, help="Send a null value.")
+def send(
+    topic: str,
+    values: tuple[str, ...],
+    config_file: Path | None,
+    broker: str | None,
+    key: str | None,
+    headers: tuple[str, ...],
+    file: IO[bytes] | None,
+    null: bool,
+) -> None:
+    """Put records on a topic: the VALUES, or each line of standard input."""
+    import asyncio
+
+    from metroline.kafka.admin import reach
+    from metroline.kafka.producer import NotWritten, Producer
+    from metroline.kafka.records import Outgoing
+
+    if not all("=" in header for header in headers):
+        raise click.UsageError("A header is written NAME=VALUE.")
+    pairs = [(name, os.fsencode(text)) for name, _, text in (h.partition("=") for h in headers)]
+    given: list[bytes | None] = [*map(os.fsencode, values), *[None] * null]
+    given += [_bounded(file.read(MOST_BYTES + 1))] if file else []
+    name, settings = connection_for(config_file, broker, topic)
+    raw_key, sent = None if key is None else os.fsencode(key), 0
+
+    async def write(batch: list[bytes | None]) -> None:
+        await asyncio.gather(*(producer.send(topic, Outgoing(raw_key, v, pairs)) for v in batch))
+
+    async def connect() -> None:
+        async with reach(name, settings):
+            pass  # It says why a cluster cannot be reached, which a producer cannot.
+
+    producer = Producer(name, settings)
+    with asyncio.Runner() as runner:
+        runner.run(connect())
+        try:
+            for batch in [given] if given else _lines():
+                runner.run(write(batch))
+                sent += len(batch)
+        except NotWritten as refusal:
+            raise CommandFailed(f"Sent at least {sent:,}, but {refusal}.") from None
+        finally:
+            runner.run(producer.close())
+    click.echo(f"Sent {sent:,} to {topic}.")
+
+
+def _lines() -> Iterator[list[bytes | None]]:
+    """As many as have arrived, without blank ones."""
+    rest = b""
+    while True:
+        piece = os.read(sys.stdin.fileno(), 64 << 10)
+        *lines, rest = (rest + (piece or b"\n")).split(b"\n")
+        _bounded(rest)
+        cleaned = (line.removeprefix(codecs.BOM_UTF8).removesuffix(b"\r") for line in lines)
+        yield [line for line in cleaned if line.strip()]
+        if not piece:
+            return
+
+
+def _bounded(value: bytes) -> bytes:
+    if len(value) > MOST_BYTES:
+        raise Mistake(f"A value may be up to {MOST_BYTES >> 20} MB.")
+    return value

@@ -1,0 +1,82 @@
+import json
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from metroline.cli.connection import broker_option, connection_for
+from metroline.cli.options import config_option, json_option
+from metroline.cli.output import show_line, text_of
+
+if TYPE_CHECKING:
+    from metroline.kafka.records import Place, Record
+
+
+@click.command()
+@click.argument("topic")
+@config_option
+@broker_option
+@json_option
+@click.option(
+    "--last", type=click.IntRange(0), default=20, help="Begin this many offsets back. Default: 20."
+)
+@click.option("--from-start", is_flag=True, help="Begin at the earliest record.")
+@click.option("--exit", "then_exit", is_flag=True, help="End at the end of the topic.")
+def tail(
+    topic: str,
+    config_file: Path | None,
+    broker: str | None,
+    as_json: bool,
+    last: int,
+    from_start: bool,
+    then_exit: bool,
+) -> None:
+    """Watch a topic's committed records. It joins no group."""
+    import asyncio
+
+    from metroline.kafka.admin import reach
+    from metroline.kafka.reader import read_topic
+
+    name, settings = connection_for(config_file, broker, topic)
+
+    async def watch() -> None:
+        async with reach(name, settings) as admin:
+            records = read_topic(
+                admin, topic, last=None if from_start else last, follow=not then_exit
+            )
+            async for place, record in records:
+                shown = _as_data(place, record)
+                click.echo(json.dumps(shown)) if as_json else _show(shown)
+
+    with suppress(KeyboardInterrupt):
+        asyncio.run(watch())
+
+
+def _as_data(place: "Place", record: "Record") -> Any:
+    import msgspec
+
+    from metroline.kafka.retry_headers import readable
+    from metroline.tables.browse import Bytes, as_time
+
+    headers = []
+    for name, value in record.headers:
+        header: dict[str, Any] = {"name": name, "value": Bytes.of(value)}
+        if (meaning := readable(name, value)) is not None:
+            header["time" if isinstance(meaning, datetime) else "number"] = meaning
+        headers.append(header)
+    content = {"key": Bytes.of(record.key), "value": Bytes.of(record.value), "headers": headers}
+    where = {**place._asdict(), "offset": record.offset, "timestamp": as_time(record.timestamp)}
+    return msgspec.to_builtins(where | content)
+
+
+def _show(record: Any) -> None:
+    key = f"  key {text_of(record['key'])}" if record["key"] else ""
+    show_line(
+        f"{record['timestamp'][:19]}Z  {record['partition']}/{record['offset']}{key}", dim=True
+    )
+    for header in record["headers"]:
+        meaning = header.get("time", header.get("number", text_of(header["value"])))
+        show_line(f"  {header['name']}: {meaning}", dim=True)
+    show_line(f"  {text_of(record['value'])}")

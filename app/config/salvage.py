@@ -1,0 +1,32 @@
+"""What is left of a configuration without its mistakes, so that its steps can be checked too."""
+
+from collections.abc import Iterable
+from copy import deepcopy
+from typing import Any
+
+from metroline.config.problems import Problem
+
+_ANY_BROKER = {"servers": "127.0.0.1:9092"}
+
+
+def salvage(data: Any, problems: Iterable[Problem]) -> Any:
+    data = deepcopy(data) if isinstance(data, dict) else {}
+    for path, *_ in problems:
+        match path:
+            case ("consumers" | "triggers" as kind, name, key, *_) if name in data[kind]:
+                data[kind][name] = flow = data[kind][name] or {}
+                flow.pop(key, None)
+                flow.setdefault("topic", "unknown")
+                if not (flow.get("script") or flow.get("steps")):
+                    flow["steps"] = [{"log": ""}]
+            case ("consumers" | "triggers" as kind, name, *_):
+                data[kind].pop(name, None)
+            case ("brokers", name, *_):
+                data["brokers"][name] = _ANY_BROKER
+            case ("metro", "lines", name, *_):
+                data["metro"]["lines"][name] = {}
+            case ("metro", key, *_):
+                data["metro"].pop(key, None)
+            case (key, *_):
+                data.pop(key, None)
+    return {"id": "unknown", "brokers": {"main": _ANY_BROKER}} | data

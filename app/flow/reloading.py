@@ -1,0 +1,46 @@
+"""Loads a script again when its file changes."""
+
+import asyncio
+import logging
+from collections.abc import Iterable
+from pathlib import Path
+
+from metroline.flow.flow import Flow
+from metroline.flow.steps.script import RunScript
+from metroline.health import Health
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.3
+
+
+async def reload_scripts(flows: Iterable[Flow], health: Health) -> None:
+    steps = [stage.step for flow in flows for stage in (*flow.stages, *flow.on_failure)]
+    await asyncio.gather(*(_watch(step, health) for step in steps if isinstance(step, RunScript)))
+
+
+async def _watch(script: RunScript, health: Health) -> None:
+    concern = health.concern()
+    loaded = seen = _version(script.path)
+    while True:
+        await asyncio.sleep(POLL_SECONDS)
+        before, seen = seen, _version(script.path)
+        if seen == before != loaded:  # An editor may take several writes to save it.
+            loaded = seen
+            try:
+                script.load()
+            except ValueError as error:
+                concern.report(
+                    f"The old {script.path.name} stays, as the new one is wrong: {error}"
+                )
+            else:
+                concern.withdraw()
+                log.info("Reloaded %s", script.path.name)
+
+
+def _version(path: Path) -> object:
+    try:
+        status = path.stat()
+    except OSError as error:
+        return error.errno
+    return status.st_mtime_ns, status.st_size, status.st_ino

@@ -1,0 +1,54 @@
+"""The user's project on a local Kafka."""
+
+from contextlib import ExitStack
+from pathlib import Path
+
+from metroline.config.project import WITHOUT_LOGINS, Project
+from metroline.local.engine import LocalEngine
+from metroline.local.kafka import LocalKafka
+from metroline.local.process import free_port, is_listening
+from metroline.local.running import Dev, announce, dev_folder
+from metroline.worker import make_app
+
+KAFKA_PORT = 9092
+ENGINE_PORT = 8080
+
+
+def develop(
+    config_file: Path | None, kafka_port: int | None, with_engine: bool, web_port: int | None
+) -> None:
+    folder = dev_folder(config_file)
+    web_port = web_port or _unless_taken(
+        Project.read(config_file, WITHOUT_LOGINS)[0].config.web.port
+    )
+    kafka = LocalKafka(folder / "kafka", kafka_port or _unless_taken(KAFKA_PORT))
+    engine = (
+        LocalEngine(folder / "engine", _unless_taken(ENGINE_PORT), keeps_data=True)
+        if with_engine
+        else None
+    )
+    dev = Dev(kafka.address, engine.url if engine else None, f"http://127.0.0.1:{web_port}")
+    project = Project.load(config_file, dev.overrides).with_options(web_port, folder / "tables")
+    app = make_app(project)  # A mistake is told before anything starts.
+    with announce(folder, dev), ExitStack() as cleanup:
+        print(f"Starting Kafka at {kafka.address}, with its data in {folder}", flush=True)
+        cleanup.callback(kafka.start().stop)
+        if engine:
+            print(f"Starting the engine at {engine.url}", flush=True)
+            cleanup.callback(engine.start().stop)
+            engine.wait()
+            for process in sorted(project.folder.glob("*.bpmn")) + sorted(
+                project.folder.glob("*/*.bpmn")
+            ):
+                engine.deploy(process)
+                print(f"Deployed {process.relative_to(project.folder)}", flush=True)
+        kafka.wait()
+        print(
+            "Scripts reload when you save them. For other changes, press Ctrl-C and start again.",
+            flush=True,
+        )
+        app.run()
+
+
+def _unless_taken(port: int) -> int:
+    return free_port() if is_listening(port) else port

@@ -1,0 +1,49 @@
+"""Copies the example, with what editors need to complete its files."""
+
+import json
+from importlib.resources import files
+from pathlib import Path
+
+from metroline.failure import Mistake
+from metroline.setup.schema import cases_schema, config_schema
+
+EXAMPLE = Path(__file__).parent / "example"
+_JS_PROJECT = {
+    "compilerOptions": {
+        "target": "es2022",
+        "lib": ["es2022"],
+        "types": [],
+        "moduleDetection": "force",
+    },
+    "include": ["**/*.js", "editor/*.d.ts"],
+}
+
+
+def create(folder: Path) -> list[str]:
+    """Return the files' names. None that exists is overwritten."""
+    contents = {
+        str(file.relative_to(EXAMPLE)): file.read_text(encoding="utf-8")
+        for file in sorted(EXAMPLE.rglob("*"))
+        if file.is_file()
+    } | {
+        ".gitignore": "/data/\n__pycache__/\n",
+        "jsconfig.json": _as_json(_JS_PROJECT),
+        "editor/metroline.d.ts": files("metroline.scripts").joinpath("metroline.d.ts").read_text(),
+        "editor/metroline.schema.json": _as_json(config_schema()),
+        "editor/cases.schema.json": _as_json(cases_schema()),
+    }
+    if (folder / ".gitignore").exists():
+        del contents[".gitignore"]
+    if taken := [name for name in contents if (folder / name).exists()]:
+        raise Mistake(f"{folder / taken[0]} exists already. Choose a new folder.")
+    try:
+        for name, text in contents.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise Mistake(f"{error.filename} cannot be written: {error.strerror}.") from None
+    return list(contents)
+
+
+def _as_json(content: object) -> str:
+    return json.dumps(content, indent=2) + "\n"

@@ -1,0 +1,33 @@
+"""`metroline check`."""
+
+import asyncio
+from collections.abc import Callable
+from pathlib import Path
+
+from metroline.agents.inventory import take_inventory
+from metroline.config.problems import ConfigError
+from metroline.config.project import Overrides, Project
+from metroline.flow.build import try_to_build
+from metroline.setup.findings import Finding
+from metroline.setup.offline import warnings_of
+from metroline.setup.online import look_outside
+from metroline.worker import Clients
+
+
+def check_project(
+    config_file: Path | None, overrides_for: Callable[[Path | None], Overrides], offline: bool
+) -> tuple[list[Finding], int]:
+    """The findings, and the exit status."""
+    try:
+        project, problems = Project.read(config_file, {} if offline else overrides_for(config_file))
+    except ConfigError as error:
+        return [Finding("problem", line) for line in str(error).splitlines()], error.exit_status
+    flows, of_steps = try_to_build(project, Clients(project.config).outside)
+    findings = [Finding("problem", line) for line in project.document.describe(problems + of_steps)]
+    status = ConfigError.exit_status if findings else 0
+    if not status:
+        findings.append(Finding("ok", f"{project.document.path} and its scripts are sound."))
+    findings += [Finding("warning", line) for line in warnings_of(project)]
+    if not (offline or problems):  # A mistake in a step does not hide those outside.
+        findings += asyncio.run(look_outside(project.config, take_inventory(project.config, flows)))
+    return findings, status or int(any(finding.level == "problem" for finding in findings))

@@ -1,0 +1,138 @@
+"""The checks of brokers, topics and the engine. They change nothing."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from contextlib import aclosing
+
+from metroline.agents.inventory import Inventory
+from metroline.bpms.rest import Rest
+from metroline.config.flows import ConsumerSettings, FlowSettings
+from metroline.config.model import Bpms, Config
+from metroline.failure import CommandFailed, Failure
+from metroline.http import Http
+from metroline.kafka import retry_headers
+from metroline.kafka.admin import Admin, reach
+from metroline.kafka.client import BROKER_ERRORS, describe
+from metroline.kafka.reader import read_range
+from metroline.setup.findings import Finding
+
+#: Of each partition of a retry topic.
+RETRIES_LOOKED_AT = 1000
+
+
+async def look_outside(config: Config, inventories: Mapping[str, Inventory]) -> list[Finding]:
+    async def collect(findings: AsyncIterator[Finding]) -> list[Finding]:
+        return [finding async for finding in findings]
+
+    looks = [_connection(config, name, inventory) for name, inventory in inventories.items()]
+    looks += [_engine(config.bpms)] if config.bpms else []
+    return [one for part in await asyncio.gather(*map(collect, looks)) for one in part]
+
+
+async def _connection(config: Config, name: str, inventory: Inventory) -> AsyncIterator[Finding]:
+    try:
+        async with reach(name, config.brokers[name]) as admin:
+            yield Finding("ok", f"{name} answers.")
+            async for finding in _topics(config, name, inventory, admin):
+                yield finding
+            for path, flow in config.flows():
+                if config.broker_of(flow) == name:
+                    async for finding in _flow(config, str(path[-1]), flow, admin):
+                        yield finding
+    except CommandFailed as failure:
+        yield Finding("problem", str(failure))
+
+
+async def _topics(
+    config: Config, name: str, inventory: Inventory, admin: Admin
+) -> AsyncIterator[Finding]:
+    listing = await admin.list(inventory.topics)
+    cleanups = await admin.setting("cleanup.policy", listing.partitions)
+    to_be_created = 0
+    for topic, spec in inventory.topics.items():
+        uses = inventory.uses[topic]
+        about = f"{topic} on {name} ({'; '.join(uses)})"
+        is_optional = uses == ["for the dead-letter view"]
+        if topic in listing.partitions:
+            trouble = spec.misfit(listing.partitions[topic], cleanups.get(topic))
+        elif topic in listing.denied:
+            trouble = "an ACL denies it. `metroline topics` lists the rights needed."
+        elif config.brokers[name].create_topics:
+            trouble, to_be_created = None, to_be_created + 1
+        else:
+            trouble = "it does not exist. Run `metroline topics --create`."
+        if trouble:
+            yield Finding("warning" if is_optional else "problem", f"{about}: {trouble}")
+    if to_be_created:
+        yield Finding("ok", f"The worker will create {to_be_created} topics on {name}.")
+    if denied := [one for one in inventory.transactional_ids if not await admin.may_use(one)]:
+        text = f"An ACL denies {len(denied)} transactional ids on {name}, such as {denied[0]}."
+        yield Finding("problem" if config.metro.lines else "warning", text)
+
+
+async def _flow(
+    config: Config, name: str, flow: FlowSettings, admin: Admin
+) -> AsyncIterator[Finding]:
+    group = config.group_of(flow)
+    try:
+        progress = (await admin.progress(group, [flow.topic])).values()
+        lag = sum(one.lag for one in progress)
+        if any(one.committed is not None for one in progress):
+            start = f"from the offsets of the group {group}, which are {lag:,} behind"
+        elif config.offset_reset_of(flow) == "earliest":
+            start = f"from its start, as the group {group} is new there: {lag:,} records"
+        else:
+            start = f"from its end, as the group {group} is new there: it skips {lag:,} records"
+        yield Finding("ok", f"{name} reads {flow.topic} {start}.")
+        if isinstance(flow, ConsumerSettings):
+            async for text in _retries(config, name, flow, admin):
+                yield Finding("warning", text)
+    except BROKER_ERRORS as error:
+        yield Finding(
+            "problem",
+            f"The offsets of {name}, in the group {group}, cannot be read: {describe(error)}.",
+        )
+
+
+async def _retries(
+    config: Config, name: str, flow: ConsumerSettings, admin: Admin
+) -> AsyncIterator[str]:
+    ours = {
+        config.group_of(other) for other in config.consumers.values() if other.topic == flow.topic
+    }
+    for number, topic in enumerate(config.topics_of(flow)[1:-1]):
+        group, springs = (
+            config.retry_group_of(flow, number),
+            f"{config.group_of(flow)}-retry-{number}",
+        )
+        progress = await admin.progress(group, [topic])
+        if group != springs and await admin.has_offsets(springs, progress):
+            yield (
+                f"The group {springs} has offsets on {topic}, so {name} would run retries again "
+                "that are done. To go on from them, set `retry-groups: suffixed`."
+            )
+        strangers = set()
+        for place, at in progress.items():
+            stop = min(at.end, at.position + RETRIES_LOOKED_AT)
+            async with aclosing(read_range(admin.client, place, at.position, stop)) as chunks:
+                async for chunk in chunks:
+                    strangers |= {retry_headers.read(place, record).group for record in chunk}
+        for stranger in sorted(filter(None, strangers - ours)):
+            yield (
+                f"Retries on {topic} belong to the group {stranger}, and {name} will skip them. "
+                "To take them over, set `group` to that."
+            )
+
+
+async def _engine(bpms: Bpms) -> AsyncIterator[Finding]:
+    http = Http()
+    try:
+        rest = Rest(bpms, http)
+        await rest.get("process-definition", "count")
+        if bpms.delivery == "once":
+            await rest.get("history", "variable-instance", "count", variableName="metroline_")
+        yield Finding("ok", f"The engine at {bpms.url} answers.")
+    except Failure as failure:
+        yield Finding("problem", f"{failure.message[0].upper()}{failure.message[1:]}.")
+    finally:
+        await http.close()
