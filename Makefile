@@ -4,7 +4,7 @@ INSTALLED := .venv/installed
 # The install is a tree of links, so a new file needs a new one: that changes its folder.
 FOLDERS := $(shell find app agents tables -type d -not -name __pycache__)
 
-.PHONY: install demo test faults lint format bench
+.PHONY: install demo test faults lint format docs wheel bench
 
 install: $(INSTALLED)
 
@@ -32,6 +32,12 @@ lint: $(INSTALLED)
 format: $(INSTALLED)
 	$(BIN)/ruff format
 	$(BIN)/ruff check --fix
+
+docs: $(INSTALLED)
+	cd tests && ../$(BIN)/python -m harness.reference > ../docs/reference.md
+
+wheel: $(INSTALLED)
+	$(BIN)/pytest -m packaging -k wheel $(ARGS)
 
 bench: $(INSTALLED)
 	$(BIN)/python benchmarks/bench.py $(ARGS)

@@ -68,6 +68,8 @@ class _CalmKafkaClient(logging.Filter):
     def filter(self, record: logging.LogRecord) -> bool:
         if not record.name.startswith("aiokafka"):
             return True
+        if "GroupCoordinatorNotAvailable" in record.getMessage():
+            return False  # Usual on a new cluster. If it lasts, the group's member reports it.
         call, now = (record.pathname, record.lineno), time.monotonic()
         if now < self._quiet_until.get(call, 0):
             return False

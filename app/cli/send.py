@@ -65,7 +65,8 @@ def send(
                 runner.run(write(batch))
                 sent += len(batch)
         except NotWritten as refusal:
-            raise CommandFailed(f"Sent at least {sent:,}, but {refusal}.") from None
+            done = f"Sent at least {sent:,}, but" if sent else "The command"
+            raise CommandFailed(f"{done} {refusal}.") from None
         finally:
             runner.run(producer.close())
     click.echo(f"Sent {sent:,} to {topic}.")

@@ -37,8 +37,8 @@ def develop(
             print(f"Starting the engine at {engine.url}", flush=True)
             cleanup.callback(engine.start().stop)
             engine.wait()
-            for process in sorted(project.folder.glob("*.bpmn")) + sorted(
-                project.folder.glob("*/*.bpmn")
+            for process in sorted(
+                [*project.folder.glob("*.bpmn"), *project.folder.glob("*/*.bpmn")]
             ):
                 engine.deploy(process)
                 print(f"Deployed {process.relative_to(project.folder)}", flush=True)

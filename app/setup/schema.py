@@ -60,7 +60,11 @@ def config_schema() -> dict[str, Any]:
 
 
 def cases_schema() -> dict[str, Any]:
-    return _DIALECT | _loosen(TypeAdapter(list[Case]).json_schema(schema_generator=_Strict))
+    schema = _loosen(TypeAdapter(list[Case]).json_schema(schema_generator=_Strict))
+    for name in ("BpmsStub", "HttpStub", "PythonStub"):
+        stub = schema["$defs"][name]
+        schema["$defs"][name] = {"anyOf": [next(iter(stub["properties"].values())), stub]}
+    return _DIALECT | schema
 
 
 def _loosen(schema: dict[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,42 @@
+"""The manual's pages, and the examples in them."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+class Example(NamedTuple):
+    page: Path
+    line: int
+    language: str
+    text: str
+
+    @property
+    def file(self):
+        """The name that its first line gives it, if any."""
+        named = re.match(r"(#|//) ([\w/-]+\.\w+)\b", self.text)
+        return named and named[2]
+
+    def __str__(self):
+        return f"{self.page.name}:{self.line}"
+
+
+def examples(*languages, pages=PAGES):
+    return [
+        Example(page, text.count("\n", 0, block.start()) + 1, *block.groups())
+        for page in pages
+        for text in [page.read_text(encoding="utf-8")]
+        for block in re.finditer(r"^```(\w*)\n(.*?)^```$", text, re.DOTALL | re.MULTILINE)
+        if block[1] in languages or not languages
+    ]
+
+
+def save_files(page, folder):
+    """Write each example of the page that names a file."""
+    for example in examples(pages=[page]):
+        if example.file:
+            (folder / example.file).parent.mkdir(parents=True, exist_ok=True)
+            (folder / example.file).write_text(example.text, encoding="utf-8")

@@ -1,0 +1,145 @@
+"""`metroline init` and `metroline test`."""
+
+import json
+from textwrap import dedent
+
+import jsonschema
+import pytest
+from lxml import etree
+from ruamel.yaml import YAML
+
+from metroline.cases.runner import run_cases
+from metroline.config.problems import ConfigError
+from metroline.local.new_project import create
+
+from harness.project import HEAD
+from harness.worker import metroline
+
+ENGINE = "bpms: {url: 'http://127.0.0.1:1', token: '${NOT_SET_ANYWHERE}'}\n"
+WAKES = ENGINE + "consumers: {c: {topic: t, script: wake.js}}"
+CALLS = "consumers: {c: {topic: t, steps: [http: {url: 'http://127.0.0.1:1/{{ key }}'}]}}"
+
+
+def failure_of(folder, config, case):
+    script = "function callService() { api.process.v1.byInstanceId('p').correlateMessage('m') }"
+    (folder / "wake.js").write_text(script)
+    (folder / "metroline.yaml").write_text(HEAD + dedent(config))
+    (folder / "case.yaml").write_text("- name: it\n" + dedent(case).replace("\n", "\n  ")[1:])
+    [outcome] = run_cases(folder / "metroline.yaml", folder / "case.yaml")
+    return "\n".join(outcome.failure)
+
+
+def test_a_new_project_passes_as_windows_saves_it_and_its_schemas_fit(tmp_path):
+    folder = tmp_path / "mój projekt"
+    assert metroline("init", folder).returncode == 0
+    for name, schema in (("metroline.yaml", "metroline"), ("tests/mortgage.yaml", "cases")):
+        schema = json.loads((folder / f"editor/{schema}.schema.json").read_text())
+        data = YAML(typ="safe").load(folder / name)
+        jsonschema.validate(data, schema)
+        assert not jsonschema.Draft7Validator(schema).is_valid(
+            json.loads(json.dumps(data).replace('"topic"', '"topik"'))
+        )
+    for name in ("metroline.yaml", "tests/mortgage.yaml", "scripts/bank-reply.js"):
+        text = (folder / name).read_text()
+        (folder / name).write_text(text, encoding="utf-8-sig", newline="\r\n")
+    ended = metroline("test", cwd=folder)
+    assert (ended.returncode, ended.stdout.splitlines()[-1]) == (0, "5 passed, 0 failed")
+    again = metroline("init", folder)
+    assert again.returncode == 2 and "exists already" in again.stderr
+
+
+def test_a_failure_shows_expected_beside_actual_also_in_junit(tmp_path):
+    create(tmp_path)
+    cases = tmp_path / "tests/mortgage.yaml"
+    cases.write_text(cases.read_text().replace("{instance: p1", "{instance: p2"))
+    ended = metroline("test", "--junit", "report.xml", cwd=tmp_path)
+    assert ended.returncode == 1
+    assert "tests/mortgage.yaml:9: [0].expect.correlated: differs" in ended.stdout
+    assert ['"instance":', '"p2",', "≠", '"instance":', '"p1",'] in map(
+        str.split, ended.stdout.splitlines()
+    )
+    suite = etree.parse(tmp_path / "report.xml").getroot()
+    assert (suite.get("tests"), suite.get("failures")) == ("5", "1")
+    assert '"p2"' in suite.findtext("testcase/failure")
+
+
+def test_the_default_retries_run_on_the_cases_own_clock_and_never_early(tmp_path):
+    case = """
+    stubs: {bpms: [down, not-waiting, ok]}
+    steps:
+      - send: {topic: t, value: x}
+      - advance: 59999
+      - expect: {topics: {t-retry-1: []}}
+      - advance: 5m
+      - expect: {correlated: [], topics: {t-retry-1: [{value: x}]}}
+      - advance: 1ms
+    expect: {correlated: [{instance: p, message: m}], dead-letters: []}
+    """
+    assert failure_of(tmp_path, WAKES, case) == ""
+
+
+@pytest.mark.parametrize(
+    ("config", "stubs", "expected"),
+    [
+        (WAKES, "{}", "correlateMessage(m) has no stub. Add one to stubs.bpms."),
+        (CALLS, "{http: [503]}", "POST http://127.0.0.1:1/k has no stub"),
+        (
+            "consumers: {c: {topic: t, steps: [python: 'json:dumps']}}",
+            "{}",
+            "json:dumps has no stub",
+        ),
+    ],
+)
+def test_a_call_with_no_stub_fails_its_case(tmp_path, config, stubs, expected):
+    case = f"""
+    stubs: {stubs}
+    steps: [send: {{topic: t, key: k}}, advance: 1h]
+    expect: {{parked: {{}}}}
+    """
+    assert expected in failure_of(tmp_path, config, case)
+
+
+@pytest.mark.parametrize(
+    "expect",
+    [
+        "calls: []",
+        "calls: [{json: {n: true}}]",
+        "calls: [{json: {n: '1'}}]",
+        "calls: [{headers: {Other: x}}]",
+        "dead-letters: [{}]",
+        "topics: {t: [{key: other}]}",
+        "parked: {nowhere: []}",
+        "blocked: [c]",
+    ],
+)
+def test_each_kind_of_expectation_can_fail(tmp_path, expect):
+    case = """
+    stubs: {http: 200}
+    steps: [send: {topic: t, key: k, json: {n: 1}}]
+    expect: {%s}
+    """
+    assert failure_of(tmp_path, CALLS, case % "calls: [{json: {n: 1}}]") == ""
+    assert "differs" in failure_of(tmp_path, CALLS, case % expect)
+
+
+def test_flows_that_feed_each_other_without_end_are_stopped(tmp_path):
+    config = "consumers: {c: {topic: t, steps: [publish: {topic: t}]}}"
+    case = "\nsteps: [send: {topic: t}]\nexpect: {dead-letters: []}"
+    assert "without end" in failure_of(tmp_path, config, case)
+
+
+@pytest.mark.parametrize(
+    ("case", "expected"),
+    [
+        ("\nsteps: [advance: 1s]", "expects nothing"),
+        (
+            "\nexpect: {dead-leters: []}",
+            ':2: [0].expect.dead-leters: unknown key. Did you mean "dead',
+        ),
+        ("\nstubs: {bpms: [late]}\nexpect: {calls: []}", "[0].stubs.bpms[0].outcome: must be 'ok'"),
+    ],
+)
+def test_a_mistake_in_a_case_is_named(tmp_path, case, expected):
+    with pytest.raises(ConfigError) as raised:
+        failure_of(tmp_path, WAKES, case)
+    assert expected in str(raised.value)

@@ -1,0 +1,67 @@
+"""`metroline check --offline`."""
+
+import pytest
+
+from metroline.scripts.rhino import differences
+from metroline.setup.checking import check_project
+
+from harness.project import HEAD
+
+
+def check(folder, text):
+    (folder / "metroline.yaml").write_text(HEAD + text)
+    findings, status = check_project(folder / "metroline.yaml", lambda _: {}, offline=True)
+    return status, [(level, text.removeprefix(f"{folder}/")) for level, text in findings]
+
+
+def test_all_problems_are_listed_at_once(tmp_path):
+    (tmp_path / "bad.js").write_text("\nfunction callService( {")
+    status, findings = check(
+        tmp_path,
+        """web: {prot: 1}
+consumers:
+  a: {topic: a, concurrency: many, steps: [log: "{{ 1 + }}"]}
+  b: {topic: b, script: bad.js}
+  c: {topic: c, steps: [put-metro: {line: missing}]}
+""",
+    )
+    assert status == 2
+    assert [text.split(": ")[:2] for _, text in findings] == [
+        ["metroline.yaml:3", "web.prot"],
+        ["metroline.yaml:5", "consumers.a.concurrency"],
+        ["metroline.yaml:5", "consumers.a.steps[0].log"],
+        ["metroline.yaml:6", "consumers.b.script"],
+        ["metroline.yaml:7", "consumers.c.steps[0].put-metro"],
+    ]
+
+
+def test_what_loads_but_will_not_work_is_a_warning(tmp_path):
+    (tmp_path / "old.js").write_text("function callService() {\n  return RegExp.$1;\n}")
+    status, findings = check(
+        tmp_path, 'triggers: {a: {topic: a, steps: [script: old.js, log: "{{ jsno.id }}"]}}'
+    )
+    assert status == 0
+    [name, rhino] = [text for level, text in findings if level == "warning"]
+    assert 'jsno will be undefined. Did you mean "json"?' in name
+    assert rhino.startswith("old.js:2: unlike in Rhino, RegExp.$1")
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "a.equals(b)",
+        "a.localeCompare(b)",
+        "d.getHours()",
+        "new Date('05.01.2024')",
+        "e.lineNumber",
+        "uneval(x)",
+        "new java.util.Date()",
+        "new XML(text)",
+        "for each (x in list) {}",
+        "try {} catch (e if e.x) {}",
+        "var f = function(x) x * x",
+    ],
+)
+def test_reliance_on_rhino_is_seen_in_code_but_not_in_comments(code):
+    assert [line for line, _ in differences(f"/* one\ntwo */ {code}")] == [2]
+    assert list(differences(f"// {code}\n/* {code} */ order.java.x; d.getUTCHours()")) == []

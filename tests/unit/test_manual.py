@@ -1,0 +1,111 @@
+"""Every example in the manual works, and every link and test that it names exists."""
+
+import re
+import shlex
+import sys
+
+import click
+import jsonschema
+import pytest
+import trustme
+from ruamel.yaml import YAML
+
+from metroline.cases.runner import run_cases
+from metroline.cli import main
+from metroline.local.new_project import create
+from metroline.setup.checking import check_project
+from metroline.setup.schema import cases_schema, config_schema
+
+from harness.manual import PAGES, ROOT, examples, save_files
+from harness.reference import reference
+
+HEAD = {"id": "id: manual\n", "brokers": "brokers: {main: {servers: '127.0.0.1:9092'}}\n"}
+HEAD["bpms"] = "bpms: {url: 'http://127.0.0.1:8080/engine-rest'}\n"
+
+
+def read_yaml(text):
+    return YAML(typ="safe").load(text)
+
+
+def project_of(example, folder, monkeypatch):
+    """What `init` leaves, with the page's files over it, and the secrets that pages mention."""
+    create(folder)
+    save_files(example.page, folder)
+    for module in folder.glob("*.py"):  # Another test has imported it from its own folder.
+        monkeypatch.delitem(sys.modules, module.stem, raising=False)
+    trustme.CA().cert_pem.write_to_path(folder / "ca.pem")
+    for name in re.findall(r"\$\{(\w+)\}", example.text):
+        monkeypatch.setenv(name, f"a-long-secret-for-{name}")
+    return folder / "metroline.yaml"
+
+
+def assert_sound(file):
+    findings, status = check_project(file, lambda _: {}, offline=True)
+    assert (status, [one for one in findings if one.level != "ok"]) == (0, [])
+
+
+def test_every_example_is_of_a_kind_that_is_checked_or_is_only_a_picture():
+    assert {one.language for one in examples()} <= {"yaml", "js", "python", "sh", "text", "mermaid"}
+
+
+@pytest.mark.parametrize("example", examples("yaml"), ids=str)
+def test_yaml(example, tmp_path, monkeypatch):
+    file, data = project_of(example, tmp_path, monkeypatch), read_yaml(example.text)
+    if example.file == "alerts.yml":
+        known = (ROOT / "app/web/metrics.py").read_text()
+        for rule in data["groups"][0]["rules"]:
+            [metric] = re.findall(r"metroline_(\w+?)(?:_total)?\b", rule["expr"])
+            assert metric.removeprefix("metro_") in known
+    elif isinstance(data, list):
+        jsonschema.validate(data, cases_schema())
+        (tmp_path / "shown.yaml").write_text(example.text)
+        outcomes = list(run_cases(file, tmp_path / "shown.yaml"))
+        assert [outcome.failure for outcome in outcomes] == [[]] * len(data)
+    else:
+        file.write_text(example.text + "".join(HEAD[key] for key in HEAD if key not in data))
+        jsonschema.validate(read_yaml(file.read_text()), config_schema())
+        assert_sound(file)
+
+
+@pytest.mark.parametrize("example", examples("js", "python"), ids=str)
+def test_code_loads_as_a_step(example, tmp_path, monkeypatch):
+    file, step = project_of(example, tmp_path, monkeypatch), "script: shown.js"
+    (tmp_path / "shown.js").write_text(example.text)
+    if example.language == "python":
+        step = re.search(r"`(python: .*)`", example.text)[1]
+    file.write_text("".join(HEAD.values()) + f"consumers: {{c: {{topic: t, steps: [{step}]}}}}")
+    assert_sound(file)
+
+
+@pytest.mark.parametrize("example", examples("sh"), ids=str)
+def test_commands_and_their_options_exist(example, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mended.json").touch()
+    for line in example.text.splitlines():
+        words = shlex.split(line, comments=True)
+        if words[:1] == ["make"]:
+            assert f"\n{words[1]}:" in (ROOT / "Makefile").read_text()
+        elif "metroline" in words[:1]:
+            command, words = main, words[1:]
+            while isinstance(command, click.Group):
+                command, words = command.commands[words[0]], words[1:]
+            command.make_context("metroline", words).close()
+        else:
+            assert words[0] in ("cd", "rm", "cat", "python3", ".", "pip", "faust")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere_and_named_tests_exist(page):
+    text = page.read_text()
+    for name, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / name if name else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", one).replace(" ", "-") for one in headings]
+    tests = "".join(file.read_text() for file in ROOT.glob("tests/*/test_*.py"))
+    assert [name for name in re.findall(r"`(test_\w+)`", text) if f"def {name}(" not in tests] == []
+
+
+def test_the_reference_is_what_the_code_says():
+    assert (ROOT / "docs/reference.md").read_text() == reference(), "Run `make docs`."
