@@ -48,6 +48,8 @@ def worker(config: str, data_dir: str) -> list[str]:
 PEERS = {
     "correlate": [
         Peer("metroline", "correlate.yaml", 6_000, warmup=10),
+        Peer("metroline-2", "correlate.yaml", 9_000, warmup=10, workers=2),
+        Peer("metroline-2-http", "correlate-http.yaml", 18_000, warmup=10, workers=2),
         Peer("spring", "SpringCorrelate", 1_500, warmup=60),
         Peer("parallel-consumer", "ParallelCorrelate", 28_000, warmup=60),
         Peer("faust", "faust_peer.py", 1_500),

@@ -105,7 +105,8 @@ def test_eximees_script_wakes_a_process_and_an_early_reply_is_retried(kafka, eng
     )
     app.config["bpms"] = {"url": engine.url}
     retry = {"max-attempts": 100, "multiplier": 1}
-    worker = app.consume(topic, script=app.write("email-status.js", EXIMEE), retry=retry)
+    script = app.write("email-status.js", EXIMEE)
+    worker = app.with_tables().consume(topic, script=script, retry=retry)
     kafka.send(topic, reply(waiting), reply(early))
     eventually(lambda: kafka.read(f"{topic}-retry-0"))
     engine.complete_task(early)

@@ -1,0 +1,11 @@
+id: ${BENCH_GROUP}
+brokers:
+  main: {servers: "${BENCH_BOOTSTRAP}", create-topics: true}
+consumers:
+  correlate:
+    topic: ${BENCH_INPUT}
+    concurrency: 128
+    steps:
+      - http:
+          url: ${BENCH_URL}
+          json: {messageName: "{{ json.messageName }}", processInstanceId: "{{ json.processInstanceId }}"}
