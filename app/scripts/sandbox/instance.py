@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import json
+import os
 import random
 import struct
 import time
@@ -25,6 +26,7 @@ from metroline.scripts.sandbox.errors import (
 )
 from metroline.scripts.sandbox.fiber import PAGE_BYTES, FiberStore, Memory
 from metroline.scripts.sandbox.runtime import shared_runtime
+from metroline.scripts.sandbox.snapshot import Snapshot
 
 #: None, bool, int, float, str, or a list or dict of those.
 Json: TypeAlias = Any
@@ -51,17 +53,6 @@ class Limits:
     host_calls: int = 10_000
 
 
-@dataclass(frozen=True)
-class Snapshot:
-    """The heap just after the script was loaded. Every call starts from it."""
-
-    #: Below this address is QuickJS's C stack, which holds nothing between calls.
-    start: int
-    data: bytes
-    #: Handle of the dispatch function of bootstrap.js.
-    dispatch: int
-
-
 class Instance:
     """Created from a prelude in order to `load` a script, or from a snapshot to `call` it."""
 
@@ -84,11 +75,11 @@ class Instance:
             self._heap = Memory(store, exports["memory"])
             if isinstance(origin, Snapshot):
                 self._snapshot = origin
-                self._heap.ensure(origin.start + len(origin.data))
-                self._heap.view[origin.start :] = origin.data
+                self._heap.ensure(origin.size)
+                origin.restore(self._heap.view)
             else:
                 dispatch = _bootstrap(store, exports, runtime.bootstrap, prelude=origin)
-                self._snapshot = Snapshot(exports["__stack_pointer"].value(store), b"", dispatch)
+                self._snapshot = Snapshot(dispatch)
             constant = wasmtime.GlobalType(wasmtime.ValType.i32(), mutable=False)
             handle = wasmtime.Global(store, constant, self._snapshot.dispatch)
             linker.define(store, "python", "dispatch", handle)
@@ -97,8 +88,10 @@ class Instance:
 
     def load(self, entry_point: str, host: Callable[[Json], Json]) -> Snapshot:
         """Run the script's top level, blocking the thread, and return the resulting heap."""
+        filler = os.urandom(4)
         with self._runtime.ticker:
-            self._start({"source": self._source.text, "entryPoint": entry_point})
+            source = {"source": self._source.text, "entryPoint": entry_point}
+            self._start({**source, "filler": int.from_bytes(filler, "little")})
             while not self._resume():
                 if self._store.host_argument is not None:
                     self._count_host_call()
@@ -107,9 +100,8 @@ class Instance:
                     except Failure as failure:
                         self._answer_with_error(failure)
         self._finish()
-        start = self._snapshot.start
         self._heap.ensure(self._heap.size())
-        return Snapshot(start, bytes(self._heap.view[start:]), self._snapshot.dispatch)
+        return Snapshot.of(self._heap.view, filler, self._snapshot.dispatch)
 
     async def call(self, message: Json, host: Host) -> Json:
         """Run the entry point. Afterwards, close the instance unless it is `reusable`."""
@@ -195,7 +187,7 @@ class Instance:
         host_errors, self._host_errors = self._host_errors, {}
         # A WebAssembly memory cannot shrink, so an instance whose heap grew is given up.
         if reset and self._heap.size() == len(self._heap.view):
-            self._heap.view[self._snapshot.start :] = self._snapshot.data
+            self._snapshot.restore(self._heap.view)
             self.reusable = True
         if "value" in outcome:
             return outcome["value"]
