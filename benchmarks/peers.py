@@ -62,7 +62,7 @@ PEERS = {
         Peer("quix", "quix_peer.py", 80_000),
     ],
     "strict": [
-        Peer("metroline", "strict.yaml", warmup=10),
+        Peer("metroline", "strict.yaml", warmup=40),
         Peer("spring", "SpringStrict", warmup=40),
     ],
     "park": [

@@ -2,18 +2,16 @@
 
 import time
 from collections.abc import Sequence
-from functools import lru_cache
 from itertools import count
 
-from aiokafka.partitioner import murmur2
 from aiokafka.record.default_records import DefaultRecordBatchBuilder, _DefaultRecordBatchBuilderPy
+from murmurhash2 import murmurhash2
 
 from metroline.kafka.records import Outgoing
 
 BATCH_BYTES = 256 << 10
 _ZSTD = 4  # A source record may have fitted its topic only because it was compressed.
-_LONGEST_CACHED_KEY = 100
-_cached_murmur2 = lru_cache(maxsize=20_000)(murmur2)
+_KAFKAS_SEED = 0x9747B28C
 _turns = count()
 
 
@@ -21,7 +19,7 @@ def partition_for(key: bytes | None, partitions: int) -> int:
     """The same choice as Kafka's Java client makes for a key. Records with none take turns."""
     if key is None:
         return next(_turns) % partitions
-    digest: int = _cached_murmur2(key) if len(key) <= _LONGEST_CACHED_KEY else murmur2(key)
+    digest: int = murmurhash2(key, _KAFKAS_SEED)
     return (digest & 0x7FFFFFFF) % partitions
 
 

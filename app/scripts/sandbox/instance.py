@@ -35,8 +35,6 @@ Host: TypeAlias = Callable[[Json], Awaitable[Json]]
 
 # Even a short script can meet one tick by chance; a second in a row means that it is computing.
 _TICKS_ON_EVENT_LOOP = 2
-# A host that never suspends must not let a script keep the event loop to itself.
-_HOST_CALLS_PER_TURN = 32
 _MAX_ERROR_CHARACTERS = 4000
 
 # The output is ASCII, which is what keeps lone surrogates intact.
@@ -155,8 +153,7 @@ class Instance:
 
     async def _call_host(self, host: Host, request_length: int) -> None:
         self._count_host_call()
-        if self._host_calls % _HOST_CALLS_PER_TURN == 0:
-            await asyncio.sleep(0)
+        await asyncio.sleep(0)  # A host that never suspends must not leave the loop to one script.
         request = self._read(request_length)
         try:
             self._answer(await host(request))
