@@ -46,11 +46,16 @@ class Attempts:
         try:
             await self.flow.run(message)
         except Failure as failure:
-            place = (message.topic, partition, record.offset)
-            origin = Origin(*place, record.timestamp, record.timestamp_type)
-            await self._pass_on(message, origin, failure, sleep)
+            await self.first_failed(record, message, failure, sleep)
         else:
             self._outcomes["handled"] += 1
+
+    async def first_failed(
+        self, record: Record, message: Message, failure: Failure, sleep: Sleep
+    ) -> None:
+        place = (message.topic, message.partition, record.offset)
+        origin = Origin(*place, record.timestamp, record.timestamp_type)
+        await self._pass_on(message, origin, failure, sleep)
 
     async def again(self, origin: Origin, attempt: int, sleep: Sleep, record: Record) -> None:
         """Like `first`, for a retry or a replay.

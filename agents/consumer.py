@@ -8,6 +8,7 @@ from operator import attrgetter
 
 from metroline.agents.attempts import Attempts
 from metroline.agents.backlog import KeyOf
+from metroline.agents.lone_write import LoneWrite
 from metroline.agents.needs import Needs
 from metroline.agents.retry_timer import when_due
 from metroline.agents.scheduler import Scheduler
@@ -53,7 +54,8 @@ class Consumer:
 
     async def _serve_source(self, lane: Lane) -> None:
         attempt = partial(self.attempts.first, lane.partition, lane.sleep)
-        async with self.scheduler.feed(lane, self._key_of, attempt) as feed:
+        shortcut = LoneWrite.of(self.attempts, lane)
+        async with self.scheduler.feed(lane, self._key_of, attempt, shortcut) as feed:
             async for chunk in lane.chunks():
                 await feed.add(chunk)
 

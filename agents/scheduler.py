@@ -3,9 +3,12 @@
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
-from typing import Any, Self
+from functools import partial
+from time import perf_counter
+from typing import Self
 
 from metroline.agents.backlog import Backlog, KeyOf
+from metroline.agents.lone_write import LoneWrite
 from metroline.kafka.decoding import CHUNK_RECORDS
 from metroline.kafka.lane import Lane, LaneClosed
 from metroline.kafka.records import Record
@@ -24,10 +27,14 @@ class Scheduler:
         self._turns: deque[Feed] = deque()
         self._runners: set[asyncio.Task[None]] = set()
         self._starting = False
+        #: Records that are under way without a runner.
+        self._writes = 0
 
-    def feed(self, lane: Lane, key_of: KeyOf, handle: Handle) -> "Feed":
+    def feed(
+        self, lane: Lane, key_of: KeyOf, handle: Handle, shortcut: LoneWrite | None = None
+    ) -> "Feed":
         """A record is finished once `handle` returns. If that raises, so does the feed."""
-        return Feed(self, lane, key_of, handle)
+        return Feed(self, lane, key_of, handle, shortcut)
 
     def offer(self, feed: "Feed") -> None:
         if not feed.has_turn:
@@ -35,8 +42,16 @@ class Scheduler:
             self._turns.append(feed)
         self._add_runner()
 
+    def write_ended(self) -> None:
+        self._writes -= 1
+        self._add_runner()
+
     def _add_runner(self) -> None:
-        if self._turns and not self._starting and len(self._runners) < self.concurrency:
+        if (
+            not self._starting
+            and self._turns
+            and len(self._runners) + self._writes < self.concurrency
+        ):
             self._starting = True
             self._runners.add(asyncio.create_task(self._run()))
 
@@ -45,13 +60,16 @@ class Scheduler:
         runner, turns, count = asyncio.current_task(), self._turns, 0
         assert runner
         try:
-            while turns:
+            while turns and len(self._runners) + self._writes <= self.concurrency:
                 feed = turns[0]
                 record = feed.take()
                 if record is None:
                     turns.popleft().has_turn = False
                     continue
                 turns.rotate(-1)
+                if feed.shortcut and feed.begin_write(feed.shortcut, record):
+                    self._writes += 1
+                    continue
                 self._add_runner()
                 feed.running.add(runner)
                 try:
@@ -72,10 +90,18 @@ class Scheduler:
 class Feed:
     """One lane's share of a scheduler. Leaving its block waits for what has started."""
 
-    def __init__(self, scheduler: Scheduler, lane: Lane, key_of: KeyOf, handle: Handle) -> None:
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        lane: Lane,
+        key_of: KeyOf,
+        handle: Handle,
+        shortcut: LoneWrite | None,
+    ) -> None:
         self.handle = handle
+        self.shortcut = shortcut
         self.has_turn = False
-        self.running: set[asyncio.Task[Any]] = set()
+        self.running: set[asyncio.Future[None]] = set()
         self._scheduler = scheduler
         self._lane = lane
         self._backlog = Backlog(key_of, scheduler.concurrency)
@@ -112,6 +138,31 @@ class Feed:
     def abort(self, error: BaseException) -> None:
         self._error = self._error or error
         self._lane.stop_intake()
+
+    def begin_write(self, shortcut: LoneWrite, record: Record) -> bool:
+        began, write = perf_counter(), shortcut.begin(record)
+        if write:
+            self.running.add(write)
+            write.add_done_callback(partial(self._write_ended, shortcut, record, began))
+        return bool(write)
+
+    def _write_ended(
+        self, shortcut: LoneWrite | None, record: Record, began: float, work: asyncio.Future[None]
+    ) -> None:
+        """Without a shortcut, the work was that of passing on a record whose write had failed."""
+        self.running.remove(work)
+        error = LaneClosed() if work.cancelled() else work.exception()
+        if not error:
+            if shortcut:
+                shortcut.confirmed(began)
+            self.done(record)
+        elif shortcut and isinstance(error, Exception) and not self._error:
+            self.running.add(work := asyncio.create_task(shortcut.refused(record, began, error)))
+            work.add_done_callback(partial(self._write_ended, None, record, began))
+            return
+        else:
+            self.abort(error)
+        self._scheduler.write_ended()
 
     async def __aenter__(self) -> Self:
         return self

@@ -1,5 +1,7 @@
 """What a step is, and what it is given when it is built."""
 
+import asyncio
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -61,3 +63,15 @@ class Step(Protocol):
 
     async def run(self, message: Message) -> Message:
         """Return the message for the next step, or raise a Failure."""
+
+
+class Write(ABC):
+    """A step that sends one record, and leaves the message as it is."""
+
+    @abstractmethod
+    def write(self, message: Message) -> asyncio.Future[None]:
+        """If this raises, nothing was sent."""
+
+    async def run(self, message: Message) -> Message:
+        await self.write(message)
+        return message

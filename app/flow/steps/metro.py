@@ -9,7 +9,7 @@ from pydantic import Field
 from metroline.config.problems import suggest
 from metroline.config.values import MILLISECOND, Duration, Name, Section, Text
 from metroline.failure import Failure
-from metroline.flow.step import Site, Target
+from metroline.flow.step import Site, Target, Write
 from metroline.flow.templates import Template, TopicTemplate
 from metroline.message import Message
 from metroline.tables.format import store_headers
@@ -130,7 +130,7 @@ class _Correlation:
         return correlation
 
 
-class PutMetro:
+class PutMetro(Write):
     """Parks the message."""
 
     def __init__(self, options: CorrelatedOptions, site: Site) -> None:
@@ -139,10 +139,9 @@ class PutMetro:
         line = site.project.config.metro.lines[options.line]
         self._expiry = (line.ttl // MILLISECOND, line.expired) if line.ttl else ()
 
-    async def run(self, message: Message) -> Message:
+    def write(self, message: Message) -> asyncio.Future[None]:
         fields = self._station.fields(message, self._correlation.of(message))
-        await self._station.send(Put(*fields, *self._expiry))
-        return message
+        return self._station.send(Put(*fields, *self._expiry))
 
 
 class _Asking:
@@ -157,27 +156,26 @@ class _Asking:
         return (*carried, self._to(message), self._failure(message), self._wait)
 
 
-class GetMetro:
+class GetMetro(Write):
     """Takes a parked message."""
 
     def __init__(self, options: GetOptions, site: Site) -> None:
         self._asking = _Asking(options, site)
         self._all = options.all
 
-    async def run(self, message: Message) -> Message:
+    def write(self, message: Message) -> asyncio.Future[None]:
         fields: tuple[Any, ...] = (*self._asking.fields(message), self._all)
-        await self._asking.station.send(Get(*fields))
-        return message
+        return self._asking.station.send(Get(*fields))
 
 
-class MergeMetro:
+class MergeMetro(Write):
     """Takes parked messages as one."""
 
     def __init__(self, options: MergeOptions, site: Site) -> None:
         self._asking = _Asking(options, site)
         self._options = options
 
-    async def run(self, message: Message) -> Message:
+    def write(self, message: Message) -> asyncio.Future[None]:
         options = self._options
         frame = (options.header, options.demarcator, options.footer)
         texts = (text.render(message).encode() if text else b"" for text in frame)
@@ -187,8 +185,7 @@ class MergeMetro:
             *texts,
             options.strip_xml_declarations,
         )
-        await self._asking.station.send(Merge(*fields))
-        return message
+        return self._asking.station.send(Merge(*fields))
 
 
 class ExitMetro:

@@ -1,12 +1,13 @@
 """`publish`: write a record, and wait until the broker has confirmed it."""
 
+import asyncio
 from typing import Annotated
 
 from pydantic import Field
 
 from metroline.config.rules import unknown_broker
 from metroline.config.values import Section, Text
-from metroline.flow.step import Site, Target
+from metroline.flow.step import Site, Target, Write
 from metroline.flow.templates import JsonTemplate, Template, TopicTemplate
 from metroline.kafka.records import Outgoing
 from metroline.message import Message
@@ -27,7 +28,7 @@ class PublishOptions(Section):
     """Added to the message's own."""
 
 
-class Publish:
+class Publish(Write):
     """Writes a record."""
 
     def __init__(self, options: PublishOptions, site: Site) -> None:
@@ -44,11 +45,10 @@ class Publish:
         self._topic = options.topic
         self._sender = site.outside.senders[connection]
 
-    async def run(self, message: Message) -> Message:
+    def write(self, message: Message) -> asyncio.Future[None]:
         sent = self._changed(message) if self._changes else message
         topic = self._topic.render(message)
-        await self._sender.send(topic, Outgoing(sent.raw_key, sent.raw_value, sent.headers))
-        return message
+        return self._sender.send(topic, Outgoing(sent.raw_key, sent.raw_value, sent.headers))
 
     def _changed(self, message: Message) -> Message:
         options = self._options
