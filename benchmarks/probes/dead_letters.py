@@ -7,6 +7,8 @@ from typing import Any
 from probes.rig import STAMP, Rig, spread, wait_for
 from workloads import value_of
 
+HEADERS = {"kafka_exception-fqcn": "EngineDown", "kafka_exception-stacktrace": "at line\n" * 50}
+
 
 def measure(rig: Rig) -> dict[str, Any]:
     source, output = rig.topic("in", "-dlt"), rig.topic("out")
@@ -23,13 +25,13 @@ def measure(rig: Rig) -> dict[str, Any]:
         rig.call(f"/api/dead-letters?{query}").raise_for_status()
         return time.monotonic() - began
 
-    figures: dict[str, Any] = {}
-    headers = {"kafka_exception-fqcn": "EngineDown", "kafka_exception-stacktrace": "at line\n" * 50}
-    for name, size in (("10k", 10_000), ("100k", 100_000)):
+    def fill(size: int) -> int:
         values = map(value_of, range(letters(), size))
-        rig.send(f"{source}-dlt", ({"value": value, "headers": headers} for value in values))
-        wait_for(lambda: letters() == size, pause=1)  # noqa: B023
-        figures[f"mb_with_{name}"] = rig.peak_mb()
+        rig.send(f"{source}-dlt", ({"value": value, "headers": HEADERS} for value in values))
+        wait_for(lambda: letters() == size, pause=1)
+        return rig.peak_mb()
+
+    figures: dict[str, Any] = {"mb_with_100k": fill(100_000)}
     figures["page_ms"] = spread([timed("limit=50") for _ in range(20)])
 
     searches, done = [], threading.Event()
@@ -45,4 +47,5 @@ def measure(rig: Rig) -> dict[str, Any]:
     finally:
         done.set()
         searcher.join()
-    return figures | {"search_ms": spread(searches), "to_its_flow_meanwhile_ms": spread(delays)}
+    figures |= {"search_ms": spread(searches), "to_its_flow_meanwhile_ms": spread(delays)}
+    return figures | {"mb_with_1m": fill(1_000_000)}

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from metroline.local.engine import LocalEngine
-from metroline.local.new_project import EXAMPLE
+from peers import HERE
 from probes.rig import Rig, wait_for
 
 INSTANCES = 2000
@@ -16,7 +16,7 @@ def measure(rig: Rig) -> dict[str, Any]:
     engine.start()
     try:
         engine.wait()
-        engine.deploy(EXAMPLE / "processes/mortgage.bpmn")
+        engine.deploy(HERE / "flows/reply.bpmn")
         rounds = enumerate(["once", "direct"] * 2)  # The first two only warm the engine up.
         return {f"{way}_per_s": wake_all(rig, engine, way, number) for number, way in rounds}
     finally:
@@ -25,17 +25,17 @@ def measure(rig: Rig) -> dict[str, Any]:
 
 def wake_all(rig: Rig, engine: LocalEngine, delivery: str, number: int) -> int:
     def begin(_: int) -> dict[str, str]:
-        instance = engine.call("POST", "process-definition/key/mortgage/start", json={})["id"]
-        return {"key": instance, "value": json.dumps({"application": instance, "decision": "yes"})}
+        instance = engine.call("POST", "process-definition/key/reply/start", json={})["id"]
+        event = {"processInstanceId": instance, "messageName": "reply"}
+        return {"key": instance, "value": json.dumps(event)}
 
     source, output = rig.topic(f"in-{number}"), rig.topic(f"out-{number}")
     with ThreadPoolExecutor(4) as pool:
         rig.send(source, pool.map(begin, range(INSTANCES)))
-    steps = [{"script": str(EXAMPLE / "scripts/bank-reply.js")}, {"publish": {"topic": output}}]
+    steps = [{"script": str(HERE / "flows/correlate.js")}, {"publish": {"topic": output}}]
     rig.launch(
         bpms={"url": engine.url, "delivery": delivery},
         consumers={"flow": {"topic": source, "concurrency": 8, "steps": steps}},
-        log={"level": "warning"},
     )
     wait_for(lambda: rig.count(output) == INSTANCES, pause=0.5)
     rig.stop()

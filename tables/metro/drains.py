@@ -12,7 +12,8 @@ from metroline.tables.metro import keys, results
 from metroline.tables.metro.commands import Get, read_put
 from metroline.tables.metro.lines import SHARE, Lines
 
-CHUNK = 1000
+#: Every other command of the partition waits for a chunk's transaction.
+CHUNK = 300
 #: With this many under way, commands wait.
 MOST_DRAINS = 100
 
