@@ -1,6 +1,8 @@
 """The `metroline` command. Each subcommand imports what it needs when it runs, so help is quick."""
 
+import io
 import logging
+import sys
 from typing import Any
 
 import click
@@ -26,6 +28,8 @@ class _Commands(click.Group):
         return list(self.commands)  # In the order in which a new user meets them.
 
     def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # The terminal may lack a character.
+            sys.stdout.reconfigure(errors="backslashreplace")
         # A command names the cause itself.
         logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
         try:

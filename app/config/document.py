@@ -18,6 +18,7 @@ MAX_DEPTH = 50
 MAX_VALUES = 100_000  # Aliases can multiply a small file.
 _VARIABLE = re.compile(r"\$(?P<escaped>\$)?\{(?P<name>[\w.-]+)(?::(?P<default>[^{}]*))?\}")
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,999})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
+_PASTED_SPACE = re.compile(r"^[ -]*([\w.-]+:)?\xa0", re.MULTILINE)
 _SPRING_BLOCK = "script"
 _TAG = "tag:yaml.org,2002:"
 
@@ -85,9 +86,16 @@ class Document:
         return self._lines.get(path, 1)
 
     def _parse(self) -> Node | None:
+        text = read_text(self.path)
         try:
-            root: Node | None = YAML(typ="safe", pure=True).compose(read_text(self.path))
+            root: Node | None = YAML(typ="safe", pure=True).compose(text)
         except MarkedYAMLError as error:
+            if pasted := _PASTED_SPACE.search(text):
+                line = text.count("\n", 0, pasted.end()) + 1
+                raise ConfigError(
+                    f"{self.path}:{line}: not valid YAML: there is a non-breaking space, as in "
+                    "text that is pasted from a web page. Type a plain space instead."
+                ) from None
             # Without the library's excerpt of the file, which may hold a secret.
             cause = ", ".join(filter(None, [error.context, error.problem]))
             raise ConfigError(

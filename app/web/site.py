@@ -14,6 +14,7 @@ from metroline.web.api.flows import FlowsApi
 from metroline.web.api.letters import LettersApi
 from metroline.web.api.metro import MetroApi
 from metroline.web.api.resolving import ResolvingApi
+from metroline.web.api.unblocking import UnblockingApi
 from metroline.web.lags import Lags
 from metroline.web.metrics import Metrics
 from metroline.web.peers import Peers
@@ -36,7 +37,8 @@ class Site:
         peers, lags = Peers(crew), Lags(crew)
         letters = LettersApi(crew.letters, peers)
         flows = FlowsApi(crew, peers, lags, letters)
-        parts = (flows, ResolvingApi(crew.letters, peers), letters, MetroApi(crew, peers))
+        resolving, metro = ResolvingApi(crew.letters, peers), MetroApi(crew, peers)
+        parts = (flows, UnblockingApi(crew, peers), resolving, letters, metro)
         self._routes = [route for part in parts for route in part.routes]
         self.run, self.close = flows.keep_history, peers.close
         application.middlewares.extend([as_problems, Access(crew.config.web, crew.url).check])

@@ -67,6 +67,7 @@ def test_variables_come_from_the_environment_and_stay_text(tmp_path, monkeypatch
         ),
         ("web: {bind: 192.0.2.1}", "can be reached from other machines"),
         ("web:\n\tport: 1", ":4: not valid YAML"),
+        ("web:\n  port:\xa01\n  bind: x", ":4: not valid YAML: there is a non-breaking space"),
     ],
 )
 def test_a_mistake_names_its_line_its_key_and_the_fix(tmp_path, text, expected):

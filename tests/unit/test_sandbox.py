@@ -20,6 +20,8 @@ from metroline.scripts.sandbox import (
     StackLimitExceeded,
     TooManyHostCalls,
 )
+from metroline.scripts.sandbox.instance import Instance
+from metroline.scripts.sandbox.snapshot import CHANGING_FROM
 
 PRELUDE = "(host) => { globalThis.host = host; return (entry, message) => entry(message); }"
 TIGHT = Limits(cpu_seconds=0.2, memory_bytes=16 << 20, host_calls=100)
@@ -292,3 +294,20 @@ print(open("/proc/self/statm").read().split()[0])
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, check=True)
     address_space = int(done.stdout) * os.sysconf("SC_PAGE_SIZE")
     assert address_space < 40 << 30
+
+
+@pytest.mark.parametrize("byte", [0, 0xA5])
+def test_a_large_uniform_buffer_is_reset_and_is_not_taken_for_free_memory(byte):
+    top = f"const buffer = new Uint8Array(100000).fill({byte});"
+    compiled = script("const seen = buffer[50000]; buffer.fill(7); return seen", top)
+    assert [run(compiled) for _ in range(3)] == [byte] * 3
+
+
+def test_what_the_snapshot_leaves_out_as_constant_never_changes():
+    work = "return [/(a+)b/u.exec('aab'), new Date(), 1.5 .toFixed(9), 2n ** 99n + '', host(1)]"
+    compiled = script(work)
+    run(compiled)
+    [used] = compiled._idle
+    fresh = Instance(Source("", ""), TIGHT, PRELUDE)
+    constants = slice(1 << 20, CHANGING_FROM)
+    assert used._heap.view[constants] == fresh._heap.view[constants]

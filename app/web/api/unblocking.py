@@ -1,0 +1,91 @@
+"""Skipping or retrying the record that blocks a trigger."""
+
+import logging
+from typing import Annotated
+
+import msgspec
+from aiohttp import web
+
+from metroline import logs
+from metroline.agents.crew import Crew
+from metroline.kafka.producer import NotWritten
+from metroline.tables.browse import Shown
+from metroline.web.access import operator
+from metroline.web.api.lists import Asked, Note
+from metroline.web.peers import Peers
+from metroline.web.problems import Problem
+from metroline.web.routes import Route
+
+log = logging.getLogger(__name__)
+
+#: An attempt that is running has to end first.
+SKIP_SECONDS = 45.0
+Position = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+
+
+class Unblock(Asked):
+    partition: Position
+    offset: Position
+    note: Note = ""
+
+
+class Unblocked(Shown):
+    message_id: str
+
+
+class UnblockingApi:
+    def __init__(self, crew: Crew, peers: Peers) -> None:
+        self._crew = crew
+        self._peers = peers
+        peers.offer(self.unblock_here)
+        self.routes = [
+            Route("POST", "/api/flows/{name}/skip", self.skip),
+            Route("POST", "/api/flows/{name}/retry", self.retry),
+        ]
+
+    async def skip(self, request: web.Request, body: Unblock) -> Unblocked:
+        """Keep the record that blocks a trigger as a dead letter, and commit past it."""
+        return await self._unblock(request, True, body)
+
+    async def retry(self, request: web.Request, body: Unblock) -> Unblocked:
+        """Try the record that blocks a trigger now."""
+        return await self._unblock(request, False, body)
+
+    async def _unblock(self, request: web.Request, skip: bool, body: Unblock) -> Unblocked:
+        operator(request)
+        name = request.match_info["name"]
+        if name not in self._crew.agents:
+            raise Problem(404, f"There is no flow {name}.")
+        asked = (name, skip, body)
+        answers, silent = await self._peers.ask_all(request, self.unblock_here, asked, SKIP_SECONDS)
+        for status, text in answers.values():
+            if status == 200:
+                return Unblocked(text)
+            if status != 409:
+                raise Problem(status, text)
+        if silent:
+            raise Problem(
+                503, f"The outcome is not known: {', '.join(silent)} gave no answer in time."
+            )
+        raise Problem(
+            409, f"The offset {body.offset} of partition {body.partition} is not blocking {name}."
+        )
+
+    async def unblock_here(
+        self, request: web.Request, asked: tuple[str, bool, Unblock]
+    ) -> tuple[int, str]:
+        (name, skip, body), by = asked, operator(request)
+        trigger = self._crew.triggers.get(name)
+        blockage = trigger.blockages.get(body.partition) if trigger else None
+        if not blockage or blockage.message.offset != body.offset:
+            return 409, ""
+        try:
+            if skip:
+                return 200 if await blockage.skip(by, body.note) else 409, blockage.message.id
+        except NotWritten as refusal:
+            return 503, f"The record cannot be kept as a dead letter, so it stays: {refusal}."
+        log.info(
+            "%s asks for another attempt. %s", by, body.note, extra=logs.about(blockage.message)
+        )
+        blockage.try_now()
+        return 200, blockage.message.id
