@@ -44,6 +44,12 @@ class Content(Section):
     json_: Annotated[Json, Field(alias="json")] = None
     headers: dict[str, str | None] = Field(default_factory=dict)
 
+    @model_validator(mode="after")
+    def _has_one_value(self) -> Self:
+        if {"value", "json_"} <= self.model_fields_set:
+            raise ValueError("has both value and json. Keep one of them.")
+        return self
+
     @property
     def raw_value(self) -> bytes | None:
         return write_json(self.json_) if "json_" in self.model_fields_set else as_bytes(self.value)
@@ -51,6 +57,7 @@ class Content(Section):
 
 class Send(Content):
     topic: Name
+    broker: Text | None = None
 
 
 class Stub(Section):
@@ -132,6 +139,14 @@ class Expect(Section):
     parked: dict[str, list[Parked]] = Field(default_factory=dict)
     dead_letters: list[DeadLetter] = Field(default_factory=list)
     blocked: list[str] = Field(default_factory=list)
+
+    @classmethod
+    def normalize(cls, data: Any) -> Any:
+        for key, expected in data.items() if isinstance(data, dict) else ():
+            if expected in (None, {}):
+                none = "{NAME: []}" if key in ("topics", "parked") else "[]"
+                raise ValueError(f"{key} says nothing. To expect none, write `{key}: {none}`.")
+        return data
 
 
 class Action(Section):

@@ -5,7 +5,7 @@ import logging
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, redirect_stdout
 from dataclasses import dataclass, field
 from io import StringIO
 from itertools import zip_longest
@@ -16,9 +16,9 @@ from lxml import etree
 
 from metroline.cases.expecting import Difference, differences
 from metroline.cases.model import Action, Case, read_cases
-from metroline.cases.world import MOST_EVENTS, Endless, World
+from metroline.cases.world import Endless, World
 from metroline.config.document import Document
-from metroline.config.problems import ConfigError, KeyPath, Problem
+from metroline.config.problems import ConfigError, KeyPath, Problem, suggest
 from metroline.config.project import WITHOUT_LOGINS, Project
 from metroline.config.values import MILLISECOND
 from metroline.documents import write_json
@@ -27,6 +27,7 @@ from metroline.message import as_bytes
 from metroline.printable import printable
 
 LOG_LINES = 20
+_LOG_FORMAT = logging.Formatter("%(flow)s: %(message)s", defaults={"flow": "metro"})
 _SETTINGS = {**WITHOUT_LOGINS, ("log", "sensitive"): True, ("tables", "partitions"): 1}
 
 
@@ -55,19 +56,15 @@ def run_cases(config_file: Path | None, path: Path | None) -> Iterator[Outcome]:
 def _run(project: Project, document: Document, index: int, case: Case) -> Outcome:
     outcome, began, log = Outcome(str(document.path), case.name), time.monotonic(), StringIO()
     logging.basicConfig(stream=log, level=logging.INFO, force=True)
-    logging.root.handlers[0].setFormatter(
-        logging.Formatter("%(flow)s: %(message)s", defaults={"flow": "metro"})
-    )
-    with tempfile.TemporaryDirectory() as folder:
+    logging.root.handlers[0].setFormatter(_LOG_FORMAT)
+    with tempfile.TemporaryDirectory() as folder, redirect_stdout(log):
         world = World(project, case.stubs, Path(folder, "metro"))
         with closing(world.metro.disk):
             outcome.failure = asyncio.run(_play(world, document, (index,), case))
     if outcome.failure and (lines := log.getvalue().splitlines()[-LOG_LINES:]):
         outcome.failure += ["The flows logged:", *(f"  {line}" for line in lines)]
-    outcome.failure, outcome.seconds = (
-        list(map(printable, outcome.failure)),
-        time.monotonic() - began,
-    )
+    outcome.failure = list(map(printable, outcome.failure))
+    outcome.seconds = time.monotonic() - began
     return outcome
 
 
@@ -75,20 +72,34 @@ async def _play(world: World, document: Document, path: KeyPath, case: Case) -> 
     actions = [((*path, "steps", at), action) for at, action in enumerate(case.steps)]
     start, end = Action.model_construct(), Action.model_construct(expect=case.expect)
     for place, action in [(path, start), *actions, (path, end)]:
+        if stray := next(_stray_topics(world, place, action), None):
+            return document.describe([stray])
+        if send := action.send:
+            headers = [(name, as_bytes(text)) for name, text in send.headers.items()]
+            record = Outgoing(as_bytes(send.key), send.raw_value, headers)
+            world.append(world.readers(send.topic, send.broker)[0], send.topic, record)
         try:
-            if send := action.send:
-                headers = [(name, as_bytes(text)) for name, text in send.headers.items()]
-                world.send(send.topic, Outgoing(as_bytes(send.key), send.raw_value, headers))
             await world.advance(action.advance // MILLISECOND if action.advance else 0)
-        except Endless:
-            text = f"the flows ran {MOST_EVENTS:,} times. Do they feed each other without end?"
-            return document.describe([Problem(place, text)])
+        except Endless as endless:
+            return document.describe([Problem(place, str(endless))])
         if world.stand_ins.unstubbed:
             return document.describe([Problem(place, world.stand_ins.unstubbed[0])])
         found = sorted(differences(action.expect, world), key=str) if action.expect else []
         if found:
             return [line for one in found for line in _show(document, (*place, "expect"), one)]
     return []
+
+
+def _stray_topics(world: World, place: KeyPath, action: Action) -> Iterator[Problem]:
+    """With a misspelt name, nothing would happen and the case could pass."""
+    if (send := action.send) and not world.readers(send.topic, send.broker):
+        hint = suggest(send.topic, {flow.topic for _, flow in world.config.flows()})
+        where = f" on {send.broker}" if send.broker else ""
+        yield Problem((*place, "send", "topic"), f"no flow reads it{where}. {hint}")
+    if action.expect and (known := world.all_topics()):
+        for topic in action.expect.topics.keys() - known:
+            text = f"no flow reads or writes it. {suggest(topic, sorted(known))}"
+            yield Problem((*place, "expect", "topics", topic), text)
 
 
 def _show(document: Document, path: KeyPath, difference: Difference) -> Iterator[str]:

@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 
 from metroline.agents.attempts import Attempts
 from metroline.agents.blockage import log_blockage, pause_seconds
+from metroline.agents.metro import metro_topics
+from metroline.agents.needs import topics_needed
 from metroline.cases.model import Stubs
 from metroline.cases.stubs import StandIns
 from metroline.config.project import Project
@@ -33,7 +35,8 @@ from metroline.tables.topics import METRO, TableTopics
 
 #: 2030-01-01, so that ids are the same in every run.
 START = 1_893_456_000_000
-MOST_EVENTS = 100_000
+MOST_RUNS = 100_000
+_TOPIC_OPTIONS = ("topic", "to", "failure")
 
 Event = Callable[[], Awaitable[None]]
 
@@ -44,6 +47,17 @@ class Endless(Exception):
 
 class _Stubbed(NamedTuple):
     run: Callable[[Message], Awaitable[Message]]
+
+
+class _Connection(NamedTuple):
+    world: "World"
+    name: str
+
+    def send(self, topic: str, record: Outgoing) -> asyncio.Future[None]:
+        self.world.append(self.name, topic, record)
+        confirmed: asyncio.Future[None] = asyncio.Future()
+        confirmed.set_result(None)
+        return confirmed
 
 
 class World:
@@ -60,16 +74,18 @@ class World:
             folder, partial(MetroRules, config.metro.lines, 0), keys.INDEXES
         )
         engine = self.stand_ins if config.bpms else None
-        self._flows = build_flows(
-            project, Outside(dict.fromkeys(config.brokers, self), self.stand_ins, engine)
-        )
+        senders = {name: _Connection(self, name) for name in config.brokers}
+        self._flows = build_flows(project, Outside(senders, self.stand_ins, engine))
         self._attempts = {
-            name: Attempts(self._flows[name], self, Health(), lambda: self.now / 1000)
-            for name in config.consumers
+            name: Attempts(
+                self._flows[name], senders[config.broker_of(of)], Health(), lambda: self.now / 1000
+            )
+            for name, of in config.consumers.items()
         }
         self._commands = TableTopics.of(config, METRO).commands.name
         self._events: list[tuple[int, int, Event]] = []
         self._serials = count()
+        self._runs = 0
         for name, flow in self._flows.items():
             flow.stages, flow.on_failure = (
                 [*map(self._stubbed, s)] for s in (flow.stages, flow.on_failure)
@@ -84,21 +100,35 @@ class World:
         return stage
 
     def _at(self, time: int, event: Event) -> None:
-        if (serial := next(self._serials)) > MOST_EVENTS:
-            raise Endless
-        heapq.heappush(self._events, (time, serial, event))
+        heapq.heappush(self._events, (time, next(self._serials), event))
 
-    def send(self, topic: str, outgoing: Outgoing) -> asyncio.Future[None]:
+    def readers(self, topic: str, connection: str | None) -> list[str]:
+        """The connections on which a flow reads the topic: all, or the one that is named."""
+        config = self.config
+        homes = [config.broker_of(f) for _, f in config.flows() if topic in config.topics_of(f)]
+        return [home for home in homes if not connection or home == config.find_broker(connection)]
+
+    def all_topics(self) -> set[str] | None:
+        """None if the name of one comes from a template."""
+        config, flows = self.config, self._flows.values()
+        steps = [step for _, flow in config.flows() for step in (*flow.steps, *flow.on_failure)]
+        blocks = [block for step in steps for block in step.values() if isinstance(block, dict)]
+        if any("{" in str(block.get(key)) for block in blocks for key in _TOPIC_OPTIONS):
+            return None
+        return {
+            *(spec.name for flow in flows for all in topics_needed(flow).values() for spec in all),
+            *(spec.name for spec in metro_topics(config)),
+        }
+
+    def append(self, connection: str, topic: str, outgoing: Outgoing) -> None:
         log = self.topics[topic]
         record = PlainRecord(outgoing.key, outgoing.value, outgoing.headers, len(log), self.now)
         log.append(record)
         if topic == self._commands:
             self._run_metro(record)
-        for name in self._flows:
-            self._deliver(name, topic, record)
-        confirmed: asyncio.Future[None] = asyncio.Future()
-        confirmed.set_result(None)
-        return confirmed
+        for name, flow in self._flows.items():
+            if self.config.is_one_cluster(connection, self.config.broker_of(flow.settings)):
+                self._deliver(name, topic, record)
 
     async def advance(self, milliseconds: int) -> None:
         """Raises Endless."""
@@ -110,8 +140,18 @@ class World:
             self.now = max(self.now, due)
             self._run_metro()
             if self._events and self._events[0][0] <= self.now:
+                self._count_a_run()
                 await heapq.heappop(self._events)[2]()
         self.now = end
+
+    def _count_a_run(self) -> None:
+        self._runs += 1
+        if self._runs > MOST_RUNS:
+            cause = "Do they feed each other without end?"
+            for name, backlog in self.backlogs.items():
+                if backlog and backlog[0].timestamp < self.now:
+                    cause = f"{name} is blocked, and keeps trying. Advance by less."
+            raise Endless(f"the flows ran {MOST_RUNS:,} times. {cause}")
 
     def _deliver(self, name: str, topic: str, record: PlainRecord) -> None:
         flow = self._flows[name]
@@ -151,7 +191,7 @@ class World:
 
     def _run_metro(self, *commands: PlainRecord) -> None:
         for topic, result in self.metro.run(self.now, commands):
-            self.send(topic, result)
+            self.append(self.config.tables_broker, topic, result)
 
     def _metro_due(self) -> int | None:
         timer = next(self.metro.disk.head(keys.TIMER), None)

@@ -1,3 +1,5 @@
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import click
@@ -20,7 +22,8 @@ def check(config_file: Path | None, as_json: bool, offline: bool) -> None:
     from metroline.local.running import overrides_for
     from metroline.setup.checking import check_project
 
-    findings, status = check_project(config_file, overrides_for, offline)
+    with redirect_stdout(sys.stderr):  # A user's module may print.
+        findings, status = check_project(config_file, overrides_for, offline)
     if as_json:
         show_json({"ok": not status, "findings": [finding._asdict() for finding in findings]})
     else:

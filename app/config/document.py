@@ -96,6 +96,11 @@ class Document:
                     f"{self.path}:{line}: not valid YAML: there is a non-breaking space, as in "
                     "text that is pasted from a web page. Type a plain space instead."
                 ) from None
+            if "single document" in str(error.context):
+                raise ConfigError(
+                    f"{self.path}:{error.problem_mark.line + 1}: a second document starts here. "
+                    "Remove the ---, or all from there on."
+                ) from None
             # Without the library's excerpt of the file, which may hold a secret.
             cause = ", ".join(filter(None, [error.context, error.problem]))
             raise ConfigError(

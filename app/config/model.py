@@ -123,6 +123,9 @@ class Config(Section):
         """Loading refuses an unknown name. Only `check` goes on, with the first connection."""
         return self.find_broker(flow.broker) or next(iter(self.brokers))
 
+    def is_one_cluster(self, one: str, other: str) -> bool:
+        return bool(set(self.brokers[one].servers) & set(self.brokers[other].servers))
+
     @property
     def tables_broker(self) -> str:
         """By default, the first connection."""

@@ -12,7 +12,7 @@ from metroline.config.document import Document
 from metroline.config.model import Config
 from metroline.config.problems import ConfigError, KeyPath, Problem, problems_of
 from metroline.config.rules import broken_rules
-from metroline.config.salvage import salvage
+from metroline.config.salvage import is_genuine, salvage
 
 #: Values that take the place of the file's. A "*" in a path stands for every key, and None removes.
 Overrides = Mapping[KeyPath, Any]
@@ -67,11 +67,13 @@ class Project:
         except ValidationError as error:
             found = list(problems_of(error))
             # Where a variable is not set, the empty value is no second mistake.
-            problems += [one for one in found if one.path not in {p.path for p in problems}]
+            unset = {p.path[:end] for p in problems for end in (None, -1) if p.line is None}
+            problems += [one for one in found if one.path not in unset]
             try:
                 config = Config.model_validate(salvage(document.data, found), context=context)
             except ValidationError:
                 raise ConfigError(*document.describe(problems)) from None
+            problems += [one for one in broken_rules(config) if is_genuine(one, found)]
         return cls(config, document), problems
 
     def with_options(self, web_port: int | None, data_dir: Path | None) -> Self:

@@ -11,9 +11,11 @@ LONGEST_TOPIC_NAME = 249
 
 
 def broken_rules(config: Config) -> list[Problem]:
-    # The other rules need to know each flow's connection.
-    return list(_connection_names(config)) or [
-        *_shared_topics(config),
+    unplaced = list(_connection_names(config))
+    return [
+        *unplaced,
+        *_retry_blocks(config),
+        *(() if unplaced else _shared_topics(config)),  # That needs each flow's connection.
         *_retry_topics(config),
         *_triggers(config),
         *_open_port(config),
@@ -32,16 +34,19 @@ def _connection_names(config: Config) -> Iterator[Problem]:
     if repeated := list(_same_but_for_case(("brokers",), config.brokers)):
         yield from repeated
         return
-    yield from _same_but_for_case(("script", "events"), config.script.events)
-    for name in config.script.events:
-        if text := unknown_broker(config, name):
-            yield Problem(("script", "events", name), text)
     needs_one = config.tables.broker or config.metro.lines
     if needs_one and (text := unknown_broker(config, config.tables.broker)):
         yield Problem(("tables", "broker"), text)
     for path, flow in config.flows():
         if text := unknown_broker(config, flow.broker):
             yield Problem((*path, "broker"), text)
+
+
+def _retry_blocks(config: Config) -> Iterator[Problem]:
+    yield from _same_but_for_case(("script", "events"), config.script.events)
+    for name in config.script.events:
+        if text := unknown_broker(config, name):
+            yield Problem(("script", "events", name), text)
 
 
 def _same_but_for_case(path: KeyPath, names: Iterable[str]) -> Iterator[Problem]:
@@ -56,9 +61,7 @@ def _shared_topics(config: Config) -> Iterator[Problem]:
     flows = list(config.flows())
     for index, (path, flow) in enumerate(flows):
         for other_index, (other_path, other) in enumerate(flows):
-            same_cluster = set(config.brokers[config.broker_of(flow)].servers) & set(
-                config.brokers[config.broker_of(other)].servers
-            )
+            same_cluster = config.is_one_cluster(config.broker_of(flow), config.broker_of(other))
             same_group = config.group_of(flow) == config.group_of(other)
             same_topic = other_index < index and flow.topic == other.topic
             its_retries = (

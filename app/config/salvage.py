@@ -11,12 +11,13 @@ _ANY_BROKER = {"servers": "127.0.0.1:9092"}
 
 def salvage(data: Any, problems: Iterable[Problem]) -> Any:
     data = deepcopy(data) if isinstance(data, dict) else {}
-    for path, *_ in problems:
+    for number, (path, *_) in enumerate(problems):
         match path:
             case ("consumers" | "triggers" as kind, name, key, *_) if name in data[kind]:
                 data[kind][name] = flow = data[kind][name] or {}
                 flow.pop(key, None)
                 flow.setdefault("topic", "unknown")
+                flow["group"] = f"unknown-{number}"  # So it clashes with no other flow.
                 if not (flow.get("script") or flow.get("steps")):
                     flow["steps"] = [{"log": ""}]
             case ("consumers" | "triggers" as kind, name, *_):
@@ -30,3 +31,11 @@ def salvage(data: Any, problems: Iterable[Problem]) -> Any:
             case (key, *_):
                 data.pop(key, None)
     return {"id": "unknown", "brokers": {"main": _ANY_BROKER}} | data
+
+
+def is_genuine(problem: Problem, removed: Iterable[Problem]) -> bool:
+    """False if what was removed can have caused it."""
+    depth = 2 if problem.path[0] in ("consumers", "triggers") else 1
+    return not any(
+        path[:1] == ("brokers",) or path[:depth] == problem.path[:depth] for path, *_ in removed
+    )

@@ -67,5 +67,5 @@ def _script_warnings(project: Project, name: str) -> Iterator[str]:
         source = read_text(project.folder / name)
         for line, text in sorted(set(rhino.differences(source))):
             yield f"{name}:{line}: {text}"
-        if "api.process" in source and not project.config.bpms:
+        if "api.process" in source and "bpms" not in (project.document.data or ()):
             yield f"{name}: api.process needs an engine. Add `bpms: {{url: ...}}`."

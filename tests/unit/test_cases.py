@@ -20,10 +20,10 @@ WAKES = ENGINE + "consumers: {c: {topic: t, script: wake.js}}"
 CALLS = "consumers: {c: {topic: t, steps: [http: {url: 'http://127.0.0.1:1/{{ key }}'}]}}"
 
 
-def failure_of(folder, config, case):
+def failure_of(folder, config, case, head=HEAD):
     script = "function callService() { api.process.v1.byInstanceId('p').correlateMessage('m') }"
     (folder / "wake.js").write_text(script)
-    (folder / "metroline.yaml").write_text(HEAD + dedent(config))
+    (folder / "metroline.yaml").write_text(head + dedent(config))
     (folder / "case.yaml").write_text("- name: it\n" + dedent(case).replace("\n", "\n  ")[1:])
     [outcome] = run_cases(folder / "metroline.yaml", folder / "case.yaml")
     return "\n".join(outcome.failure)
@@ -94,7 +94,7 @@ def test_a_call_with_no_stub_fails_its_case(tmp_path, config, stubs, expected):
     case = f"""
     stubs: {stubs}
     steps: [send: {{topic: t, key: k}}, advance: 1h]
-    expect: {{parked: {{}}}}
+    expect: {{blocked: []}}
     """
     assert expected in failure_of(tmp_path, config, case)
 
@@ -122,8 +122,14 @@ def test_each_kind_of_expectation_can_fail(tmp_path, expect):
     assert "differs" in failure_of(tmp_path, CALLS, case % expect)
 
 
-def test_flows_that_feed_each_other_without_end_are_stopped(tmp_path):
-    config = "consumers: {c: {topic: t, steps: [publish: {topic: t}]}}"
+@pytest.mark.parametrize(
+    "config",
+    [
+        "consumers: {c: {topic: t, steps: [publish: {topic: t}]}}",
+        "triggers: {c: {topic: t, wait-for-transfer: no, steps: [publish: {topic: t}]}}",
+    ],
+)
+def test_flows_that_feed_each_other_without_end_are_stopped(tmp_path, config):
     case = "\nsteps: [send: {topic: t}]\nexpect: {dead-letters: []}"
     assert "without end" in failure_of(tmp_path, config, case)
 
@@ -131,7 +137,35 @@ def test_flows_that_feed_each_other_without_end_are_stopped(tmp_path):
 @pytest.mark.parametrize(
     ("case", "expected"),
     [
+        ("\nsteps: [send: {topic: ordres}]\nexpect: {calls: []}", 'Did you mean "orders"?'),
+        ("\nexpect: {topics: {orders-dtl: []}}", 'Did you mean "orders-dlt"?'),
+    ],
+)
+def test_a_misspelt_topic_cannot_make_a_case_pass(tmp_path, case, expected):
+    assert expected in failure_of(tmp_path, WAKES.replace("topic: t", "topic: orders"), case)
+
+
+def test_a_record_stays_on_its_cluster(tmp_path):
+    head = "id: test\nbrokers: {a: {servers: 'a:1'}, b: {servers: 'b:1'}}\n"
+    config = """
+    consumers:
+      bridge: {topic: t, broker: a, steps: [publish: {topic: t, broker: b}, publish: {topic: u}]}
+      near: {topic: t, broker: b, steps: [publish: {topic: out, value: bridged}]}
+      far: {topic: u, broker: b, steps: [publish: {topic: out, value: strayed}]}
+    """
+    case = "\nsteps: [send: {topic: t, broker: a}]\nexpect: {topics: {out: [value: bridged]}}"
+    assert failure_of(tmp_path, config, case, head) == ""
+    (tmp_path / "metroline.yaml").write_text(head + dedent(config).partition("  near")[0])
+    ended = metroline("dev", cwd=tmp_path)
+    assert ended.returncode == 2 and "it would feed itself" in ended.stderr
+
+
+@pytest.mark.parametrize(
+    ("case", "expected"),
+    [
         ("\nsteps: [advance: 1s]", "expects nothing"),
+        ("\nexpect:\n  calls: []\n  dead-letters:", "write `dead-letters: []`"),
+        ("\nsteps: [send: {topic: t, value: a, json: 1}]", "has both value and json"),
         (
             "\nexpect: {dead-leters: []}",
             ':2: [0].expect.dead-leters: unknown key. Did you mean "dead',

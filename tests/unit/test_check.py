@@ -65,3 +65,19 @@ def test_what_loads_but_will_not_work_is_a_warning(tmp_path):
 def test_reliance_on_rhino_is_seen_in_code_but_not_in_comments(code):
     assert [line for line, _ in differences(f"/* one\ntwo */ {code}")] == [2]
     assert list(differences(f"// {code}\n/* {code} */ order.java.x; d.getUTCHours()")) == []
+
+
+def test_a_mistake_neither_hides_a_broken_rule_nor_invents_one(tmp_path):
+    (tmp_path / "ok.js").write_text("function callService() { api.process }")
+    _, findings = check(
+        tmp_path,
+        """bpms: {url: 'http://127.0.0.1:1', timeout: soon}
+script.events.other.retry.max-attempts: 2
+consumers:
+  a: {topic: t, script: ok.js, group: [x]}
+  b: {topic: t, script: ok.js}
+  c: {topic: t, script: ok.js}
+""",
+    )
+    keys = [text.split(": ")[1] for _, text in findings]
+    assert keys == ["bpms.timeout", "script.events.other", "consumers.a.group", "consumers.c.topic"]
