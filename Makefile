@@ -12,6 +12,7 @@ $(INSTALLED): pyproject.toml $(FOLDERS)
 	@echo "Installing Metroline into .venv"
 	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	@$(BIN)/pip install --quiet --editable '.[local,dev]' --config-settings editable_mode=strict
+	@$(BIN)/python -m compileall -q build/__editable__.*
 	@touch $@
 
 demo: $(INSTALLED)
