@@ -28,7 +28,7 @@ def test_a_worker_runs_without_the_extra_and_the_demo_with_it(form, tmp_path, ka
         [file] = tmp_path.glob("*.whl" if form == "wheel" else "*.tar.gz")
         source = file.as_uri()
     run(sys.executable, "-m", "venv", tools.parent)
-    run(tools / "pip", "install", f"metroline @ {source}")
+    run(tools / "pip", "install", source)
     assert "version" in run(tools / "metroline", "--version")
     run(tools / "metroline", "init", tmp_path / "project")
     run(tools / "metroline", "test", cwd=tmp_path / "project")
@@ -40,6 +40,6 @@ def test_a_worker_runs_without_the_extra_and_the_demo_with_it(form, tmp_path, ka
     worker.stop()
     assert worker.process.returncode == 0
 
-    run(tools / "pip", "install", f"metroline[local] @ {source}")
+    run(tools / "pip", "install", "metroline[local]")  # As the refusal to start Kafka says.
     demo = run(tools / "metroline", "demo", "--exit", "--web-port", str(free_port()), cwd=tmp_path)
     assert "Every outcome was as promised." in demo
