@@ -14,6 +14,9 @@ from harness.worker import Deployment
 SEED = int(os.environ.get("FAULTS_SEED", 1))
 ROUNDS = int(os.environ.get("FAULTS_ROUNDS", 15))
 RATES = {"bulk": 600, "ordered": 50, "strict": 10, "optional": 5, "waking": 2, "doomed": 2}
+#: Each is a replicated commit. With the whole cluster on two cores, more than 3 a second pile up
+#: between faults, and the time to drain would only measure the length of the run.
+CLUSTER_RATES = RATES | {"strict": 2}
 
 
 @pytest.fixture
@@ -45,6 +48,6 @@ def test_a_long_schedule_on_a_secured_cluster_of_three(tmp_path, endpoint, engin
     ):
         cluster.kafka.set_password(app.id, "secret")
         app.broker.update(cluster.login(app.id, "secret"))
-        everything = Everything(app, endpoint, engine, proxy, RATES)
+        everything = Everything(app, endpoint, engine, proxy, CLUSTER_RATES)
         cluster.kafka.grant(app.id, everything.inventory["acls"])
         play(everything, Faults(app, proxy, SEED, cluster), ROUNDS)
