@@ -14,9 +14,9 @@ from harness.worker import Deployment
 SEED = int(os.environ.get("FAULTS_SEED", 1))
 ROUNDS = int(os.environ.get("FAULTS_ROUNDS", 15))
 RATES = {"bulk": 600, "ordered": 50, "strict": 10, "optional": 5, "waking": 2, "doomed": 2}
-#: Each is a replicated commit. With the whole cluster on two cores, more than 3 a second pile up
-#: between faults, and the time to drain would only measure the length of the run.
-CLUSTER_RATES = RATES | {"strict": 2}
+#: A strict record, or a Metro step on one of a few keys, waits for a replicated write. With the
+#: whole cluster on two cores more would pile up, and draining would only measure the run's length.
+CLUSTER_RATES, CLUSTER_METRO_PAUSE = RATES | {"strict": 2}, 0.08
 
 
 @pytest.fixture
@@ -49,5 +49,6 @@ def test_a_long_schedule_on_a_secured_cluster_of_three(tmp_path, endpoint, engin
         cluster.kafka.set_password(app.id, "secret")
         app.broker.update(cluster.login(app.id, "secret"))
         everything = Everything(app, endpoint, engine, proxy, CLUSTER_RATES)
+        everything.metro.pause = CLUSTER_METRO_PAUSE
         cluster.kafka.grant(app.id, everything.inventory["acls"])
         play(everything, Faults(app, proxy, SEED, cluster), ROUNDS)

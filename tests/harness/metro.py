@@ -32,6 +32,8 @@ class Metro:
         app.config["metro"] = {"lines": {"a": {"expired": self.expired} | (line or {})}}
         self.sources, self.sent = list(steps), []
         self._producer = self.kafka.new_producer(**{"delivery.timeout.ms": 0})
+        #: Seconds between the load's bursts.
+        self.pause = 0.02
         self._stop = threading.Event()
         self._load = threading.Thread(target=self._send_at_random, daemon=True)
 
@@ -47,7 +49,7 @@ class Metro:
 
     def _send_at_random(self):
         chance, produce = random.Random(1), self._producer.produce
-        while not self._stop.wait(0.02):
+        while not self._stop.wait(self.pause):
             for _ in range(5):
                 self.sent.append(b"%d" % len(self.sent))
                 produce(self.puts, self.sent[-1], str(chance.randrange(50)))
