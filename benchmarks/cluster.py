@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import closing
 from typing import Any
 
 from confluent_kafka import (
@@ -30,7 +31,9 @@ class Cluster:
         self.admin.list_topics(timeout=10)
         # A new broker makes its two internal topics on first use: no peer should wait for that.
         Producer({**self.config, "transactional.id": "bench-harness"}).init_transactions(60)
-        self.committed("bench-harness", "__transaction_state", 1)
+        # Unlike the admin client, a consumer waits for a coordinator that is still loading.
+        with closing(Consumer({**self.config, "group.id": "bench-harness"})) as consumer:
+            consumer.committed([TopicPartition("__transaction_state", 0)], timeout=60)
 
     def create(self, topic: str, partitions: int) -> None:
         self.admin.create_topics([NewTopic(topic, partitions)])[topic].result()
