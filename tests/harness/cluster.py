@@ -1,9 +1,6 @@
 """A cluster that allows nothing but what is granted, with TLS, mutual TLS, PLAIN and SCRAM."""
 
-from contextlib import closing
-
 import trustme
-from confluent_kafka import Consumer, TopicPartition
 from cryptography.hazmat.primitives import serialization
 
 from metroline.local.kafka import LocalKafka
@@ -14,15 +11,6 @@ from harness.kafka import Kafka
 PLAIN_USER, PLAIN_PASSWORD = "plain", "plain-secret"
 _LISTENERS = {"PLAINTEXT": "PLAINTEXT", "MTLS": "SSL", "SASL": "SASL_SSL"}
 _LOGIN = "org.apache.kafka.common.security"
-
-
-class ReplicatedKafka(Kafka):
-    def offsets(self, group, topic):
-        """Asked as a consumer: librdkafka's admin client crashes once a coordinator has moved."""
-        wanted = [TopicPartition(topic, p) for p in range(self.partitions(topic))]
-        settings = {"group.id": group, "enable.auto.commit": False}
-        with closing(Consumer(self.config | settings)) as consumer:
-            return [place.offset for place in consumer.committed(wanted, timeout=20)]
 
 
 class SecuredCluster:
@@ -102,8 +90,7 @@ class SecuredCluster:
             node.start()
         for broker in self.brokers:
             broker.wait()
-        client = Kafka if self._size == 1 else ReplicatedKafka
-        self.kafka = client(self.servers("PLAINTEXT"), replicas=self._size)
+        self.kafka = Kafka(self.servers("PLAINTEXT"), replicas=self._size)
         return self
 
     def __exit__(self, *_):

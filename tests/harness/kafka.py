@@ -170,9 +170,10 @@ class Kafka:
     def offsets(self, group, topic):
         """For each partition. Negative where the group has none."""
         wanted = [TopicPartition(topic, p) for p in range(self.partitions(topic))]
-        request = [ConsumerGroupTopicPartitions(group, wanted)]
-        answer = self.admin.list_consumer_group_offsets(request)[group].result()
-        return [tp.offset for tp in sorted(answer.topic_partitions, key=lambda tp: tp.partition)]
+        # Asked as a consumer: librdkafka's admin client crashes once a coordinator has moved.
+        settings = {"group.id": group, "enable.auto.commit": False}
+        with closing(Consumer(self.config | settings)) as consumer:
+            return [place.offset for place in consumer.committed(wanted, timeout=20)]
 
     def committed(self, group, topic):
         return sum(max(offset, 0) for offset in self.offsets(group, topic))
