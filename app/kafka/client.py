@@ -6,8 +6,9 @@ from collections.abc import Coroutine
 from typing import Any
 
 import aiokafka.client
+import aiokafka.conn
 from aiokafka import AIOKafkaClient, errors
-from aiokafka.conn import collect_hosts, create_conn
+from aiokafka.conn import AIOKafkaConnection, collect_hosts, create_conn
 from aiokafka.errors import KafkaError
 from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.protocol.group import JoinGroupRequest, SyncGroupRequest
@@ -50,20 +51,27 @@ def _login(broker: Broker) -> dict[str, Any]:
     }
 
 
-class _Client(AIOKafkaClient):
-    """aiokafka has one timeout for all requests, so the longest would set it for the rest."""
+class Link(AIOKafkaConnection):
+    """One socket to a broker."""
 
-    async def send(self, node_id: int, request: Any, *, group: Any = 0) -> Any:
-        if not await self.ready(node_id, group=group):
-            raise errors.NodeNotReadyError(node_id)
-        seconds = _LONG_REQUESTS.get(type(request), 0) + CALL_SECONDS
-        self._conns[node_id, group]._request_timeout = seconds
-        return await super().send(node_id, request, group=group)
+    def send(self, request: Any, expect_response: bool = True) -> Any:
+        self.raise_if_closed()
+        # aiokafka has one timeout for all requests, so the longest would set it for the rest.
+        self._request_timeout = _LONG_REQUESTS.get(type(request), 0) + CALL_SECONDS
+        return super().send(request, expect_response)
+
+    def raise_if_closed(self) -> None:
+        """aiokafka is late to notice a reset, and until then a write raises a RuntimeError."""
+        if self._writer is None or self._writer.is_closing():
+            raise errors.KafkaConnectionError(f"No connection to {self.host}:{self.port}")
+
+
+aiokafka.conn.AIOKafkaConnection = Link
 
 
 async def connect(broker: Broker) -> AIOKafkaClient:
     """Raises one of BROKER_ERRORS. A request that times out closes its connection."""
-    client = _Client(
+    client = AIOKafkaClient(
         bootstrap_servers=broker.servers,
         client_id="metroline",
         metadata_max_age_ms=METADATA_AGE_MS,
