@@ -25,7 +25,7 @@ def topics_needed(flow: Flow) -> dict[str, list[TopicSpec]]:
         TopicSpec(source),
         *(TopicSpec(topic, source, cleanup="delete") for topic in others),
     ]
-    for connection, topic in sorted(flow.targets):
+    for connection, topic in sorted((to.connection, to.topic) for to in flow.targets if to.topic):
         like = source if connection == home else None
         is_metros = topic == commands.name
         specs[connection].append(commands if is_metros else TopicSpec(topic, like, essential=False))

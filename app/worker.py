@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from functools import partial
 
 import mode
@@ -25,12 +26,14 @@ from metroline.web.site import Site
 log = logging.getLogger(__name__)
 
 
-def make_app(project: Project) -> Host:
+def make_app(project: Project, vet: Callable[[Flow], None] = lambda _: None) -> Host:
     """Raises a ConfigError if a flow cannot be built. Nothing connects until the app starts."""
     config = project.config
     logs.set_up(config.log)
     clients = Clients(config)
     flows = build_flows(project, clients.outside)
+    for flow in flows.values():
+        vet(flow)
     return Host(config, partial(Worker, config, flows, clients))
 
 

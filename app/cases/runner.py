@@ -15,7 +15,7 @@ import msgspec
 from lxml import etree
 
 from metroline.cases.expecting import Difference, differences
-from metroline.cases.model import Action, Case, read_cases
+from metroline.cases.model import Action, Case, Expect, Send, read_cases
 from metroline.cases.world import Endless, World
 from metroline.config.document import Document
 from metroline.config.problems import ConfigError, KeyPath, Problem, suggest
@@ -72,12 +72,10 @@ async def _play(world: World, document: Document, path: KeyPath, case: Case) -> 
     actions = [((*path, "steps", at), action) for at, action in enumerate(case.steps)]
     start, end = Action.model_construct(), Action.model_construct(expect=case.expect)
     for place, action in [(path, start), *actions, (path, end)]:
-        if stray := next(_stray_topics(world, place, action), None):
+        if action.send and (unread := _send(world, place, action.send)):
+            return document.describe([unread])
+        if action.expect and (stray := _stray_topic(world, place, action.expect)):
             return document.describe([stray])
-        if send := action.send:
-            headers = [(name, as_bytes(text)) for name, text in send.headers.items()]
-            record = Outgoing(as_bytes(send.key), send.raw_value, headers)
-            world.append(world.readers(send.topic, send.broker)[0], send.topic, record)
         try:
             await world.advance(action.advance // MILLISECOND if action.advance else 0)
         except Endless as endless:
@@ -90,16 +88,23 @@ async def _play(world: World, document: Document, path: KeyPath, case: Case) -> 
     return []
 
 
-def _stray_topics(world: World, place: KeyPath, action: Action) -> Iterator[Problem]:
-    """With a misspelt name, nothing would happen and the case could pass."""
-    if (send := action.send) and not world.readers(send.topic, send.broker):
-        hint = suggest(send.topic, {flow.topic for _, flow in world.config.flows()})
-        where = f" on {send.broker}" if send.broker else ""
-        yield Problem((*place, "send", "topic"), f"no flow reads it{where}. {hint}")
-    if action.expect and (known := world.all_topics()):
-        for topic in action.expect.topics.keys() - known:
-            text = f"no flow reads or writes it. {suggest(topic, sorted(known))}"
-            yield Problem((*place, "expect", "topics", topic), text)
+def _send(world: World, place: KeyPath, send: Send) -> Problem | None:
+    if home := world.home_of(send.topic, send.broker):
+        headers = [(name, as_bytes(text)) for name, text in send.headers.items()]
+        world.append(home, send.topic, Outgoing(as_bytes(send.key), send.raw_value, headers))
+        return None
+    hint = suggest(send.topic, {flow.topic for _, flow in world.config.flows()})
+    where = f" on {send.broker}" if send.broker else ""
+    return Problem((*place, "send", "topic"), f"no flow reads it{where}. {hint}")
+
+
+def _stray_topic(world: World, place: KeyPath, expect: Expect) -> Problem | None:
+    """A misspelt topic would stay empty, and the case could pass."""
+    for topic in expect.topics:
+        if world.all_topics and topic not in world.all_topics:
+            text = f"no flow reads or writes it. {suggest(topic, sorted(world.all_topics))}"
+            return Problem((*place, "expect", "topics", topic), text)
+    return None
 
 
 def _show(document: Document, path: KeyPath, difference: Difference) -> Iterator[str]:

@@ -5,7 +5,7 @@ import heapq
 from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -36,7 +36,6 @@ from metroline.tables.topics import METRO, TableTopics
 #: 2030-01-01, so that ids are the same in every run.
 START = 1_893_456_000_000
 MOST_RUNS = 100_000
-_TOPIC_OPTIONS = ("topic", "to", "failure")
 
 Event = Callable[[], Awaitable[None]]
 
@@ -102,18 +101,18 @@ class World:
     def _at(self, time: int, event: Event) -> None:
         heapq.heappush(self._events, (time, next(self._serials), event))
 
-    def readers(self, topic: str, connection: str | None) -> list[str]:
-        """The connections on which a flow reads the topic: all, or the one that is named."""
+    def home_of(self, topic: str, connection: str | None) -> str | None:
+        """A connection on which a flow reads the topic: any, or the one that is named."""
         config = self.config
         homes = [config.broker_of(f) for _, f in config.flows() if topic in config.topics_of(f)]
-        return [home for home in homes if not connection or home == config.find_broker(connection)]
+        wanted = config.find_broker(connection) if connection else None
+        return next((home for home in homes if not connection or home == wanted), None)
 
+    @cached_property
     def all_topics(self) -> set[str] | None:
         """None if the name of one comes from a template."""
         config, flows = self.config, self._flows.values()
-        steps = [step for _, flow in config.flows() for step in (*flow.steps, *flow.on_failure)]
-        blocks = [block for step in steps for block in step.values() if isinstance(block, dict)]
-        if any("{" in str(block.get(key)) for block in blocks for key in _TOPIC_OPTIONS):
+        if any(target.topic is None for flow in flows for target in flow.targets):
             return None
         return {
             *(spec.name for flow in flows for all in topics_needed(flow).values() for spec in all),

@@ -29,7 +29,8 @@ class Target(NamedTuple):
     """A topic that a step writes to."""
 
     connection: str
-    topic: str
+    #: None if its name comes from the message.
+    topic: str | None
 
 
 @dataclass(frozen=True)

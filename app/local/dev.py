@@ -5,12 +5,12 @@ from pathlib import Path
 
 from metroline.config.project import WITHOUT_LOGINS, Project
 from metroline.failure import Mistake
-from metroline.flow.build import build_flows
+from metroline.flow.flow import Flow
 from metroline.local.engine import LocalEngine
 from metroline.local.kafka import LocalKafka
 from metroline.local.process import free_port, is_listening
 from metroline.local.running import Dev, announce, dev_folder
-from metroline.worker import Clients, make_app
+from metroline.worker import make_app
 
 KAFKA_PORT = 9092
 ENGINE_PORT = 8080
@@ -31,8 +31,7 @@ def develop(
     )
     dev = Dev(kafka.address, engine.url if engine else None, f"http://127.0.0.1:{web_port}")
     project = Project.load(config_file, dev.overrides).with_options(web_port, folder / "tables")
-    _refuse_bridges(project)
-    app = make_app(project)  # A mistake is told before anything starts.
+    app = make_app(project, vet=_refuse_a_bridge)  # A mistake is told before anything starts.
     with announce(folder, dev), ExitStack() as cleanup:
         print(f"Starting Kafka at {kafka.address}, with its data in {folder}", flush=True)
         cleanup.callback(kafka.start().stop)
@@ -53,14 +52,13 @@ def develop(
         app.run()
 
 
-def _refuse_bridges(project: Project) -> None:
-    for name, flow in build_flows(project, Clients(project.config).outside).items():
-        topic, home = flow.settings.topic, project.config.broker_of(flow.settings)
-        if any(target.topic == topic and target.connection != home for target in flow.targets):
-            raise Mistake(
-                f"{name} copies {topic} to another connection. Here one Kafka stands in for all, "
-                "so it would feed itself. Give the copy another name, such as with ${NAME:default}."
-            )
+def _refuse_a_bridge(flow: Flow) -> None:
+    topic, home = flow.settings.topic, flow.config.broker_of(flow.settings)
+    if any(target.topic == topic and target.connection != home for target in flow.targets):
+        raise Mistake(
+            f"{flow.name} copies {topic} to another connection. Here one Kafka stands in for all, "
+            "so it would feed itself. Give the copy another name, such as with ${NAME:default}."
+        )
 
 
 def _unless_taken(port: int) -> int:

@@ -145,6 +145,12 @@ def test_a_misspelt_topic_cannot_make_a_case_pass(tmp_path, case, expected):
     assert expected in failure_of(tmp_path, WAKES.replace("topic: t", "topic: orders"), case)
 
 
+def test_any_topic_may_be_expected_if_a_name_comes_from_the_message(tmp_path):
+    config = "consumers: {c: {topic: t, steps: [publish: {topic: 'to-{{ key }}'}]}}"
+    case = "\nsteps: [send: {topic: t, key: a, value: x}]\nexpect: {topics: {to-a: [value: x]}}"
+    assert failure_of(tmp_path, config, case) == ""
+
+
 def test_a_record_stays_on_its_cluster(tmp_path):
     head = "id: test\nbrokers: {a: {servers: 'a:1'}, b: {servers: 'b:1'}}\n"
     config = """

@@ -80,8 +80,7 @@ class _Station:
         self._identity = site.identity(self._line)
         self._window = config.metro.dedupe_window // MILLISECOND
         for topic in (self.topic, *(topic.constant for topic in topics)):
-            if topic:
-                site.targets.add(Target(config.tables_broker, topic))
+            site.targets.add(Target(config.tables_broker, topic))
 
     def address(
         self, message: Message, correlation: str | None

@@ -38,8 +38,7 @@ class Publish(Write):
             raise ValueError(unknown_broker(config, broker))
         if options.value and options.json_:
             raise ValueError("has both value and json. Keep one of them.")
-        if options.topic.constant:
-            site.targets.add(Target(connection, options.topic.constant))
+        site.targets.add(Target(connection, options.topic.constant))
         self._options = options
         self._changes = bool(options.key or options.value or options.json_ or options.headers)
         self._topic = options.topic
