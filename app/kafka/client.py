@@ -17,6 +17,7 @@ from aiokafka.protocol.produce import ProduceRequest
 
 from metroline.config.brokers import Broker
 
+CLIENT_ID = "metroline"
 #: For a call that aiokafka would retry without end, or let hang on a frozen broker.
 CALL_SECONDS = 5.0
 #: How long a group waits for a member to drain.
@@ -73,7 +74,7 @@ async def connect(broker: Broker) -> AIOKafkaClient:
     """Raises one of BROKER_ERRORS. A request that times out closes its connection."""
     client = AIOKafkaClient(
         bootstrap_servers=broker.servers,
-        client_id="metroline",
+        client_id=CLIENT_ID,
         metadata_max_age_ms=METADATA_AGE_MS,
         request_timeout_ms=int(CALL_SECONDS * 1000),
         **_login(broker),

@@ -9,7 +9,7 @@ from typing import Any
 
 from metroline.config.brokers import OffsetReset
 from metroline.health import Health
-from metroline.kafka.client import BROKER_ERRORS, RETRY_SECONDS, describe
+from metroline.kafka.client import BROKER_ERRORS, CALL_SECONDS, RETRY_SECONDS, describe
 from metroline.kafka.commits import Commits
 from metroline.kafka.decoding import Fetched
 from metroline.kafka.fetcher import Fetcher
@@ -143,8 +143,9 @@ class Lanes:
             if not await self._session.committed(topic):
                 places = [Place(topic, number) for number in self._session.partitions_of(topic)]
                 ends = await look_up(self._session.client, places, "latest")
-                for refusal in (await self._session.commit(ends)).values():
-                    raise refusal
+                async with asyncio.timeout(CALL_SECONDS):
+                    for refusal in (await self._session.commit(ends)).values():
+                        raise refusal
             return await self._session.committed(topic)
 
     async def _earliest(self, lane: Lane) -> int:

@@ -10,18 +10,19 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from aiokafka import AIOKafkaClient, ConsumerRebalanceListener, errors
+from aiokafka.client import ConnectionGroup
 from aiokafka.consumer.group_coordinator import GroupCoordinator
 from aiokafka.consumer.subscription_state import SubscriptionState
 from aiokafka.coordinator.assignors.range import RangePartitionAssignor
 from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
-from aiokafka.protocol.commit import OffsetCommitRequest, OffsetFetchRequest
+from aiokafka.protocol.commit import OffsetFetchRequest
 from aiokafka.protocol.group import JoinGroupRequest, LeaveGroupRequest
 
 from metroline.config.brokers import Broker
 from metroline.config.values import MILLISECOND
 from metroline.kafka.assignor import Assignor
-from metroline.kafka.client import CALL_SECONDS, REBALANCE_SECONDS, raise_for
-from metroline.kafka.partitions import by_topic
+from metroline.kafka.client import CALL_SECONDS, REBALANCE_SECONDS, Link, raise_for
+from metroline.kafka.commit_request import CommitRequest
 from metroline.kafka.records import Place
 
 #: Also how soon a rebalance is noticed.
@@ -81,6 +82,7 @@ class Session(ConsumerRebalanceListener):
         )
         #: The generation and member id under which the present lanes were assigned.
         self._assigned_as = (-1, "")
+        self._commit_request = CommitRequest(group, *self._assigned_as)
 
     @property
     def has_coordinator(self) -> bool:
@@ -105,6 +107,7 @@ class Session(ConsumerRebalanceListener):
 
     async def on_partitions_assigned(self, assigned: Any) -> None:
         self._assigned_as = (self._coordinator.generation, self._coordinator.member_id)
+        self._commit_request = CommitRequest(self._group, *self._assigned_as)
         await self._on_assigned(sorted(Place(*partition) for partition in assigned))
 
     def partitions_of(self, topic: str) -> list[int]:
@@ -116,7 +119,9 @@ class Session(ConsumerRebalanceListener):
         """The offsets of those of the topic's partitions that the group has one for."""
         partitions = self.partitions_of(topic)
         async with asyncio.timeout(CALL_SECONDS):
-            response = await self._ask(OffsetFetchRequest(self._group, [(topic, partitions)]))
+            await self._coordinator.ensure_coordinator_known()
+            request = OffsetFetchRequest(self._group, [(topic, partitions)])
+            response = await self._coordinator._send_req(request)
         self._raise_for(getattr(response, "error_code", 0))
         [(_, answers)] = response.topics
         for *_, error_code in answers:
@@ -127,20 +132,28 @@ class Session(ConsumerRebalanceListener):
         """Return the refusals. One denied topic does not fail the others."""
         if self.is_evicted:  # A group that has become empty would accept a commit from anyone.
             return dict.fromkeys(offsets, errors.UnknownMemberIdError())
-        topics = by_topic((place, (place.partition, at, "")) for place, at in offsets.items())
-        response = await self._ask(OffsetCommitRequest(self._group, *self._assigned_as, -1, topics))
+        request = self._commit_request  # Of this generation, even if another begins meanwhile.
+        try:
+            error_codes = await request.send(await self._link(), offsets)
+        except errors.KafkaError:
+            self._coordinator.coordinator_dead()
+            raise
         refusals: dict[Place, Exception] = {}
-        for topic, partitions in response.topics:
-            for partition, error_code in partitions:
-                try:
-                    self._raise_for(error_code)
-                except errors.KafkaError as error:
-                    refusals[Place(topic, partition)] = error
+        for place, error_code in error_codes:
+            try:
+                self._raise_for(error_code)
+            except errors.KafkaError as error:
+                refusals[place] = error
         return refusals
 
-    async def _ask(self, request: Any) -> Any:
+    async def _link(self) -> Link:
+        """To the coordinator."""
         await self._coordinator.ensure_coordinator_known()
-        return await self._coordinator._send_req(request)
+        node = self._coordinator.coordinator_id
+        link: Link | None = await self.client._get_conn(node, group=ConnectionGroup.COORDINATION)
+        if link is None:
+            raise errors.NodeNotReadyError(node)
+        return link
 
     def _raise_for(self, error_code: int) -> None:
         try:
