@@ -66,6 +66,12 @@ class Link(AIOKafkaConnection):
         if self._writer is None or self._writer.is_closing():
             raise errors.KafkaConnectionError(f"No connection to {self.host}:{self.port}")
 
+    def __del__(self) -> None:
+        """aiokafka drops one when it is cancelled while connecting, and would log an error."""
+        if self.connected() and not self._loop.is_closed():
+            self._on_close_cb = None
+            self.close()
+
 
 aiokafka.conn.AIOKafkaConnection = Link
 

@@ -1,6 +1,7 @@
 """Where we reach below aiokafka's public face."""
 
 import asyncio
+import gc
 import random
 import socket
 import struct
@@ -35,6 +36,19 @@ def test_a_reset_is_a_connection_error_at_every_turn_of_the_event_loop(turns):
 
     with socket.create_server(("127.0.0.1", 0)) as server, pytest.raises(KafkaConnectionError):
         uvloop.run(send_after_a_reset(server))
+
+
+def test_a_dropped_link_closes_without_an_error_in_the_log(caplog):
+    async def drop_one(server):
+        await Unintroduced(*server.getsockname()).connect()
+        gc.collect()
+        with server.accept()[0] as peer:
+            peer.setblocking(False)
+            return await asyncio.wait_for(asyncio.get_running_loop().sock_recv(peer, 1), 10)
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        assert uvloop.run(drop_one(server)) == b""
+    assert "Unclosed" not in caplog.text
 
 
 @pytest.mark.parametrize("seed", range(20))
