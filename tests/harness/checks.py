@@ -1,6 +1,6 @@
 """The promises, as checks of a history. They know nothing of the product's code.
 
-A message is named by its value. Times are milliseconds on this machine's clock.
+A message is named by its value and offset. Times are milliseconds on this machine's clock.
 """
 
 import math
@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 
 class Sent(NamedTuple):
-    value: bytes
+    name: tuple[bytes, int]
     key: bytes | None
     partition: int
     offset: int
 
 
 class Run(NamedTuple):
-    value: bytes
+    name: tuple[bytes, int]
     attempt: int
     started: float
     ended: float
@@ -27,7 +27,7 @@ class Run(NamedTuple):
 class Moved(NamedTuple):
     """To a retry topic or the DLT."""
 
-    value: bytes
+    name: tuple[bytes, int]
     #: The one to come.
     attempt: int
     at: float
@@ -52,48 +52,51 @@ def _fail(what, cases):
 
 
 def nothing_is_lost(sent, runs, dead=()):
-    ended = {run.value for run in runs if run.succeeded} | set(dead)
-    _fail("lost", [one.value for one in sent if one.value not in ended])
+    ended = {run.name for run in runs if run.succeeded} | set(dead)
+    _fail("lost", [one.name for one in sent if one.name not in ended])
 
 
 def no_commit_passes_unfinished_work(sent, runs, moved, commits):
     finished = _earliest(
         [
-            *((run.value, run.ended) for run in runs if run.succeeded),
-            *((m.value, m.at) for m in moved),
+            *((run.name, run.ended) for run in runs if run.succeeded),
+            *((m.name, m.at) for m in moved),
         ]
     )
     by_partition = defaultdict(list)
     for one in sorted(sent, key=lambda one: one.offset):
-        by_partition[one.partition].append(finished[one.value])
+        by_partition[one.partition].append(finished[one.name])
     latest = {number: [0, *accumulate(times, max)] for number, times in by_partition.items()}
     # A broker cuts its times to whole milliseconds.
     _fail("early commits", [c for c in commits if latest[c.partition][c.offset] >= c.at + 1])
 
 
 def no_retry_runs_early(runs, moved, least_delay):
-    due = _earliest(((m.value, m.attempt), m.due) for m in moved)
-    failed = _earliest(((run.value, run.attempt + 1), run.started) for run in runs)
-    retries = [(run, (run.value, run.attempt)) for run in runs if run.attempt > 1]
-    _fail("early retries", [run for run, name in retries if run.started < due[name]])
+    due = _earliest(((m.name, m.attempt), m.due) for m in moved)
+    written = _earliest(((m.name, m.attempt), m.at) for m in moved)
+    # An attempt can be delivered again after a crash, and such a repeat is not the retry's cause.
+    failures = [((run.name, run.attempt + 1), run.started) for run in runs if not run.succeeded]
+    failed = _earliest((turn, started) for turn, started in failures if started < written[turn] + 1)
+    retries = [(run, (run.name, run.attempt)) for run in runs if run.attempt > 1]
+    _fail("early retries", [run for run, turn in retries if run.started < due[turn]])
     # In case the due time itself is wrong.
     _fail(
-        "early retries", [r for r, name in retries if 0 <= r.started - failed[name] < least_delay]
+        "early retries", [r for r, turn in retries if 0 <= r.started - failed[turn] < least_delay]
     )
 
 
 def order_holds(sent, runs, moved, line_of):
     """No message first starts before the one ahead of it has succeeded or has been moved on."""
-    started = _earliest((run.value, run.started) for run in runs)
+    started = _earliest((run.name, run.started) for run in runs)
     finished = _earliest(
         [
-            *((run.value, run.ended) for run in runs if run.succeeded),
-            *((m.value, m.at) for m in moved),
+            *((run.name, run.ended) for run in runs if run.succeeded),
+            *((m.name, m.at) for m in moved),
         ]
     )
     lines = defaultdict(list)
     for one in sorted(sent, key=lambda one: one.offset):
-        lines[line_of(one)].append(one.value)
+        lines[line_of(one)].append(one.name)
     pairs = [pair for line in lines.values() for pair in pairwise(line)]
     _fail(
         "overtaken",
@@ -103,6 +106,11 @@ def order_holds(sent, runs, moved, line_of):
 
 def each_process_is_woken_once(times_woken):
     _fail("not woken once", [item for item in times_woken.items() if item[1] != 1])
+
+
+def the_input_is_whole(written, found):
+    """A value can be there twice: librdkafka resends under a new epoch while replicas are few."""
+    _fail("missing from the input, or foreign", list(set(written) ^ set(found)))
 
 
 def each_is_in_one_place(put, *places):
@@ -117,5 +125,5 @@ def it_drains(lags):
 
 
 def repeats(runs):
-    successes = Counter(run.value for run in runs if run.succeeded)
+    successes = Counter(run.name for run in runs if run.succeeded)
     return successes.total() - len(successes)

@@ -5,6 +5,7 @@ import random
 import struct
 import threading
 import time
+from collections import Counter
 from contextlib import suppress
 from operator import attrgetter
 
@@ -41,10 +42,10 @@ class Everything:
         self.runs = {name: [] for name in rates}
         self.process = engine.define(loop=True)
         endpoint.routes["/run"], endpoint.calls = self._note_run, _Nowhere()
-        call = {"http": {"url": endpoint.url + "/run?flow={{ flow }}&attempt={{ attempt }}"}}
-        copy = {
-            "publish": {"topic": self.topics["copies"], "headers": {"attempt": "{{ attempt }}"}}
-        }
+        query = "flow={{ flow }}&attempt={{ attempt }}&offset={{ offset }}"
+        call = {"http": {"url": f"{endpoint.url}/run?{query}"}}
+        headers = {"attempt": "{{ attempt }}", "offset": "{{ offset }}"}
+        copy = {"publish": {"topic": self.topics["copies"], "headers": headers}}
         flows = {
             "bulk": {"steps": [copy], "concurrency": 512},
             "ordered": {"steps": [call]},
@@ -68,13 +69,14 @@ class Everything:
         self._stop = threading.Event()
         self._producer = self.kafka.new_producer(**{"delivery.timeout.ms": 0})
         self._load = threading.Thread(target=self._send, daemon=True)
-        self.counts = dict.fromkeys(rates, 0)
+        self.written = {name: [] for name in rates}
 
     async def _note_run(self, request, call):
         flow, attempt = request.query["flow"], int(request.query["attempt"])
         succeeds = flow != "doomed" and self._chance.random() > 0.03
+        name = (call.body, int(request.query["offset"]))
         self.runs[flow].append(
-            Run(call.body, attempt, call.started * 1000, time.time() * 1000, succeeds)
+            Run(name, attempt, call.started * 1000, time.time() * 1000, succeeds)
         )
         return web.Response(status=204 if succeeds else 503)
 
@@ -87,10 +89,10 @@ class Everything:
         while not self._stop.wait(0.05):
             for name, rate in self.rates.items():
                 wanted = math.ceil((time.monotonic() - began) * rate)
-                for n in range(self.counts[name], wanted):
+                for n in range(len(self.written[name]), wanted):
                     value = self.engine.begin(self.process) if name == "waking" else f"{name} {n}"
                     self._producer.produce(self.topics[name], value, str(n % 997))
-                self.counts[name] = wanted
+                    self.written[name].append(value.encode())
             self._producer.poll(0)
 
     def drain(self):
@@ -134,36 +136,33 @@ class Everything:
         """Return how many records there were, and how many ran to success more than once."""
         letters = eventually(lambda: worker.items("/api/dead-letters", limit=1000))
         self.metro.check()
-        self.runs["bulk"] = [
-            Run(r.value, int(r.header("attempt")), r.timestamp, r.timestamp, True)
-            for r in self.kafka.read(self.topics["copies"])
-        ]
+        for r in self.kafka.read(self.topics["copies"]):
+            name, attempt = (r.value, int(r.header("offset"))), int(r.header("attempt"))
+            self.runs["bulk"].append(Run(name, attempt, r.timestamp, r.timestamp, True))
         commits = self._commits()
         for name in self.rates:
             topic = self.topics[name]
-            sent = [Sent(r.value, r.key, r.partition, r.offset) for r in self.kafka.read(topic)]
-            assert len(sent) == self.counts[name]
+            records = self.kafka.read(topic)
+            values = Counter(r.value for r in records)
+            checks.the_input_is_whole(self.written[name], values)
             if name == "waking":
-                woken = {one.value: self.engine.times_woken(one.value.decode()) for one in sent}
+                woken = {id: self.engine.times_woken(id.decode()) / n for id, n in values.items()}
                 checks.each_process_is_woken_once(woken)
             else:
+                sent = [Sent((r.value, r.offset), r.key, r.partition, r.offset) for r in records]
                 self._check_flow(name, sent, commits.get(topic, ()))
-        doomed = [f"doomed {n}" for n in range(self.counts["doomed"])]
-        checks.each_is_in_one_place(doomed, [letter["value"]["text"] for letter in letters])
-        total = sum(self.counts.values()) + sum(sum(self.kafka.ends(t)) for t in self.metro.sources)
+            if name == "doomed":
+                checks.each_is_in_one_place(values, [x["value"]["text"].encode() for x in letters])
+        total = sum(sum(self.kafka.ends(topic)) for topic in self._sources)
         return total, sum(map(checks.repeats, self.runs.values()))
 
     def _check_flow(self, name, sent, commits):
         runs, moved, dead = self.runs[name], [], []
         for suffix in ("retry-0", "retry-1", "dlt"):
             if (topic := f"{self.topics[name]}-{suffix}") in self.kafka.topics():
-                records = self.kafka.read(topic)
-                numbers = ("retry_topic-attempts", "retry_topic-backoff-timestamp")
-                moved += [
-                    Moved(r.value, r.number(numbers[0]), r.timestamp, r.number(numbers[1]))
-                    for r in records
-                ]
-                dead += [r.value for r in records if suffix == "dlt"]
+                here = list(map(_moved, self.kafka.read(topic)))
+                moved += here
+                dead += [one.name for one in here if suffix == "dlt"]
         assert commits
         checks.nothing_is_lost(sent, runs, dead)
         checks.no_commit_passes_unfinished_work(sent, runs, moved, commits)
@@ -183,6 +182,12 @@ class Everything:
                 )
                 commits.setdefault(r.key[len(start) + 2 : -4].decode(), []).append(commit)
         return commits
+
+
+def _moved(record):
+    name = (record.value, record.number("kafka_original-offset"))
+    due = record.number("retry_topic-backoff-timestamp")
+    return Moved(name, record.number("retry_topic-attempts"), record.timestamp, due)
 
 
 class _Nowhere(list):

@@ -5,7 +5,7 @@ import threading
 
 from metroline.tables.metro.commands import read_put
 
-from harness.checks import each_is_in_one_place
+from harness.checks import each_is_in_one_place, the_input_is_whole
 from harness.waiting import eventually
 
 
@@ -91,6 +91,6 @@ class Metro:
         # A put that was refused for a while comes again through its retry topics.
         waiting = [f"{self.puts}-{suffix}" for suffix in ("retry-0", "retry-1")]
         assert all(self.kafka.is_drained(self.app.id, topic) for topic in waiting)
-        each_is_in_one_place(
-            self.sent, self.parked(), *map(self.values, (self.taken, self.expired))
-        )
+        put = self.values(self.puts)
+        the_input_is_whole(self.sent, put)
+        each_is_in_one_place(put, self.parked(), *map(self.values, (self.taken, self.expired)))

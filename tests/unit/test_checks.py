@@ -36,6 +36,7 @@ CASES = {
     ),
     "1 not woken once": (checks.each_process_is_woken_once, ({"p": 1},), ({"p": 1, "q": 2},)),
     "1 lost, 1 duplicated": (checks.each_is_in_one_place, ("ab", "a", "b"), ("ab", "a", "a")),
+    "missing from the input": (checks.the_input_is_whole, ("ab", "aba"), ("ab", "aa")),
     "not drained": (checks.it_drains, ({"t": 0},), ({"t": 1},)),
 }
 
@@ -46,3 +47,11 @@ def test_a_checker_can_fail(breach):
     check(*good)
     with pytest.raises(AssertionError, match=breach):
         check(*bad)
+
+
+@pytest.mark.parametrize("succeeded", [True, False])
+def test_a_repeat_of_the_first_attempt_does_not_make_its_retry_early(succeeded):
+    repeat = Run(b"a", 1, 100, 105, succeeded)
+    checks.no_retry_runs_early([repeat, A_AGAIN], MOVED, 100)
+    with pytest.raises(AssertionError, match="early retries"):
+        checks.no_retry_runs_early([A_FAILS, repeat, A_AGAIN], MOVED, 200)
