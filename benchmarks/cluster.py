@@ -35,6 +35,9 @@ class Cluster:
         with closing(Consumer({**self.config, "group.id": "bench-harness"})) as consumer:
             consumer.committed([TopicPartition("__transaction_state", 0)], timeout=60)
 
+    def close(self) -> None:
+        del self.admin  # Its only way to disconnect; else it reports the broker's end as errors.
+
     def create(self, topic: str, partitions: int) -> None:
         self.admin.create_topics([NewTopic(topic, partitions)])[topic].result()
         self.ends(topic, partitions)  # waits for the leaders
