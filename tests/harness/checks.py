@@ -47,6 +47,12 @@ def _earliest(pairs):
     return times
 
 
+def _finished(runs, moved):
+    """When each message first succeeded or was moved on."""
+    successes = ((run.name, run.ended) for run in runs if run.succeeded)
+    return _earliest([*successes, *((m.name, m.at) for m in moved)])
+
+
 def _fail(what, cases):
     assert not cases, f"{len(cases)} {what}, such as {cases[:3]}"
 
@@ -57,12 +63,7 @@ def nothing_is_lost(sent, runs, dead=()):
 
 
 def no_commit_passes_unfinished_work(sent, runs, moved, commits):
-    finished = _earliest(
-        [
-            *((run.name, run.ended) for run in runs if run.succeeded),
-            *((m.name, m.at) for m in moved),
-        ]
-    )
+    finished = _finished(runs, moved)
     by_partition = defaultdict(list)
     for one in sorted(sent, key=lambda one: one.offset):
         by_partition[one.partition].append(finished[one.name])
@@ -88,12 +89,7 @@ def no_retry_runs_early(runs, moved, least_delay):
 def order_holds(sent, runs, moved, line_of):
     """No message first starts before the one ahead of it has succeeded or has been moved on."""
     started = _earliest((run.name, run.started) for run in runs)
-    finished = _earliest(
-        [
-            *((run.name, run.ended) for run in runs if run.succeeded),
-            *((m.name, m.at) for m in moved),
-        ]
-    )
+    finished = _finished(runs, moved)
     lines = defaultdict(list)
     for one in sorted(sent, key=lambda one: one.offset):
         lines[line_of(one)].append(one.name)
