@@ -1,16 +1,18 @@
-"""A program or a configuration that was written against the release keeps working."""
+"""A program or a configuration that was written against the last release keeps working."""
 
 import json
 import os
+import re
 import subprocess
-from pathlib import Path
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from harness import eventually
+from harness import eventually, public_names
+from harness.manual import PAGES
 from harness.metro import Metro
-from harness.release import released_bin
+from harness.public_names import CLASSES, MESSAGE_FIELDS, REPLACE_ARGUMENTS
+from harness.release import LAST_RELEASE, released_bin
 from harness.schemas import breaks
 from harness.worker import BIN, metroline
 
@@ -24,19 +26,25 @@ def block(properties):
 
 def test_commands_flags_and_python_names_stay(app):
     def names(tools):
-        command = [tools / "python", Path(__file__).with_name("python_names.py")]
+        command = [tools / "python", "-P", public_names.__file__]
         environment = os.environ | {"METROLINE_CONFIG": str(app.file())}
         found = json.loads(subprocess.check_output(command, env=environment, cwd=app.folder))
         return block(found["commands"] | found["python"])
 
-    old, new = names(released_bin()), names(BIN)
+    old, new = names(released_bin(LAST_RELEASE)), names(BIN)
     assert {"metroline dlt replay", "Message.replace"} < old["properties"].keys()
     assert breaks(old, new) == []
 
 
+def test_each_python_name_that_is_compared_is_in_the_manual():
+    manual = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    code = " ".join(re.findall(r"```.*?```|`[^`]+`", manual, re.DOTALL))
+    assert {*CLASSES, *MESSAGE_FIELDS, *REPLACE_ARGUMENTS} - {*re.findall(r"\w+", code)} == set()
+
+
 def test_the_keys_of_configurations_and_cases_stay_and_the_released_example_passes(tmp_path):
     old, new = tmp_path / "old", tmp_path / "new"
-    metroline("init", old, released=True, check=True)
+    metroline("init", old, released=LAST_RELEASE, check=True)
     metroline("init", new, check=True)
     schemas = [
         file.relative_to(old) for file in old.rglob("*.json") if "$schema" in file.read_text()
@@ -52,7 +60,7 @@ def workers(shared_app, kafka):
     """A released one and one of today, which share a deployment with every kind of flow."""
     Metro(shared_app)
     shared_app.config["triggers"] = {"strict": {"topic": kafka.topic(), "steps": [{"log": "x"}]}}
-    both = [shared_app.start(released=released, ready=False) for released in (True, False)]
+    both = [shared_app.start(released=one, ready=False) for one in (LAST_RELEASE, None)]
     for worker in both:
         worker.await_ready()
     return both

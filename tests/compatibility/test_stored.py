@@ -1,9 +1,10 @@
-"""What the release has stored opens whole."""
+"""What each release has stored opens whole."""
 
 import pytest
 
-from harness import eventually
+from harness import eventually, never
 from harness.metro import Metro
+from harness.release import RELEASES
 
 PARKED = [None, b"\xff\x00", "Zażółć".encode(), bytes(40_000), *(b"%d" % n for n in range(36))]
 
@@ -32,8 +33,14 @@ def shown(worker):
     return [[{k: v for k, v in one.items() if k != "age"} for one in entries], letters, causes]
 
 
-@pytest.mark.parametrize("keeps_disk", [True, False], ids=["with the disk", "without the disk"])
-def test_todays_code_takes_over_from_the_release(keeps_disk, kafka, endpoint, app):
+with_and_without_the_disk = pytest.mark.parametrize(
+    "keeps_disk", [True, False], ids=["with the disk", "without the disk"]
+)
+
+
+@with_and_without_the_disk
+@pytest.mark.parametrize("release", RELEASES)
+def test_todays_code_takes_over_from_the_release(release, keeps_disk, kafka, endpoint, app):
     metro = Metro(app, ask={"wait": "1h"}, partitions=(1, 1))
     doomed, patient = kafka.family(retries=0), kafka.family(retries=1)
     call = [{"http": {"url": endpoint.url}}]
@@ -50,7 +57,7 @@ def test_todays_code_takes_over_from_the_release(keeps_disk, kafka, endpoint, ap
     metro.put(*PARKED, keys=8, headers=[("own", b"1"), ("null", None)])
     metro.put("taken", key="early")
 
-    released = app.start(released=True)
+    released = app.start(released=release)
     metro.get(key="early")
     metro.get("asker 1", "asker 2", key="late", headers=[("asker", b"1")])
     ids = {letter["value"]["text"]: letter["id"] for letter in released.await_letters(4)}
@@ -94,3 +101,60 @@ def test_todays_code_takes_over_from_the_release(keeps_disk, kafka, endpoint, ap
     assert len({call.headers["Idempotency-Key"] for call in endpoint.calls_of("waiting")}) == 1
     metro.check()
     assert metro.values(metro.failure) == [] and "ERROR" not in today.log
+
+
+@with_and_without_the_disk
+def test_held_keys_a_pause_a_job_and_a_commits_note_are_taken_over(
+    keeps_disk, kafka, endpoint, app
+):
+    ordered, paused, again = kafka.topic(), kafka.topic(), kafka.topic()
+    call = [{"http": {"url": endpoint.url, "timeout": "5m"}}]
+    later = {"keep-order": True, "initial-interval": "1h", "max-interval": "1h"}
+    app.with_tables().config["consumers"] = {
+        "ordered": {"topic": ordered, "steps": call, "retry": later},
+        "paused": {"topic": paused, "steps": call},
+        "again": {"topic": again, "steps": call},
+    }
+    behind, old = [f"behind {n}" for n in range(20)], [f"old {n}" for n in range(12)]
+    endpoint.fail("head")
+    kafka.send(ordered, "head", *behind, key="a", headers=[("own", b"\xff")])
+    kafka.send(again, *old, keys=12)
+
+    released = app.start(released="0.2.0")
+    app.drain(ordered, again)
+    endpoint.held.add("hangs")
+    kafka.send(paused, "hangs", "overtakes", keys=2)
+    eventually(lambda: "overtakes" in endpoint.done)
+    note = eventually(lambda: kafka.commits(app.id, paused)[0].metadata)
+    for flow in ("paused", "again"):
+        assert released.post(f"/api/flows/{flow}/pause", {"note": "a deploy"}).json()["complete"]
+    kafka.send(paused, "unread")
+    job = released.post("/api/flows/again/reprocess", {"since": "2020-01-01T00:00:00Z"}).json()
+    assert job["count"] == len(old)
+
+    def stored(worker):
+        lists = ("/api/flows/ordered/waiting", "/api/jobs", "/api/audit")
+        found = [eventually(lambda path=path: worker.items(path)) for path in lists]
+        return [*found, worker.flow("paused")["paused"], worker.flow("ordered")["held"]]
+
+    eventually(lambda: len(released.items("/api/audit") or ()) == 3)
+    before = stored(released)
+    assert before[-1] == {"keys": 1, "messages": 21} and note
+    released.kill()
+
+    endpoint.held.clear()
+    eventually(lambda: "hangs" in endpoint.done)
+    endpoint.calls.clear()
+    endpoint.mend("head")
+    today = app.start(data_dir=released.data_dir if keeps_disk else None)
+    assert list(changes(before, stored(today))) == []
+    never(lambda: endpoint.calls)
+
+    assert today.post("/api/flows/ordered/retry", {"all": True}).ok
+    eventually(lambda: endpoint.done == ["head", *behind])
+    for flow in ("paused", "again"):
+        assert today.post(f"/api/flows/{flow}/resume", {}).ok
+    app.drain(paused)
+    eventually(lambda: today.items("/api/jobs") == [])
+    assert sorted(endpoint.done[21:]) == sorted(["hangs", "unread", *old])
+    assert "ERROR" not in today.log

@@ -14,7 +14,7 @@ from harness.worker import Deployment
 SEED = int(os.environ.get("FAULTS_SEED", 1))
 ROUNDS = int(os.environ.get("FAULTS_ROUNDS", 2))
 #: A control: the release must be seen to fail.
-RELEASED = bool(os.environ.get("FAULTS_RELEASED"))
+RELEASED = "0.1.0" if os.environ.get("FAULTS_RELEASED") else None
 RATES = {"bulk": 600, "ordered": 50, "strict": 2, "optional": 5, "waking": 2, "doomed": 2}
 if RELEASED:  # It cannot query an engine with a limit, and that backlog would hide any loss.
     RATES["waking"] = 0

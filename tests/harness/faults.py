@@ -25,7 +25,7 @@ SESSION_SECONDS = 4
 
 
 class Faults:
-    def __init__(self, everything, proxy, seed, cluster=None, released=False):
+    def __init__(self, everything, proxy, seed, cluster=None, released=None):
         app, self._parcels, self._released = everything.app, everything.parcels, released
         self.app, self.proxy, self.cluster = app, proxy, cluster
         self.injected = Counter()

@@ -21,10 +21,10 @@ BIN = Path(sys.executable).parent
 QUICK_RETRY = {"initial-interval": 200, "multiplier": 2}
 
 
-def metroline(*arguments, released=False, forks=True, **options):
+def metroline(*arguments, released=None, forks=True, **options):
     if forks and not released:
         return forked.run(list(map(str, arguments)), **options)
-    command = [(released_bin() if released else BIN) / "metroline", *map(str, arguments)]
+    command = [(released_bin(released) if released else BIN) / "metroline", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
 
 
@@ -58,10 +58,11 @@ class Deployment:
         )
 
     def start(
-        self, *, ready=True, faust=False, released=False, data_dir=None, options=(), **blocks
+        self, *, ready=True, faust=False, released=None, data_dir=None, options=(), **blocks
     ):
         data_dir = data_dir or self.folder / unique("data")
-        tools, forks = released_bin() if released else BIN, self.forks and not (released or faust)
+        tools = released_bin(released) if released else BIN
+        forks = self.forks and not (released or faust)
         worker = Worker(self.file(**blocks), data_dir, faust, tools, forks, options)
         self.workers.append(worker)
         worker.child.wait_until(lambda: is_listening(worker.port))

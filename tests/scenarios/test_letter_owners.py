@@ -99,7 +99,7 @@ def test_what_the_release_filed_is_not_filed_again_and_a_trigger_gets_the_rest(
     flow, copier = saying("ran", topic, endpoint), f"{app.id}-dead-letters"
     kafka.send(f"{topic}-dlt", "old", headers=failed(topic, app.id))
     kafka.send(f"{topic}-dlt", "bare")
-    released = app.start(released=True, data_dir=data, consumers={"old": flow})
+    released = app.start(released="0.1.0", data_dir=data, consumers={"old": flow})
     released.await_letters(2)
     released.stop()
     kafka.set_committed(copier, f"{topic}-dlt", 0)
@@ -120,7 +120,7 @@ def test_beside_a_released_worker_a_list_says_that_it_is_incomplete(kafka, endpo
     topic, values = kafka.family(), [str(number) for number in range(40)]
     kafka.send(f"{topic}-dlt", *values)
     flows = {"c": saying("ran", topic, endpoint)}
-    old, new = (app.start(released=one, consumers=flows) for one in (True, False))
+    old, new = (app.start(released=one, consumers=flows) for one in ("0.1.0", None))
     eventually(lambda: kafka.members(f"{app.id}-dead-letters-table") == [1, 1])
     eventually(
         lambda: (page := new.get("/api/dead-letters").json())["items"] and not page["complete"]

@@ -1,4 +1,7 @@
-"""Prints the commands and the public Python names of whichever Metroline runs it, as JSON."""
+"""Prints the commands of whichever Metroline runs it, and the manual's Python names, as JSON.
+
+No other Python name is promised, so none is listed here.
+"""
 
 import inspect
 import json
@@ -7,8 +10,15 @@ import click
 import faust
 
 import metroline
-from metroline.app import app
 from metroline.cli import main
+
+CLASSES = ["Message", "MessageNotReadyToProcessException", "MessageRejectedException"]
+MESSAGE_FIELDS = [
+    *("key", "value", "json", "xml", "attributes", "vars", "raw_key", "raw_value", "headers"),
+    *("id", "topic", "partition", "offset", "timestamp", "attempt", "now", "part", "error"),
+    *("on_start", "replace"),
+]
+REPLACE_ARGUMENTS = ["key", "value", "json", "attributes", "vars", "headers"]
 
 
 def commands(command, path):
@@ -31,18 +41,6 @@ def commands(command, path):
         yield from commands(inner, f"{path} {name}")
 
 
-def signature(function):
-    inputs = {}
-    for place, parameter in enumerate(inspect.signature(function).parameters.values()):
-        default = None if parameter.default is parameter.empty else repr(parameter.default)
-        is_many = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
-        shape = ({"default": default}, default is None and not is_many)
-        inputs[parameter.name] = shape
-        if parameter.kind is parameter.POSITIONAL_OR_KEYWORD:
-            inputs[f"{parameter.name} in place {place}"] = shape
-    return as_schema(inputs)
-
-
 def as_schema(inputs):
     return {
         "properties": {name: shape for name, (shape, _) in inputs.items()},
@@ -50,19 +48,19 @@ def as_schema(inputs):
     }
 
 
-def names():
-    for name in metroline.__all__:
-        yield name, signature(thing := getattr(metroline, name))
-        if inspect.isclass(thing) and issubclass(thing, Exception):
-            yield f"{name}.retryable", {"const": thing.retryable}
-            yield from ((f"{name}().{field}", {}) for field in vars(thing("text")))
-        for field, member in inspect.getmembers(thing):
-            if not field.startswith("_"):
-                yield f"{name}.{field}", signature(member) if inspect.isfunction(member) else {}
+def python_names():
+    from metroline.app import app  # The import reads the configuration.
+
     yield "metroline.app.app", {"const": isinstance(app, faust.App)}
-    yield "metroline.cli.main", {"const": isinstance(main, click.Group)}
+    for name in CLASSES:
+        yield name, {"const": issubclass(getattr(metroline, name), Exception)}
+    for name in MESSAGE_FIELDS:
+        if hasattr(metroline.Message, name):
+            yield f"Message.{name}", {}
+    taken = inspect.signature(metroline.Message.replace).parameters
+    yield from ((f"Message.replace({name})", {}) for name in REPLACE_ARGUMENTS if name in taken)
 
 
 if __name__ == "__main__":
-    found = {"commands": dict(commands(main, "metroline")), "python": dict(names())}
+    found = {"commands": dict(commands(main, "metroline")), "python": dict(python_names())}
     print(json.dumps(found, default=lambda _: None))
