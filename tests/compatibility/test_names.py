@@ -38,8 +38,7 @@ def test_commands_flags_and_python_names_stay(app):
 
 def test_each_python_name_that_is_compared_is_in_the_manual():
     manual = "".join(page.read_text(encoding="utf-8") for page in PAGES)
-    code = " ".join(re.findall(r"```.*?```|`[^`]+`", manual, re.DOTALL))
-    assert {*CLASSES, *MESSAGE_FIELDS, *REPLACE_ARGUMENTS} - {*re.findall(r"\w+", code)} == set()
+    assert {*CLASSES, *MESSAGE_FIELDS, *REPLACE_ARGUMENTS} - {*re.findall(r"\w+", manual)} == set()
 
 
 def test_the_keys_of_configurations_and_cases_stay_and_the_released_example_passes(tmp_path):

@@ -123,9 +123,12 @@ def test_held_keys_a_pause_a_job_and_a_commits_note_are_taken_over(
     released = app.start(released="0.2.0")
     app.drain(ordered, again)
     endpoint.held.add("hangs")
-    kafka.send(paused, "hangs", "overtakes", keys=2)
-    eventually(lambda: "overtakes" in endpoint.done)
-    note = eventually(lambda: kafka.commits(app.id, paused)[0].metadata)
+    kafka.send(paused, "hangs", key="slow")
+    bare = eventually(
+        lambda: endpoint.calls_of("hangs") and kafka.commits(app.id, paused)[0].metadata
+    )
+    kafka.send(paused, "overtakes", key="quick")
+    eventually(lambda: kafka.commits(app.id, paused)[0].metadata != bare)
     for flow in ("paused", "again"):
         assert released.post(f"/api/flows/{flow}/pause", {"note": "a deploy"}).json()["complete"]
     kafka.send(paused, "unread")
@@ -139,7 +142,7 @@ def test_held_keys_a_pause_a_job_and_a_commits_note_are_taken_over(
 
     eventually(lambda: len(released.items("/api/audit") or ()) == 3)
     before = stored(released)
-    assert before[-1] == {"keys": 1, "messages": 21} and note
+    assert before[-1] == {"keys": 1, "messages": 21}
     released.kill()
 
     endpoint.held.clear()

@@ -57,9 +57,7 @@ class Deployment:
             f"{unique('config')}.yaml", json.dumps(self.config | blocks)
         )
 
-    def start(
-        self, *, ready=True, faust=False, released=None, data_dir=None, options=(), **blocks
-    ):
+    def start(self, *, ready=True, faust=False, released=None, data_dir=None, options=(), **blocks):
         data_dir = data_dir or self.folder / unique("data")
         tools = released_bin(released) if released else BIN
         forks = self.forks and not (released or faust)
