@@ -11,10 +11,12 @@ from metroline.agents.consumer import Consumer
 from metroline.agents.control import Control
 from metroline.agents.dead_letters import DeadLetters
 from metroline.agents.dlt_copier import DltCopier
+from metroline.agents.inventory import take_inventory
 from metroline.agents.metro import Metro
 from metroline.agents.pauses import Pause
 from metroline.agents.replays import Replays
 from metroline.agents.reprocessing import Reprocessing
+from metroline.agents.retention import watch_retention
 from metroline.agents.schedule import Schedule
 from metroline.agents.sharing import Sharing
 from metroline.agents.stranded import watch_for_stranded
@@ -108,6 +110,7 @@ class Agents:
         ]
 
     def runs(self) -> list[Coroutine[Any, Any, None]]:
+        needed = take_inventory(self.config, {name: one.flow for name, one in self.flows.items()})
         return [
             *(pause.hold_until_known() for pause in self.pauses.values()),
             *(one.run() for one in self.controls.values()),
@@ -120,6 +123,7 @@ class Agents:
             *(copier.run() for copier in self._copiers),
             self._replays.run(self.health.optional()),
             *(watch_for_stranded(self.config, one) for one in self.connections.values()),
+            *(watch_retention(one, needed[name]) for name, one in self.connections.items()),
         ]
 
     async def drain(self) -> None:

@@ -4,6 +4,7 @@ Where the topic does not exist there are no keys, so a deployment that uses none
 """
 
 import asyncio
+import time
 from collections.abc import Callable
 from contextlib import aclosing, suppress
 
@@ -16,7 +17,7 @@ from metroline.kafka.errors import BROKER_ERRORS, describe
 from metroline.kafka.producer import NotWritten, Sender
 from metroline.kafka.reader import read_range
 from metroline.kafka.records import Outgoing, Record, TopicPartition
-from metroline.tables.topics import control_topic
+from metroline.tables.topics import LONGEST_CONTROL_READ_MS, control_topic
 
 LOOK_SECONDS = 1.0
 
@@ -91,6 +92,7 @@ class Control:
             concern.report(f"Cannot read the pauses on {self.spec.name}: an ACL denies it.")
             return
         self._read_up_to, self.exists = 0, bool(listing.partitions)
+        began = time.time()  # Unlike the monotonic clock, it counts a machine's suspension.
         records, end = await self._read_whole(admin) if self.exists else ([], 0)
         latest = {_key_of(record): record.value for record in records}
         for key, value in (dict.fromkeys(self.values) | latest).items():
@@ -98,12 +100,24 @@ class Control:
         self._read_up_to = end
         self.is_read.set()
         concern.resolve()
-        if self.exists:
-            async with aclosing(read_range(admin, self._place, end, None)) as chunks:
-                async for chunk in chunks:
-                    for record in chunk:
-                        self._apply(_key_of(record), record.value)
-                    self._read_up_to = chunk[-1].offset + 1
+        # During a slow read, a value may have been seen whose tombstone was then compacted away.
+        if self.exists and (time.time() - began) * 1000 < LONGEST_CONTROL_READ_MS:
+            await self._follow(admin)
+
+    async def _follow(self, admin: Admin) -> None:
+        """Return at a gap in the offsets, so that the topic is read whole again.
+
+        A gap means that compaction has overtaken this worker, as when it was frozen or cut off.
+        What it missed may be a tombstone, such as the end of a pause.
+        """
+        async with aclosing(read_range(admin, self._place, self._read_up_to, None)) as chunks:
+            async for chunk in chunks:
+                if chunk[-1].offset >= self._read_up_to + len(chunk):
+                    self._look_now.set()
+                    return
+                for record in chunk:
+                    self._apply(_key_of(record), record.value)
+                self._read_up_to = chunk[-1].offset + 1
 
     async def _read_whole(self, admin: Admin) -> tuple[list[Record], int]:
         place, latest = self._place, dict[bytes | None, Record]()

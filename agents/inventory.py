@@ -1,8 +1,9 @@
 """Every topic, group, transactional id and right that a configuration needs."""
 
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from metroline.agents.dead_letters import letter_topics
@@ -15,12 +16,13 @@ from metroline.config.model import Config
 from metroline.config.schedules import ScheduleSettings
 from metroline.flow.flow import Flow
 from metroline.kafka.records import TopicPartition
+from metroline.kafka.retention import DAY_MS
 from metroline.kafka.topic_spec import TopicSpec
 from metroline.tables.held import namespace_of
 from metroline.tables.storage.writer import Share
 from metroline.tables.topics import DEAD_LETTERS, METRO, TableTopics, control_topic, replays_topic
 
-#: DescribeConfigs lets a worker notice a wrong cleanup.policy. It works without.
+#: DescribeConfigs lets a worker notice a wrong cleanup.policy or retention. It works without.
 _OURS = ("Read", "Write", "DescribeConfigs")
 _VIEW = "the dead-letter view"
 
@@ -40,6 +42,8 @@ class Inventory:
     #: By topic, what it is for.
     uses: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     groups: set[str] = field(default_factory=set)
+    #: By topic, the groups whose offsets say what is still needed on it.
+    readers: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     #: Those whose offsets are only looked at.
     older_groups: set[str] = field(default_factory=set)
     transactional_ids: list[str] = field(default_factory=list)
@@ -83,7 +87,8 @@ def take_inventory(config: Config, flows: Mapping[str, Flow]) -> dict[str, Inven
     if config.metro.lines:
         _add_table(home, config, METRO, "Metro", metro_topics(config))
     _add_table(home, config, DEAD_LETTERS, _VIEW, letter_topics(config))
-    home.groups.add(replays_topic(config).name)
+    home.groups.add(replays := replays_topic(config).name)
+    home.readers[replays].add(replays)
     return found
 
 
@@ -105,10 +110,12 @@ def _add_flow(found: Mapping[str, Inventory], flow: Flow) -> None:
                 role = "the DLT" if spec.name == own[-1] else "retries"
                 home.add(spec, f"{role} of {flow.name}", _OURS)
             elif isinstance(settings, ScheduleSettings):
-                home.add(schedule_topic(config, settings), f"the due times of {flow.name}", _OURS)
+                times = replace(schedule_topic(config, settings), wait_ms=_longest_gap(settings))
+                home.add(times, f"the due times of {flow.name}", _OURS)
             else:
                 home.add(spec, f"read by {flow.name}", ["Read"])
     home.groups.add(config.group_of(settings))
+    home.readers[settings.topic].add(config.group_of(settings))
     if isinstance(settings, ConsumerSettings):
         older = settings.take_over
         for topic in (*older.retry_topics, *older.dlts):
@@ -116,14 +123,28 @@ def _add_flow(found: Mapping[str, Inventory], flow: Flow) -> None:
         for topic in (*own[1:-1], *older.retry_topics):
             group, other = config.groups_on(settings, topic)
             home.groups.add(group)
+            home.readers[topic].add(group)
             home.older_groups.add(other)
         home.groups.add(copier_group(config))
+        home.readers[own[-1]].add(copier_group(config))
+
+
+def _longest_gap(settings: ScheduleSettings) -> int:
+    """Between due times of the coming year. The last one must stay, or a missed one is unknown."""
+    now, longest = int(time.time() * 1000), 0
+    at = now
+    while at < now + 366 * DAY_MS:
+        due = settings.due_after(at)
+        longest = max(longest, due - at, settings.due_after(due) - due)
+        at = max(due, at + DAY_MS)
+    return longest
 
 
 def _add_table(
     home: Inventory, config: Config, table: str, title: str, specs: Iterable[TopicSpec]
 ) -> None:
-    group, _, changelog = TableTopics.of(config, table)
+    group, commands, changelog = TableTopics.of(config, table)
+    home.readers[commands.name].add(group)
     for spec in specs:
         home.add(spec, f"for {title}", _OURS if spec.essential else ["Write"])
     home.groups.add(group)

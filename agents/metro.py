@@ -8,6 +8,7 @@ from metroline.config.model import Config
 from metroline.flow.flow import Flow
 from metroline.flow.step import Target
 from metroline.kafka.connection import Connection
+from metroline.kafka.retention import outlasting
 from metroline.kafka.topic_spec import TopicSpec
 from metroline.tables.metro.keys import INDEXES
 from metroline.tables.metro.lines import Lines
@@ -21,7 +22,12 @@ def metro_topics(config: Config) -> list[TopicSpec]:
     _, *internal = TableTopics.of(config, METRO)
     lines = config.metro.lines.values()
     names = {line.expired for line in lines} | {line.exit.to for line in lines if line.exit}
-    return [*internal, *(TopicSpec(name, essential=False) for name in sorted(filter(None, names)))]
+    # What has expired or left by the clock is nowhere else, and may wait for a person to look.
+    kept = outlasting()
+    return [
+        *internal,
+        *(TopicSpec(name, settings=kept, essential=False) for name in sorted(filter(None, names))),
+    ]
 
 
 class Metro:

@@ -1,14 +1,18 @@
 """The topics that a flow needs, and the wait for them."""
 
 import asyncio
+import math
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 
 from metroline.agents.dead_letters import letter_topics
 from metroline.config.flows import ConsumerSettings, TriggerSettings
+from metroline.config.retry import RetryPolicy
+from metroline.config.values import MILLISECOND
 from metroline.flow.flow import Flow
 from metroline.kafka.connection import Connection
+from metroline.kafka.retention import outlasting
 from metroline.kafka.topic_spec import TopicSpec
 from metroline.tables.topics import METRO, TableTopics, control_topic, held_spec
 
@@ -23,10 +27,12 @@ def topics_needed(flow: Flow) -> dict[str, list[TopicSpec]]:
     source, *others = config.topics_of(flow.settings)
     commands = TableTopics.of(config, METRO).commands
     home = config.broker_of(flow.settings)
-    specs[home] += [
-        TopicSpec(source),
-        *(TopicSpec(topic, source, cleanup="delete") for topic in others),
-    ]
+    specs[home].append(TopicSpec(source))
+    if isinstance(flow.settings, ConsumerSettings):
+        specs[home] += [
+            TopicSpec(topic, source, settings=outlasting(wait), cleanup="delete", wait_ms=wait)
+            for topic, wait in zip(others, _waits(config.retry_of(flow.settings)), strict=True)
+        ]
     if isinstance(flow.settings, ConsumerSettings) and config.retry_of(flow.settings).keep_order:
         specs[home].append(held_spec(flow.settings))
     if isinstance(flow.settings, TriggerSettings) and flow.settings.rejected == "dead-letter":
@@ -38,6 +44,11 @@ def topics_needed(flow: Flow) -> dict[str, list[TopicSpec]]:
     if any(service.pace for service in flow.services):
         specs[config.tables_broker].append(control_topic(config))
     return specs
+
+
+def _waits(policy: RetryPolicy) -> list[int]:
+    """The longest planned wait on each retry topic, and then on the DLT, in milliseconds."""
+    return [*(math.ceil(delay / MILLISECOND * (1 + policy.jitter)) for delay in policy.delays), 0]
 
 
 class RequiredTopics:

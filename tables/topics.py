@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 from metroline.config.flows import ConsumerSettings
 from metroline.config.model import Config
 from metroline.config.retry import held_topic
+from metroline.kafka.retention import DAY_MS, HOUR_MS, TOMBSTONES, outlasting
 from metroline.kafka.topic_spec import SIZE_LIMIT, TopicSpec
 
 METRO = "metro"
@@ -14,14 +15,17 @@ DEAD_LETTERS = "dead-letters"
 CHANGELOG_BYTES = 8 << 20
 #: Larger than a source's records, which a command wraps.
 COMMAND_BYTES = CHANGELOG_BYTES - (256 << 10)
-#: A command that is deleted unapplied is lost, so this must outlast any outage.
-RETENTION_MS = 30 * 86_400_000
+#: A rebuild that has read a value must reach its tombstone before compaction removes that.
+LONGEST_REBUILD_MS = HOUR_MS
+#: A read of the control topic that takes longer is done again, for the same reason.
+LONGEST_CONTROL_READ_MS = 60_000
 #: Until then a worker that comes back can go on from its disk.
 COMPACTION_LAG_MS = 600_000
 _KEPT = {
     SIZE_LIMIT: str(CHANGELOG_BYTES),
     "min.compaction.lag.ms": str(COMPACTION_LAG_MS),
     "segment.bytes": str(64 << 20),
+    TOMBSTONES: str(DAY_MS),
 }
 
 
@@ -34,6 +38,7 @@ class TableTopics(NamedTuple):
     def of(cls, config: Config, table: str) -> Self:
         prefix = f"{config.id}-{table}"
         changelog = _spec(config, f"{prefix}-changelog", "compact", _KEPT)
+        changelog = replace(changelog, tombstone_ms=LONGEST_REBUILD_MS)
         return cls(f"{prefix}-table", _log_spec(config, f"{prefix}-commands"), changelog)
 
 
@@ -44,9 +49,10 @@ def replays_topic(config: Config) -> TopicSpec:
 
 def control_topic(config: Config) -> TopicSpec:
     """Small segments, since every worker reads what has not been compacted when it starts."""
-    settings = {"segment.bytes": str(1 << 20), "delete.retention.ms": "3600000"}
+    settings = {"segment.bytes": str(1 << 20), TOMBSTONES: str(HOUR_MS)}
     name, replicas = f"{config.id}-control", config.tables.replicas
-    return TopicSpec(name, None, 1, replicas, settings, cleanup="compact", why="it must have 1")
+    spec = TopicSpec(name, None, 1, replicas, settings, cleanup="compact", why="it must have 1")
+    return replace(spec, tombstone_ms=LONGEST_CONTROL_READ_MS)
 
 
 def held_spec(consumer: ConsumerSettings) -> TopicSpec:
@@ -54,7 +60,8 @@ def held_spec(consumer: ConsumerSettings) -> TopicSpec:
     if (largest := consumer.limits.record) > CHANGELOG_BYTES:
         settings[SIZE_LIMIT] = str(min(largest + (256 << 10), 2**31 - 1))
     name, source = held_topic(consumer.topic), consumer.topic
-    return TopicSpec(name, source, settings=settings, cleanup="compact", is_alike=True)
+    spec = TopicSpec(name, source, settings=settings, cleanup="compact", is_alike=True)
+    return replace(spec, tombstone_ms=LONGEST_REBUILD_MS)
 
 
 def internal_topics(config: Config) -> list[TopicSpec]:
@@ -65,11 +72,10 @@ def internal_topics(config: Config) -> list[TopicSpec]:
 def _log_spec(config: Config, name: str) -> TopicSpec:
     settings = {
         SIZE_LIMIT: str(COMMAND_BYTES),
-        "retention.ms": str(RETENTION_MS),
-        "retention.bytes": "-1",
+        **outlasting(),
         "message.timestamp.type": "LogAppendTime",  # No worker's clock can make things expire.
     }
-    return replace(_spec(config, name, "delete", settings), leaves_headroom=True)
+    return replace(_spec(config, name, "delete", settings), leaves_headroom=True, wait_ms=0)
 
 
 def _spec(config: Config, name: str, cleanup: str, settings: dict[str, str]) -> TopicSpec:

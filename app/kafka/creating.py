@@ -56,10 +56,10 @@ async def _ask(
         return {}
     known, wishes = listing.partitions, []
     usual = min(await admin.broker_count(), MOST_REPLICAS)
-    sizes = await admin.setting(SIZE_LIMIT, {s.like or "" for s in specs} & known.keys())
+    sources = await admin.settings({s.like or "" for s in specs} & known.keys())
     for spec in specs:
         like, replicas = spec.like or "", spec.replicas or usual
-        settings = spec.settings_on(admin.broker, int(sizes.get(like, 0)), replicas)
+        settings = spec.settings_on(admin.broker, sources.get(like, {}), replicas)
         count = spec.partitions or known.get(like, -1)  # Or the broker's default.
         wishes.append(NewTopic(spec.name, count, replicas, config=settings))
     return await admin.create(wishes, is_trial)

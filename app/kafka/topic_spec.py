@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from metroline.config.brokers import Broker
 from metroline.config.topic_settings import LEFT_OUT
 from metroline.config.topic_settings import SIZE_LIMIT as SIZE_LIMIT
+from metroline.kafka.retention import BY_TIME, TOMBSTONES, limit, shortfalls, span
 
 MOST_REPLICAS = 3
 #: For the headers that a retry or a command adds to its source's record.
@@ -32,12 +33,24 @@ class TopicSpec:
     is_alike: bool = False
     #: Its records go on to another topic with more around them, so it must take less than that.
     leaves_headroom: bool = False
+    #: How long its records are planned to wait for us. None if its retention is not our concern.
+    wait_ms: int | None = None
+    #: How long a tombstone must stay, so that a reader who has seen the value also sees that.
+    tombstone_ms: int = 0
 
     def settings_on(
-        self, broker: Broker, source_bytes: int = 0, replicas: int = 0
+        self, broker: Broker, source: Mapping[str, str] = {}, replicas: int = 0
     ) -> dict[str, str]:
-        """To create it with. `source_bytes` is what `like` takes, if that is known."""
-        settings = dict(self.settings)
+        """To create it with. `source` has the settings of `like`, if they are known."""
+        settings, source_bytes = dict(self.settings), int(source.get(SIZE_LIMIT, 0))
+        if (
+            self.wait_ms is not None
+            and BY_TIME in source
+            and "delete" in source.get("cleanup.policy", "")
+        ):
+            # A pause that the source outlasts must not lose the source's retries either.
+            kept = max(limit(settings.get(BY_TIME)), limit(source[BY_TIME]) + self.wait_ms)
+            settings[BY_TIME] = str(kept if kept < 2**63 else -1)
         least = source_bytes + HEADROOM_BYTES if source_bytes else 0
         if size := max(int(settings.get(SIZE_LIMIT, 0)), least):
             most = (broker.max_message_bytes or 2**31 - 1) - HEADROOM_BYTES * self.leaves_headroom
@@ -66,10 +79,31 @@ class TopicSpec:
             return (
                 f"with cleanup.policy={cleanup}, Kafka would delete records that are still "
                 f"needed. Set it to {self.cleanup}. Run "
-                f"`kafka-configs.sh {alter} --add-config cleanup.policy={self.cleanup}`."
+                f"`{self.command_to_set({'cleanup.policy': self.cleanup}, broker)}`."
             )
         return None
 
-    def strictness(self) -> tuple[bool, bool]:
+    def faults_of_retention(self, actual: Mapping[str, str], broker: Broker) -> dict[str, str]:
+        """By setting, how it lets Kafka delete what is still needed."""
+        if self.wait_ms is not None:
+            return dict(shortfalls(self.wait_ms, self.settings_on(broker), actual))
+        if (kept := limit(actual.get(TOMBSTONES))) < self.tombstone_ms:
+            effect = f"a worker that reads it for over {span(kept)} can bring deleted keys back"
+            return {TOMBSTONES: f"{TOMBSTONES} is {kept}, so {effect}"}
+        return {}
+
+    def forgets_too_soon(self, actual: Mapping[str, str], broker: Broker) -> str | None:
+        """The same in words, with the command that mends it."""
+        if not (faults := self.faults_of_retention(actual, broker)):
+            return None
+        mend = self.command_to_set({name: self.settings[name] for name in faults}, broker)
+        return f"{'; '.join(faults.values())}. Run `{mend}`."
+
+    def command_to_set(self, settings: Mapping[str, str], broker: Broker) -> str:
+        pairs = ",".join(f"{name}={value}" for name, value in settings.items())
+        alter = f"--bootstrap-server {','.join(broker.servers)} --alter --topic {self.name}"
+        return f"kafka-configs.sh {alter} --add-config {pairs}"
+
+    def strictness(self) -> tuple[bool, bool, int]:
         """Of several specs for one topic, the strictest counts."""
-        return self.cleanup is not None, self.essential
+        return self.cleanup is not None, self.essential, self.wait_ms or 0

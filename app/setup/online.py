@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator, Mapping
 
 from metroline.agents.inventory import Inventory
+from metroline.agents.retention import risks
 from metroline.config.flows import FlowSettings
 from metroline.config.model import Config
 from metroline.config.schedules import ScheduleSettings
@@ -34,6 +35,8 @@ async def _connection(config: Config, name: str, inventory: Inventory) -> AsyncI
             yield Finding("ok", f"{name} answers.")
             async for finding in _topics(config, name, inventory, admin):
                 yield finding
+            async for risk in risks(name, inventory, admin):
+                yield Finding("problem" if risk.is_ours else "warning", risk.text)
             async for finding in look_at_cluster(config, name, inventory, admin):
                 yield finding
             for path, flow in config.flows():
@@ -64,6 +67,8 @@ async def _topics(
             trouble = "an ACL denies it. `metroline topics` lists the rights needed."
         elif topic in refusals:
             trouble = f"it does not exist, and the cluster would not create it: {refusals[topic]}."
+        elif faults := spec.faults_of_retention(spec.settings_on(admin.broker), admin.broker):
+            trouble = f"{'; '.join(faults.values())}. Change `topic-settings` before it is created."
         elif creates:
             trouble, to_be_created = None, to_be_created + 1
         else:
@@ -72,6 +77,10 @@ async def _topics(
             yield Finding(
                 "warning" if inventory.is_optional(topic) else "problem", f"{about}: {trouble}"
             )
+    kept = (topic for topic in listing.partitions if inventory.topics[topic].cleanup)
+    if hidden := sorted(topic for topic in kept if topic not in settings):
+        text = f"{len(hidden)} topics on {name} hide their settings, such as {hidden[0]}"
+        yield Finding("warning", f"{text}, so their retention is unknown. Grant DescribeConfigs.")
     if to_be_created:
         yield Finding("ok", f"The worker will create {to_be_created} topics on {name}.")
     for text in fit_warnings(name, admin.broker, inventory.topics, listing, settings):
@@ -84,6 +93,10 @@ async def _topics(
         for why in (await would_refuse(admin, [spec], listing, counts_acls=False)).values():
             text = f"No flow can be paused, as {name} would not create {spec.name}: {why}."
             yield Finding("warning", text)
+        for actual in (await admin.settings(listing.partitions)).values():
+            misfit = spec.misfit(listing.partitions, actual.get("cleanup.policy"), admin.broker)
+            if trouble := misfit or spec.forgets_too_soon(actual, admin.broker):
+                yield Finding("problem", f"{spec.name} on {name} (the pauses): {trouble}")
 
 
 async def _flow(

@@ -5,13 +5,14 @@ from collections.abc import Iterator, Mapping
 
 from metroline.config.brokers import Broker
 from metroline.kafka.admin import Listing
+from metroline.kafka.retention import BY_SIZE, BY_TIME, limit
 from metroline.kafka.topic_spec import SIZE_LIMIT, TopicSpec
 
 #: What follows from less than is asked for. -1 is no limit.
 _IF_LESS = {
     SIZE_LIMIT: "large messages do not fit. If the cluster allows no more, set max-message-bytes",
-    "retention.ms": "Kafka may delete records that are still needed",
-    "retention.bytes": "Kafka may delete records that are still needed",
+    BY_TIME: "a long pause or outage can lose records. `metroline topics` lists the settings",
+    BY_SIZE: "Kafka may delete records that are still needed",
 }
 _TIMES = "message.timestamp.type"
 
@@ -26,7 +27,9 @@ def fit_warnings(
     """Topics with the same fault share a line. `settings` has those of the topics that tell."""
     faults: dict[str, list[str]] = defaultdict(list)
     for topic, actual in settings.items():
-        for fault in _faults(specs[topic].settings_on(broker), actual, listing.replicas[topic]):
+        failed = specs[topic].faults_of_retention(actual, broker)  # Those are problems.
+        wanted = {k: v for k, v in specs[topic].settings_on(broker).items() if k not in failed}
+        for fault in _faults(wanted, actual, listing.replicas[topic]):
             faults[fault].append(topic)
     for fault, topics in faults.items():
         more = f" and {len(topics) - 3} more" if topics[3:] else ""
@@ -40,7 +43,7 @@ def fit_warnings(
 
 def _faults(wanted: Mapping[str, str], actual: Mapping[str, str], replicas: int) -> Iterator[str]:
     for setting, effect in _IF_LESS.items():
-        if setting in wanted and _amount(actual.get(setting, "")) < _amount(wanted[setting]):
+        if setting in wanted and limit(actual.get(setting)) < limit(wanted[setting]):
             yield f"{setting} is {actual[setting]}, not {wanted[setting]}, so {effect}"
     if _TIMES in wanted and actual.get(_TIMES, wanted[_TIMES]) != wanted[_TIMES]:
         yield f"{_TIMES} is {actual[_TIMES]}, not {wanted[_TIMES]}, so the wrong clock sets times"
@@ -50,7 +53,3 @@ def _faults(wanted: Mapping[str, str], actual: Mapping[str, str], replicas: int)
             f"min.insync.replicas is {in_sync} and the replication factor only {replicas}, so "
             "the cluster may refuse every write"
         )
-
-
-def _amount(value: str) -> float:
-    return int(value) if value.isdecimal() else float("inf")

@@ -90,7 +90,7 @@ def test_check_names_a_clusters_rules_and_all_works_within_them(tmp_path, app_on
     kafka.alter(metro.changelog, "max.message.bytes", 1_000_000)
     assert_named(
         complaints(app),
-        f"{commands} on main: retention.ms is 3600000, not 2592000000",
+        f"{commands} on main: retention.ms is 3600000 (1h), but records wait",
         f"{commands} on main: message.timestamp.type is CreateTime",
         f"{commands} on main: min.insync.replicas is 2 and the replication factor only 1",
         f"{metro.changelog} on main: max.message.bytes is 1000000, not 2097152",

@@ -1,0 +1,57 @@
+"""Which settings of a topic lose what it holds."""
+
+import pytest
+
+from metroline.config.project import Project
+from metroline.worker import inventory_of
+
+DAY = 86_400_000
+FILE = """
+id: a
+brokers: {main: {servers: "127.0.0.1:1"}}
+metro: {lines: {parked: {ttl: 1d, expired: late}}}
+consumers:
+  one: {topic: t, steps: [{log: x}], retry: {initial-interval: 10d, max-interval: 20d}}
+  two: {topic: t, group: other, steps: [{log: x}], retry: {keep-order: true}}
+schedules:
+  monthly: {cron: "0 6 1 * *", steps: [{log: x}]}
+"""
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    (file := tmp_path_factory.mktemp("retention") / "metroline.yaml").write_text(FILE)
+    loaded = Project.load(file)
+    return inventory_of(loaded)["main"].topics, loaded.config.brokers["main"]
+
+
+@pytest.mark.parametrize(
+    ("topic", "setting", "too_little", "enough"),
+    [
+        ("t-retry-0", "retention.ms", 13 * DAY - 1, 13 * DAY),
+        ("t-retry-1", "retention.ms", 23 * DAY - 1, -1),
+        ("t-retry-1", "retention.bytes", 1 << 40, -1),
+        ("t-dlt", "retention.ms", DAY, 7 * DAY),
+        ("a-replays", "retention.ms", DAY, 7 * DAY),
+        ("a-metro-commands", "retention.bytes", 1 << 30, -1),
+        ("a-metro-changelog", "delete.retention.ms", 60_000, DAY),
+        ("t-held", "delete.retention.ms", 0, DAY),
+        ("a-schedule-monthly", "retention.ms", 31 * DAY, 35 * DAY),
+    ],
+)
+def test_each_topic_must_outlast_what_it_holds(project, topic, setting, too_little, enough):
+    spec, broker = project[0][topic], project[1]
+    assert list(spec.faults_of_retention({setting: str(too_little)}, broker)) == [setting]
+    assert not spec.faults_of_retention({setting: str(enough)}, broker)
+    assert not spec.faults_of_retention(spec.settings_on(broker), broker)
+
+
+def test_a_source_that_is_kept_for_ever_has_its_retries_kept_so(project):
+    spec, broker = project[0]["t-retry-0"], project[1]
+    for policy, wanted in (("delete", -1), ("compact", 40 * DAY)):
+        source = {"retention.ms": "-1", "cleanup.policy": policy}
+        assert spec.settings_on(broker, source)["retention.ms"] == str(wanted)
+
+
+def test_what_expires_from_metro_is_kept_for_a_month(project):
+    assert project[0]["late"].settings_on(project[1])["retention.ms"] == str(30 * DAY)
