@@ -2,9 +2,14 @@
 
 import traceback
 
+from metroline.redaction import redact, redact_echo
+
 
 class Failure(Exception):
-    """A cause that is fit to show to an administrator, in the log and on a dead letter."""
+    """A cause that is fit to show to an administrator, in the log and on a dead letter.
+
+    Its texts hold no secret that this process knows.
+    """
 
     #: False if another attempt cannot help, so a consumer sends the record straight to its DLT.
     retryable = True
@@ -12,10 +17,11 @@ class Failure(Exception):
     expected = False
 
     def __init__(self, message: str = "", *, type: str = "", trace: str = "") -> None:
+        message = redact(str(message))
         super().__init__(message)
         self.message = message
-        self.type = type or self.__class__.__name__
-        self.trace = trace
+        self.type = redact(type) if type else self.__class__.__name__
+        self.trace = trace and redact(trace)
         #: The flow names the step as the failure passes through it.
         self.step = ""
         #: The message without whatever it quotes from the payload.
@@ -27,22 +33,24 @@ class Failure(Exception):
         if isinstance(error, Failure):
             return error
         kind = type(error).__name__
-        trace = "".join(traceback.format_exception(error))
-        failure = Failure(f"{kind}: {error}", type=kind, trace=trace)
+        trace = redact_echo("".join(traceback.format_exception(error)))
+        failure = Failure(f"{kind}: {redact_echo(str(error))}", type=kind, trace=trace)
         frame = traceback.extract_tb(error.__traceback__)[-1]
         failure.discreet = f"{kind} at {frame.filename}:{frame.lineno}"
         return failure
 
     def add_context(self, text: str) -> None:
+        text = redact(text)
         self.message, self.discreet = f"{text}: {self.message}", f"{text}: {self.discreet}"
         self.args = (self.message,)
 
     def add_advice(self, text: str) -> None:
+        text = redact(text)
         self.message, self.discreet = self.message + text, self.discreet + text
         self.args = (self.message,)
 
     def describe(self, *, sensitive: bool = True) -> str:
-        text = (self.message if sensitive else self.discreet) or self.type
+        text = (self.message if sensitive else redact(self.discreet)) or self.type
         return f"step {self.step}: {text}" if self.step else text
 
 

@@ -1,4 +1,4 @@
-"""The worker's log: a line per event, with no payloads and no floods."""
+"""The worker's log: a line per event, with no payloads, no secrets and no floods."""
 
 import json
 import logging
@@ -11,6 +11,7 @@ from metroline.config.model import Log
 from metroline.health import REMINDER_SECONDS
 from metroline.message import Message
 from metroline.printable import printable
+from metroline.redaction import redact
 
 #: This one's number, with `worker --processes`.
 process: int | None = None
@@ -40,6 +41,9 @@ class Rarely:
 
 
 class _Lines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return redact(super().format(record))
+
     def formatMessage(self, record: logging.LogRecord) -> str:
         about = f"[{record.flow} {record.id}] " if hasattr(record, "flow") else ""  # type: ignore[attr-defined]
         about = f"(process {process}) {about}" if process else about
@@ -53,12 +57,12 @@ class _JsonLines(logging.Formatter):
             "level": record.levelname.lower(),
             "flow": getattr(record, "flow", None),
             "message-id": getattr(record, "id", None),
-            "message": record.getMessage(),
+            "message": redact(record.getMessage()),
         }
         if process:
             line["process"] = process
         if record.exc_info:
-            line["trace"] = self.formatException(record.exc_info)
+            line["trace"] = redact(self.formatException(record.exc_info))
         return json.dumps(line)
 
 

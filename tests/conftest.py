@@ -2,6 +2,8 @@ from contextlib import ExitStack, closing
 
 import pytest
 
+from metroline import redaction
+
 from harness import databases, servers
 from harness.brokers import new_broker
 from harness.endpoint import Endpoint
@@ -112,3 +114,10 @@ def page(browser):
 
     with new_tab(browser) as page:
         yield page
+
+
+@pytest.fixture(autouse=True)
+def _no_secrets_of_other_tests():
+    """One test's password could be a word in another's error."""
+    yield
+    redaction.forget_all()

@@ -59,6 +59,7 @@ class StandIns:
 
     async def call(self, request: Request, service: str = "") -> Reply:
         method, url, headers, body, *_ = request
+        headers = {str(name): text for name, text in headers.items()}
         self.calls.append({"method": method, "url": str(url), "body": body, "headers": headers})
         stub = self._services.get(service, self._http).to(f"{method} {url}")
         if stub.status == "down":

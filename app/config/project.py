@@ -14,6 +14,7 @@ from metroline.config.model import Config
 from metroline.config.problems import ConfigError, KeyPath, Problem, problems_of
 from metroline.config.rules import broken_rules
 from metroline.config.salvage import is_genuine, salvage
+from metroline.config.secrets import remember_secrets, remember_variables
 
 #: Values that take the place of the file's. A "*" in a path stands for every key, and None removes.
 Overrides = Mapping[KeyPath, Any]
@@ -84,6 +85,8 @@ class Project:
             except ValidationError:
                 raise ConfigError(*document.describe(problems)) from None
             problems += [one for one in broken_rules(config) if is_genuine(one, found)]
+        remember_secrets((), config)
+        remember_variables(document.data)
         return cls(config, document), problems
 
     def with_options(self, web_port: int | None, data_dir: Path | None) -> Self:

@@ -14,6 +14,7 @@ from metroline.config.databases import DatabaseSettings
 from metroline.config.document import Scalar, dotted
 from metroline.config.problems import ConfigError, KeyPath, problems_of
 from metroline.config.project import Project
+from metroline.config.secrets import remember_secrets
 from metroline.config.values import Section, Secured
 from metroline.config.web import User
 
@@ -66,6 +67,7 @@ class _Block(Watched):
         self.files += section.pem_files.values() if isinstance(section, Secured) else ()
         self._seen = _versions(self.files)
         self._project = project
+        self._path = path
         self._section = section
         self._block = block
 
@@ -83,6 +85,7 @@ class _Block(Watched):
         is_same = all(getattr(section, name) == value for name, value in values.items())
         if is_same or _versions(self.files) != self._tried:
             return False
+        remember_secrets(self._path, new)
         # In one step, for other threads. A frozen model refuses `setattr`.
         vars(section).update(values | ({"tls": new.tls} if isinstance(new, Secured) else {}))
         return True

@@ -29,6 +29,7 @@ from metroline.config.values import (
     load_certificate,
     trusting,
 )
+from metroline.config.web import is_private
 
 #: The name of the engine among the services.
 ENGINE = "bpms"
@@ -69,7 +70,9 @@ class OAuth2(Section):
     """The client credentials grant."""
 
     token_url: Annotated[str, AfterValidator(_token_url)]
-    """Where tokens are fetched."""
+    """Where tokens are fetched. It must be https://, unless it is on loopback."""
+    allow_http: bool = False
+    """Take an http:// token-url on another host, though the secret then travels in clear."""
     client_id: Text
     """Who we are there."""
     client_secret: SecretStr
@@ -78,8 +81,19 @@ class OAuth2(Section):
     """Several have spaces between them."""
     audience: Text | None = None
     """For servers that ask for one."""
+    resource: Text | None = None
+    """What the token is for, as AD FS, Entra's v1 endpoint and RFC 8707 ask."""
     client_auth: Annotated[Literal["basic", "post"], AnyCase] = "basic"
     """Whether the secret goes in a Basic header, or in the form."""
+
+    @model_validator(mode="after")
+    def _keeps_its_secret(self) -> Self:
+        if not (self.allow_http or is_private(self.token_url)):
+            raise ValueError(
+                "the token-url would get the client-secret in clear. Use https://, or add "
+                "`allow-http: true` if the network is trusted."
+            )
+        return self
 
 
 class Outage(Section):

@@ -12,20 +12,24 @@ from yarl import URL
 from metroline import charsets
 from metroline.failure import Failure
 from metroline.http.budget import Body, Budget
+from metroline.http.compression import PACKED, CannotUnpack, unpack
 from metroline.http.connections import (
     BOUNDS,
     MOST_HEADER_BYTES,
     Connector,
     HeadersTooLarge,
+    send_once,
     was_kept_alive,
 )
 from metroline.http.connections import MOST_HEADERS as MOST_HEADERS
+from metroline.http.credentials import remember_credentials
 from metroline.http.plain import NO_TIMEOUT, OWN_HEADERS, PlainSender, Response, is_plain
 
 MAX_REPLY_BYTES = 8 << 20
 #: Servers close an idle connection after two seconds or more, and may do so as we send.
 IDLE_SECONDS = 1.5
-_IDEMPOTENT = ("GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE")
+#: Only these are sent again unasked. Few servers honour an Idempotency-Key.
+SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 
 
 class NoReply(Failure):
@@ -33,7 +37,7 @@ class NoReply(Failure):
 
 
 class ClosedWhileIdle(NoReply):
-    """A kept-alive connection ended with no reply. Most likely the request never arrived."""
+    """A kept-alive connection ended with no reply. The request may or may not have arrived."""
 
     def __init__(self, message: str) -> None:
         super().__init__(message, type="NoReply")
@@ -55,10 +59,6 @@ class Request(NamedTuple):
     proxy: str | None = None
     #: Statuses that the caller has its own use for. A service takes none of them for trouble.
     expected: Collection[int] = ()
-
-    @property
-    def is_safe_to_repeat(self) -> bool:
-        return self.method in _IDEMPOTENT or "Idempotency-Key" in self.headers
 
 
 class Reply(NamedTuple):
@@ -89,11 +89,11 @@ class Http:
         try:
             async with asyncio.timeout(seconds):
                 try:
-                    return await self._send(request, request.fresh)
+                    reply = await self._send(request, request.fresh)
                 except ClosedWhileIdle:
-                    if not request.is_safe_to_repeat:
+                    if request.method not in SAFE_METHODS:
                         raise
-                return await self._send(request, fresh=True)  # The other idle ones are as old.
+                    reply = await self._send(request, fresh=True)  # The other idle ones are as old.
         except TimeoutError:
             raise NoReply(f"{url.origin()} did not answer within {seconds:g} s") from None
         except HeadersTooLarge:
@@ -101,6 +101,11 @@ class Http:
             raise ReplyTooLarge(f"{text} of headers") from None
         except aiohttp.ClientError as error:
             raise NoReply(f"{url.origin()} {_describe(error)}") from None
+        except CannotUnpack as error:
+            raise NoReply(f"{url.origin()} {error}") from None
+        if reply.status >= 300:
+            remember_credentials(url, request.headers, request.body)
+        return reply
 
     async def _send(self, request: Request, fresh: bool) -> Reply:
         method, url, headers, body, _, tls, _, proxy, _ = request
@@ -138,7 +143,13 @@ class Http:
         with Body(self._budget, (url.raw_host, url.port)) as body:
             while max(body.size, response.content_length or 0) <= self._most_bytes:
                 if response.content.at_eof():
-                    return body.whole()
+                    content = body.whole()
+                    encoding = response.headers.get("Content-Encoding", "").lower()
+                    if content and encoding in PACKED:
+                        content = unpack(content, encoding, self._most_bytes + 1)
+                    if len(content) > self._most_bytes:
+                        break
+                    return content
                 await body.await_room()
                 body.add(await response.content.readany())
         limit = f"{self._most_bytes >> 20} MB"
@@ -155,6 +166,7 @@ class Http:
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=NO_TIMEOUT,
             headers=OWN_HEADERS,
+            middlewares=(send_once,),
             **BOUNDS,
         )
         return session

@@ -11,6 +11,7 @@ from aiohttp.client_proto import ResponseHandler
 MOST_HEADER_BYTES = 256 << 10
 MOST_HEADERS = 2000
 BOUNDS: dict[str, Any] = {
+    "auto_decompress": False,
     "read_bufsize": 64 << 10,
     # Above the bound on all headers, so that it is the one to be named.
     "max_field_size": 2 * MOST_HEADER_BYTES,
@@ -22,6 +23,18 @@ was_kept_alive: ContextVar[bool] = ContextVar("was_kept_alive", default=False)
 
 class HeadersTooLarge(aiohttp.ClientError):
     pass
+
+
+async def send_once(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """A middleware. After these two errors, a session would send a PUT or a DELETE again."""
+    try:
+        return await send(request)
+    except aiohttp.ClientConnectorError:
+        raise
+    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
+        raise aiohttp.ClientConnectionError from error
 
 
 class Connector(aiohttp.TCPConnector):
@@ -37,6 +50,8 @@ class _Connection(ResponseHandler):
     _is_used = False
     #: None once the reply's headers are whole.
     _header_bytes: int | None = 0
+    #: The body of a reply that has no length, and so ends with its connection.
+    _unframed: aiohttp.StreamReader | None = None
 
     def set_response_params(self, **options: Any) -> None:
         was_kept_alive.set(self._is_used)
@@ -44,9 +59,16 @@ class _Connection(ResponseHandler):
         super().set_response_params(**options)
 
     def feed_data(self, data: Any, size: int = 0) -> None:
-        if data[0].code >= 200:
+        head, body = data
+        if head.code >= 200:
             self._header_bytes = None
+            self._unframed = None if head.chunked or "Content-Length" in head.headers else body
         super().feed_data(data, size)
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        if exc and self._unframed and not self._unframed.is_eof():  # A reset is not its end.
+            self._unframed.set_exception(aiohttp.ClientPayloadError())
+        super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
         super().data_received(data)

@@ -17,12 +17,13 @@ from aiohttp.http import HttpProcessingError, RawResponseMessage, StreamWriter
 from multidict import CIMultiDict
 from yarl import URL
 
+from metroline.http.compression import ACCEPTED
 from metroline.http.connections import BOUNDS
 
 #: A larger one may have to wait for the socket, while the server is already answering.
 MOST_BODY_BYTES = 32 << 10
 NO_TIMEOUT = aiohttp.ClientTimeout(total=None)
-OWN_HEADERS = {hdrs.USER_AGENT: "metroline"}
+OWN_HEADERS = {hdrs.USER_AGENT: "metroline", hdrs.ACCEPT_ENCODING: ACCEPTED}
 _METHODS = frozenset(("GET", "POST", "PUT", "PATCH", "DELETE"))
 #: These change how a request is sent.
 _SPECIAL = frozenset(("content-length", "transfer-encoding", "expect", "upgrade"))
@@ -84,28 +85,24 @@ class PlainSender:
             headers[hdrs.CONTENT_LENGTH] = str(len(body or b""))
             if body is not None or method != "DELETE":
                 headers.setdefault(hdrs.CONTENT_TYPE, "application/octet-stream")
-        line, may_repeat = f"{method} {url.raw_path_qs} HTTP/1.1", method not in ("POST", "PATCH")
-        while True:
-            connection = await self._connector.connect(server, [], NO_TIMEOUT)
-            try:
-                protocol = connection.protocol
-                assert protocol is not None
-                protocol.set_response_params(read_until_eof=True, **BOUNDS)
-                writer = StreamWriter(protocol, self._loop)
-                await writer.write_headers(line, headers)
-                await writer.write_eof(body or b"")
-                while True:
-                    head, content = await protocol.read()
-                    if not 100 <= head.code <= 199 or head.code == 101:
-                        return Response(connection, head, content)
-            except BaseException as error:
-                connection.close()
-                if isinstance(error, HttpProcessingError):
-                    raise aiohttp.ClientResponseError(
-                        server.request_info, (), message=error.message
-                    ) from error
-                if not isinstance(error, OSError | aiohttp.ServerDisconnectedError):
-                    raise
-                if not may_repeat:
-                    raise aiohttp.ClientConnectionError from error
-                may_repeat = False
+        connection = await self._connector.connect(server, [], NO_TIMEOUT)
+        try:
+            protocol = connection.protocol
+            assert protocol is not None
+            protocol.set_response_params(read_until_eof=True, **BOUNDS)
+            writer = StreamWriter(protocol, self._loop)
+            await writer.write_headers(f"{method} {url.raw_path_qs} HTTP/1.1", headers)
+            await writer.write_eof(body or b"")
+            while True:
+                head, content = await protocol.read()
+                if not 100 <= head.code <= 199 or head.code == 101:
+                    return Response(connection, head, content)
+        except BaseException as error:
+            connection.close()
+            if isinstance(error, HttpProcessingError):
+                raise aiohttp.ClientResponseError(
+                    server.request_info, (), message=error.message
+                ) from error
+            if isinstance(error, OSError | aiohttp.ServerDisconnectedError):
+                raise aiohttp.ClientConnectionError from error
+            raise

@@ -1,6 +1,8 @@
 """What a flow makes of a reply: a failure, or something that later steps can read."""
 
+import re
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -10,10 +12,21 @@ from multidict import CIMultiDict
 from metroline import charsets
 from metroline.documents import read_json
 from metroline.failure import Failure, UndecodableValue
-from metroline.http import Reply
+from metroline.http import SAFE_METHODS, Reply, Request
+from metroline.http.credentials import remember_credentials
 from metroline.message import Message
+from metroline.printable import excerpt
 
 QUOTED_CHARACTERS = 300
+MOST_FAULT_CHARACTERS = 1 << 20
+_ENVELOPE = re.compile(r"<((?:[\w.-]{1,40}:)?Envelope)\s")
+_FAULT = "/*/*[local-name()='Body']/*[local-name()='Fault']/*"
+#: The code, the reason and the detail, as SOAP 1.1 and 1.2 name them.
+_FAULT_PARTS = (
+    f"{_FAULT}[local-name()='faultcode' or local-name()='Code']//text()",
+    f"{_FAULT}[local-name()='faultstring' or local-name()='Reason']//text()",
+    f"{_FAULT}[local-name()='detail' or local-name()='Detail']//text()",
+)
 
 
 class HttpRefused(Failure):
@@ -34,8 +47,18 @@ class SavedReply:
 
     @cached_property
     def headers(self) -> Mapping[str, str]:
-        """The case of a name does not count."""
-        return CIMultiDict(self._reply.headers)
+        """The case of a name does not count. Repeated lines are joined with commas."""
+        joined: CIMultiDict[str] = CIMultiDict()
+        for name, value in self._reply.headers.items():
+            joined[name] = f"{joined[name]}, {value}" if name in joined else value
+        return joined
+
+    @cached_property
+    def cookies(self) -> dict[str, str]:
+        """By name. Joined Set-Cookie lines are hard to take apart, as a date holds a comma."""
+        lines = (v for name, v in self._reply.headers.items() if name.lower() == "set-cookie")
+        pairs = (line.partition(";")[0].partition("=") for line in lines)
+        return {name.strip(): value.strip() for name, is_pair, value in pairs if is_pair}
 
     @cached_property
     def text(self) -> str:
@@ -70,13 +93,49 @@ class SavedReply:
         return read_json(self.text, "the reply")
 
 
-def refusal(who: str, reply: Reply, reject: Collection[int]) -> HttpRefused:
-    answer = f"{who} answers {reply.status}"
-    quoted = lenient_text(reply)[:QUOTED_CHARACTERS].strip()
+def refusal(who: str, request: Request, reply: Reply, reject: Collection[int]) -> HttpRefused:
+    remember_credentials(request.url, request.headers, request.body)  # It may have waited since.
+    answer, status = f"{who} answers {reply.status}", reply.status
+    advice, is_final = _about_redirect(request.method, status)
+    if advice:  # Its query can hold a ticket.
+        words = re.split("[?#;]", reply.headers.get("Location", ""))[0]
+        words = words and f"see {words}"
+    else:
+        text = lenient_text(reply)
+        words = _soap_fault(text) or text
+    quoted = excerpt(words, QUOTED_CHARACTERS)
     failure = HttpRefused(f"{answer}: {quoted}" if quoted else answer)
     failure.discreet = answer  # A reply can echo the payload.
-    failure.retryable = reply.status not in reject
+    failure.add_advice(advice)
+    failure.retryable = not is_final and status not in reject
     return failure
+
+
+def _about_redirect(method: str, status: int) -> tuple[str, bool]:
+    """What to do about it, and whether another attempt would be useless or do harm."""
+    if status in (302, 303) and method not in SAFE_METHODS:
+        # Servers answer so once they have done the work, and so does a login page.
+        advice = f"If that means success, add {status} to `accept`. If not, check the login"
+        return f". The {method} may have taken effect. {advice}", True
+    if status in (301, 302, 303, 307, 308):
+        return ". Redirects are not followed. Check the address and the login", status in (301, 308)
+    return "", False
+
+
+def _soap_fault(text: str) -> str:
+    """An envelope's namespaces alone would fill an excerpt. MTOM puts MIME around the envelope."""
+    if len(text) > MOST_FAULT_CHARACTERS or not (start := _ENVELOPE.search(text)):
+        return ""
+    inside, end, _ = text[start.start() :].rpartition(f"</{start[1]}>")
+    with suppress(Failure):  # Then it is no fault, and is quoted as it came.
+        envelope = Message(raw_value=(inside + end).encode(errors="replace"))
+        code, reason, detail = (
+            " ".join(filter(None, (str(one).strip() for one in envelope.xml(path, [], all=True))))
+            for path in _FAULT_PARTS
+        )
+        if reason or code:
+            return f"{reason} (SOAP fault {code}) {detail}"
+    return ""
 
 
 def lenient_text(reply: Reply) -> str:

@@ -11,6 +11,7 @@ from metroline.config.services import OAuth2
 from metroline.failure import Failure
 from metroline.http import Caller, Reply, Request
 from metroline.printable import quoted
+from metroline.redaction import Secret, remember
 
 
 def basic(user: str, password: str) -> str:
@@ -32,15 +33,18 @@ async def fetch_token(
     form = BackendApplicationClient(oauth2.client_id).prepare_request_body(
         scope=oauth2.scope,
         audience=oauth2.audience,
+        resource=oauth2.resource,
         include_client_id=is_posted,
         client_secret=secret if is_posted else None,
     )
-    reply = await http.call(Request("POST", url, headers, form.encode(), seconds, tls, proxy=proxy))
-    sent = headers.get("Authorization", "").removeprefix("Basic ")
-    return _read(reply, url.with_query(None), secret, sent)
+    # On a connection of its own, as one that closes while idle would look like a refused login.
+    request = Request("POST", url, headers, form.encode(), seconds, tls, fresh=True, proxy=proxy)
+    token, life = _read(await http.call(request), url.with_query(None), secret)
+    remember(("token", id(oauth2)), [Secret(token)])
+    return token, life
 
 
-def _read(reply: Reply, url: URL, *secrets: str) -> tuple[str, float]:
+def _read(reply: Reply, url: URL, secret: str) -> tuple[str, float]:
     from oauthlib.oauth2 import OAuth2Error
     from oauthlib.oauth2.rfc6749.parameters import parse_token_response
 
@@ -52,7 +56,7 @@ def _read(reply: Reply, url: URL, *secrets: str) -> tuple[str, float]:
             return text, seconds
     except OAuth2Error as error:
         if error.error != "missing_token":
-            words = quoted(f"{error.error} {error.description or ''}", *secrets)
+            words = quoted(f"{error.error} {error.description or ''}", secret)
             raise Failure(f"{answer}: {words}") from None
     except (ValueError, TypeError, LookupError, AttributeError):
         pass  # It is not even shaped like an answer of OAuth.

@@ -13,9 +13,8 @@ from metroline.http.replies import SavedReply
 
 
 def fields_of(reply: SavedReply, text: str) -> dict[str, Any]:
-    """As a template has it, the first of repeated headers counts."""
-    headers = {name.lower(): reply.headers[name] for name in reply.headers}
-    return {"status": reply.status, "headers": headers, "text": text}
+    headers = {name.lower(): value for name, value in reply.headers.items()}
+    return {"status": reply.status, "headers": headers, "cookies": reply.cookies, "text": text}
 
 
 def _plain(value: object) -> object:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote, urlencode
 
+from multidict import CIMultiDict
 from yarl import URL
 
 from metroline.config.problems import suggest
@@ -12,6 +13,7 @@ from metroline.config.services import HTTP_TOKEN, ServiceSettings
 from metroline.failure import Failure
 from metroline.http import Reply, Request
 from metroline.http.replies import SavedReply, lenient_text, refusal
+from metroline.redaction import redact_echo
 from metroline.scripts.sandbox import WithProperties
 from metroline.scripts.saved import fields_of
 from metroline.services.service import Service
@@ -34,7 +36,7 @@ class Asked(NamedTuple):
     method: str
     #: What follows the service's address.
     target: str
-    headers: dict[str, str]
+    headers: CIMultiDict[str]
     body: bytes | None
     accept: Collection[int]
     reject: Collection[int]
@@ -83,10 +85,12 @@ class ServiceCalls:
 
     async def send(self, asked: Asked, key: str) -> dict[str, Any]:
         settings = asked.service.settings
+        headers = asked.headers.copy()
+        headers.setdefault("Idempotency-Key", key)
         request = Request(
             asked.method,
             URL(settings.url + asked.target, encoded=True),
-            {"Idempotency-Key": key, **asked.headers},
+            headers,
             asked.body,
             settings.timeout.total_seconds(),
             expected=(*asked.accept, *asked.reject),
@@ -97,12 +101,12 @@ class ServiceCalls:
         saved = SavedReply(reply, {})
         if 200 <= reply.status < 300 or reply.status in asked.accept:
             return fields_of(saved, saved.text)
-        cause = refusal(asked.service.name, reply, asked.reject)
+        cause = refusal(asked.service.name, request, reply, asked.reject)
         failure = WithProperties(cause.message, type=cause.type)
         failure.discreet, failure.retryable = cause.discreet, cause.retryable
         failure.properties = {
             "status": reply.status,
-            "reply": fields_of(saved, lenient_text(reply)),
+            "reply": fields_of(saved, redact_echo(lenient_text(reply))),
         }
         raise failure
 
@@ -116,13 +120,13 @@ async def _until_tried(service: Service, request: Request) -> Reply:
             continue
 
 
-def _headers(given: list[list[str]]) -> dict[str, str]:
-    headers: dict[str, str] = {}
+def _headers(given: list[list[str]]) -> CIMultiDict[str]:
+    headers: CIMultiDict[str] = CIMultiDict()
     for name, text in given:
         if not HTTP_TOKEN.fullmatch(name):
             raise WrongRequest("the name of a header may hold only letters, digits and hyphens")
-        if (name := name.title()) in _NOT_A_SCRIPTS:
-            raise WrongRequest(f"a script cannot set the header {name}")
+        if name.title() in _NOT_A_SCRIPTS:
+            raise WrongRequest(f"a script cannot set the header {name.title()}")
         text = _CONTROLS.sub(lambda match: quote(match[0], errors="replace"), text)
         headers[name] = f"{headers[name]}, {text}" if name in headers else text
     return headers

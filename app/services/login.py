@@ -4,6 +4,8 @@ import asyncio
 import math
 import time
 
+from multidict import CIMultiDict
+
 from metroline.config.services import OAuth2, Remote
 from metroline.failure import Failure
 from metroline.http import Caller
@@ -28,18 +30,14 @@ def fixed_login(settings: Remote) -> str | None:
     return None
 
 
-def fixed_headers(settings: Remote) -> dict[str, str]:
+def fixed_headers(settings: Remote) -> CIMultiDict[str]:
     """Ask at each call, as their files can be renewed."""
-    headers = {name.title(): v.get_secret_value().strip() for name, v in settings.headers.items()}
+    headers = CIMultiDict(
+        {name: value.get_secret_value().strip() for name, value in settings.headers.items()}
+    )
     if login := fixed_login(settings):
         headers["Authorization"] = login
     return headers
-
-
-def secrets_of(settings: Remote) -> list[str]:
-    every = [settings.token, settings.password, *settings.headers.values()]
-    every.append(settings.oauth2.client_secret if settings.oauth2 else None)
-    return [text for secret in every if secret and (text := secret.get_secret_value().strip())]
 
 
 class Tokens:

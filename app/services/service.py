@@ -4,16 +4,15 @@ import time
 
 from metroline.config.services import Remote
 from metroline.failure import Failure
-from metroline.http import Caller, ClosedWhileIdle, NoReply, Reply, Request
+from metroline.http import Caller, NoReply, Reply, Request
 from metroline.printable import quoted
-from metroline.services.login import LoginRefused, Tokens, fixed_headers, secrets_of
+from metroline.redaction import redact_echo
+from metroline.services.login import LoginRefused, Tokens, fixed_headers
 from metroline.services.system import Leave, System
 from metroline.services.throttle import throttle_of
 from metroline.waiting import current_turn, wait_in_turn
 
 _DOWN = (502, 503, 504)
-#: Anything shorter is in a text by chance.
-_SHORTEST_SECRET = 8
 
 
 class Service(System):
@@ -24,7 +23,6 @@ class Service(System):
         self.settings = settings
         self._http = http
         self._tokens = settings.oauth2 and Tokens(settings.oauth2, settings, http)
-        self._last_token = ""
 
     async def call(self, request: Request) -> Reply:
         """Raises what any Caller does, or LoginRefused. In a flow, also Interrupted."""
@@ -33,14 +31,12 @@ class Service(System):
             try:
                 with leave.calling():
                     reply = await self._send_in_turn(request, leave)
-            except ClosedWhileIdle:
-                raise
             except (NoReply, LoginRefused) as failure:
                 await self._failed(leave, failure, isinstance(failure, LoginRefused))
                 failure.add_context(self.name)
                 raise
             if reply and await self._is_final(leave, request, reply):
-                return self._without_secrets(reply) if reply.status in (401, 403) else reply
+                return _without_secrets(reply) if reply.status in (401, 403) else reply
             await leave.give_up()
 
     async def _is_final(self, leave: Leave, request: Request, reply: Reply) -> bool:
@@ -60,19 +56,8 @@ class Service(System):
         if reply.status != 401:
             return Failure(f"it answers {reply.status}")
         # Its body can echo the payload.
-        words = quoted(reply.headers.get("WWW-Authenticate", ""), *self._secrets())
+        words = quoted(reply.headers.get("WWW-Authenticate", ""))
         return LoginRefused(f"it refuses our login (401){f': {words}' if words else ''}")
-
-    def _secrets(self) -> list[str]:
-        sent = fixed_headers(self.settings).get("Authorization", "").partition(" ")[2]
-        return [sent, *secrets_of(self.settings), self._last_token]
-
-    def _without_secrets(self, reply: Reply) -> Reply:
-        """A refusal can echo the login, and is quoted on dead letters and in the console."""
-        for secret in self._secrets():
-            if len(secret) >= _SHORTEST_SECRET:
-                reply = reply._replace(body=reply.body.replace(secret.encode(), b"..."))
-        return reply
 
     async def _send_in_turn(self, request: Request, leave: Leave) -> Reply | None:
         """None if its leave has lapsed."""
@@ -101,11 +86,18 @@ class Service(System):
                 return None
             header = self._tokens and await self._tokens.header()
             if not (self._throttled and current_turn.get()):
-                self._last_token = (header or "").removeprefix("Bearer ")
                 return {"Authorization": header} if header else {}
 
     async def _send(self, request: Request, login: dict[str, str]) -> Reply:
         settings = self.settings
-        headers = {**fixed_headers(settings), **request.headers, **login}
+        headers = fixed_headers(settings)
+        headers.update(request.headers)
+        headers.update(login)
         request = request._replace(headers=headers, tls=settings.tls, proxy=settings.proxy)
         return await self._http.call(request)
+
+
+def _without_secrets(reply: Reply) -> Reply:
+    """A refused login is often echoed, and a flow that accepts the status may pass the body on."""
+    text = redact_echo(reply.body.decode(errors="surrogateescape"))
+    return reply._replace(body=text.encode(errors="surrogateescape"))

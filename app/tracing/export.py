@@ -3,17 +3,22 @@
 import asyncio
 import logging
 import math
+import os
 import ssl
 from collections.abc import Sequence
 from threading import Thread
+from urllib.parse import unquote
 
 import requests
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExportResult
 
+from metroline.config.secrets import of_header
 from metroline.config.tracing import Tracing
 from metroline.health import REMINDER_SECONDS, Health
+from metroline.printable import quoted
+from metroline.redaction import Secret, remember
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +31,7 @@ FLUSH_SECONDS = 1.0
 
 class Exporter(OTLPSpanExporter):
     def __init__(self, settings: Tracing) -> None:
+        _hide_the_login()
         session = requests.Session()
         session.trust_env = False  # Or REQUESTS_CA_BUNDLE would overrule OpenTelemetry's variable.
         super().__init__(settings.url, timeout=TIMEOUT_SECONDS, session=session)
@@ -56,6 +62,23 @@ class Exporter(OTLPSpanExporter):
         return result
 
 
+def _hide_the_login() -> None:
+    for variable in ("OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_TRACES_HEADERS"):
+        secrets = []
+        for header in os.environ.get(variable, "").split(","):
+            name, _, value = map(unquote, header.partition("="))
+            secrets += [*of_header(name.strip(), value), Secret(value, False)]
+        remember(variable, secrets)
+    logging.getLogger("opentelemetry.util.re").filters = [_without_the_header]
+
+
+def _without_the_header(record: logging.LogRecord) -> bool:
+    """The library quotes a header that it cannot read."""
+    record.msg = "A header in OTEL_EXPORTER_OTLP_HEADERS is left out. Write it as name=value."
+    record.args = ()
+    return True
+
+
 def _cause_in(words: str) -> str:
     """The library's texts differ from try to try, so each would count as new trouble."""
     silence = f"does not answer within {TIMEOUT_SECONDS:g} s"
@@ -72,7 +95,7 @@ def _cause_in(words: str) -> str:
     ):
         if sign in words:
             return cause
-    return f"takes no spans: {words.partition(' encountered while')[0][:200]}"
+    return f"takes no spans: {quoted(words.partition(' encountered while')[0])}"
 
 
 class Outbox(BatchSpanProcessor):

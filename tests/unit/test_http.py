@@ -51,12 +51,14 @@ def post(url, headers=KEYED):
 
 
 @pytest.mark.parametrize("how", ["close", "abort"])
-def test_a_request_that_meets_a_closing_connection_is_sent_again_if_that_is_safe(how):
+@pytest.mark.parametrize("body", [b"small", bytes(100_000)], ids=["small", "large"])
+@pytest.mark.parametrize("method", ["GET", "POST", "PUT", "PATCH", "DELETE"])
+def test_only_a_read_is_sent_again_when_a_kept_alive_connection_closes(how, method, body):
     seen = []
 
     async def answer(line, number, writer):
         seen.append(line)
-        if number or line == "POST /crash":
+        if number or line.endswith("/crash"):
             getattr(writer.transport, how)()
         else:
             writer.write(whole())
@@ -64,14 +66,18 @@ def test_a_request_that_meets_a_closing_connection_is_sent_again_if_that_is_safe
     async def play():
         async with serving(answer) as (http, url):
             with pytest.raises(NoReply):  # The connection was new, so the server did get it.
-                await http.call(post(url / "crash"))
+                await http.call(Request(method, url / "crash", KEYED, body, 60))
             await asyncio.gather(*(http.call(post(url / "first")) for _ in range(3)))
-            assert (await http.call(post(url / "keyed"))).body == b"ok"
-            with pytest.raises(NoReply, match="closed the connection"):
-                await http.call(post(url / "bare", {}))
+            again = http.call(Request(method, url / "again", KEYED, body, 60))
+            if method == "GET":
+                assert (await again).body == b"ok"
+            else:
+                with pytest.raises(NoReply, match="closed the connection"):
+                    await again
 
     uvloop.run(play())
-    assert [seen.count(f"POST /{path}") for path in ("crash", "keyed", "bare")] == [1, 2, 1]
+    assert seen.count(f"{method} /crash") == 1
+    assert seen.count(f"{method} /again") == (2 if method == "GET" else 1)
 
 
 @pytest.mark.parametrize("has_arrived", [False, True])
@@ -231,7 +237,8 @@ def test_a_plain_request_is_sent_and_repeated_as_a_session_would(method, monkeyp
         async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
             url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/"
             with monkeypatch.context() as patch:
-                patch.delattr("aiohttp.ClientSession.request")
+                if method != "GET":  # That is repeated through a session.
+                    patch.delattr("aiohttp.ClientSession.request")
                 await calls(url)
             plain = seen[:]
             seen.clear()

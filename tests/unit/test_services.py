@@ -151,7 +151,7 @@ def test_a_services_content_type_yields_only_to_the_steps_own(tmp_path, step, ki
 def test_a_refusal_that_echoes_the_login_is_quoted_without_it(tmp_path, status):
     reply = Reply(status, b"s3cr3t-token has ended")
     _, outcome = call_through(tmp_path, "token: s3cr3t-token", "", reply)
-    assert outcome.cause.message == f"crm answers {status}: ... has ended"
+    assert outcome.cause.message == f"crm answers {status}: *** has ended"
 
 
 class Topic:

@@ -8,6 +8,7 @@ from typing import Annotated
 from urllib.parse import quote
 
 from msgspec import UNSET
+from multidict import CIMultiDict
 from pydantic import Field
 from yarl import URL
 
@@ -87,7 +88,6 @@ class CallHttp:
             self._url = options.url.render
         self._expected = frozenset((*options.accept, *self._reject))
         self._step = quote(f"{site.flow}/{site.identity()}")
-        self._headers = {name.title(): text for name, text in options.headers.items()}
 
     def _use_service(self, name: str, site: Site) -> None:
         options, known = self._options, site.project.config.services
@@ -107,10 +107,10 @@ class CallHttp:
 
     async def run(self, message: Message) -> Message:
         options = self._options
-        headers = {"Idempotency-Key": f"{message.id}/{self._step}"}
+        headers = CIMultiDict({"Idempotency-Key": f"{message.id}/{self._step}"})
         if self._typed_by:  # Or the body's default would replace it.
             headers["Content-Type"] = fixed_headers(self._typed_by)["Content-Type"]
-        for name, template in self._headers.items():
+        for name, template in options.headers.items():
             headers[name] = template.render(message)
         body, kind = self._content(message, _charset_of(headers.get("Content-Type", "")))
         if body is not None:
@@ -131,7 +131,7 @@ class CallHttp:
         )
         reply = await self._caller.call(request)
         if not (200 <= reply.status < 300 or reply.status in options.accept):
-            raise refusal(options.service or str(url.origin()), reply, self._reject)
+            raise refusal(options.service or str(url.origin()), request, reply, self._reject)
         if options.save_as:
             return message.replace(
                 vars={options.save_as: SavedReply(reply, message.xml_namespaces)}

@@ -6,6 +6,7 @@ from metroline import logs
 from metroline.flow.step import Change, Site
 from metroline.flow.templates import Template
 from metroline.message import Message
+from metroline.redaction import redact
 
 MAX_LINE = 4000
 
@@ -19,5 +20,6 @@ class WriteLog(Change):
         self._template = options
 
     def apply(self, message: Message) -> Message:
-        log.info("%s", self._template.render(message)[:MAX_LINE], extra=logs.about(message))
+        line = redact(self._template.render(message)[: 2 * MAX_LINE])[:MAX_LINE]
+        log.info("%s", line, extra=logs.about(message))
         return message

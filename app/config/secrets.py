@@ -1,0 +1,111 @@
+"""Finds the secrets of a configuration, so that no error or log line shows them."""
+
+import os
+import re
+from base64 import b64encode
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+from urllib.parse import quote
+
+from pydantic import SecretStr
+from yarl import URL
+
+from metroline.config.databases import DatabaseSettings
+from metroline.config.document import Scalar
+from metroline.config.problems import KeyPath
+from metroline.config.values import Section
+from metroline.redaction import SHORTEST_DISTINCT, Secret, remember
+
+#: How the name of a header, a parameter, a field or a variable ends if it holds a secret.
+SECRET_NAME = (
+    r"(?:passw(?:or)?d|passphrase|pwd|secret|token|auth(?:orization)?|cookie|signature|credentials?"
+    r"|session.?id|(?:api|app|access|secret|subscription|private|functions|auth|licen[cs]e).?key)"
+)
+is_secret_name = re.compile(f"{SECRET_NAME}$", re.IGNORECASE).search
+_PUBLIC_HEADERS = re.compile(r"accept.*|content-.*|user-agent|host|soapaction", re.IGNORECASE)
+#: A part of an address that is long and has a digit, as a webhook's key does.
+_OPAQUE = re.compile(r"(?=.*\d)[^/]{20,}")
+
+
+def remember_secrets(path: KeyPath, value: Any) -> None:
+    """Of all the blocks in `value`. A new SecretStr setting is found with no change here."""
+    if isinstance(value, Section):
+        remember(path, _of_block(value))
+        value = {f.alias: getattr(value, name) for name, f in type(value).model_fields.items()}
+    if isinstance(value, dict | list | tuple):
+        for key, one in value.items() if isinstance(value, dict) else enumerate(value):
+            remember_secrets((*path, key), one)
+
+
+def remember_variables(written: Any) -> None:
+    """Of what `${…}` has brought into the steps, which have no settings for secrets."""
+    remember("variables", _of_variables((), written))
+
+
+def of_header(name: str, value: str) -> Iterator[Secret]:
+    if is_secret_name(name):
+        # A server may repeat it without its scheme, or one cookie of several.
+        scheme, _, credentials = value.strip().partition(" ")
+        is_login = name.lower().endswith("authorization") and credentials
+        yield Secret(credentials if is_login else value)
+        if scheme.endswith(";") or name.lower() == "cookie":
+            yield from (Secret(one.partition("=")[2], False) for one in value.split(";"))
+        elif scheme.lower() in ("bearer", "basic", "token"):
+            yield Secret(credentials)
+
+
+def of_url(url: URL) -> Iterator[Secret]:
+    if url.user or url.password:
+        yield Secret(url.password or url.user or "")
+        yield _basic(url.user or "", url.password or "")
+    for name, value in url.query.items():
+        if is_secret_name(name) or (name in ("key", "code", "sig") and _OPAQUE.match(value)):
+            yield Secret(value, False)
+
+
+def _basic(user: str, password: str) -> Secret:
+    return Secret(b64encode(f"{user}:{password}".encode(errors="replace")).decode())
+
+
+def _of_block(block: Section) -> Iterator[Secret]:
+    for name, value in block:
+        if isinstance(block, DatabaseSettings) and name == "url":  # The rest of it is shown.
+            yield from map(Secret, block.secrets)
+        elif isinstance(value, SecretStr):
+            yield Secret(text := value.get_secret_value())
+            if name == "password" and (user := getattr(block, "username", None)):
+                yield _basic(user, text)
+            if name == "client_secret" and (user := getattr(block, "client_id", None)):
+                yield _basic(quote(user, safe=""), quote(text.strip(), safe=""))
+        elif name == "proxy" and value:
+            yield from of_url(URL(value))
+        elif isinstance(value, dict):
+            for key, one in value.items():
+                if isinstance(one, SecretStr) and not _PUBLIC_HEADERS.fullmatch(key):
+                    yield from of_header(key, text := one.get_secret_value())
+                    yield from _perhaps(text)
+
+
+def _of_variables(path: KeyPath, written: Any) -> Iterator[Secret]:
+    if isinstance(written, dict | list):
+        for key, one in written.items() if isinstance(written, dict) else enumerate(written):
+            yield from _of_variables((*path, key), one)
+    elif isinstance(written, Scalar) and {"steps", "on-failure"} & set(path):
+        for index in range(1, len(written.parts), 2):
+            text = written.parts[index]
+            names = [str(path[-1]), *(name for name, held in os.environ.items() if held == text)]
+            if re.match("https?://", text):
+                with suppress(ValueError):  # The step says what is wrong with it.
+                    yield from of_url(url := URL(text))
+                    parts = filter(_OPAQUE.match, (*url.parts, *url.query.values()))
+                    yield from (Secret(part, False) for part in parts)
+            elif any(map(is_secret_name, names)):
+                yield Secret(text)
+            elif index in written.files or ("http" in path and path[-1] != "service"):
+                yield from _perhaps(text)
+
+
+def _perhaps(text: str) -> Iterator[Secret]:
+    if len(text) >= SHORTEST_DISTINCT:
+        yield Secret(text, False)
