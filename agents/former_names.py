@@ -66,14 +66,14 @@ class FormerNames:
     async def _read_commands(self, admin: Admin) -> float:
         """Return the time from which they are complete."""
         firsts: dict[int, float] = {}
-        commands = read_topic(admin, self._topics.commands.name, last=RECENT_COMMANDS)
+        commands = read_topic(admin, self._topics.commands.name, last=RECENT_COMMANDS, is_ours=True)
         async for place, record in commands:
             firsts.setdefault(place.partition, record.timestamp if record.offset else -math.inf)
             self._note(record)
         return max(firsts.get(number, math.inf) for number in range(self._partitions))
 
     async def _read_changelog(self, admin: Admin) -> None:
-        async for _, record in read_topic(admin, self._topics.changelog.name):
+        async for _, record in read_topic(admin, self._topics.changelog.name, is_ours=True):
             if record.value and (record.key or b"").startswith(keys.BODY):
                 self._note(record)
 

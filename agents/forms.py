@@ -1,12 +1,10 @@
 """A failed message as a record for a retry topic or the DLT, and smaller forms of it."""
 
+from metroline.config.brokers import MOST_COPIED_BYTES
 from metroline.failure import Failure
 from metroline.kafka import retry_headers
 from metroline.kafka.records import Outgoing, not_unpacked
 from metroline.message import Headers, Message
-
-#: A record that is past its flow's limit is copied to the DLT only up to this size.
-MOST_COPIED_BYTES = 32 << 20
 
 
 def forms_of(message: Message, ours: Headers, failure: Failure, limit: int) -> list[Outgoing]:

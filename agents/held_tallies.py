@@ -16,7 +16,7 @@ _TALLY_AT = len(namespace_of(""))
 async def is_foreign(admin: Admin, place: TopicPartition) -> bool:
     """A name such as `payments-held` can be anyone's."""
     start, end = await _bounds(admin, place)
-    reading = aclosing(read_range(admin, place, start, end))
+    reading = aclosing(read_range(admin, place, start, end, is_ours=True))
     async with turn_to_read("start", end - start), reading as chunks:
         async for chunk in chunks:
             return not (chunk[0].key or b"").startswith(MARK)
@@ -45,7 +45,7 @@ class Tallies:
             start, end = await _bounds(admin, place)
             known = self._read_up_to.get(place, 0)
             start = max(start, known if known <= end else 0)
-            reading = aclosing(read_range(admin, place, start, end))
+            reading = aclosing(read_range(admin, place, start, end, is_ours=True))
             async with turn_to_read("tallies", end - start), reading as chunks:
                 async for chunk in chunks:
                     if not (chunk[0].key or b"").startswith(MARK):

@@ -2,12 +2,15 @@
 
 import logging
 import time
+from collections import Counter
 from copy import copy
 from typing import Self
 
 log = logging.getLogger(__name__)
 
 REMINDER_SECONDS = 300
+#: A loss cannot be resolved, so its warning stands for this long.
+LOSS_WARNING_SECONDS = 24 * 3600
 
 
 class Health:
@@ -17,6 +20,10 @@ class Health:
         self._logged_at: dict[str, float] = {}
         self._is_optional = False
         self._flow: str | None = None
+        #: By topic, the offsets that were deleted before this worker had read them.
+        self.deleted_unread: Counter[str] = Counter()
+        self._deleted_at: dict[str, float] = {}
+        self._last_deleted: dict[tuple[str, int], tuple[int, int]] = {}
 
     def optional(self) -> Self:
         """For a part that flows can do without. It delays readiness only while it is starting."""
@@ -45,7 +52,26 @@ class Health:
 
     @property
     def warnings(self) -> list[str]:
-        return sorted(set(self._warnings.values()))
+        since = time.monotonic() - LOSS_WARNING_SECONDS
+        losses = (self._loss_on(topic) for topic, at in self._deleted_at.items() if at > since)
+        return sorted({*self._warnings.values(), *losses})
+
+    def note_deleted_unread(self, topic: str, partition: int, start: int, stop: int) -> None:
+        """A reader wanted the offset `start`, but the partition now begins at `stop`."""
+        if start < stop and self._last_deleted.get((topic, partition)) != (start, stop):
+            self._last_deleted[topic, partition] = (
+                start,
+                stop,
+            )  # A lane that restarts meets it again.
+            self.deleted_unread[topic] += stop - start
+            self._deleted_at[topic] = time.monotonic()
+            log.warning("%s", self._loss_on(topic))
+
+    def _loss_on(self, topic: str) -> str:
+        return (
+            f"{self.deleted_unread[topic]:,} offsets of {topic} were deleted unread. "
+            "Have their records sent again, and raise the topic's retention.ms or retention.bytes."
+        )
 
     def concern(self, until_then: str | None = None) -> "Concern":
         """Something that can go wrong. With `until_then`, it starts out not ready, but quietly."""
@@ -81,25 +107,25 @@ class Concern:
     """Holds at most one reason. However many concerns share it, it is logged once, then rarely."""
 
     def __init__(self, health: Health) -> None:
-        self._health = health
+        self.health = health
         self.flow = health._flow
         self.was_reported = False
 
     @property
     def reason(self) -> str | None:
-        return self._health._reasons.get(self) or self._health._warnings.get(self)
+        return self.health._reasons.get(self) or self.health._warnings.get(self)
 
     def report(self, reason: str) -> None:
         self.was_reported = True
-        self._health._report(self, reason)
+        self.health._report(self, reason)
 
     def resolve(self) -> None:
-        if reason := self._health._withdraw(self):
+        if reason := self.health._withdraw(self):
             log.info("Resolved: %s", reason.partition(". ")[0])
 
     def withdraw(self) -> None:
         """It is no longer this worker's to report, which does not mean that it is mended."""
-        self._health._withdraw(self)
+        self.health._withdraw(self)
 
     def __enter__(self) -> Self:
         return self

@@ -66,6 +66,8 @@ def _warnings(flow: dict[str, Any]) -> Iterator[str]:
         yield f"has been stuck on {one['message-id']} since {one['since'][:19]} UTC."
     if (since := flow.get("stalled-since")) and not (stuck or flow["blocked"]):
         yield f"has finished nothing since {since[:19]} UTC."
+    if hidden := flow.get("lag-behind-transaction"):
+        yield f"has records that wait for a producer to end its open transaction: {hidden:,}."
     if dropped := flow.get("dropped"):
         yield f"has failed on records that are not delivered again: {dropped:,}."
     if flow.get("warning") and (error := flow["last-error"]) and not flow["blocked"]:

@@ -71,6 +71,7 @@ async def _decoded(registry: "Registry", part: str, data: bytes) -> dict[str, st
 def _as_data(place: "TopicPartition", record: "Record") -> Any:
     import msgspec
 
+    from metroline.kafka.records import not_unpacked
     from metroline.kafka.retry_headers import readable
     from metroline.tables.browse import Bytes, as_time
 
@@ -80,8 +81,14 @@ def _as_data(place: "TopicPartition", record: "Record") -> Any:
         if (meaning := readable(name, value)) is not None:
             header["time" if isinstance(meaning, datetime) else "number"] = meaning
         headers.append(header)
-    content = {"key": Bytes.of(record.key), "value": Bytes.of(record.value), "headers": headers}
+    content: dict[str, Any] = {
+        "key": Bytes.of(record.key),
+        "value": Bytes.of(record.value),
+        "headers": headers,
+    }
     where = {**place._asdict(), "offset": record.offset, "timestamp": as_time(record.timestamp)}
+    if not_unpacked(record.headers):
+        content |= {"headers": [], "unread": "its batch is damaged, or over max-batch"}
     return msgspec.to_builtins(where | content)
 
 
@@ -90,6 +97,9 @@ def _show(record: Any) -> None:
     show_line(
         f"{record['timestamp'][:19]}Z  {record['partition']}/{record['offset']}{key}", dim=True
     )
+    if cause := record.get("unread"):
+        show_line(f"  It cannot be read: {cause}.", fg="yellow")
+        return
     for header in record["headers"]:
         meaning = header.get("time", header.get("number", text_of(header["value"])))
         show_line(f"  {header['name']}: {meaning}", dim=True)

@@ -29,6 +29,8 @@ OffsetReset = Annotated[Literal["earliest", "latest"], AnyCase]
 RetryGroups = Annotated[Literal["shared", "suffixed"], AnyCase]
 Mechanism = Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "GSSAPI"]
 LARGEST_BATCH = 2000 << 20
+#: A record that is past its flow's limit is copied to the DLT only up to this size.
+MOST_COPIED_BYTES = 32 << 20
 _SERVER = re.compile(r"(\[[0-9a-fA-F:]+\]|[\w.-]+)(:(?P<port>[0-9]{1,5}))?")
 
 
@@ -125,8 +127,8 @@ class Broker(Section):
     compression: Annotated[Literal["zstd", "lz4", "snappy", "gzip", "none"], AnyCase] = "zstd"
     """Of all that is written. Azure Event Hubs takes only `none`, or `gzip` from Premium on."""
     max_batch: Annotated[Size, Field(ge=4 << 20, le=LARGEST_BATCH)] = 64 << 20
-    """The largest batch that is read, and what one in zstd may unpack to. Unless it is set, it
-    grows with `limits.record`."""
+    """A zstd batch that unpacks to this much is always read. Unpacking stops at three times as
+    much. It is raised to what Metroline may write: 33MB, or 1MB over any `limits.record`."""
     security: Security = Field(default_factory=Security)
     """TLS and the login."""
     schema_registry: RegistrySettings | None = None

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from metroline.config.brokers import LARGEST_BATCH, Broker, OffsetReset
+from metroline.config.brokers import LARGEST_BATCH, MOST_COPIED_BYTES, Broker, OffsetReset
 from metroline.config.databases import DatabaseSettings
 from metroline.config.flows import ConsumerSettings, FlowSettings, TriggerSettings
 from metroline.config.metro import Metro, Tables
@@ -90,10 +90,11 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _batches_hold_the_largest_record(self) -> Self:
-        largest = max((flow.limits.record for _, flow in self.flows()), default=0)
+        """What Metroline writes must be readable, so `max-batch` cannot be less than that."""
+        largest = max([MOST_COPIED_BYTES, *(flow.limits.record for _, flow in self.flows())])
+        size = min(largest + (1 << 20), LARGEST_BATCH)  # With our headers, and its neighbours.
         for name, broker in self.brokers.items():
-            if "max_batch" not in broker.model_fields_set and largest >= broker.max_batch:
-                size = min(largest + (1 << 20), LARGEST_BATCH)
+            if broker.max_batch < size:
                 self.brokers[name] = broker.model_copy(update={"max_batch": size})
         return self
 

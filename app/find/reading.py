@@ -61,6 +61,8 @@ class Hit(NamedTuple):
     retry: Retry
     renewal: str
     error: str | None
+    #: The leader epoch of its record.
+    epoch: int | None = None
 
 
 class Reading(msgspec.Struct):
@@ -139,11 +141,12 @@ async def _read_here(order: Order) -> Reading:
 
     sifting, reading = Sifting(order.broker, order.ranges), Reading(defaultdict(list))
     sieves: dict[str, Sieve] = defaultdict(Sieve)
-    async for place, record in sifting.records(choose, READ_SECONDS):
+    async for place, record, epoch in sifting.records(choose, READ_SECONDS):
         is_due = order.kinds[place.topic] == "schedule"
         kept = sieves[place.topic].passed(record) if is_due else record
         if kept and (kept.key is not None or retry_headers.left_out(kept)):
-            reading.hits[place.topic].append(_hit(place, kept, order.kinds[place.topic]))
+            hit = _hit(place, kept, order.kinds[place.topic])
+            reading.hits[place.topic].append(hit._replace(epoch=epoch))
             _trim(reading, place.topic, 2 * MOST_HITS)
     for topic in reading.hits:
         _trim(reading, topic, MOST_HITS)

@@ -10,9 +10,23 @@ from metroline.config.brokers import Broker, Security
 BROKER_ERRORS = (KafkaException, OSError)
 TOO_LARGE = (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE)
 #: What one record can cause, such as a null key on a compacted topic.
-INVALID = (KafkaError.INVALID_RECORD, KafkaError.INVALID_MSG, KafkaError.INVALID_TIMESTAMP)
+INVALID = (
+    KafkaError.INVALID_RECORD,
+    KafkaError.INVALID_MSG,
+    KafkaError.INVALID_TIMESTAMP,
+    KafkaError.POLICY_VIOLATION,
+)
+#: What the other records of a batch get when the broker has named the invalid ones.
+BESIDE_INVALID = KafkaError._INVALID_DIFFERENT_RECORD
+#: A broker refuses a batch as a whole, so each of these may be the fault of another record in it.
+OF_THE_BATCH = (*TOO_LARGE, *INVALID, BESIDE_INVALID)
 #: What the other records of a transaction get when one has failed.
-CONSEQUENCES = (KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT, KafkaError._STATE)
+CONSEQUENCES = (
+    KafkaError._PURGE_QUEUE,
+    KafkaError._PURGE_INFLIGHT,
+    KafkaError._STATE,
+    BESIDE_INVALID,
+)
 DENIED, MISSING = KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.UNKNOWN_TOPIC_OR_PART
 #: The answer to an abort, if the broker has refused to add any partition to the transaction.
 NEVER_BEGUN = KafkaError.INVALID_TXN_STATE
@@ -33,6 +47,10 @@ _WORDS = {
     "UNSUPPORTED_FOR_MESSAGE_FORMAT": (
         "the broker refuses that codec or format. Set `compression`, or raise the topic's "
         "message.format.version"
+    ),
+    "INVALID_RECORD": (
+        "the broker answers INVALID_RECORD. A compacted topic needs a key, and a topic may also "
+        "check timestamps or schemas"
     ),
     "INVALID_SESSION_TIMEOUT": "the broker does not allow this `session-timeout`",
     "INVALID_TRANSACTION_TIMEOUT": "the broker's transaction.max.timeout.ms is too short",

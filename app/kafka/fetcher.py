@@ -9,7 +9,7 @@ import time
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import suppress
 from itertools import accumulate, groupby
 from operator import attrgetter
 from queue import SimpleQueue
@@ -19,9 +19,9 @@ from typing import Any
 import confluent_kafka as ck
 
 from metroline.config.brokers import Broker
-from metroline.kafka.client import CALL_SECONDS, in_thread
+from metroline.kafka.client import in_background, in_thread
 from metroline.kafka.commit_note import Position
-from metroline.kafka.fetching import new_consumer, poll, records_of, runs_of, stand_in
+from metroline.kafka.fetching import ReceiveLimit, new_consumer, poll, records_of, runs_of, stand_in
 from metroline.kafka.lane import CHUNK_BYTES, CHUNK_RECORDS, Fetched, Lane
 from metroline.kafka.records import Record, TopicPartition
 
@@ -44,8 +44,12 @@ class Fetcher:
         self._is_stopping = self._is_waiting = False
         # These belong to the thread.
         self._lanes: dict[tuple[str, int], Lane] = {}
-        self._next: dict[Lane, int] = {}
+        #: The offset to read next, and the leader epoch of the record before it.
+        self._next: dict[Lane, tuple[int, int | None]] = {}
         self._paused: set[Lane] = set()
+        #: Those whose start has yet to be checked for truncation.
+        self._unchecked: set[Lane] = set()
+        self._limit = ReceiveLimit(broker.max_batch)
 
     def add(self, lane: Lane, start: Position) -> None:
         """It is supplied until it closes."""
@@ -62,15 +66,21 @@ class Fetcher:
             self._is_stopping = True
 
     def _run(self) -> None:
-        with closing(new_consumer(self._broker, self._group)) as self._consumer:
+        self._consumer = new_consumer(self._broker, self._group, self._limit)
+        try:
             swept_at = 0.0
             while not self._is_stopping:
+                if self._limit.has_grown:
+                    self._replace_consumer()
                 if not self._newcomers.empty() or time.monotonic() - swept_at > 1:
                     self._change_lanes()
                     swept_at = time.monotonic()
+                if self._unchecked:
+                    self._check_for_truncation()
                 is_expecting = self._paused and time.monotonic() - self._paused_at < 5
                 by_lane: dict[Any, list[Any]] = defaultdict(list)
-                messages = poll(self._consumer, 0.01 if is_expecting else 0.1)
+                seconds = 0.002 if self._unchecked else 0.01 if is_expecting else 0.1
+                messages = poll(self._consumer, seconds)
                 for topic, its in groupby(messages, ck.Message.topic):
                     for partition, run in groupby(its, ck.Message.partition):
                         by_lane[topic, partition] += run
@@ -78,6 +88,15 @@ class Fetcher:
                 for lane, messages in supplied.items():
                     self._supply(lane, messages)
                 self._hold_back(list(supplied))
+        finally:
+            self._consumer.close()
+
+    def _replace_consumer(self) -> None:
+        replaced = self._consumer
+        self._consumer = new_consumer(self._broker, self._group, self._limit)
+        in_background(replaced.close)
+        self._paused.clear()
+        self._assign(list(self._lanes.values()))
 
     def _change_lanes(self) -> None:
         added: dict[TopicPartition, tuple[Lane, Position]] = {}
@@ -90,40 +109,46 @@ class Fetcher:
             for lane in gone:
                 del self._lanes[lane.place], self._next[lane]
                 self._paused.discard(lane)
+                self._unchecked.discard(lane)
+        for place, (lane, start) in added.items():
+            self._lanes[place], self._next[lane] = lane, (start.offset, start.epoch)
         if added:
-            starts = []
-            for place, (lane, (offset, epoch, _)) in added.items():
-                self._lanes[place], self._next[lane] = lane, offset
-                starts.append(ck.TopicPartition(*place, offset, "", -1 if epoch is None else epoch))
-            self._consumer.incremental_assign(starts)
-            for assigned in starts:
-                if assigned.leader_epoch is not None:
-                    self._check_for_truncation(assigned)
+            self._assign([lane for lane, _ in added.values()])
 
-    def _check_for_truncation(self, start: ck.TopicPartition) -> None:
-        """Only a seek makes the client compare the epoch with a leader that it knows already."""
-        deadline = time.monotonic() + CALL_SECONDS
-        while True:
-            try:
-                return self._consumer.seek(start)
-            except ck.KafkaException:  # It has not begun to fetch yet.
-                if time.monotonic() > deadline:
-                    raise
-                time.sleep(0.005)
+    def _assign(self, lanes: list[Lane]) -> None:
+        self._consumer.incremental_assign([self._position(lane) for lane in lanes])
+        self._unchecked.update(lane for lane in lanes if self._next[lane][1] is not None)
+
+    def _position(self, lane: Lane) -> ck.TopicPartition:
+        offset, epoch = self._next[lane]
+        return ck.TopicPartition(*lane.place, offset, "", -1 if epoch is None else epoch)
+
+    def _check_for_truncation(self) -> None:
+        """Only a seek makes the client compare the epoch with a leader that it knows already.
+
+        A seek fails until the partition's fetching has begun, and again once that has ended with
+        an offset out of range. In that case the error is on its way, and closes the lane.
+        """
+        for lane in list(self._unchecked):
+            with suppress(ck.KafkaException):
+                self._consumer.seek(self._position(lane))
+                self._unchecked.remove(lane)
 
     def _supply(self, lane: Lane, messages: list[Any]) -> None:
         for (error, epoch), run in runs_of(messages):
-            if not error:
+            if error and error.name() not in ("_PARTITION_EOF", "_BAD_COMPRESSION"):
+                self._loop.call_soon_threadsafe(self._on_error, lane, error)
+            elif lane in self._unchecked:
+                continue  # They come again after the seek.
+            elif not error:
                 self._give_records(lane, records_of(run), epoch)
             elif error.name() == "_PARTITION_EOF":
-                self._give(lane, Fetched([], 0, max(run[0].offset(), self._next[lane])))
-            elif error.name() == "_BAD_COMPRESSION":
-                record = stand_in(max(run[0].offset(), self._next[lane]), self._broker)
+                self._give(lane, Fetched([], 0, max(run[0].offset(), self._next[lane][0])))
+            else:
+                record = stand_in(max(run[0].offset(), self._next[lane][0]), self._broker)
                 self._give(lane, Fetched([record], record.size, record.offset + 1))
                 self._consumer.seek(ck.TopicPartition(*lane.place, record.offset + 1))
                 return
-            else:
-                self._loop.call_soon_threadsafe(self._on_error, lane, error)
 
     def _give_records(self, lane: Lane, records: list[Record], epoch: int | None) -> None:
         sizes, at = [0, *accumulate(map(_SIZE, records))], 0
@@ -135,7 +160,7 @@ class Fetcher:
 
     def _give(self, lane: Lane, fetched: Fetched) -> None:
         lane.given += fetched.size
-        self._next[lane] = fetched.stop
+        self._next[lane] = fetched.stop, fetched.epoch
         self._loop.call_soon_threadsafe(lane.accept, fetched)
 
     def _hold_back(self, lanes: list[Lane]) -> None:

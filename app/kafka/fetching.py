@@ -1,6 +1,8 @@
 """How records are fetched, in a group or outside one, and what librdkafka's messages become."""
 
 import gc
+import logging
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import groupby
@@ -13,14 +15,48 @@ from metroline.kafka.client import settings_of
 from metroline.kafka.records import NOT_UNPACKED, Record
 from metroline.message import Headers, size_of
 
+log = logging.getLogger(__name__)
+
 #: A record ends a fetch's wait at once, but a partition that is resumed has to sit it out.
 FETCH_WAIT_MS = 100
 MOST_AT_ONCE = 1024
 #: Of Python's objects for a record, or for a header.
 OVERHEAD_BYTES = 200
+FETCH_BYTES = 2 << 20
+#: The most that librdkafka can be told to receive.
+NO_LIMIT = 2**31 - 1
 
 
-def new_consumer(broker: Broker, group: str, wait_ms: int = FETCH_WAIT_MS) -> ck.Consumer:
+class ReceiveLimit:
+    """librdkafka's receive.message.max.bytes, which bounds a response and a zstd batch unpacked.
+
+    On a larger response the client hangs up and asks again for ever, which stops every partition
+    of that broker. The broker has accepted that batch, so the limit grows to let it through.
+    """
+
+    def __init__(self, batch_bytes: int) -> None:
+        # A zstd frame need not state its size. librdkafka then triples its buffer until the batch
+        # fits, and gives up as soon as the next buffer would pass the limit.
+        self.bytes = min(3 * batch_bytes, NO_LIMIT)
+        #: The consumer has met a larger response, and must be replaced by a new one.
+        self.has_grown = False
+
+    def on_error(self, error: ck.KafkaError) -> None:
+        found = re.search(r"(\S+): Receive failed: Invalid response size (\d+)", error.str())
+        # Only a connection that is up has fetched. Another protocol's reply also looks like a size.
+        if found and "in state UP" in error.str() and (size := int(found[2])) > self.bytes:
+            self.bytes, self.has_grown = min(size + FETCH_BYTES, NO_LIMIT), True
+            log.warning(
+                "%s sends a batch of about %d bytes, which is over max-batch. It is read all the "
+                "same. To keep such batches out, lower the topic's max.message.bytes.",
+                found[1],
+                size,
+            )
+
+
+def new_consumer(
+    broker: Broker, group: str, limit: ReceiveLimit, wait_ms: int = FETCH_WAIT_MS
+) -> ck.Consumer:
     """It is told its partitions and offsets, and neither joins its group nor commits."""
     settings = {
         "group.id": group,
@@ -35,11 +71,12 @@ def new_consumer(broker: Broker, group: str, wait_ms: int = FETCH_WAIT_MS) -> ck
         # A pause throws away what was fetched ahead, so that is kept small.
         "queued.max.messages.kbytes": 1024,
         "fetch.queue.backoff.ms": 2,
-        "fetch.max.bytes": 2 << 20,
+        "fetch.max.bytes": FETCH_BYTES,
         "max.partition.fetch.bytes": 256 << 10,
-        # It also bounds what a zstd batch is unpacked to.
-        "receive.message.max.bytes": broker.max_batch,
+        "receive.message.max.bytes": limit.bytes,
+        "error_cb": limit.on_error,
     }
+    limit.has_grown = False
     return ck.Consumer(settings_of(broker) | settings)
 
 

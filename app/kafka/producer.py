@@ -13,7 +13,7 @@ from confluent_kafka import KafkaError, KafkaException
 from metroline.config.brokers import Broker
 from metroline.failure import Failure
 from metroline.kafka.client import in_background, settings_of
-from metroline.kafka.errors import IN_DOUBT, INVALID, TOO_LARGE, describe
+from metroline.kafka.errors import IN_DOUBT, OF_THE_BATCH, TOO_LARGE, describe
 from metroline.kafka.login import login_of
 from metroline.kafka.records import Outgoing
 from metroline.message import Headers
@@ -153,12 +153,10 @@ class Producer:
         loop = asyncio.get_running_loop()
         try:
             client = self._client(False)
-        except KafkaException as error:  # Such as for a certificate that cannot be read.
+        except KafkaException as error:
             refused = {index: loop.create_future() for index in records}
             for confirmed in refused.values():
-                confirmed.set_exception(
-                    NotWritten(f"cannot write to {self._connection}: {describe(error)}")
-                )
+                confirmed.set_exception(self._no_client(error))
             return refused
         unreported, reported = set(records), asyncio.Event()
         apart: dict[int, asyncio.Future[None]] = {}
@@ -194,10 +192,19 @@ class Producer:
             self._clients[alone] = client = Client(self._broker, settings)
         return client
 
+    def _no_client(self, error: KafkaException) -> NotWritten:
+        """Such as for a certificate that cannot be read."""
+        return NotWritten(f"cannot write to {self._connection}: {describe(error)}")
+
     def _write(
         self, alone: bool, topic: str, record: Outgoing, confirmed: asyncio.Future[None]
     ) -> None:
-        client = self._client(alone)
+        try:
+            client = self._client(alone)
+        except KafkaException as error:
+            if not confirmed.done():
+                confirmed.set_exception(self._no_client(error))
+            return
         client.write(topic, record, partial(self._report, alone, client, topic, record, confirmed))
 
     def _report(
@@ -214,7 +221,7 @@ class Producer:
             return
         if error is None:
             confirmed.set_result(None)
-        elif error.code() in TOO_LARGE + INVALID and not alone:
+        elif error.code() in OF_THE_BATCH and not alone:
             # Another record of its batch may be to blame. The next of its key still waits for it.
             confirmed.get_loop().call_soon(self._write, True, topic, record, confirmed)
         else:

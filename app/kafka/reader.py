@@ -13,7 +13,7 @@ from metroline.failure import CommandFailed
 from metroline.kafka.admin import Admin
 from metroline.kafka.client import CLIENT_ID, in_background, in_thread
 from metroline.kafka.errors import DENIED, MISSING, code_of, describe, failure
-from metroline.kafka.fetching import new_consumer, poll, record_of, stand_in
+from metroline.kafka.fetching import NO_LIMIT, ReceiveLimit, new_consumer, poll, record_of, stand_in
 from metroline.kafka.login import login_of
 from metroline.kafka.records import Record, TopicPartition
 
@@ -22,25 +22,32 @@ PATIENCE_SECONDS = 45.0
 
 
 async def read_range(
-    admin: Admin, place: TopicPartition, start: int, stop: int | None, group: str = CLIENT_ID
+    admin: Admin,
+    place: TopicPartition,
+    start: int,
+    stop: int | None,
+    group: str = CLIENT_ID,
+    is_ours: bool = False,
 ) -> AsyncGenerator[list[Record], None]:
     """Raises one of BROKER_ERRORS. The client wants a group's name, but needs no right to it.
 
-    With no `stop`, it waits for more.
+    With no `stop`, it waits for more. A batch that cannot be unpacked comes as stand-ins. But a
+    topic that `is_ours` is read whatever `max-batch` is today, and there such a batch is an error.
     """
     if is_endless := stop is None:
         stop = 2**63
     if not stop or start >= stop:
         return
     wait_ms, seconds = (500, 1.0) if is_endless else (10, POLL_SECONDS)
-    consumer, heard_at = new_consumer(admin.broker, group, wait_ms), time.monotonic()
+    limit = ReceiveLimit(NO_LIMIT if is_ours else admin.broker.max_batch)
+    consumer, heard_at = new_consumer(admin.broker, group, limit, wait_ms), time.monotonic()
     polling, edition = None, (login := login_of(admin.broker)).edition
     try:
         consumer.assign([ck.TopicPartition(*place, start)])
         while start < stop:
-            if edition != (edition := login.edition):
+            if edition != (edition := login.edition) or limit.has_grown:
                 in_background(consumer.close)
-                consumer = new_consumer(admin.broker, group, wait_ms)
+                consumer = new_consumer(admin.broker, group, limit, wait_ms)
                 consumer.assign([ck.TopicPartition(*place, start)])
             polling = in_thread(partial(poll, consumer, seconds))
             before, records = start, []
@@ -51,7 +58,11 @@ async def read_range(
                 elif error.name() == "_PARTITION_EOF":
                     start = max(start, message.offset())
                 elif error.name() == "_BAD_COMPRESSION":
-                    records.append(stand_in(start := max(start, message.offset()), admin.broker))
+                    if (start := max(start, message.offset())) >= stop:
+                        break
+                    if is_ours:
+                        raise OSError(0, f"the batch at offset {start} of {place} is damaged")
+                    records.append(stand_in(start, admin.broker))
                     consumer.seek(ck.TopicPartition(*place, start := start + 1))
                     break
                 elif error.code() != KafkaError.GROUP_AUTHORIZATION_FAILED:
@@ -83,7 +94,12 @@ async def read_one(admin: Admin, place: TopicPartition, offset: int) -> Record |
 
 
 async def read_topic(
-    admin: Admin, topic: str, *, last: int | None = None, follow: bool = False
+    admin: Admin,
+    topic: str,
+    *,
+    last: int | None = None,
+    follow: bool = False,
+    is_ours: bool = False,
 ) -> AsyncIterator[tuple[TopicPartition, Record]]:
     """From the `last` offsets of each partition, or from its start. Raises one of BROKER_ERRORS."""
     listing = await admin.list([topic])
@@ -97,7 +113,7 @@ async def read_topic(
         positions = {place: max(start, ends[place] - last) for place, start in positions.items()}
     while True:
         for place, end in sorted((await admin.offsets(places, "latest")).items()):
-            async for chunk in read_range(admin, place, positions[place], end):
+            async for chunk in read_range(admin, place, positions[place], end, is_ours=is_ours):
                 for record in chunk:
                     yield place, record
             positions[place] = end

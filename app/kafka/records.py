@@ -29,6 +29,15 @@ def not_unpacked(headers: Headers) -> int:
     return int.from_bytes((value or b"")[:8]) if name == NOT_UNPACKED else 0
 
 
+def require_unpacked(record: Record) -> None:
+    """For a reader that has nowhere to set a record aside, and so must not pass a stand-in."""
+    if most := not_unpacked(record.headers):
+        raise HeldUp(
+            f"the batch at offset {record.offset} is damaged, or unpacks to more than the "
+            f"{most >> 20}MB of max-batch. Raise max-batch"
+        )
+
+
 class Outgoing(msgspec.Struct, gc=False):
     key: bytes | None
     value: bytes | None

@@ -11,7 +11,7 @@ from confluent_kafka import KafkaError, KafkaException
 from metroline.config.brokers import Broker
 from metroline.kafka.client import CLIENT_ID, in_background
 from metroline.kafka.errors import describe
-from metroline.kafka.fetching import new_consumer, poll, record_of, runs_of
+from metroline.kafka.fetching import ReceiveLimit, new_consumer, poll, record_of, runs_of
 from metroline.kafka.records import Record, TopicPartition
 
 #: Those of a topic's keys that are wanted.
@@ -24,35 +24,55 @@ OUT_OF_TIME = "there is too much to read in one search. Give a later `since`"
 class Sifting:
     def __init__(self, broker: Broker, ranges: Mapping[TopicPartition, tuple[int, int]]) -> None:
         self._stops = {place: stop for place, (_, stop) in ranges.items()}
-        self._consumer = new_consumer(broker, CLIENT_ID, 10)
-        self._consumer.incremental_assign(
-            [ck.TopicPartition(*p, start) for p, (start, _) in ranges.items()]
-        )
+        self._next = {place: start for place, (start, _) in ranges.items()}
+        self._broker, self._limit = broker, ReceiveLimit(broker.max_batch)
+        self._connect()
         #: Why a partition was not read to its end.
         self.unread: dict[TopicPartition, str] = {}
 
+    def _connect(self) -> None:
+        self._consumer = new_consumer(self._broker, CLIENT_ID, self._limit, 10)
+        self._consumer.incremental_assign(
+            [ck.TopicPartition(*place, self._next[place]) for place in self._stops]
+        )
+
     async def records(
         self, choose: Choose, seconds: float
-    ) -> AsyncIterator[tuple[TopicPartition, Record]]:
+    ) -> AsyncIterator[tuple[TopicPartition, Record, int | None]]:
+        """Each with its leader epoch."""
         began = heard_at = time.monotonic()
         while self._stops and (now := time.monotonic()) < began + seconds:
             if now - heard_at > SILENT_SECONDS:
                 self.unread |= dict.fromkeys(self._stops, "the broker does not answer")
                 self._stops.clear()
+            if self._limit.has_grown:
+                in_background(self._consumer.close)
+                self._connect()
             for place, messages in _by_partition(poll(self._consumer, 0.1)):
-                for (error, _), run in runs_of(messages) if place in self._stops else ():
+                for (error, epoch), run in runs_of(messages) if place in self._stops else ():
                     heard_at = time.monotonic()
+                    if error and error.name() == "_BAD_COMPRESSION":
+                        self._pass_over(place, run[0].offset())
+                        break
                     if error:
                         self._meet(place, error)
                         continue
                     keys = list(map(ck.Message.key, run))
                     if wanted := await choose(place.topic, set(keys)):
                         for message in compress(run, map(wanted.__contains__, keys)):
-                            yield place, record_of(message)
-                    if run[-1].offset() + 1 >= self._stops.get(place, 2**63):
+                            yield place, record_of(message), epoch
+                    self._next[place] = run[-1].offset() + 1
+                    if self._next[place] >= self._stops.get(place, 2**63):
                         self._end(place)
         self.unread |= dict.fromkeys(self._stops, OUT_OF_TIME)
         in_background(self._consumer.close)
+
+    def _pass_over(self, place: TopicPartition, batch: int) -> None:
+        """The client does not tell where a batch ends, so it is passed one offset at a time."""
+        if place in self._stops:
+            self.unread[place] = f"the batch at offset {batch} is damaged, or over max-batch"
+            self._next[place] = max(batch, self._next[place]) + 1
+            self._consumer.seek(ck.TopicPartition(*place, self._next[place]))
 
     def _meet(self, place: TopicPartition, error: KafkaError) -> None:
         if place in self._stops and error.name() != "_PARTITION_EOF":

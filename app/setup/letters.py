@@ -67,7 +67,7 @@ async def _open_letters(admin: Admin, changelog: str) -> Counter[Source]:
     sources: dict[bytes, Source] = {}
     open_places: set[bytes] = set()
     shared: dict[Source, Source] = {}
-    async for _, record in read_topic(admin, changelog):
+    async for _, record in read_topic(admin, changelog, is_ours=True):
         key = record.key or b""
         if key.startswith(_OPEN):
             (open_places.add if record.value else open_places.discard)(key[keys.PLACE])

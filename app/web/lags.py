@@ -9,19 +9,30 @@ from typing import NamedTuple
 from metroline.agents.all import Agents
 from metroline.agents.consumer import Consumer
 from metroline.agents.trigger import Trigger
+from metroline.health import Concern, Health
 from metroline.kafka.connection import Connection
 from metroline.kafka.errors import BROKER_ERRORS, describe
+from metroline.kafka.open_transactions import Hidden, hidden_ranges, lasting
+from metroline.kafka.records import TopicPartition
 
 log = logging.getLogger(__name__)
 
 FRESH_SECONDS = 1.0
 PATIENCE_SECONDS = 3.0
+#: A transaction that is open at two looks, this far apart, is a warning.
+WATCH_SECONDS = 5.0
 
 
 class Reading(NamedTuple):
     connection: Connection
     group: str
     topic: str
+
+
+class Lag(NamedTuple):
+    total: int = 0
+    #: The part of it that is behind an open transaction.
+    hidden: int = 0
 
 
 def readings_of(agent: Consumer | Trigger) -> list[Reading]:
@@ -39,6 +50,8 @@ class Lags:
     def __init__(self, agents: Agents) -> None:
         self._agents = agents
         self._known: dict[Reading, int] = {}
+        #: The part of each lag that is behind an open transaction, as of the last `now`.
+        self.hidden: dict[Reading, int] = {}
         #: The connections on which the last question got no answer at all.
         self.unanswered: list[str] = []
         self._known_at = 0.0
@@ -54,24 +67,60 @@ class Lags:
                     for connection, group, topic in readings_of(agent):
                         topics[connection, group].append(topic)
                 parts = await asyncio.gather(*(_ask(*key, names) for key, names in topics.items()))
-                self._known = {
-                    reading: lag for part in parts if part for reading, lag in part.items()
-                }
+                found = {reading: lag for part in parts if part for reading, lag in part.items()}
+                self._known = {reading: lag.total for reading, lag in found.items()}
+                self.hidden = {reading: lag.hidden for reading, lag in found.items()}
                 silent = (key[0] for key, part in zip(topics, parts, strict=True) if part is None)
                 self.unanswered = sorted({connection.name for connection in silent})
                 self._known_at = time.monotonic()
         return self._known
 
+    async def watch_transactions(self) -> None:
+        """A flow that waits for another producer's transaction looks idle, so that is a warning."""
+        topics: dict[Connection, set[str]] = defaultdict(set)
+        for agent in self._agents.flows.values():
+            topics[agent.connection].update(one.topic for one in readings_of(agent))
+        health = self._agents.health.optional()
+        await asyncio.gather(*(_watch(*one, health) for one in topics.items()))
 
-async def _ask(connection: Connection, group: str, topics: list[str]) -> dict[Reading, int] | None:
+
+async def _watch(connection: Connection, topics: set[str], health: Health) -> None:
+    before: Hidden = {}
+    concerns: dict[TopicPartition, Concern] = {}
+    while True:
+        await asyncio.sleep(WATCH_SECONDS)
+        try:
+            admin = connection.topics.reachable_admin()
+            now = await hidden_ranges(admin, (await admin.list(topics)).places())
+        except BROKER_ERRORS:  # Topics reports a cluster that is away.
+            continue
+        stuck, before = lasting(before, now), now
+        for place in concerns.keys() - stuck.keys():
+            concerns.pop(place).resolve()
+        for place, hidden in stuck.items():
+            concerns.setdefault(place, health.concern()).report(
+                f"An open transaction hides {place} on {connection.name} from offset "
+                f"{hidden.start} on. Flows go on when its producer ends it, or it times out. "
+                "`kafka-transactions.sh describe-producers` names the producer."
+            )
+
+
+async def _ask(connection: Connection, group: str, topics: list[str]) -> dict[Reading, Lag] | None:
     """None if the cluster is silent."""
-    lags: dict[Reading, int] = defaultdict(int)
+    lags: dict[Reading, Lag] = defaultdict(Lag)
     try:
         async with asyncio.timeout(PATIENCE_SECONDS):
-            found = await connection.topics.reachable_admin().progress(group, topics)
-        for place, progress in found.items():
-            lags[Reading(connection, group, place.topic)] += progress.lag
+            admin = connection.topics.reachable_admin()
+            found = await admin.progress(group, topics)
+            ranges = await hidden_ranges(admin, found)
     except BROKER_ERRORS as error:
         log.debug("The lag of %s is not known: %s", group, describe(error))
         return None if isinstance(error, OSError) else {}
+    for place, progress in found.items():
+        lag, hidden = progress.lag, 0
+        if at := ranges.get(place):
+            lag = max(at.stop - progress.position, 0)
+            hidden = min(lag, len(at))
+        so_far = lags[reading := Reading(connection, group, place.topic)]
+        lags[reading] = Lag(so_far.total + lag, so_far.hidden + hidden)
     return lags

@@ -40,8 +40,8 @@ class Metrics:
         self._lags = lags
 
     async def serve(self, _: web.Request) -> web.Response:
-        metrics = [*self._of_flows(), await self._lag(), await self._letters(), *self._of_metro()]
-        metrics += self._of_services()
+        metrics = [*self._of_flows(), *await self._lag(), await self._letters(), *self._of_metro()]
+        metrics += [*self._of_services(), self._deleted_unread()]
         ready = int(not self._agents.health.reasons)
         metrics.append(GaugeMetricFamily("metroline_ready", "1 while /readyz says so.", ready))
         body = generate_latest(_Snapshot([*metrics, *PROCESS_COLLECTOR.collect()]))
@@ -91,16 +91,29 @@ class Metrics:
             values = {name: service.state == state for name, service in services.items()}
             yield _gauges(f"service_{state}", f"1 while it is {state}.", "service", values)
 
-    async def _lag(self) -> Metric:
+    def _deleted_unread(self) -> Metric:
+        text = "Offsets that were deleted, such as by retention, before they were read."
+        family = CounterMetricFamily("metroline_deleted_unread", text, labels=["topic"])
+        read = {one.topic: 0 for agent in self._agents.flows.values() for one in readings_of(agent)}
+        for topic, count in (read | self._agents.health.deleted_unread).items():
+            family.add_metric([topic], count)
+        return family
+
+    async def _lag(self) -> list[Metric]:
         lags, text = await self._lags.now(), "Offsets not yet committed, in the whole deployment."
         family = GaugeMetricFamily("metroline_lag", text, labels=["flow", "topic", "stage"])
+        text = "The part of the lag that an open transaction keeps from being read."
+        hidden = GaugeMetricFamily(
+            "metroline_lag_behind_transaction", text, labels=["flow", "topic"]
+        )
         for name, agent in self._agents.flows.items():
             for index, reading in enumerate(readings_of(agent)):
                 if reading in lags:
                     family.add_metric(
                         [name, reading.topic, "retry" if index else "source"], lags[reading]
                     )
-        return family
+                    hidden.add_metric([name, reading.topic], self._lags.hidden.get(reading, 0))
+        return [family, hidden]
 
     async def _letters(self) -> Metric:
         letters, counts = self._agents.letters, Counter(dict.fromkeys(self._agents.flows, 0))

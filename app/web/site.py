@@ -1,5 +1,6 @@
 """All that one worker serves."""
 
+import asyncio
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from importlib.resources import files
@@ -71,7 +72,7 @@ class Site:
         parts += (ExitingApi(agents, peers, metro),)
         self._routes = [me.ROUTE, *(route for part in parts for route in part.routes)]
         self._peers, self._actions = peers, Actions(peers)
-        self.run = flows.reporter.keep_history
+        self._runs = (flows.reporter.keep_history, lags.watch_transactions)
         application.middlewares.append(as_problems)
         self.door = Door(agents, peers, application)
         application.middlewares.append(self._actions.follow)
@@ -88,6 +89,9 @@ class Site:
                 web.get("/console/{name:.+}", self._file),
             ]
         )
+
+    async def run(self) -> None:
+        await asyncio.gather(*(run() for run in self._runs))
 
     async def close(self) -> None:
         await self._actions.close()

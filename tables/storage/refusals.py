@@ -31,6 +31,8 @@ class _Lesson(NamedTuple):
     until: float
     #: If too large, the sizes that were. A topic's own compression decides which one counts.
     sizes: tuple[int, int] = (0, 0)
+    #: If the broker has named the invalid records of a batch, their hashes.
+    culprits: frozenset[int] = frozenset()
 
 
 class RefusalCache:
@@ -54,8 +56,11 @@ class RefusalCache:
             self.pace = min(max(self.pace * factor, 0.01), 1.0)
 
     def refusal(self, topic: str, record: Outgoing) -> Refusal | None:
-        for refusal, _, sizes in self._lessons.get(topic, ()):
-            if refusal.too_large:
+        for refusal, _, sizes, culprits in self._lessons.get(topic, ()):
+            if culprits:
+                if hash((record.key, record.value)) in culprits:
+                    return refusal
+            elif refusal.too_large:
                 if _is_at_least(record, *sizes):
                     return refusal
             elif not refusal.of_the_record or record.key is None:
@@ -89,8 +94,13 @@ class RefusalCache:
     def learn_of_topic(self, topic: str, error: Exception) -> None:
         self._learn(topic, Refusal(False, False, describe(error)), TOPIC_SECONDS)
 
-    def learn_of_batch(self, topic: str, error: Exception, records: Sequence[Outgoing]) -> None:
-        """The records are those of every batch that has failed in this way."""
+    def learn_of_batch(
+        self, topic: str, error: Exception, records: Sequence[Outgoing], are_named: bool = False
+    ) -> None:
+        """The records are those of every batch that has failed in this way.
+
+        If they `are_named`, the broker has said that the others in their batch were valid.
+        """
         if code_of(error) in TOO_LARGE:
             largest, most = max(records, key=size_of), self.batch_bytes(topic)
             if len(records) == 1 or size_of(largest) > most:  # It was a batch by itself.
@@ -100,13 +110,23 @@ class RefusalCache:
                 self._batch_bytes[topic] = min(most, sum(map(size_of, records))) // 2
         elif code_of(error) in INVALID and any(record.key is None for record in records):
             self._learn(topic, Refusal(True, False, "it takes no null key"), RECORD_SECONDS)
+        elif code_of(error) in INVALID and are_named:
+            culprits = frozenset(hash((record.key, record.value)) for record in records)
+            self._learn(
+                topic, Refusal(True, False, describe(error)), RECORD_SECONDS, culprits=culprits
+            )
         else:
             self._learn(topic, Refusal(False, False, describe(error)), RECORD_SECONDS)
 
     def _learn(
-        self, topic: str, refusal: Refusal, seconds: float, sizes: tuple[int, int] = (0, 0)
+        self,
+        topic: str,
+        refusal: Refusal,
+        seconds: float,
+        sizes: tuple[int, int] = (0, 0),
+        culprits: frozenset[int] = frozenset(),
     ) -> None:
-        lesson = _Lesson(refusal, time.monotonic() + seconds, sizes)
+        lesson = _Lesson(refusal, time.monotonic() + seconds, sizes, culprits)
         self._lessons.setdefault(topic, []).insert(0, lesson)
         self.last_causes[topic] = refusal.cause
         if len(self.last_causes) > MOST_CAUSES:

@@ -40,7 +40,7 @@ class Restore:
     def __init__(self, lane: Lane, admin: Admin, share: Share, disk: StateStore) -> None:
         self._lane = lane
         self._admin = admin
-        self._read = partial(read_range, admin, group=share.group)
+        self._read = partial(read_range, admin, group=share.group, is_ours=True)
         self._changelog = share.place
         self._namespace = share.namespace
         self._checkpoint = share.namespace + CHECKPOINT
@@ -152,6 +152,7 @@ class Restore:
                 log.error(
                     "%s: commands %d to %d were deleted unapplied", place, expected, first - 1
                 )
+                self._lane.concern.health.note_deleted_unread(*place, expected, first)
             return first
         end = (await self._admin.offsets([place], "latest"))[place]
         last = await self._first_record(place, expected - 1, min(expected, end))

@@ -13,7 +13,7 @@ from operator import attrgetter
 
 from metroline import logs
 from metroline.kafka.lane import Lane
-from metroline.kafka.records import HeldUp, Record
+from metroline.kafka.records import HeldUp, Record, require_unpacked
 from metroline.tables.storage.checkpoint import CHECKPOINT, CHECKPOINT_AT, Checkpoint
 from metroline.tables.storage.refusals import RefusalCache
 from metroline.tables.storage.state_store import StateStore
@@ -127,6 +127,10 @@ class TableTask:
         for command in self._commands[:MOST_COMMANDS]:
             if not rules.takes_commands or (applied and transaction.is_filled()):
                 break
+            if command.value is None:
+                if applied:
+                    break  # Those before it are committed first.
+                require_unpacked(command)
             rules.apply(command)
             applied += 1
         rules.close()

@@ -128,7 +128,8 @@ class Writer:
             may_fit = code in TOO_LARGE and len(records) > 1
             if topic == self._changelog.topic and not (may_fit and self._can_split(topic, records)):
                 raise HeldUp(f"{topic} cannot be written: {describe(failure(code))}")
-            self._refusals.learn_of_batch(topic, failure(code), records)
+            are_named = (topic, errors.BESIDE_INVALID) in failed
+            self._refusals.learn_of_batch(topic, failure(code), records, are_named)
         if causes:
             return
         if lasting := [code for _, code in failed if code not in errors.CONSEQUENCES]:

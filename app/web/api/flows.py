@@ -90,6 +90,8 @@ class FlowState(Shown):
     stalled_since: datetime | None
     #: Only of a schedule.
     next_due: datetime | None
+    #: The part of `lag` that cannot be read until a producer ends its open transaction.
+    lag_behind_transaction: int | None
     warning: Literal["stuck", "failing", "retrying"] | None = None
 
 
@@ -212,6 +214,7 @@ class FlowsApi:
             [one for s in signs for one in s.stuck],
             min(filter(None, (s.stalled_since for s in signs)), default=None),
             due,
+            self._lags.hidden.get(source),
         )
 
 
