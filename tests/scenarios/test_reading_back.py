@@ -25,7 +25,7 @@ from harness import eventually
 from harness.metro import Metro
 from harness.worker import metroline
 
-#: The broker packs anew what comes in another codec, and does not state the size in its zstd frames.
+#: The broker repacks what comes in another codec, and its zstd frames do not state their size.
 REPACKING = {"compression.type": "zstd"}
 
 
