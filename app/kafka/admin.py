@@ -14,7 +14,7 @@ from metroline.config.brokers import Broker
 from metroline.failure import CommandFailed
 from metroline.kafka.admin_link import AdminLink
 from metroline.kafka.client import CALL_SECONDS, in_thread, settings_of
-from metroline.kafka.commit_note import Note, Position
+from metroline.kafka.commit_note import Position
 from metroline.kafka.errors import (
     BROKER_ERRORS,
     code_of,
@@ -121,6 +121,10 @@ class Admin:
         questions = self._link.client.describe_topics(names, request_timeout=self._link.patience)
         return await self._link.answers(questions)
 
+    async def cluster_id(self) -> str:
+        question = self._link.client.describe_cluster(request_timeout=self._link.patience)
+        return (await self._link.results({"": question}))[""].cluster_id or ""
+
     async def _survey(self) -> Any:
         return await in_thread(partial(self._link.client.list_topics, timeout=self._link.patience))
 
@@ -219,8 +223,8 @@ class Admin:
         async with self._consumers:
             found = await in_thread(ask)
         return {
-            TopicPartition(at.topic, at.partition): Position(
-                at.offset, None, Note.decode(at.metadata)
+            TopicPartition(at.topic, at.partition): Position.decode(
+                at.offset, at.leader_epoch, at.metadata
             )
             for at in found
             if at.offset >= 0

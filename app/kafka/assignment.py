@@ -13,10 +13,11 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from metroline.health import Health
-from metroline.kafka.commit_note import Note, Position, owner_tag
+from metroline.kafka.commit_note import Ahead, Position, owner_tag
 from metroline.kafka.commits import Commits
 from metroline.kafka.errors import BROKER_ERRORS, describe, failure
 from metroline.kafka.fetcher import Fetcher
+from metroline.kafka.group_offsets import Backup, GroupOffsets
 from metroline.kafka.lane import Lane, Serve
 from metroline.kafka.membership import Membership
 from metroline.kafka.records import HeldUp, TopicPartition
@@ -47,6 +48,7 @@ class Assignment:
         health: Health,
         readings: Mapping[str, Reading],
         drain_seconds: float,
+        backup: Backup | None = None,
     ) -> None:
         self.lanes: dict[TopicPartition, Lane] = {}
         self.pending: dict[TopicPartition, Pending] = {}
@@ -55,13 +57,12 @@ class Assignment:
         self._health = health
         self._readings = readings
         self._drain_seconds = drain_seconds
-        self._starts = Starts(
-            membership, group, topics.connection, drain_seconds + PATIENCE_SECONDS
-        )
+        offsets = GroupOffsets(membership, group, backup)
+        self._starts = Starts(offsets, group, topics.connection, drain_seconds + PATIENCE_SECONDS)
         self._fetcher = Fetcher(topics.broker, group, self._on_fetch_error)
-        self._commits = Commits(membership.commit, self._about, self.lanes, health.concern())
+        self._commits = Commits(offsets.commit, self._about, self.lanes, health.concern())
         self._places: set[TopicPartition] = set()
-        self._is_suspended = False
+        self._is_suspended = self._is_over = False
         self._closing: dict[Lane, asyncio.Task[None]] = {}
         self._wanted = asyncio.Event()
         self._tasks = asyncio.TaskGroup()
@@ -75,7 +76,20 @@ class Assignment:
                     self._tasks.create_task(work)
                 await self._commits.run()
         finally:
-            self._withdraw_concerns()
+            await self._abandon()
+
+    async def _abandon(self) -> None:
+        """Lanes are tasks of their own, which would run on beside those of the next assignment."""
+        lanes = {*self.lanes.values(), *self._closing}
+        self._withdraw_concerns()
+        self._places, self._is_over = set(), True
+        for left in (self.lanes, self.pending, self._closing):
+            left.clear()
+        for lane in lanes:
+            lane.stop_intake()
+        await asyncio.gather(*(lane.close(self._drain_seconds) for lane in lanes))
+        for lane in lanes:
+            lane.concern.withdraw()
 
     def _withdraw_concerns(self) -> None:
         for lane in self.lanes.values():
@@ -87,6 +101,8 @@ class Assignment:
 
     def change(self, member: str, places: set[TopicPartition]) -> None:
         """Lanes that stay are not touched."""
+        if self._is_over:
+            return
         if owner_tag(member) != self._commits.owner:
             self.lose()
         self._commits.owner, self._places = owner_tag(member), places
@@ -237,9 +253,12 @@ class Assignment:
     async def _go_on_elsewhere(self, lane: Lane, why: str) -> None:
         place, offset = lane.place, None
         if parting := re.search(r"truncation detected.*broker end offset is (\d+)", why):
-            offset = min(int(parting[1]), lane.offsets.safe)
-            log.warning("%s: a new leader's log ends at %s. Going on there.", place, parting[1])
-        elif admin := self._topics.admin:
+            end = int(parting[1])
+            log.warning("%s: a new leader's log ends at %s. Going on there.", place, end)
+            if self.lanes.get(place) is lane:
+                self._close(lane, 0, lambda at: at if at.offset <= end else _moved(at, end))
+            return
+        if admin := self._topics.admin:
             with suppress(*BROKER_ERRORS):  # The next lane meets it again.
                 offset = (await admin.offsets([place], "earliest"))[place]
                 was = lane.offsets.read_up_to
@@ -254,7 +273,7 @@ class Assignment:
             if offset is None:
                 self._close(lane, RETRY_SECONDS)
             else:
-                self._close(lane, 0, lambda _: Position(offset, None, Note()))
+                self._close(lane, 0, lambda at: _moved(at, offset))
 
     async def _watch_topics(self) -> None:
         """A topic that is re-created and refilled past a lane's position fails no fetch."""
@@ -275,6 +294,11 @@ class Assignment:
     def _on_other_topics(self, ids: Mapping[str, str]) -> Collection[Lane]:
         lanes = (lane for lane in self.lanes.values() if lane.topic in ids)
         return [lane for lane in lanes if ids[lane.topic] != lane.start.note.topic_id]
+
+
+def _moved(position: Position, offset: int) -> Position:
+    """The note still names its topic, so that the offset is not used on a re-created one."""
+    return Position(offset, None, position.note._replace(ahead=Ahead(), stuck_since=0))
 
 
 async def _resolve_if_it_lasts(lane: Lane) -> None:

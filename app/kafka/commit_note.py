@@ -4,7 +4,7 @@ import zlib
 from base64 import b85decode, b85encode
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import accumulate, pairwise
 from typing import NamedTuple, Self
 
@@ -12,22 +12,36 @@ import msgspec
 
 #: Kafka's default for offset.metadata.max.bytes.
 MOST_CHARACTERS = 4096
-#: For a note that names only its owner and its topic.
-LEAST_CHARACTERS = 32
+#: For a note that names no finished records.
+LEAST_CHARACTERS = 52
 #: A key with this many unfinished records is named once, instead of each of them.
 LONG_QUEUE = 8
 _MARK = "metroline1"
 _MOST_UNPACKED = 1 << 20
 _read = msgspec.msgpack.Decoder(tuple[int, list[int], dict[int, int]]).decode
 
+#: In order: an offset, and the leader epoch of the records from there on.
+Epochs = tuple[tuple[int, int | None], ...]
+_read_epochs = msgspec.json.Decoder(Epochs).decode
+
 
 def owner_tag(member_id: str) -> str:
     return f"{zlib.crc32(member_id.encode()):08x}"
 
 
+def home_tag(cluster_id: str, topic: str) -> str:
+    """Stands for a topic's name on one cluster, and so outlasts the topic's re-creation."""
+    return f"{zlib.crc32(f'{cluster_id} {topic}'.encode()):08x}"
+
+
 def key_hash(key: bytes | None) -> int:
     """If two keys share one, that only repeats records."""
     return -1 if key is None else zlib.crc32(key)
+
+
+def epochs_between(epochs: Iterable[tuple[int, int | None]], start: int, stop: int) -> Epochs:
+    """The part that describes the offsets from `start` until `stop`."""
+    return tuple({max(at, start): epoch for at, epoch in epochs if max(at, start) < stop}.items())
 
 
 class Ahead(NamedTuple):
@@ -38,9 +52,11 @@ class Ahead(NamedTuple):
     bounds: tuple[int, ...] = ()
     #: By a key's hash, the offset from which its records are unfinished.
     keys: Mapping[int, int] = {}
+    #: Of the records that were seen. A truncated log reuses offsets, but under other epochs.
+    epochs: Epochs = ()
 
     @classmethod
-    def of(cls, unfinished: Mapping[int, bytes | None], stop: int) -> Self:
+    def of(cls, unfinished: Mapping[int, bytes | None], stop: int, epochs: Epochs = ()) -> Self:
         """`unfinished` has the keys by offset, in order."""
         counts = Counter(unfinished.values())
         bounds: list[int] = []
@@ -55,17 +71,22 @@ class Ahead(NamedTuple):
             else:
                 bounds += (offset, offset + 1)
         keys = {key_hash(key): offset for key, offset in reversed(firsts.items())}
-        return cls(stop, tuple(bounds), keys)
+        return cls(stop, tuple(bounds), keys, epochs)
 
     def has(self, offset: int, key: bytes | None) -> bool:
-        """Whether that record is finished."""
+        """Whether the record that was seen at that offset is finished."""
         is_in_a_run = bisect_right(self.bounds, offset) % 2
         return offset < self.keys.get(key_hash(key), self.stop) and not is_in_a_run
+
+    def saw(self, offset: int, epoch: int | None) -> bool:
+        """Whether the record that is at this offset now, of this epoch, is the one seen then."""
+        return epoch == next((one for at, one in reversed(self.epochs) if at <= offset), None)
 
     def until(self, stop: int) -> "Ahead":
         runs = zip(self.bounds[::2], self.bounds[1::2], strict=True)
         bounds = tuple(at for start, end in runs if start < stop for at in (start, min(end, stop)))
-        return Ahead(stop, bounds, {key: at for key, at in self.keys.items() if at < stop})
+        keys = {key: at for key, at in self.keys.items() if at < stop}
+        return Ahead(stop, bounds, keys, epochs_between(self.epochs, 0, stop))
 
 
 class Note(NamedTuple):
@@ -76,15 +97,18 @@ class Note(NamedTuple):
     ahead: Ahead = Ahead()
     #: Since when the record at the offset has held up its partition, in milliseconds since 1970.
     stuck_since: int = 0
+    #: The `home_tag` of the topic that it was written for. Release 0.2.0 writes none.
+    home: str = ""
 
     def encode(self, offset: int, most: int = MOST_CHARACTERS) -> str:
-        """What does not fit is left out, from the end."""
+        """What does not fit is left out, from the end. Release 0.2.0 reads the first five words."""
         head, ahead = f"{_MARK} {self.owner} {self.topic_id} ", self.ahead
-        tail = f" {self.stuck_since}" if self.stuck_since else ""
+        tail = f" {self.stuck_since} {self.home}"
         while ahead.stop > offset:
             steps = [later - earlier for earlier, later in pairwise((0, *ahead.bounds))]
             packed = zlib.compress(msgspec.msgpack.encode((ahead.stop, steps, ahead.keys)))
-            if len(text := head + b85encode(packed).decode() + tail) <= most:
+            epochs = msgspec.json.encode(ahead.epochs).decode()
+            if len(text := f"{head}{b85encode(packed).decode()}{tail} {epochs}") <= most:
                 return text
             ahead = ahead.until((offset + ahead.stop) // 2)
         return head + tail
@@ -94,15 +118,16 @@ class Note(NamedTuple):
         """What another client has written says nothing."""
         try:
             mark, owner, topic_id, packed, *tail = (text or "").split(" ")
-            since = int(tail[0]) if tail else 0
+            since, home, epochs = [*tail, *("0", "", "[]")[len(tail) :]][:3]
             if mark != _MARK or not packed:
-                return cls(owner, topic_id, Ahead(), since) if mark == _MARK else cls()
+                return cls(owner, topic_id, Ahead(), int(since), home) if mark == _MARK else cls()
             stop, steps, keys = _read(
                 zlib.decompressobj().decompress(b85decode(packed), _MOST_UNPACKED)
             )
+            ahead = Ahead(stop, tuple(accumulate(steps)), keys, _read_epochs(epochs))
+            return cls(owner, topic_id, ahead, int(since), home)
         except (ValueError, zlib.error, msgspec.DecodeError):
             return cls()
-        return cls(owner, topic_id, Ahead(stop, tuple(accumulate(steps)), keys), since)
 
 
 class Position(NamedTuple):
@@ -112,3 +137,30 @@ class Position(NamedTuple):
     #: The leader epoch of the record before it, by which a truncated log is noticed.
     epoch: int | None = None
     note: Note = Note()
+
+    @classmethod
+    def decode(cls, offset: int, epoch: int | None, metadata: str | None) -> Self:
+        note = Note.decode(metadata)
+        if note.ahead.stop and not note.ahead.epochs:
+            # Release 0.2.0 names no epochs. What replaced a truncated record has a later one.
+            note = note._replace(ahead=note.ahead._replace(epochs=((offset, epoch or 0),)))
+        return cls(offset, epoch, note)
+
+    def has_finished(self, offset: int, key: bytes | None, epoch: int | None) -> bool:
+        """Of a record that is in the log now, with its leader epoch."""
+        if offset < self.offset:
+            return epoch is None or self.epoch is None or epoch <= self.epoch
+        return self.note.ahead.has(offset, key) and self.note.ahead.saw(offset, epoch)
+
+    def on(self, topic_id: str, home: str) -> "Position | None":
+        """What this commit means on that topic. None if it is of a deleted one of the same name.
+
+        MirrorMaker 2 translates a commit's offset, drops its epoch and copies its note as it is.
+        So of a commit from another cluster, only the offset counts.
+        """
+        note = self.note
+        is_same = not topic_id or note.topic_id in ("", topic_id)
+        is_copied = note.home != home if note.home else not is_same and self.epoch is None
+        if is_copied:
+            return Position(self.offset)
+        return self if is_same else None

@@ -7,6 +7,7 @@ import mode
 
 from metroline.config.model import Config
 from metroline.health import Health
+from metroline.kafka.group_offsets import Backup
 from metroline.kafka.login import login_of
 from metroline.kafka.member import Member
 from metroline.kafka.rank import Rank
@@ -23,6 +24,8 @@ class Connection(mode.Service):
         self.health = health
         self.topics = Topics(name, self.broker, health)
         self.groups: dict[str, Member] = {}
+        #: For the offsets of the groups that are joined from now on.
+        self.backup: Backup | None = None
         self._rank = rank
         self._drain_seconds = config.drain_timeout.total_seconds()
         #: The first of the connections that reach the same cluster as the same user.
@@ -43,7 +46,8 @@ class Connection(mode.Service):
         if self.cluster is not self:
             return await self.cluster.group(id, health)
         if id not in self.groups:
-            member = Member(id, self.topics, self._rank, self._drain_seconds, health or self.health)
+            health = health or self.health
+            member = Member(id, self.topics, self._rank, self._drain_seconds, health, self.backup)
             member.beacon.reattach(self.beacon)  # A crash ends the worker.
             self.groups[id] = member
             await member.start()

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from metroline.failure import Interrupted
 from metroline.health import Concern
-from metroline.kafka.commit_note import Note, Position
+from metroline.kafka.commit_note import Position
 from metroline.kafka.offsets import Offsets
 from metroline.kafka.records import Record, TopicPartition
 
@@ -187,7 +187,8 @@ class Lane:
     def position(self, owner: str = "") -> Position:
         offset, epoch, ahead = self.offsets.position()
         since = self.stuck_since.get(offset, 0)
-        return Position(offset, epoch, Note(owner, self.start.note.topic_id, ahead, since))
+        note = self.start.note._replace(owner=owner, ahead=ahead, stuck_since=since)
+        return Position(offset, epoch, note)
 
     def accept(self, fetched: Fetched) -> None:
         if not self.closing:

@@ -16,6 +16,7 @@ from metroline.kafka.admin import Admin
 from metroline.kafka.assignment import Assignment, Reading
 from metroline.kafka.client import RETRY_SECONDS
 from metroline.kafka.errors import BROKER_ERRORS, describe
+from metroline.kafka.group_offsets import Backup
 from metroline.kafka.lane import Lane, Serve
 from metroline.kafka.login import login_of
 from metroline.kafka.membership import Membership
@@ -41,7 +42,13 @@ class Peer(NamedTuple):
 
 class Member(mode.Service):
     def __init__(
-        self, group: str, topics: Topics, rank: Rank, drain_seconds: float, health: Health
+        self,
+        group: str,
+        topics: Topics,
+        rank: Rank,
+        drain_seconds: float,
+        health: Health,
+        backup: Backup | None = None,
     ) -> None:
         super().__init__()
         self.group = group
@@ -52,6 +59,7 @@ class Member(mode.Service):
         self._topics = topics
         self._about = f"the group {group} on {topics.connection}"
         self._rank = rank
+        self._backup = backup
         self._drain_seconds = drain_seconds
         self._health = health
         self._joining = health.concern(f"Joining {self._about}.")
@@ -130,7 +138,7 @@ class Member(mode.Service):
         edition = login_of(self._topics.broker).edition
         self._membership = membership = Membership(self._topics.broker, settings, drain, self)
         self._assignment = assignment = Assignment(
-            membership, self.group, self._topics, self._health, self._readings, drain
+            membership, self.group, self._topics, self._health, self._readings, drain, self._backup
         )
         try:
             async with asyncio.TaskGroup() as tasks:
@@ -158,7 +166,7 @@ class Member(mode.Service):
         self._membership.leave()
 
     async def _client_ids(self) -> list[str]:
-        """Only for a better choice, so a cluster that does not tell holds nothing up."""
+        """Of the group's members. Empty if the cluster does not tell in time."""
         with suppress(*BROKER_ERRORS):
             async with asyncio.timeout(RETRY_SECONDS):
                 return [one.client_id for one in await (await self._admin()).members(self.group)]
@@ -224,7 +232,8 @@ class Member(mode.Service):
         """Other clients do not wait for a partition's last owner, so for them all is let go now."""
         if assignment := self._assignment:
             is_leaving = self._is_draining or self._is_renewing
-            if is_leaving or not all(map(url_in, await self._client_ids())):
-                await assignment.release()
-            else:
+            members = [] if is_leaving else await self._client_ids()
+            if members and all(map(url_in, members)):
                 await assignment.commit_all()
+            else:  # Also if the members are unknown.
+                await assignment.release()

@@ -18,7 +18,7 @@ from confluent_kafka import KafkaError, KafkaException
 
 from metroline.config.brokers import Broker
 from metroline.kafka.client import CALL_SECONDS, in_thread, settings_of
-from metroline.kafka.commit_note import MOST_CHARACTERS, Note, Position
+from metroline.kafka.commit_note import MOST_CHARACTERS, Position
 from metroline.kafka.errors import code_of, failure
 from metroline.kafka.records import TopicPartition
 
@@ -186,8 +186,8 @@ class Membership:
             if one.error and one.error.code() != KafkaError.TOPIC_AUTHORIZATION_FAILED:
                 raise KafkaException(one.error)
         return {
-            TopicPartition(one.topic, one.partition): Position(
-                one.offset, one.leader_epoch, Note.decode(one.metadata)
+            TopicPartition(one.topic, one.partition): Position.decode(
+                one.offset, one.leader_epoch, one.metadata
             )
             for one in found
             if one.offset >= 0

@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections import deque
 
-from metroline.kafka.commit_note import Ahead, Position
+from metroline.kafka.commit_note import Ahead, Position, epochs_between
 from metroline.kafka.records import Record
 
 
@@ -32,10 +32,11 @@ class Offsets:
         return next(iter(self._unfinished), self.read_up_to)
 
     def begin(self, records: list[Record]) -> list[Record]:
-        """Return those of them that no earlier owner has finished."""
+        """Return those of them that no earlier owner has finished. Note their epoch first."""
         end = records[-1].offset + 1
         if records[0].offset < self._inherited.stop:
-            records = [one for one in records if not self._inherited.has(one.offset, one.key)]
+            has, saw, epoch = self._inherited.has, self._inherited.saw, self._epochs[-1][1]
+            records = [r for r in records if not (has(r.offset, r.key) and saw(r.offset, epoch))]
         self._unfinished.update([(record.offset, record.key) for record in records])
         self.pass_up_to(end)
         return records
@@ -70,10 +71,15 @@ class Offsets:
         epoch = next((epoch for at, epoch in reversed(self._epochs) if at < safe), None)
         if inherited.stop <= self.read_up_to:
             stop = max(self._finished_up_to, inherited.stop)
-            return safe, epoch, Ahead.of(self._unfinished, stop) if stop > safe else Ahead()
+            if stop <= safe:
+                return safe, epoch, Ahead()
+            epochs = epochs_between(self._epochs, safe, stop)
+            return safe, epoch, Ahead.of(self._unfinished, stop, epochs)
         # Of what has not been read again yet, the earlier owner's word still holds.
         read = self.read_up_to
         own, index = Ahead.of(self._unfinished, read), bisect_right(inherited.bounds, read)
         unread = (read,) * (index % 2) + inherited.bounds[index:]
         keys = {key: max(at, read) for key, at in inherited.keys.items()} | dict(own.keys)
-        return safe, epoch, Ahead(inherited.stop, own.bounds + unread, keys)
+        epochs = epochs_between(self._epochs, safe, read)
+        epochs += epochs_between(inherited.epochs, read, inherited.stop)
+        return safe, epoch, Ahead(inherited.stop, own.bounds + unread, keys, epochs)

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from metroline.health import Concern
 from metroline.kafka.admin import Admin
-from metroline.kafka.commit_note import Note, Position, owner_tag
+from metroline.kafka.commit_note import Note, Position, home_tag, owner_tag
 from metroline.kafka.errors import describe
-from metroline.kafka.membership import Membership
+from metroline.kafka.group_offsets import GroupOffsets
 from metroline.kafka.records import TopicPartition
 
 log = logging.getLogger(__name__)
@@ -37,11 +37,9 @@ class Pending:
 
 
 class Starts:
-    def __init__(
-        self, membership: Membership, group: str, connection: str, patience: float
-    ) -> None:
+    def __init__(self, offsets: GroupOffsets, group: str, connection: str, patience: float) -> None:
         """A last owner that is still a member is waited for, up to `patience` seconds."""
-        self._membership = membership
+        self._offsets = offsets
         self._group = group
         self._connection = connection
         self._patience = patience
@@ -62,31 +60,41 @@ class Starts:
         # `latest` is settled once, for the whole topic: a partition added later is read whole.
         same = [one for topic, one in latest.items() if one.topic_id == listing.ids.get(topic)]
         ends = {place: at for one in same for place, at in one.ends.items()}
-        stored = await self._membership.committed({*known, *ends}) if known else {}
+        if not known:
+            return {}
+        cluster, asked = await admin.cluster_id(), {*known, *ends}
+        notes = {
+            topic: Note(topic_id=id, home=home_tag(cluster, topic))
+            for topic, id in listing.ids.items()
+        }
+        stored = await self._offsets.committed(asked)
+        # A backup that was mirrored from another cluster has offsets that nobody has translated.
+        expired = {
+            place: at
+            for place, at in (await self._offsets.backed_up(asked - stored.keys())).items()
+            if at.note.home == notes[place.topic].home
+        }
+        stored |= expired
         settled = {place.topic for place in stored}
         if first := {place: at for place, at in ends.items() if place.topic not in settled}:
-            offsets = {
-                p: Position(at, None, Note("", listing.ids[p.topic])) for p, at in first.items()
-            }
-            self._report(denied := await self._membership.commit(offsets), pending)
+            offsets = {p: Position(at, None, notes[p.topic]) for p, at in first.items()}
+            self._report(denied := await self._offsets.commit(offsets), pending)
             if len(denied) < len(offsets):
                 return {}
             known = [place for place in known if place.topic not in {p.topic for p in denied}]
         free = await self._let_go(admin, owner, {p: stored.get(p) for p in known}, pending)
         starts = {}
         for place in free:
-            start, topic_id = (
-                pending[place].resume_at or stored.get(place),
-                listing.ids[place.topic],
-            )
-            if start and (not topic_id or start.note.topic_id in ("", topic_id)):
-                starts[place] = start._replace(note=Note(owner, topic_id, *start.note[2:]))
-            elif start:
-                log.error("%s: the topic was re-created. Going on at its start.", place)
+            note = notes[place.topic]._replace(owner=owner)
+            if start := _start(place, note, pending[place].resume_at, stored.get(place)):
+                starts[place] = start
         for place, offset in (await admin.offsets(free - starts.keys(), "earliest")).items():
-            starts[place] = Position(offset, None, Note(owner, listing.ids[place.topic]))
+            starts[place] = Position(offset, None, notes[place.topic]._replace(owner=owner))
             pending[place].is_new = True
-        refusals = await self._membership.claim(starts) if starts else {}
+        refusals = await self._offsets.claim(starts) if starts else {}
+        for place in (expired.keys() & starts.keys()) - refusals.keys():
+            text = "%s: the group %s has lost its offset. Going on at %d, from the backup."
+            log.warning(text, place, self._group, starts[place].offset)
         self._report(refusals, pending)
         return {place: start for place, start in starts.items() if place not in refusals}
 
@@ -118,3 +126,24 @@ class Starts:
                 pending[place].concern.report(
                     f"Cannot read {place.topic} on {self._connection}: {cause}."
                 )
+
+
+def _start(
+    place: TopicPartition, note: Note, resume_at: Position | None, stored: Position | None
+) -> Position | None:
+    """`note` names this member, and the topic as it is now. None means from the topic's start."""
+    # Where a lane left off counts only on the very topic that it read.
+    if resume_at and resume_at.on(note.topic_id, note.home) == resume_at:
+        start: Position | None = resume_at
+    else:
+        start = stored and stored.on(note.topic_id, note.home)
+        if start and start != stored:
+            log.info(
+                "%s: its offset was copied from elsewhere. Going on at %d.", place, start.offset
+            )
+    if start:
+        ahead, since = start.note.ahead, start.note.stuck_since
+        return start._replace(note=note._replace(ahead=ahead, stuck_since=since))
+    if resume_at or stored:
+        log.error("%s: the topic was re-created. Going on at its start.", place)
+    return None

@@ -11,6 +11,7 @@ from confluent_kafka.admin import NewTopic
 
 from metroline.config.brokers import Broker
 from metroline.kafka.admin import Admin
+from metroline.kafka.commit_note import Note
 from metroline.kafka.errors import BROKER_ERRORS
 from metroline.kafka.records import TopicPartition
 from metroline.local.process import free_port
@@ -114,6 +115,31 @@ def test_a_log_that_is_cut_short_goes_on_where_the_logs_part(server, own, endpoi
     eventually(lambda: len(endpoint.done) >= 103)
     own.drain(topic)
     assert sorted(endpoint.done) == ["cut", *["kept"] * 100, "new 1", "new 2"]
+
+
+@own_broker
+def test_a_note_calls_no_record_finished_that_has_replaced_a_truncated_one(server, own, endpoint):
+    kafka, topic = own.kafka, own.kafka.family()
+    segment = server.settings["log.dirs"] / f"{topic}-0" / f"{0:020}.log"
+    endpoint.held.add("slow")
+    kafka.send(topic, "first", "slow", "kept")
+    size = segment.stat().st_size
+    kafka.send(topic, *["cut"] * 10)
+    worker = own.consume(topic)
+    eventually(
+        lambda: Note.decode(kafka.commits(own.id, topic)[0].metadata).ahead[:2] == (13, (1, 2))
+    )
+    worker.kill()
+    server.child.kill()
+    with segment.open("r+b") as file:
+        file.truncate(size)
+    server.start()
+    server.wait()
+    kafka.send(topic, *["new"] * 12, producer=kafka.new_producer())
+    endpoint.held.clear()
+    own.consume(topic)
+    own.drain(topic)
+    assert [endpoint.values.count(value) for value in ("slow", "kept", "new")] == [2, 1, 12]
 
 
 def test_a_passing_error_under_a_get_fails_no_get(app, kafka_proxy):

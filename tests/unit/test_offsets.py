@@ -17,7 +17,7 @@ def handed_over(offsets, most=MOST_CHARACTERS):
     offset, epoch, ahead = offsets.position()
     text = Note("owner", "topic", ahead).encode(offset, most)
     assert len(text) <= most
-    return Offsets(Position(offset, epoch, Note.decode(text)))
+    return Offsets(Position.decode(offset, epoch, text))
 
 
 @pytest.mark.parametrize("seed", range(50))
@@ -88,3 +88,70 @@ def test_the_epoch_is_that_of_the_record_before_the_commit():
 @pytest.mark.parametrize("text", [None, "", "theirs", "a b c d", "metroline1 a b ~not-packed"])
 def test_what_another_client_wrote_beside_its_offset_says_nothing(text):
     assert Note.decode(text).ahead == Ahead()
+
+
+def begun(offsets, log):
+    """`log` has an epoch for each offset. Returns the offsets that are to run."""
+    found = []
+    for offset, epoch in log:
+        offsets.note_epoch(offset, epoch)
+        found += [record.offset for record in offsets.begin(records([offset]))]
+    return found
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_however_a_log_is_truncated_and_refilled_each_of_its_records_runs_once(seed):
+    dice = random.Random(seed)
+    log, finished, offsets = [0] * 20, set(), Offsets(Position(0))
+    for epoch in range(1, 9):
+        is_last = epoch == 8
+        end = len(log) if is_last else dice.randrange(len(log))
+        for offset in begun(offsets, list(enumerate(log))[offsets.safe : end]):
+            assert (offset, log[offset]) not in finished
+            if is_last or dice.random() < 0.7:
+                offsets.finish(offset)
+                finished.add((offset, log[offset]))
+        offsets = handed_over(offsets)
+        if not is_last:
+            log[dice.randint(offsets.safe, len(log)) :] = [epoch] * dice.randint(1, 12)
+    assert finished >= set(enumerate(log))
+
+
+#: As release 0.2.0 wrote it: the offset 5 is unfinished, and 6 to 8 are finished.
+OLD_NOTE = "metroline1 owner topic c$}NeIf<3A0RRSm0kr"
+
+
+@pytest.mark.parametrize(("epoch", "kept"), [(3, 3), (None, 0)])
+def test_a_note_of_0_2_0_holds_for_the_epoch_of_its_commit(epoch, kept):
+    offsets = Offsets(Position.decode(5, epoch, OLD_NOTE))
+    assert begun(offsets, [(5, kept), (6, kept), (7, kept + 1), (8, kept + 1)]) == [5, 7, 8]
+
+
+def test_a_record_that_has_replaced_a_finished_one_is_not_finished():
+    at = Position(5, 3, Note(ahead=Ahead.of({5: None}, 9, ((5, 3), (8, 4)))))
+    asked = [(4, 2), (4, 3), (4, 5), (5, 3), (7, 3), (7, 4), (8, 4), (8, 3), (9, 4)]
+    assert [one for one in asked if at.has_finished(one[0], None, one[1])] == [
+        (4, 2),
+        (4, 3),
+        (7, 3),
+        (8, 4),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("topic_id", "home", "epoch", "counts"),
+    [
+        ("id", "here", 1, "whole"),
+        ("id", "", None, "whole"),
+        ("", "", 1, "whole"),
+        ("deleted", "here", None, "not at all"),
+        ("deleted", "", 1, "not at all"),
+        ("mirrored", "there", None, "its offset"),
+        ("mirrored", "there", 1, "its offset"),
+        ("mirrored", "", None, "its offset"),
+        ("", "there", None, "its offset"),
+    ],
+)
+def test_what_a_commit_means_on_another_topic(topic_id, home, epoch, counts):
+    at = Position(5, epoch, Note("owner", topic_id, Ahead(9, (5, 6)), 1, home))
+    assert at.on("id", "here") == {"whole": at, "its offset": Position(5)}.get(counts)

@@ -1,0 +1,89 @@
+"""What is left of a group's offsets when Kafka lets them expire, or they are copied elsewhere."""
+
+from confluent_kafka import KafkaException
+
+from harness import eventually
+
+
+def expire(kafka, *groups):
+    """Kafka does the same to a group that has been empty for offsets.retention.minutes."""
+
+    def is_deleted(group):
+        try:
+            return kafka.admin.delete_consumer_groups([group])[group].result() is None
+        except KafkaException as error:
+            return error.args[0].name() == "GROUP_ID_NOT_FOUND"
+
+    for group in groups:
+        eventually(lambda: is_deleted(group))  # noqa: B023
+
+
+def test_expired_offsets_skip_no_backlog_and_repeat_no_record_retry_or_replay(kafka, endpoint, app):
+    early, late = kafka.family(), kafka.family()
+    flow = {"script": "call.js"}
+    app.with_tables().config["consumers"] = {
+        "early": flow | {"topic": early},
+        "late": flow | {"topic": late, "offset-reset": "latest"},
+    }
+    kafka.send(late, "skipped")
+    worker = app.start()
+    endpoint.fail("replayed", times=3)
+    kafka.send(early, "handled", "replayed")
+    [letter] = worker.await_letters(1)
+    assert worker.post("/api/dead-letters/replay", {"ids": [letter["id"]]}).ok
+    eventually(lambda: "replayed" in endpoint.done)
+    worker.stop()
+    others = ("replays", "dead-letters", "dead-letters-table")
+    expire(kafka, app.id, *(f"{app.id}-{name}" for name in others))
+    kafka.send(late, "backlog")
+    before = len(endpoint.calls)
+
+    worker = app.start()
+    app.drain(early, late, f"{early}-retry-0", f"{early}-retry-1")
+    eventually(lambda: kafka.committed(f"{app.id}-replays", f"{app.id}-replays"))
+    assert endpoint.values[before:] == ["backlog"]
+    assert "has lost its offset" in worker.log and worker.await_letters(0) == []
+
+
+def test_the_backup_needs_no_topic_in_advance_and_outlasts_a_kill_but_not_its_source(
+    kafka, endpoint, app
+):
+    topic = kafka.family()
+    kafka.send(topic, *["skipped"] * 3)
+    worker = app.consume(topic, **{"offset-reset": "latest"})
+    eventually(lambda: f"{app.id}-control" in kafka.topics())
+    eventually(lambda: len(kafka.read(f"{app.id}-control")) >= 3)
+    worker.kill()
+    expire(kafka, app.id)
+    kafka.send(topic, "backlog")
+    worker = app.consume(topic, **{"offset-reset": "latest"})
+    app.drain(topic)
+    worker.stop()
+    kafka.delete(topic)
+    kafka.topic(name=topic)
+    kafka.send(topic, *["new"] * 6)
+    app.consume(topic, **{"offset-reset": "latest"})
+    app.drain(topic)
+    assert endpoint.values == ["backlog", *["new"] * 6]
+
+
+def test_commits_that_are_copied_to_another_cluster_go_on_from_their_offsets(
+    kafka, spare, endpoint, app
+):
+    topic, quick = kafka.family(), [f"quick {n}" for n in range(4)]
+    endpoint.held.add("slow")
+    kafka.send(topic, *["done"] * 5, "slow", *quick)
+    worker = app.consume(topic)
+    eventually(lambda: len(endpoint.done) == 9 and app.committed(topic) == 5)
+    [commit] = eventually(lambda: "[[" in (at := kafka.commits(app.id, topic))[0].metadata and at)
+    worker.kill()
+    endpoint.held.clear()
+    # The first three were gone before the mirror began, so the note's offsets are others' there.
+    for name in (topic, f"{topic}-retry-0", f"{topic}-retry-1", f"{topic}-dlt"):
+        spare.topic(name=name)
+    spare.send(topic, "done", "done", "slow", *quick, "new 1", "new 2")
+    spare.set_committed(app.id, topic, 2, commit.metadata)
+    app.kafka, app.broker["servers"], before = spare, spare.address, len(endpoint.calls)
+    app.consume(topic)
+    app.drain(topic)
+    assert sorted(endpoint.values[before:]) == ["new 1", "new 2", *quick, "slow"]
