@@ -13,6 +13,7 @@ from metroline.agents.dead_letters import DeadLetters
 from metroline.agents.dlt_copier import DltCopier
 from metroline.agents.inventory import take_inventory
 from metroline.agents.metro import Metro
+from metroline.agents.offset_backup import OffsetBackup
 from metroline.agents.pauses import Pause
 from metroline.agents.replays import Replays
 from metroline.agents.reprocessing import Reprocessing
@@ -66,9 +67,11 @@ class Agents:
         clusters = [agent.connection.cluster for agent in self.flows.values()]
         home = connections[config.tables_broker].cluster
         self.controls = controls = {
-            one: Control(config, one, senders[one.name])
-            for one in dict.fromkeys([*clusters, *[home] * bool(services or not clusters)])
+            one: Control(config, one, senders[one.name]) for one in dict.fromkeys([*clusters, home])
         }
+        self._backups = {one: OffsetBackup(config, control) for one, control in controls.items()}
+        for cluster, backup in self._backups.items():
+            cluster.backup = backup
         self.pauses = {
             name: Pause(name, controls[agent.connection.cluster], agent.gate.pause)
             for name, agent in self.flows.items()
@@ -114,6 +117,7 @@ class Agents:
         return [
             *(pause.hold_until_known() for pause in self.pauses.values()),
             *(one.run() for one in self.controls.values()),
+            *(one.run() for one in self._backups.values()),
             *(one.run() for one in self.sharings.values()),
             *(agent.run() for agent in self.consumers.values()),
             *(one.run(self.pauses[name].control.is_read) for name, one in self.triggers.items()),
@@ -132,6 +136,7 @@ class Agents:
             *(trigger.stop() for trigger in self.triggers.values()),
             self._reprocessing.stop(),
         )
+        await asyncio.gather(*(backup.stop() for backup in self._backups.values()))
 
     def addresses(self) -> set[str]:
         """Those of the workers that share a group with this one, and its own."""
