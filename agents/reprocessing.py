@@ -9,7 +9,8 @@ import logging
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import aclosing, suppress
-from copy import deepcopy
+
+from msgspec.structs import replace
 
 from metroline.agents.again import run_again
 from metroline.agents.consumer import Consumer
@@ -55,7 +56,7 @@ async def records_of(admin: Admin, job: Reprocess, number: int) -> AsyncIterator
 def chooser(
     job: Reprocess, agent: Consumer | Trigger
 ) -> Callable[[list[Record]], Awaitable[list[Record]]]:
-    """Which records of each chunk are to run. It is given one partition's chunks in order."""
+    """Which records of each chunk were asked for. It is given one partition's chunks in order."""
     passed = Sieve().passed if isinstance(agent, Schedule) else None
 
     async def choose(chunk: list[Record]) -> list[Record]:
@@ -135,7 +136,7 @@ class _Run:
         self._stopping = asyncio.Event()
         self._given = 0
         self._ahead: deque[int] = deque()
-        self._saved = deepcopy(job)
+        self._saved = _copy(job)
         self.stop = self._stopping.set
         self.task = asyncio.create_task(self._run(health.concern()))
 
@@ -191,7 +192,7 @@ class _Run:
         chunks = records_of(admin, self.job, lane.partition)
         choose = chooser(self.job, self.agent)
         while chunk := await lane.unless_closed(_next(chunks)):
-            wanted = await choose(chunk)
+            wanted = self.job.finished_of(lane.partition, await choose(chunk))
             size = 1 if self._pace else 256
             for part in (wanted[at : at + size] for at in range(0, len(wanted), size)):
                 await self._await_room(lane)
@@ -220,9 +221,13 @@ class _Run:
                 await asyncio.sleep(SAVE_SECONDS / 20)
 
     async def _save(self) -> None:
-        if (job := deepcopy(self.job)) != self._saved:
+        if (job := _copy(self.job)) != self._saved:
             await self._letters.send(job.progress().record(self._letters.partitions))
             self._saved = job
+
+
+def _copy(job: Reprocess) -> Reprocess:
+    return replace(job, ranges=dict(job.ranges))
 
 
 async def _next(chunks: AsyncIterator[list[Record]]) -> list[Record] | None:

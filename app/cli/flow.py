@@ -106,19 +106,27 @@ def retry(remote: Remote, name: str, **body: Any) -> None:
 def reprocess(
     remote: Remote, name: str, as_new: bool, rate: str | None, dry_run: bool, yes: bool, **body: Any
 ) -> None:
-    """Give the source's records of a time to the flow again."""
+    """Give a flow the records of a time again, leaving out those that it has not finished."""
     path = _path(name, "reprocess")
     body |= {"as-new": as_new, "rate": rate and (rate if "/" in rate else f"{rate}/s")}
     if dry_run or not yes:
         reply = remote.post(path, body | {"dry-run": True})
         count = "too many to count" if reply["count"] is None else f"{reply['count']:,}"
         if dry_run or reply["count"] == 0:
-            return _report(remote, reply, f"Records that would run again: {count}.")
-        remote.confirm(f"Reprocess these records ({count})?", yes)
+            return _report(
+                remote, reply, f"Records that would run again: {count}.{_left_out(reply)}"
+            )
+        remote.confirm(f"{_left_out(reply)} Reprocess these records ({count})?".strip(), yes)
         body["until"] = reply["until"]
     reply = remote.post(path, body)
     started = f"The job {reply['job']} has started. `metroline flow jobs` shows how far it is."
-    return _report(remote, reply, started if reply["job"] else "There are no such records.")
+    text = started if reply["job"] else "No record runs again."
+    return _report(remote, reply, text + _left_out(reply))
+
+
+def _left_out(reply: Any) -> str:
+    count = reply.get("left-out")
+    return f" Left out, as the flow has not finished them yet: {count:,}." if count else ""
 
 
 @flow.command()

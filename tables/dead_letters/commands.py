@@ -7,10 +7,12 @@ from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 
-from metroline.kafka.records import Outgoing
+from metroline.kafka.commit_note import Ahead
+from metroline.kafka.records import Outgoing, Record
 from metroline.kafka.retry_headers import Origin
 from metroline.message import size_of
 from metroline.tables.format import Millis, Reader, Span, Stored, StoredHeaders
+from metroline.tables.held import name_of
 
 _FAMILY_BYTES = 12
 #: The hash of the name that it is filed under and its message id,
@@ -183,6 +185,29 @@ class Progress(Stored, tag=6):
         return Outgoing(None, self.encode(), (), partition_of(self.id, partitions))
 
 
+class Unfinished(Stored):
+    """What a flow had not finished of one partition of its source, when a job was ordered."""
+
+    #: The group's offset, and from its note what was finished beyond that. See `Ahead`.
+    committed: int
+    stop: int = 0
+    bounds: tuple[int, ...] = ()
+    keys: dict[int, int] = msgspec.field(default_factory=dict)
+    #: By the name of a held key, the offset of its first held record.
+    held: dict[bytes, int] = msgspec.field(default_factory=dict)
+    #: The offsets of the messages that were waiting for a retry.
+    retrying: set[int] = msgspec.field(default_factory=set)
+
+    def has(self, record: Record) -> bool:
+        offset, key = record.offset, record.key
+        if offset >= self.committed and not Ahead(self.stop, self.bounds, self.keys).has(
+            offset, key
+        ):
+            return True
+        head = self.held.get(name_of(key)) if self.held and key is not None else None
+        return offset in self.retrying or (head is not None and offset >= head)
+
+
 class Reprocess(Stored, tag=5):
     """The command, and then the job as it is stored."""
 
@@ -200,6 +225,12 @@ class Reprocess(Stored, tag=5):
     ranges: dict[int, tuple[int, int]]
     count: int | None = None
     done: int = 0
+    #: By partition. These are left out, as they will run by themselves.
+    unfinished: dict[int, Unfinished] = msgspec.field(default_factory=dict)
+
+    def finished_of(self, partition: int, records: list[Record]) -> list[Record]:
+        left_out = self.unfinished.get(partition)
+        return [one for one in records if not left_out.has(one)] if left_out else records
 
     @property
     def is_done(self) -> bool:

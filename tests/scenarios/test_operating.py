@@ -89,7 +89,7 @@ def test_reprocessing_takes_its_hour_beside_live_traffic_and_survives_a_kill(kaf
     order = {"since": iso(START), "until": iso(START + HOUR), "rate": 30, "note": "a bug"}
     path = "/api/flows/flow/reprocess"
     counted = worker.post(path, order | {"dry-run": True}).json()
-    assert counted == {"count": 120, "job": None, "until": "2026-01-01T01:00:00Z"}
+    assert counted == {"count": 120, "left-out": 0, "job": None, "until": "2026-01-01T01:00:00Z"}
     assert worker.post(path, order | {"dry-run": True, "key": "key0"}).json()["count"] == 18
     job = worker.post(path, order).json()["job"]
     kafka.send(topic, "live")

@@ -15,6 +15,7 @@ from metroline.agents.dead_letters import now
 from metroline.agents.reprocessing import chooser, records_of
 from metroline.agents.trigger import Trigger
 from metroline.config.services import per_second
+from metroline.kafka.admin import Admin
 from metroline.kafka.errors import BROKER_ERRORS, describe
 from metroline.kafka.records import HeldUp, Outgoing
 from metroline.tables.browse import Rows, Shown, Window, as_time
@@ -26,6 +27,7 @@ from metroline.web.access import operator
 from metroline.web.actions import deliver, patience
 from metroline.web.api.lists import Asked, Note, Page, Paged, Words, flow_in, page_of, wholeness
 from metroline.web.api.pausing import Order
+from metroline.web.api.unfinished import UnfinishedRecords
 from metroline.web.peers import Peers
 from metroline.web.problems import Problem
 from metroline.web.routes import Route
@@ -48,9 +50,14 @@ class Reprocessing(Asked):
 
 
 class Started(Shown):
-    """`count` is null if the records take too long to count. Without any, there is no `job`."""
+    """`count` is null if the records take too long to count. Without any, there is no `job`.
+
+    `left-out` counts the records of that time that the flow has not finished: those that are
+    unread, held, or waiting for a retry. They run by themselves. It is null when `count` is.
+    """
 
     count: int | None
+    left_out: int | None
     job: str | None
     #: Give this back after a dry run, and no later record runs.
     until: datetime
@@ -62,6 +69,7 @@ class JobsApi:
         self._letters = agents.letters
         self._table = agents.letters.table
         self._peers = peers
+        self._unfinished = UnfinishedRecords(agents, peers)
         for question in (self.jobs_here, self.audit_here):
             peers.offer_for(self._table, question)
         self.routes = [
@@ -72,7 +80,7 @@ class JobsApi:
         ]
 
     async def reprocess(self, request: web.Request, body: Reprocessing) -> Started:
-        """Give the source's records of a time to the flow again, beside its live traffic."""
+        """Give a flow the records of a time that it has finished again, beside its live traffic."""
         by, agent = operator(request), flow_in(request, self._agents)
         since, until = _millis(body.since), _millis(body.until) if body.until else now() + 1
         if body.dry_run:  # What is written from now on is not in its count.
@@ -87,18 +95,40 @@ class JobsApi:
         id = moment(now()) + os.urandom(8)
         job = Reprocess(id, by, name, topic, since, until, key or None, body.as_new, rate, {})
         try:
-            await _measure(agent, job)
+            left_out = await self._measure(request, agent, job)
         except (HeldUp, *BROKER_ERRORS) as error:
             raise Problem(503, f"{topic} cannot be read: {describe(error)}.") from None
         if body.dry_run or job.count == 0:
-            return Started(job.count, None, as_time(until))
+            return Started(job.count, left_out, None, as_time(until))
         await self._letters.send(job.record(self._table.partitions))
         count = "the" if job.count is None else f"{job.count:,}"
         what = f"reprocessed {count} records from {_iso(since)} to {_iso(until)}"
         what += " of one key" * bool(key) + " as new" * body.as_new + f", in the job {id.hex()}"
+        what += f", leaving out {left_out:,} unfinished" if left_out else ""
         await self._letters.audit(by, "reprocess", name, what, body.note)
         await self._await(request, id.hex(), is_listed=True, seconds=1)  # Or it has ended already.
-        return Started(job.count, id.hex(), as_time(until))
+        return Started(job.count, left_out, id.hex(), as_time(until))
+
+    async def _measure(
+        self, request: web.Request, agent: Consumer | Trigger, job: Reprocess
+    ) -> int | None:
+        """Fill in what the job is to run, and return how many records it leaves out."""
+        admin = agent.connection.topics.reachable_admin()
+        progress = await admin.progress(None, [job.topic])
+        starts = await admin.offsets(progress, job.since)
+        job.ranges = {p.partition: (at, progress[p].end) for p, at in starts.items() if at >= 0}
+        if not job.ranges:
+            job.count = 0
+            return 0
+        try:
+            async with asyncio.timeout(COUNT_SECONDS) as patience:
+                job.unfinished = await self._unfinished.of(request, agent, job)
+        except TimeoutError:
+            if not patience.expired():
+                raise
+            text = f"The waiting retries of {job.flow} take too long to read. Let them run first."
+            raise Problem(503, text) from None
+        return await _count(admin, agent, job, patience.when())
 
     async def list_jobs(self, request: web.Request, query: Paged) -> Page[ShownJob]:
         """Replays with a queue, and reprocessing, that are under way. Oldest first."""
@@ -157,25 +187,25 @@ class JobsApi:
         return await jobs.entries(self._table.disks, partitions, window)
 
 
-async def _measure(agent: Consumer | Trigger, job: Reprocess) -> None:
+async def _count(
+    admin: Admin, agent: Consumer | Trigger, job: Reprocess, deadline: float | None
+) -> int | None:
     """Timestamps need not be in order, so each partition is read to its present end."""
-    admin = agent.connection.topics.reachable_admin()
-    progress = await admin.progress(None, [job.topic])
-    starts = await admin.offsets(progress, job.since)
-    job.ranges = {p.partition: (at, progress[p].end) for p, at in starts.items() if at >= 0}
-    count, lasts = 0, {}
+    asked, count, lasts = 0, 0, {}
     try:
-        async with asyncio.timeout(COUNT_SECONDS) as patience:
+        async with asyncio.timeout_at(deadline) as patience:
             for number in job.ranges:
                 choose = chooser(job, agent)
                 async for chunk in records_of(admin, job, number):
-                    if wanted := await choose(chunk):
+                    asked += len(timely := await choose(chunk))
+                    if wanted := job.finished_of(number, timely):
                         count, lasts[number] = count + len(wanted), wanted[-1].offset
     except TimeoutError:
         if not patience.expired():
             raise
-    else:
-        job.count, job.ranges = count, {n: (job.ranges[n][0], at + 1) for n, at in lasts.items()}
+        return None
+    job.count, job.ranges = count, {n: (job.ranges[n][0], at + 1) for n, at in lasts.items()}
+    return asked - count
 
 
 def _millis(time: datetime) -> int:

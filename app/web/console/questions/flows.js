@@ -69,11 +69,12 @@ export const reprocess = ({ name, topic }) => ask(() => ({
     const route = path`flows/${name}/reprocess`;
     const body = { since: new Date(since), until: until ? new Date(until) : undefined, key: key || undefined, rate: Number(rate) || undefined, "as-new": Boolean(isNew) };
     const found = await preview(route, body);
-    if (found.count === 0) throw new Error(`${topic} has no such records.`);
+    const leftOut = found["left-out"] ? `${plural(found["left-out"], "record")} that the flow has not finished yet` : "";
+    if (found.count === 0) throw new Error(leftOut ? `That time has only ${leftOut}.` : `${topic} has no such records.`);
     const records = found.count == null ? "more records than can be counted quickly" : plural(found.count, "record");
     return {
       title: `Reprocess ${records}?`,
-      content: html`${facts([["Flow", name], ["From", clock(body.since)], ["Until", clock(found.until)], ["Key", key],
+      content: html`${facts([["Flow", name], ["From", clock(body.since)], ["Until", clock(found.until)], ["Key", key], ["Left out", leftOut],
         ["Rate", rate ? `${rate} a second` : "no limit"], ["Ids", isNew ? "new ones" : "as they were, so they count as repeats"]])}${note()}`,
       verb: "Reprocess",
       danger: true,
