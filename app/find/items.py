@@ -10,7 +10,9 @@ from metroline.tables.browse import Shown
 
 MOST_ITEMS = 1000
 
-Whereabouts = Literal["not-read-yet", "handled", "waiting", "held", "dead-letter", "parked"]
+Whereabouts = Literal[
+    "not-read-yet", "handled", "waiting", "held", "dead-letter", "parked", "unknown"
+]
 
 
 class Sighting(Shown):
@@ -19,7 +21,8 @@ class Sighting(Shown):
     `time` is when it failed last or came to its line, and otherwise its record's timestamp.
     `topic`, `partition` and `offset` are the first delivery's, which Metro does not keep.
     `attempt` is the one to come, or else the last one. One that is `handled` but `only-started`
-    is of a trigger that does not wait, and may have failed.
+    is of a trigger that does not wait, and may have failed. Of one that is `unknown`, a retry or a
+    dead letter may have been deleted by retention.
     """
 
     flow: str | None

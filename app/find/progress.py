@@ -10,6 +10,7 @@ from metroline.agents.trigger import Trigger
 from metroline.config.retry import dead_letter_topic
 from metroline.find.holding import key_registries
 from metroline.find.reading import Kind, Order, Reading, read
+from metroline.find.retention import deleted_until
 from metroline.find.timeline import Route
 from metroline.kafka.admin import Listing
 from metroline.kafka.commit_note import Position
@@ -41,6 +42,8 @@ class Progress:
         #: By group. One that does not tell is left out.
         self.commits: dict[str, dict[TopicPartition, Position]] = {}
         self.reading = Reading()
+        #: By retry topic or DLT, the latest timestamp that a deleted record can have had.
+        self.deleted_until: dict[str, float] = {}
         self.problems: list[str] = []
         self._connection = agents[0].connection
         self._listing = Listing({}, set(), {}, set(), {})
@@ -95,6 +98,7 @@ class Progress:
         unread = self.reading.unread
         unread |= dict.fromkeys(self._listing.denied, describe(failure(DENIED)))
         unread |= {at.topic: "a partition has no leader" for at in self._listing.leaderless}
+        await self._note_deletions()  # After the read, as retention goes on meanwhile.
         for route in self.routes:
             if route.source not in self._listing.partitions:
                 unread.setdefault(route.source, "the topic does not exist")
@@ -103,6 +107,21 @@ class Progress:
             by_cause[cause].append(topic)
         for cause, topics in by_cause.items():
             self.problems.append(f"Not all of {', '.join(topics)} was searched: {cause}.")
+
+    async def _note_deletions(self) -> None:
+        failures = {topic for route in self.routes for topic in route.failures}
+        places = [place for place in self._listing.places() if place.topic in failures]
+        committed: dict[TopicPartition, int] = {}
+        for commits in self.commits.values():
+            for place, at in commits.items():
+                committed[place] = min(at.offset, committed.get(place, at.offset))
+        try:
+            async with asyncio.timeout(ASK_SECONDS):
+                admin = self._connection.topics.reachable_admin()
+                self.deleted_until = await deleted_until(admin, places, committed)
+        except BROKER_ERRORS as error:
+            cause = f"what retention has deleted is unknown: {describe(error)}"
+            self.reading.unread |= dict.fromkeys(failures - self.reading.unread.keys(), cause)
 
     def _give_up(self, error: Exception) -> None:
         name = self._connection.name

@@ -1,5 +1,6 @@
 """From the records of a key and the commits to where each message is. It needs no broker."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -37,7 +38,16 @@ class Route(NamedTuple):
 class Timeline:
     """Of one flow."""
 
-    def __init__(self, route: Route, hits: Mapping[str, Sequence[Hit]], commits: Commits) -> None:
+    def __init__(
+        self,
+        route: Route,
+        hits: Mapping[str, Sequence[Hit]],
+        commits: Commits,
+        deleted_until: Mapping[str, float] = {},
+    ) -> None:
+        """`deleted_until` has, by topic, the latest possible timestamp of a deleted record."""
+        times = (deleted_until[topic] for topic in route.failures if topic in deleted_until)
+        self._trail_starts = max(times, default=-math.inf)
         self._route = route
         self._commits = commits
         firsts = (_as_first(hit) for hit in hits.get(route.source, ()) if hit.key is not None)
@@ -75,12 +85,13 @@ class Timeline:
                 continue
             open_hits = [hit for hit in live if not self._is_finished(hit)]
             last = max(open_hits or live, key=_age)
+            ending: Whereabouts = "handled" if last.timestamp > self._trail_starts else "unknown"
             if last.place.topic != self._route.source:
-                items.append(self._item(last, "waiting" if open_hits else "handled"))
+                items.append(self._item(last, "waiting" if open_hits else ending))
             elif last.offset >= heads.get((last.place.partition, last.key), last.offset + 1):
                 items.append(self._item(last, "not-read-yet" if open_hits else "held"))
             else:
-                items.append(self._item(last, "not-read-yet" if open_hits else "handled"))
+                items.append(self._item(last, "not-read-yet" if open_hits else ending))
         return items, unknown
 
     def _group_on(self, hit: Hit) -> str:
@@ -124,7 +135,7 @@ def oldest_first(items: Sequence[Sighting]) -> list[Sighting]:
     """If there are too many, those that need nobody go first, and of them the oldest."""
 
     def urgency(item: Sighting) -> tuple[bool, float]:
-        is_over = item.state == "handled" or item.letter_state not in (UNSET, "open")
+        is_over = item.state in ("handled", "unknown") or item.letter_state not in (UNSET, "open")
         return is_over, item.time.timestamp() * (-1 if is_over else 1)
 
     kept = sorted(items, key=urgency)[:MOST_ITEMS]

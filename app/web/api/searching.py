@@ -54,7 +54,11 @@ class Search:
             self._parked(key),
             asyncio.gather(*(one.read(key, since) for one in every)),
         )
-        lines = [(p, r, Timeline(r, p.reading.hits, p.commits)) for p in every for r in p.routes]
+        lines = [
+            (p, r, Timeline(r, p.reading.hits, p.commits, p.deleted_until))
+            for p in every
+            for r in p.routes
+        ]
         families = [family_of(r.flow, id) for _, r, line in lines for id in line.message_ids]
         more, are_letters_known = list[Sighting](), True
         if asked := families[:MOST_LOOKED_UP]:
@@ -136,6 +140,11 @@ class Search:
             self._gaps.append(
                 f"{route.flow} has {unknown:,} more of this key's messages, "
                 "but it is not known what became of them."
+            )
+        if any(one.state == "unknown" for one in kept):
+            self._gaps.append(
+                f"Retention has deleted records from the retry topics or the DLT of {route.flow}. "
+                "A message that is `unknown` was either handled, or has failed and is lost there."
             )
         if handled := [one for one in kept if one.state == "handled"]:
             self._caveats += _caveats_of(agent)

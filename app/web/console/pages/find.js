@@ -17,6 +17,7 @@ const STATES = {
   held: ["held", "warn"],
   "dead-letter": ["dead letter", "bad"],
   parked: ["parked", "warn"],
+  unknown: ["unknown", "bad"],
 };
 
 function target(item, key) {
