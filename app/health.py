@@ -6,6 +6,8 @@ from collections import Counter
 from copy import copy
 from typing import Self
 
+from metroline.redaction import redact
+
 log = logging.getLogger(__name__)
 
 REMINDER_SECONDS = 300
@@ -117,7 +119,7 @@ class Concern:
 
     def report(self, reason: str) -> None:
         self.was_reported = True
-        self.health._report(self, reason)
+        self.health._report(self, redact(reason))
 
     def resolve(self) -> None:
         if reason := self.health._withdraw(self):

@@ -104,7 +104,7 @@ def _longest_first(anchored: tuple[str, str]) -> int:
 def _without(text: str, secrets: list[tuple[str, str]]) -> str:
     for anchor, secret in secrets:
         if anchor in text:
-            text = _pattern(secret).sub(HIDDEN, text)
+            text = _pattern(secret).sub(lambda match: match[0] and HIDDEN, text)
     return text
 
 
@@ -135,7 +135,8 @@ def _pattern(secret: str) -> re.Pattern[str]:
 @lru_cache(maxsize=256)
 def _spellings(character: str) -> str:
     """As URLs, forms, JSON, XML, HTML and Python write it, also one inside another."""
-    code, slashes = ord(character), r"\\{1,8}"
+    # The first to meet a run of backslashes takes it all, or a search could take exponential time.
+    code, slashes = ord(character), r"\\{0,32}+"
     utf8, utf16 = (character.encode(name, "surrogatepass") for name in ("utf-8", "utf-16-be"))
     names = [f"#0*{code}", f"#x0*{code:x}", codepoint2name.get(code, "apos" if code == 39 else "")]
     escapes = [
@@ -152,6 +153,5 @@ def _spellings(character: str) -> str:
         escapes.append(" ")
     if not character.isascii():  # Java's servers read a header as Latin-1.
         escapes.append(re.escape(utf8.decode("latin-1")))
-    # A run of backslashes must match in one way only, or a search could take exponential time.
-    literal = r"\\{0,8}+" if character == "\\" else rf"\\{{0,8}}+{re.escape(character)}"
+    literal = slashes if character == "\\" else slashes + re.escape(character)
     return f"(?:(?i:{'|'.join(escapes)})|{literal})"

@@ -6,6 +6,7 @@ import click
 
 from metroline.cli.options import config_option, json_option
 from metroline.cli.output import show_json, show_line
+from metroline.redaction import redact
 
 _MARKS = {"ok": ("✓", "green"), "warning": ("!", "yellow"), "problem": ("✗", "red")}
 
@@ -26,6 +27,7 @@ def check(config_file: Path | None, as_json: bool, offline: bool) -> None:
 
     with redirect_stdout(sys.stderr):  # A user's module may print.
         findings, status = check_project(config_file, overrides_for, offline)
+    findings = [finding._replace(text=redact(finding.text)) for finding in findings]
     if as_json:
         show_json({"ok": not status, "findings": [finding._asdict() for finding in findings]})
     else:

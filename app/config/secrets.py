@@ -2,7 +2,7 @@
 
 import os
 import re
-from base64 import b64encode
+from base64 import b64decode, b64encode
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -44,28 +44,30 @@ def remember_variables(written: Any) -> None:
 
 
 def of_header(name: str, value: str) -> Iterator[Secret]:
-    if is_secret_name(name):
-        # A server may repeat it without its scheme, or one cookie of several.
-        scheme, _, credentials = value.strip().partition(" ")
-        is_login = name.lower().endswith("authorization") and credentials
-        yield Secret(credentials if is_login else value)
-        if scheme.endswith(";") or name.lower() == "cookie":
-            yield from (Secret(one.partition("=")[2], False) for one in value.split(";"))
-        elif scheme.lower() in ("bearer", "basic", "token"):
-            yield Secret(credentials)
+    """A server may repeat a login without its scheme or decoded, or one cookie of several."""
+    name, (scheme, _, credentials) = name.lower(), value.strip().partition(" ")
+    if not is_secret_name(name):
+        return
+    has_scheme = name.endswith("authorization") or scheme.lower() == "bearer"
+    yield Secret(credentials if has_scheme and credentials else value)
+    if name == "cookie":
+        yield from (Secret(one.partition("=")[2], False) for one in value.split(";"))
+    elif scheme.lower() == "basic":
+        with suppress(ValueError):  # Then no server can decode it either.
+            yield Secret(b64decode(credentials).decode().partition(":")[2])
 
 
 def of_url(url: URL) -> Iterator[Secret]:
     if url.user or url.password:
         yield Secret(url.password or url.user or "")
-        yield _basic(url.user or "", url.password or "")
+        yield _basic(url.user or "", url.password or "", "latin-1")  # As aiohttp sends it.
     for name, value in url.query.items():
         if is_secret_name(name) or (name in ("key", "code", "sig") and _OPAQUE.match(value)):
             yield Secret(value, False)
 
 
-def _basic(user: str, password: str) -> Secret:
-    return Secret(b64encode(f"{user}:{password}".encode(errors="replace")).decode())
+def _basic(user: str, password: str, encoding: str = "utf-8") -> Secret:
+    return Secret(b64encode(f"{user}:{password}".encode(encoding, "replace")).decode())
 
 
 def _of_block(block: Section) -> Iterator[Secret]:

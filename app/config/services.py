@@ -61,7 +61,14 @@ def _token_url(text: str) -> str:
     return text
 
 
-Proxy = Annotated[str, AfterValidator(_web_address)]
+def _proxy(text: str) -> str:
+    url = URL(_web_address(text))
+    if max(f"{url.user}{url.password}") > "\xff":
+        raise ValueError("its user and password can hold only Latin-1 characters. Change them.")
+    return text
+
+
+Proxy = Annotated[str, AfterValidator(_proxy)]
 Rate = Annotated[float, BeforeValidator(per_second), WithJsonSchema({"format": "rate"})]
 Statuses = Annotated[tuple[Annotated[int, Field(ge=100, le=599)], ...], OneOrMore]
 

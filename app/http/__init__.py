@@ -103,7 +103,7 @@ class Http:
             raise NoReply(f"{url.origin()} {_describe(error)}") from None
         except CannotUnpack as error:
             raise NoReply(f"{url.origin()} {error}") from None
-        if reply.status >= 300:
+        if reply.status >= 300 and reply.status not in request.expected:
             remember_credentials(url, request.headers, request.body)
         return reply
 

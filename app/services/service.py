@@ -2,6 +2,7 @@
 
 import time
 
+from metroline.config.secrets import remember_secrets
 from metroline.config.services import Remote
 from metroline.failure import Failure
 from metroline.http import Caller, NoReply, Reply, Request
@@ -21,6 +22,7 @@ class Service(System):
     def __init__(self, name: str, settings: Remote, http: Caller) -> None:
         super().__init__(name, settings, settings.url)
         self.settings = settings
+        remember_secrets(("service", name), settings)  # The search's process reads no file.
         self._http = http
         self._tokens = settings.oauth2 and Tokens(settings.oauth2, settings, http)
 

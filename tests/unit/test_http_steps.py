@@ -193,6 +193,13 @@ def test_a_soap_fault_is_quoted_by_its_reason(run, step, namespace, around):
     assert "Konto" not in outcome.cause.discreet
 
 
+def test_a_proxys_password_that_cannot_be_sent_is_refused_at_the_start(tmp_path):
+    with pytest.raises(ConfigError, match="only Latin-1"):
+        load(
+            tmp_path, "services: {a: {url: 'http://127.0.0.1:1', proxy: 'http://u:ż@127.0.0.1:1'}}"
+        )
+
+
 def test_a_resource_is_sent_to_the_token_url(run):
     login = "oauth2: {token-url: 'URL/t', client-id: a, client-secret: b, resource: 'urn:crm'}"
     _, [asked, called] = run(POST, reply(200, b'{"access_token": "t"}'), service=login)
@@ -219,7 +226,7 @@ def test_a_secret_goes_to_another_host_in_clear_only_if_the_file_says_so(tmp_pat
         return load(tmp_path, "consumers: {c: {topic: t, script: ok.js}}", head)
 
     for url in ("http://login.example/t", "HTTP://127.0.0.1.example/t"):
-        with pytest.raises(ConfigError, match="in clear.*allow-http: true"):
+        with pytest.raises(ConfigError, match=r"in clear.*allow-http: true"):
             read(url)
         read(url, "allow-http: true")
     for url in ("https://login.example/t", "http://localhost:1/t", "http://[::1]/t"):
