@@ -145,13 +145,17 @@ def test_lanes_whose_offsets_are_deleted_do_not_stop_a_fetcher_that_is_reading(k
     async def read():
         fetching = Fetching(broker_of(kafka))
         values = fetching.add(busy)
-        await fetching.until(lambda: values)
+        # A client that knows the leaders, and has more to fetch, learns of the deletion at once.
+        known = [fetching.add(old, partition, 2) for partition in range(16)]
+        await fetching.until(lambda: values and all(known))
+        for _ in range(3000):
+            kafka.producer.produce(busy, bytes(10_000))
+        await fetching.until(lambda: len(values) > 1)
         kept, *_ = [fetching.add(old, partition, 1, epoch=0) for partition in range(16)]
         await fetching.until(lambda: len(fetching.errors) == 15 and len(kept) >= 2)
         assert set(fetching.errors.values()) == {"_AUTO_OFFSET_RESET"}
         started = [fetching.add(old, partition, 2) for partition in range(1, 16)]
-        kafka.send(busy, "second")
-        await fetching.until(lambda: all(started) and len(values) == 2)
+        await fetching.until(lambda: all(started) and len(values) == 3001)
         fetching.task.cancel()
         assert (kept, started) == ([b"b", b"c"], [[b"c"]] * 15)
 
