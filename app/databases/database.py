@@ -43,6 +43,8 @@ class Database(System):
         module = (error.name or "its driver").partition(".")[0]
         if self.address.startswith(("postgresql:", "postgresql+psycopg:")):
             return f"needs {module}. Run `pip install 'metroline[postgresql]'`."
+        if "+pymysql:" in self.address:
+            return f"needs {module}. Run `pip install 'metroline[mariadb]'`."
         if module == "sqlalchemy":
             return "needs sqlalchemy. Run `pip install 'metroline[sql]'`."
         return f"needs {module}. Install that driver with pip, beside `metroline[sql]`."

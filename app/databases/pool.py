@@ -2,6 +2,7 @@
 
 A commit costs far more than a row, so the messages that wait with one statement share it. If
 anything fails, all of it is rolled back and each runs alone, so a failure is only ever its own.
+Where a rollback may leave rows behind, nothing is shared.
 """
 
 import asyncio
@@ -13,7 +14,7 @@ from functools import partial
 from threading import Lock
 from typing import Any
 
-from metroline.databases.drivers import CONNECT_SECONDS, Driver
+from metroline.databases.driver import CONNECT_SECONDS, Driver
 from metroline.databases.failures import DatabaseDown, DatabaseUnavailable
 from metroline.databases.session import NoConnection, Outcome, Session
 from metroline.databases.statement import Result, Statement
@@ -117,7 +118,7 @@ class Pool:
 
     def _take(self) -> tuple[Statement, list[_Job]] | None:
         for statement, queue in self._queues.items():
-            if jobs := queue.take(statement.may_share):
+            if jobs := queue.take(statement.may_share and self._driver.rolls_back):
                 queue.is_sharing |= len(jobs) > 1 and not statement.is_query
                 self._queues[statement] = self._queues.pop(statement)  # They take turns.
                 return statement, jobs

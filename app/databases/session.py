@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack
 from functools import lru_cache
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, text
 
-from metroline.databases.drivers import Driver
+from metroline.databases.driver import Driver, Parameters
 from metroline.databases.failures import DatabaseDown, DatabaseUnavailable
 from metroline.databases.statement import Result, Statement
 from metroline.databases.values import rows_of
@@ -24,8 +24,6 @@ _clause_of = lru_cache(maxsize=1000)(text)
 _UNSEEN = Result(rows=[], count=None)
 #: How long a connection that hangs keeps the next from being opened.
 TURN_SECONDS = 1.0
-
-Parameters = Sequence[Mapping[str, Any]]
 
 
 class NoConnection(DatabaseDown):
@@ -39,7 +37,7 @@ class Outcome(NamedTuple):
     results: list[Result] | Failure
     #: Without connecting and committing.
     seconds: float = 0.0
-    #: The connection broke during the commit, so that may have happened.
+    #: The connection broke during the commit, or during a statement that may not roll back.
     is_in_doubt: bool = False
 
 
@@ -88,27 +86,28 @@ class Session:
         self._disconnect()
 
     def _transact(self, statement: Statement, parameters: Parameters) -> Outcome:
-        self._was_lost = is_committing = False
+        self._was_lost = may_be_stored = False
         try:
             connection = self._connection or self._connect()
             began = time.monotonic()
             self._driver.begin(connection, len(parameters) > 1)
+            may_be_stored = not self._driver.rolls_back
             results = self._execute(connection, statement, parameters)
-            seconds, is_committing = time.monotonic() - began, True
+            seconds, may_be_stored = time.monotonic() - began, True
             self._go_on()
             connection.commit()
         except Exception as error:  # noqa: BLE001 - The outcome has it.
             failure = self._driver.failure(error)
             self._was_lost = bool(self._connection and self._connection.invalidated)
             self._recover(failure)
-            return Outcome(failure, is_in_doubt=is_committing and self._was_lost)
+            return Outcome(failure, is_in_doubt=may_be_stored and self._was_lost)
         return Outcome(results, seconds)
 
     def _execute(
         self, connection: Connection, statement: Statement, parameters: Parameters
     ) -> list[Result]:
-        clause, convert = _clause_of(statement.text), self._driver.parameter
-        bound = [{name: convert(value) for name, value in one.items()} for one in parameters]
+        sql, bound = self._driver.bind(connection, statement, parameters)
+        clause = _clause_of(sql)
         if bound[1:] and not (statement.most_rows or statement.is_query):
             connection.execute(clause, bound).close()
             return [_UNSEEN] * len(bound)
@@ -157,6 +156,7 @@ class Session:
         """A database that is down may come back as another server, or as another file."""
         if self._connection and not (self._was_lost or isinstance(failure, DatabaseDown)):
             try:
+                self._connection.info.clear()  # What it knows of the tables may be out of date.
                 self._connection.rollback()
                 # After a commit that has failed, SQLAlchemy does not pass the rollback on.
                 self._connection.connection.rollback()

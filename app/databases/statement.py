@@ -1,7 +1,7 @@
 """What can be told from a statement's text."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypedDict
@@ -42,7 +42,7 @@ class Statement:
 
     @cached_property
     def may_share(self) -> bool:
-        """Whether a rollback is sure to undo it, so that it can be run again alone."""
+        """Whether it can be rolled back and run again alone, if its database `rolls_back`."""
         return self._words[0] in _WRITES or self.is_query
 
     @cached_property
@@ -50,6 +50,18 @@ class Statement:
         changes = {"insert", "update", "delete", "merge", "into"}
         is_select = self._words[0] == "select" and "into" not in self._words
         return is_select or (self._words[0] in _READS and changes.isdisjoint(self._words))
+
+    def with_parameters(self, replace: Callable[[str, str, str], str]) -> str:
+        """`replace` is given each parameter's name, and the code before and after it."""
+        code = self._code
+        return _PARAMETER.sub(
+            lambda found: replace(found[1], code[: found.start()], code[found.end() :]), self.text
+        )
+
+    def numbered(self, names: Sequence[str]) -> str:
+        """As PostgreSQL itself takes it, with $1 for the first of the names."""
+        text = self.with_parameters(lambda name, *_: f"${names.index(name) + 1}")
+        return text.replace("\\:", ":")
 
     def check(self, given: Collection[str]) -> None:
         """Raises a ValueError unless it is one statement with just these parameters."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -12,9 +13,6 @@ from metroline.databases.statement import Statement
 from metroline.documents import write_json
 from metroline.exact_float import ExactFloat
 
-#: What SQLite keeps of a number with a point, also when it makes text of it.
-_REAL_DIGITS = 15
-
 
 def parameter(value: Any) -> Any:
     if isinstance(value, float):
@@ -22,15 +20,6 @@ def parameter(value: Any) -> Any:
     if isinstance(value, dict | list | tuple):
         return write_json(value).decode()
     return str(value) if isinstance(value, str) else value  # Drivers look for the exact type.
-
-
-def sqlite_parameter(value: Any) -> Any:
-    """Text would not compare as a number, so only one that SQLite would round becomes that."""
-    if isinstance(value := parameter(value), Decimal):
-        digits = "".join(map(str, value.as_tuple().digits)).rstrip("0")
-        fits = len(digits) <= _REAL_DIGITS and abs(value.adjusted()) < 300
-        return float(value) if fits else repr(ExactFloat.of(value))
-    return str(value) if isinstance(value, int) and not -(2**63) <= value < 2**63 else value
 
 
 def plain(value: Any) -> Any:
@@ -45,6 +34,8 @@ def plain(value: Any) -> Any:
         return list(map(plain, value))
     if isinstance(value, dict):
         return {key: plain(inner) for key, inner in value.items()}
+    if isinstance(value, datetime) and (value.utcoffset() or timedelta()).seconds % 60:
+        return value.isoformat()  # Old offsets have seconds, which msgspec would round away.
     return msgspec.to_builtins(value, enc_hook=str)
 
 

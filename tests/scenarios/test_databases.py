@@ -8,14 +8,13 @@ from decimal import Decimal
 import pytest
 from ruamel.yaml import YAML
 
-from metroline.config.databases import DatabaseSettings
-from metroline.databases.database import Database
 from metroline.databases.failures import DatabaseDown, DatabaseUnavailable
 from metroline.databases.statement import Statement
 from metroline.documents import read_json, write_json
 from metroline.failure import Failure
 
 from harness import databases, eventually
+from harness.databases import play
 from harness.manual import ROOT, examples
 from harness.mounted import Mounted
 from harness.postgres import PASSWORD
@@ -92,26 +91,6 @@ def test_a_database_that_is_down_is_an_outage_even_for_one_message(kafka, app, p
     assert database.execute("SELECT count(*) FROM readings") == [(2000,)]
     assert kafka.ends(f"{topic}-retry-0") + kafka.ends(f"{topic}-dlt") == [0] * 4
     assert "s3cret" not in worker.log + checked.stdout + worker.get("/api/services").text
-
-
-def play(database, folder, work, **settings):
-    """`work` is given a function that runs a statement, and returns a failure as its result."""
-
-    async def run(statement, **parameters):
-        if isinstance(statement, str):
-            statement = Statement(statement, most_rows=10, most_bytes=1000)
-        try:
-            return await plant.run(statement, parameters)
-        except Failure as failure:
-            return failure
-
-    async def main():
-        with closing(plant):
-            return await asyncio.wait_for(work(run), 60)
-
-    plant = Database("plant", DatabaseSettings.model_validate({"url": database.url, **settings}))
-    plant.prepare(folder)
-    asyncio.run(main())
 
 
 def test_every_digit_goes_in_and_comes_out_and_results_are_bounded(database, tmp_path):

@@ -38,7 +38,7 @@ def config(url=SQLITE, step="statement: SELECT 1", name="plant"):
         (config("postgresql://u:hush/d"), "cannot be read"),
         (config("postgersql://u:hush@h/d"), "knows no postgersql"),
         (config("postgresql+asyncpg://u:hush@h/d"), "is for asyncio"),
-        (config("mysql+pymysql://u:hush@h/d"), "needs pymysql"),
+        (config("mssql+pymssql://u:hush@h/d"), "needs pymssql"),
         (config() + "services: {plant: {url: 'http://127.0.0.1'}}", "also the name of a service"),
     ],
 )
@@ -66,7 +66,11 @@ def test_no_password_is_in_what_is_shown(tmp_path):
 
 @pytest.mark.parametrize(
     ("url", "module", "extra"),
-    [(SQLITE, "sqlalchemy", "sql"), ("postgresql://127.0.0.1/d", "psycopg", "postgresql")],
+    [
+        (SQLITE, "sqlalchemy", "sql"),
+        ("mysql+pymysql://127.0.0.1/d", "pymysql", "mariadb"),
+        ("postgresql://127.0.0.1/d", "psycopg", "postgresql"),
+    ],
 )
 def test_a_missing_extra_is_named_with_its_command(tmp_path, monkeypatch, url, module, extra):
     monkeypatch.setitem(sys.modules, module, None)
