@@ -139,3 +139,70 @@ def test_another_tools_spelling_is_told_ours_at_load(source, said):
     with pytest.raises(ValueError) as refusal:
         Template(source)
     assert said in str(refusal.value)
+
+
+def parsed(text, arguments=""):
+    return render(f"value | parse_time({arguments}) | format_time", Message(raw_value=text.encode()))
+
+
+@pytest.mark.parametrize(
+    ("text", "utc"),
+    [
+        ("2030-01-15+01:00", "01-14T23:00:00.000"),
+        ("2030-01-15-05:00", "01-15T05:00:00.000"),
+        ("2030-01-15Z", "01-15T00:00:00.000"),
+        ("2030-01-15", "01-14T23:00:00.000"),
+        ("2030-01-15T24:00:00Z", "01-16T00:00:00.000"),
+        ("20300115T100000+0200", "01-15T08:00:00.000"),
+        ("2030-W03-2t10:00z", "01-15T10:00:00.000"),
+        ("2030-01-15T10:00+09:00[Asia/Tokyo]", "01-15T01:00:00.000"),
+        ("2030-01-15T10:00[Asia/Tokyo]", "01-15T01:00:00.000"),
+        ("2030-10-27T02:30+01:00[Europe/Warsaw]", "10-27T01:30:00.000"),
+        ("2030-01-15T10:00:00.999999999Z[UTC]", "01-15T10:00:00.999"),
+        ("2030-01-15T10:00:00.123+0000", "01-15T10:00:00.123"),
+        ("2030-01-15 10:00:00.0", "01-15T09:00:00.000"),
+        ("Tue Jan 15 10:00:00 EET 2030", "01-15T08:00:00.000"),
+        ("Sun Oct 27 02:30:00 CEST 2030", "10-27T00:30:00.000"),
+        ("Tue Jan 15 10:00:00 GMT+05:30 2030", "01-15T04:30:00.000"),
+        ("Sat, 5 Jan 2030 10:00:00 GMT", "01-05T10:00:00.000"),
+        ("Tue, 15 Jan 2030 10:00:00 -0300", "01-15T13:00:00.000"),
+        ("2030-01-15T10:00:00.1234567+01:00", "01-15T09:00:00.123"),
+        ("2030-01-15 10:00:00Z", "01-15T10:00:00.000"),
+        ("2030-01-15 10:00:00.1234567 +02:00", "01-15T08:00:00.123"),
+        ("/Date(1893456000000)/", "01-01T00:00:00.000"),
+        (r"\/Date(1893456000000+0100)\/", "01-01T00:00:00.000"),
+    ],
+)
+def test_times_are_read_as_xml_java_and_dotnet_write_them(text, utc):
+    assert parsed(text, WARSAW) == f"2030-{utc}Z"
+
+
+def test_a_zone_explains_its_abbreviations_and_a_format_takes_nanoseconds():
+    assert parsed("Sun Nov 03 01:30:00 CST 2030", "zone='America/Chicago'")[11:16] == "07:30"
+    assert parsed("Sun Nov 03 01:30:00 CST 2030", "zone='Asia/Shanghai'")[11:16] == "17:30"
+    found = parsed("15.01.2030 10:00:00.123456789", "'%d.%m.%Y %H:%M:%S.%f', 'UTC'")
+    assert found == "2030-01-15T10:00:00.123Z"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("2030-01-05:00", "is only a part of a date"),
+        ("--01-15", "is only a part of a date"),
+        ("10:00:00+01:00", "has no date"),
+        ("+12030-01-15T10:00Z", "has a year outside"),
+        ("-0044-03-15", "has a year outside"),
+        ("1701011200000", "is only a number"),
+        ("1/2/2030 10:00:00 AM", "its day or its month first"),
+        ("Tue Jan 15 10:00:00 CST 2030", "has an abbreviation"),
+        ("2030-02-30", "is out of range"),
+        ("2030-01-15T24:00:01Z", "is out of range"),
+        ("/Date(999999999999999)/", "is out of range"),
+        ("2030-01-15T10.5Z", "Give parse_time its format"),
+        ("2030-01-15T10:00+01:99", "Give parse_time its format"),
+    ],
+)
+def test_a_time_that_cannot_be_read_is_refused_with_the_cause(text, cause):
+    with pytest.raises(Failure) as raised:
+        parsed(text, WARSAW)
+    assert cause in raised.value.discreet and text not in raised.value.discreet

@@ -10,8 +10,8 @@ from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from metroline.flow.templates.fields import TemplateFailed, quoting, text_of
+from metroline.flow.templates.time_text import EPOCH, Written, read_time
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 #: Those that mean the same on every system, to strftime and to strptime.
 _CODES = set("aAbBdfGHIjmMpSuUVwWyYzZ%")
@@ -25,7 +25,7 @@ def format_time(value: Any, format: str | None = None, zone: str = "UTC") -> str
             raise TemplateFailed("format_time was given digits as text. Put `| int` before it")
         value = parse_time(text)
     try:
-        time = (_EPOCH + timedelta(milliseconds=math.floor(value))).astimezone(_zone(zone))
+        time = (EPOCH + timedelta(milliseconds=math.floor(value))).astimezone(_zone(zone))
     except (OverflowError, ValueError):
         raise quoting("{} is not a time in milliseconds since 1970", value) from None
     if format is not None:
@@ -37,15 +37,20 @@ def parse_time(
     value: Any, format: str | None = None, zone: str | None = None, ambiguous: str | None = None
 ) -> int:
     text = text_of(value, "what parse_time is given").strip()
-    try:
-        time = datetime.fromisoformat(text) if format is None else _parse(text, _format(format))
-    except ValueError:
-        raise quoting(f"{{}} is not a time in the format {format or 'of ISO 8601'}", text) from None
+    time, own_zone, abbreviation = read_time(text) if format is None else _parse(text, format)
     if time.tzinfo:
         return _millis(time)
-    if zone is None:
+    zone = own_zone or zone
+    folds = [] if zone is None else [time.replace(tzinfo=_zone(zone), fold=n) for n in (0, 1)]
+    both = {_millis(one) for one in folds if abbreviation in (None, one.tzname())}
+    if not both and abbreviation:
+        raise quoting(
+            "the time {} has an abbreviation for its zone, and those can have several meanings. "
+            "Give parse_time the zone that uses it, as in zone='America/Chicago'",
+            text,
+        )
+    if not both:
         raise quoting("the time {} has no offset. Read it with parse_time(zone='...')", text)
-    both = {_millis(time.replace(tzinfo=_zone(zone), fold=fold)) for fold in (0, 1)}
     if len(both) > 1 and ambiguous is None:
         raise quoting(
             "the time {} comes twice or never in its zone, as the clocks change then. "
@@ -55,18 +60,23 @@ def parse_time(
     return _choice(ambiguous or "earlier")(both)
 
 
-def _parse(text: str, format: str) -> datetime:
+def _parse(text: str, format: str) -> Written:
     """Python drops what %Z has matched, and lets it match the names of the machine's own zone."""
-    time = datetime.strptime(text, format)
-    if time.tzinfo or "%Z" not in format or not (name := strptime(text, format).tm_zone):
-        return time
-    if name.upper() not in ("UTC", "GMT"):
-        raise ValueError(name)
-    return time.replace(tzinfo=UTC)
+    # Java writes nine digits of a second and .NET seven, but %f reads six.
+    short = re.sub(r"(?<=\d\d[.,]\d{6})\d{1,3}", "", text) if "%f" in _format(format) else text
+    try:
+        time = datetime.strptime(short, format)
+        if time.tzinfo or "%Z" not in format or not (name := strptime(short, format).tm_zone):
+            return Written(time)
+        if name.upper() not in ("UTC", "GMT"):
+            raise ValueError(name)
+    except ValueError:
+        raise quoting(f"{{}} is not a time in the format {format}", text) from None
+    return Written(time.replace(tzinfo=UTC))
 
 
 def _millis(time: datetime) -> int:
-    return (time - _EPOCH) // _MILLISECOND
+    return (time - EPOCH) // _MILLISECOND
 
 
 @lru_cache(maxsize=1000)  # Finding one reads a file.
