@@ -4,7 +4,8 @@ Nothing keeps a worker that was frozen from writing a due time that its successo
 So a record runs only if it is due later than all before it, on which every reader agrees.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from metroline.config.model import Config
@@ -72,16 +73,24 @@ class Sieve:
         return record._replace(headers=(), timestamp=stamp.time, timestamp_type=0)
 
 
-def owed(settings: ScheduleSettings, last: int, now: int, joined: int, patience: int) -> list[int]:
-    """The due times after the `last` that was written. Of those that were missed, only the last.
+def due_between(settings: ScheduleSettings, after: int, until: int) -> Iterator[int]:
+    while (after := settings.due_after(after)) <= until:
+        yield after
 
-    None is missed while a worker that had `joined` only waited for a dead one's partition, which
-    takes no longer than `patience`.
+
+def owed(
+    settings: ScheduleSettings, last: int, now: int, joined: int, patience: int
+) -> Iterator[int]:
+    """The due times after the `last` that was written.
+
+    Of those that were missed it gives only the last, unless the schedule has `missed: all`. None is
+    missed while a worker that had `joined` only waited for a dead one's partition, which takes no
+    longer than `patience`.
     """
+    if settings.missed == "all":
+        return due_between(settings, last, now)
     start = min(max(last, joined), max(last, now))
     if settings.due_after(start) < now - patience:
         start = now
     times = [missed] if (missed := settings.last_due(last, start)) else []
-    while (start := settings.due_after(start)) <= now:
-        times.append(start)
-    return times
+    return chain(times, due_between(settings, start, now))

@@ -4,12 +4,16 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Mapping
 from functools import partial
+from itertools import islice
+
+from msgspec.structs import replace
 
 from metroline.agents.attempts import Attempts
 from metroline.agents.consumer import Consumer
 from metroline.agents.due_times import (
     Sieve,
     begun_record,
+    due_between,
     due_record,
     owed,
     schedule_topic,
@@ -33,6 +37,8 @@ LOOK_BACK_RECORDS = 1000
 LOOK_SECONDS = 1.0
 #: For a hand-over, beyond the timeouts that it may have to sit out.
 SLACK_MS = 30_000
+#: Of the times that were left out. Counting more would hold up the event loop.
+MOST_COUNTED = 1000
 
 
 class _Needs(RequiredTopics):
@@ -52,6 +58,8 @@ class Schedule(Consumer):
         hand_over = self.connection.broker.session_timeout + self._config.drain_timeout
         self._patience = hand_over // MILLISECOND + SLACK_MS
         self._sieves: dict[Lane, Sieve] = {}
+        #: The latest due time that this worker has left out, in milliseconds since 1970.
+        self.last_skipped: int | None = None
 
     @property
     def next_due(self) -> int:
@@ -124,12 +132,23 @@ class Schedule(Consumer):
                 await lane.sleep(min(left / 1000, LOOK_SECONDS))
             for time in owed(times, last, self._now(), joined, self._patience):
                 if time > due:
-                    dates = (times.local(at).isoformat() for at in (due, time))
-                    log.warning(
-                        "%s has missed its times from %s on, and goes on at %s", name, *dates
-                    )
+                    self._report_skipped(last, time)
                 await self._write(lane, due_record(name, times, time))
                 last, due = time, times.due_after(time)
+
+    def _report_skipped(self, after: int, before: int) -> None:
+        times = self.times
+        skipped = list(islice(due_between(times, after, before - 1), MOST_COUNTED + 1))
+        self.last_skipped = latest = times.last_due(after, before - 1) or skipped[-1]
+        log.warning(
+            "%s has missed its times from %s to %s (%s in all). They do not run, and it goes on "
+            "with %s. To run each missed time, give it `missed: all`.",
+            self.flow.name,
+            times.local(skipped[0]).isoformat(),
+            times.local(latest).isoformat(),
+            f"over {MOST_COUNTED:,}" if len(skipped) > MOST_COUNTED else len(skipped),
+            times.local(before).isoformat(),
+        )
 
     async def _write(self, lane: Lane, record: Outgoing) -> None:
         with self.connection.health.concern() as concern:
@@ -137,6 +156,9 @@ class Schedule(Consumer):
                 try:
                     await self.attempts.sender.send(lane.topic, record)
                 except NotWritten as refusal:
+                    if record.timestamp:  # A topic can refuse old ones. The header has the time.
+                        record = replace(record, timestamp=0)
+                        continue
                     concern.report(f"The schedule {self.flow.name} is held up: {refusal}.")
                     await lane.sleep(LOOK_SECONDS)
                 else:

@@ -1,33 +1,25 @@
 """A flow with a clock in place of a topic, and the times at which it is due."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo, available_timezones
 
-from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, Field, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from metroline.config.brokers import OffsetReset
+from metroline.config.cron import read_cron
 from metroline.config.flows import ConsumerSettings
 from metroline.config.problems import nearest
 from metroline.config.retry import TakeOver
 from metroline.config.values import MILLISECOND, Duration, in_words
 
-#: Beyond the longest gap that a cron expression can have: 29 February on one weekday.
-_LONGEST_GAP_MS = 51 * 366 * 86_400_000
+#: The due time of a line whose years are over: 9999-01-01.
+NEVER = 253_370_764_800_000
 
 
 def _cron(text: str) -> str:
-    fields = "five fields: minute, hour, day of month, month and day of week, as in 0 6 * * 1-5"
-    if len(text.split()) != 5:  # Spring's six start with seconds, and other crons' end with years.
-        raise ValueError(f"must have {fields}. For seconds, use `every`.")
-    try:
-        next(CronSim(text, datetime.now(UTC)))
-    except CronSimError as error:
-        raise ValueError(f"has a {str(error).lower()}. It takes {fields}.") from None
-    except StopIteration:
-        raise ValueError("is never due. Check its days and months.") from None
+    read_cron(text)
     return " ".join(text.split())
 
 
@@ -59,11 +51,14 @@ def _fixed(name: str, value: Any) -> Any:
 
 class ScheduleSettings(ConsumerSettings):
     cron: Annotated[str, AfterValidator(_cron)] | None = None
-    """Minute, hour, day of month, month and day of week, such as `0 6 * * 1-5`."""
+    """Minute, hour, day of month, month and day of week, such as `0 6 * * MON-FRI`. Spring's
+    and Quartz's lines are read too."""
     time_zone: TimeZone = "UTC"
     """Whose clocks `cron` means, such as Europe/Warsaw."""
     every: Annotated[Duration, AfterValidator(_whole_seconds)] | None = None
     """In place of `cron`: at each multiple of this since 1970, in UTC."""
+    missed: Literal["last", "all"] = "last"
+    """Which due times run after a time with no worker or no Kafka. The others are reported."""
 
     #: The whole configuration fills it in, as it starts with the id.
     topic: SkipJsonSchema[str] = _fixed("topic", "")
@@ -90,9 +85,8 @@ class ScheduleSettings(ConsumerSettings):
     def due_after(self, time: int) -> int:
         if self.every:
             return time - time % (every := self.every // MILLISECOND) + every
-        times = (int(due.timestamp()) * 1000 for due in CronSim(self.cron or "", self.local(time)))
-        # In an hour that comes twice, the first that it finds can have passed.
-        return next((due for due in times if due > time), time + _LONGEST_GAP_MS)
+        due = read_cron(self.cron or "").after(self.local(time))
+        return int(due.timestamp()) * 1000 if due else NEVER
 
     def last_due(self, after: int, until: int) -> int | None:
         """By halving, so that it agrees with `due_after` around a change of the clocks."""

@@ -71,6 +71,13 @@ class Metrics:
         flows = self._agents.flows.items()
         due = {name: one.next_due / 1000 for name, one in flows if isinstance(one, Schedule)}
         yield _gauges("next_due_timestamp_seconds", "When a schedule is next due.", "flow", due)
+        skipped = {
+            name: one.last_skipped / 1000
+            for name, one in flows
+            if isinstance(one, Schedule) and one.last_skipped
+        }
+        text = "The latest missed time of a schedule that has not run."
+        yield _gauges("last_skipped_timestamp_seconds", text, "flow", skipped)
         for index, what in enumerate(("keys", "messages")):
             held = {
                 name: sum(tally[index] for tally in agent.keep_order.tallies.values())

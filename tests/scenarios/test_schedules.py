@@ -1,6 +1,7 @@
 """Schedules on real workers."""
 
 import json
+import re
 import struct
 import time
 from collections import defaultdict
@@ -15,6 +16,7 @@ from harness.manual import ROOT, examples
 from harness.worker import Deployment, metroline
 
 SECOND = 1000
+RECENT_ONLY = {"message.timestamp.before.max.ms": "60000"}
 
 
 def calling(endpoint, **clock):
@@ -193,3 +195,23 @@ def test_a_schedule_goes_on_after_kafka_was_down_and_stops_while_it_is(tmp_path,
         spare.server.child.kill()
         eventually(lambda: not worker.get("/readyz").ok)
         worker.stop()
+
+
+def test_missed_times_run_or_are_reported_also_where_old_timestamps_are_refused(
+    kafka, endpoint, app
+):
+    day = 86_400 * SECOND
+    today = int(time.time()) * SECOND // day * day
+    schedules = {one: calling(endpoint, cron="@daily", missed=one) for one in ("all", "last")}
+    for name in schedules:
+        topic = kafka.topic(name=f"{app.id}-schedule-{name}", settings=RECENT_ONLY)
+        kafka.send(topic, "{}", headers={"metroline_due": f"{today - 3 * day} @daily in UTC"})
+    worker = app.with_tables().start(schedules=schedules)
+    eventually(lambda: len(runs(endpoint, "all")) >= 3 and runs(endpoint, "last"))
+    assert [run["at"] for run in runs(endpoint, "all")][:3] == [today - n * day for n in (2, 1, 0)]
+    [latest] = [run["at"] for run in runs(endpoint, "last")][:1]
+    assert latest >= today and f"({(latest - today) // day + 2} in all)" in worker.log
+    assert "all has missed" not in worker.log
+    metrics = worker.get("/metrics").text
+    skipped = re.findall(r'last_skipped_timestamp_seconds{flow="(\w+)"} (\S+)', metrics)
+    assert [(name, float(at) * SECOND) for name, at in skipped] == [("last", latest - day)]

@@ -39,6 +39,9 @@ def times(settings, start, hours):
     [
         ("30 2 * * *", FORWARD, ["03:00+02:00"]),
         ("30 2 * * *", BACK, ["02:30+02:00"]),
+        ("15 30 2 * * ?", FORWARD, ["03:00+02:00"]),
+        ("15 30 2 * * ?", BACK, ["02:30+02:00"]),
+        ("0/20 5 6 * * ?", BACK, ["06:05+01:00"] * 3),
         ("0 2,3 * * *", FORWARD, ["03:00+02:00"]),
         ("0 6 * * *", FORWARD, ["06:00+02:00"]),
         ("0 6 * * *", BACK, ["06:00+01:00"]),
@@ -86,7 +89,43 @@ def test_workers_agree_on_the_times_whenever_they_look(cron, day):
 )
 def test_what_is_owed(last, now, joined, wanted):
     found = owed(schedule(every="10s"), last * 1000, now * 1000, joined * 1000, 70_000)
-    assert found == [time * 1000 for time in wanted]
+    assert list(found) == [time * 1000 for time in wanted]
+
+
+def test_missed_all_owes_each_time():
+    found = owed(schedule(every="10s", missed="all"), 10_000, 5_005_000, 5_004_000, 70_000)
+    assert list(found) == [*range(20_000, 5_000_001, 10_000)]
+
+
+@pytest.mark.parametrize(
+    ("cron", "days"),  # June 2030 starts on a Saturday and ends on a Sunday.
+    [
+        ("0 6 * * SAT-SUN", [1, 2, 8, 9, 15, 16, 22, 23, 29, 30]),
+        ("0 6 */2 * 1", [3, 17]),
+        ("0 6 1 * 1", [1, 3, 10, 17, 24]),
+        ("0 6 ? * 1", [3, 10, 17, 24]),
+        ("0 6 * * 5#2", [14]),
+        ("@weekly", [2, 9, 16, 23, 30]),
+        ("0 0 6 * * 1", [3, 10, 17, 24]),
+        ("0 0 6 ? * 0", [2, 9, 16, 23, 30]),
+        ("0 0 6 ? * 1 *", [2, 9, 16, 23, 30]),
+        ("0 0 6 1-7 * fri-mon", [1, 2, 3, 7]),
+        ("0 0 6 1-7 * */2", [2, 3, 5, 7]),
+        ("0 0 6 ? * FRI#2", [14]),
+        ("0 0 6 ? * FRIL", [28]),
+        ("0 0 6 ? * 6L 2030", [28]),
+        ("0 0 6 ? * L", [1, 8, 15, 22, 29]),
+        ("0 0 6 L,L-3 * ?", [27, 30]),
+        ("0 0 6 1W,15W,16W,31W,LW * ?", [3, 14, 17, 28]),
+        ("0 0 6 29-2 NOV-JUN ?", [1, 2, 29, 30]),
+        ("0 0 6 * * ? 2020-2029,2031", []),
+        ("0 0 6 * * ? 2020", []),
+    ],
+)
+def test_lines_mean_what_they_mean_to_cron_spring_and_quartz(cron, days):
+    settings = schedule(cron=cron)
+    found = times(settings, at("2030-06-01T00:00+02:00"), 30 * 24)
+    assert [settings.local(time).day for time in found] == days
 
 
 def test_readers_agree_on_what_runs_wherever_they_begin():
@@ -104,7 +143,16 @@ def test_readers_agree_on_what_runs_wherever_they_begin():
 @pytest.mark.parametrize(
     ("keys", "said"),
     [
-        ("cron: '0 0 6 * * *'", "cron: must have five fields"),
+        ("cron: '0 6 * *'", "cron: must have five fields"),
+        ("cron: '0 0 6 ? * 2-6'", "1 is Monday for Spring and Sunday for Quartz"),
+        ("cron: '0 0 6 ? * 6#3'", "is ambiguous"),
+        ("cron: '0 0 6 ? * */2'", "is ambiguous"),
+        ("cron: '0 0 6 ? * 0 *'", "takes 1 to 7"),
+        ("cron: '0 0 6 13 * FRI *'", "Quartz wants"),
+        ("cron: '0 6 * * ? 2030'", "bad month, .*six with the second before them"),
+        ("cron: '*/90 * * * *'", "For a longer interval, use `every`"),
+        ("cron: '0 6,,7 * * *'", "cron: has a bad hour"),
+        ("cron: '@reboot'", "knows only @yearly"),
         ("cron: '0 25 * * *'", "cron: has a bad hour"),
         ("cron: '0 0 30 2 *'", "cron: has a bad day-of-month"),
         ("every: 10", "every: must be whole seconds"),
