@@ -19,6 +19,8 @@ SHORTEST = 4
 SHORTEST_DISTINCT = 8
 #: No error or log line is shown beyond this, so pieces of secrets are looked for only so far.
 MOST_SEARCHED_FOR_PIECES = 32 << 10
+#: A pattern for more would take long to compile. The pieces of such a secret are still found.
+MOST_ESCAPED = 100
 
 _WORDS = re.compile(r"[A-Z]?[a-z_/ -]*")
 _PIECES = (re.compile(r"[\w+/-]{8,}"), re.compile(r"[^\W_]{8,}"))
@@ -125,6 +127,8 @@ def _without_pieces(text: str, joined: str) -> str:
 @lru_cache(maxsize=256)
 def _pattern(secret: str) -> re.Pattern[str]:
     parts = _ESCAPED.split(secret)
+    if len(parts) > 2 * MOST_ESCAPED + 1:
+        return re.compile(re.escape(secret))
     parts[1::2] = map(_spellings, parts[1::2])
     pattern = "".join(parts)
     if len(secret) < SHORTEST_DISTINCT:  # Only as a whole word, which may follow an escape.

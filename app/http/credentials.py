@@ -13,13 +13,13 @@ from metroline.config.secrets import SECRET_NAME, of_header, of_url
 from metroline.redaction import Secret, remember
 
 MOST_REQUESTS = 32
-MOST_PER_REQUEST = 32
+MOST_PER_REQUEST = 12
 MOST_SEARCHED_BYTES = 16 << 10
 _FIELD = re.compile(
     rf"{SECRET_NAME}(?:"
-    r'"\s*:\s*"(?P<json>(?:[^"\\]|\\.){1,4096})"'
-    r"|=(?P<form>[^&\s\"'<]{1,4096})"
-    r"|(?: [^<>]{0,300})?>(?P<xml>[^<]{1,4096})</)",
+    r'"\s*:\s*"(?P<json>(?:[^"\\]|\\.)++)"'
+    r"|=(?P<form>[^&\s\"'<]++)"
+    r"|(?: [^<>]{0,300}+)?>(?P<xml>[^<]{1,1024}+)</)",
     re.IGNORECASE,
 )
 

@@ -83,6 +83,12 @@ def test_any_secret_is_hidden_however_it_is_escaped():
             assert redact(spell(secret)).strip("\"'\\") == "***", (secret, spell(secret))
 
 
+def test_a_long_token_is_hidden_too():
+    remember("one", [Secret(token := "/".join(f"Zq7xPart{n}" for n in range(500)))])
+    assert redact(token) == "***"
+    assert "Zq7x" not in redact(token.replace("/", "\\/"))
+
+
 def test_no_cut_leaves_a_part_of_a_secret():
     remember("one", [Secret(secret := marked("one"))])
     for start in range(270, 301):
