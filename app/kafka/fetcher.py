@@ -49,6 +49,9 @@ class Fetcher:
         self._paused: set[Lane] = set()
         #: Those whose start has yet to be checked for truncation.
         self._unchecked: set[Lane] = set()
+        #: Those of them that the consumer has had from its start, and so has checked by itself.
+        self._from_the_start: set[Lane] = set()
+        self._needs_new_consumer = False
         self._limit = ReceiveLimit(broker.max_batch)
 
     def add(self, lane: Lane, start: Position) -> None:
@@ -70,7 +73,7 @@ class Fetcher:
         try:
             swept_at = 0.0
             while not self._is_stopping:
-                if self._limit.has_grown:
+                if self._limit.has_grown or self._needs_new_consumer:
                     self._replace_consumer()
                 if not self._newcomers.empty() or time.monotonic() - swept_at > 1:
                     self._change_lanes()
@@ -97,6 +100,7 @@ class Fetcher:
         in_background(replaced.close)
         self._paused.clear()
         self._assign(list(self._lanes.values()))
+        self._from_the_start, self._needs_new_consumer = set(self._unchecked), False
 
     def _change_lanes(self) -> None:
         added: dict[TopicPartition, tuple[Lane, Position]] = {}
@@ -110,6 +114,7 @@ class Fetcher:
                 del self._lanes[lane.place], self._next[lane]
                 self._paused.discard(lane)
                 self._unchecked.discard(lane)
+                self._from_the_start.discard(lane)
         for place, (lane, start) in added.items():
             self._lanes[place], self._next[lane] = lane, (start.offset, start.epoch)
         if added:
@@ -127,7 +132,7 @@ class Fetcher:
         """Only a seek makes the client compare the epoch with a leader that it knows already.
 
         A seek fails until the partition's fetching has begun, and again once that has ended with
-        an offset out of range. In that case the error is on its way, and closes the lane.
+        an offset out of range. In that case the error is on its way to `_supply`.
         """
         for lane in list(self._unchecked):
             with suppress(ck.KafkaException):
@@ -136,7 +141,11 @@ class Fetcher:
 
     def _supply(self, lane: Lane, messages: list[Any]) -> None:
         for (error, epoch), run in runs_of(messages):
-            if error and error.name() not in ("_PARTITION_EOF", "_BAD_COMPRESSION"):
+            is_reset = error and error.name() == "_AUTO_OFFSET_RESET"
+            if is_reset and lane in self._unchecked and lane not in self._from_the_start:
+                # Only the check tells a truncated log from deleted records, and it came too late.
+                self._needs_new_consumer = True
+            elif error and error.name() not in ("_PARTITION_EOF", "_BAD_COMPRESSION"):
                 self._loop.call_soon_threadsafe(self._on_error, lane, error)
             elif lane in self._unchecked:
                 continue  # They come again after the seek.

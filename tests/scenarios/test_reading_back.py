@@ -5,6 +5,7 @@ import random
 import time
 from contextlib import closing, suppress
 
+import confluent_kafka
 import pytest
 from confluent_kafka import TopicPartition
 
@@ -37,7 +38,7 @@ class Fetching:
     """A fetcher, and what it has given to its lanes."""
 
     def __init__(self, broker):
-        self.errors, self.values = {}, {}
+        self.errors = {}
         self.fetcher = Fetcher(broker, "group", self.on_error)
         self.task = asyncio.create_task(self.fetcher.run())
 
@@ -48,7 +49,7 @@ class Fetching:
         place, start = records.TopicPartition(topic, partition), Position(offset, epoch)
         lane, values = (
             Lane(None, place, start, Health().concern()),
-            self.values.setdefault(place, []),
+            [],
         )
 
         def accept(fetched):
@@ -133,7 +134,15 @@ def test_a_batch_of_up_to_max_batch_is_unpacked_though_its_frame_states_no_size(
     assert asyncio.run(read()) == sizes
 
 
-def test_lanes_whose_offsets_are_deleted_do_not_stop_a_fetcher_that_is_reading(kafka):
+def test_lanes_whose_offsets_are_deleted_do_not_stop_a_fetcher_that_is_reading(kafka, monkeypatch):
+    class Late(confluent_kafka.Consumer):
+        """As on a busy machine, the broker has answered before the fetcher's next call."""
+
+        def incremental_assign(self, partitions):
+            super().incremental_assign(partitions)
+            time.sleep(0.7)
+
+    monkeypatch.setattr(confluent_kafka, "Consumer", Late)
     busy, old = kafka.topic(), kafka.topic(16)
     kafka.send(busy, "first")
     for partition in range(16):
@@ -145,17 +154,15 @@ def test_lanes_whose_offsets_are_deleted_do_not_stop_a_fetcher_that_is_reading(k
     async def read():
         fetching = Fetching(broker_of(kafka))
         values = fetching.add(busy)
-        # A client that knows the leaders, and has more to fetch, learns of the deletion at once.
         known = [fetching.add(old, partition, 2) for partition in range(16)]
         await fetching.until(lambda: values and all(known))
-        for _ in range(3000):
-            kafka.producer.produce(busy, bytes(10_000))
-        await fetching.until(lambda: len(values) > 1)
         kept, *_ = [fetching.add(old, partition, 1, epoch=0) for partition in range(16)]
         await fetching.until(lambda: len(fetching.errors) == 15 and len(kept) >= 2)
         assert set(fetching.errors.values()) == {"_AUTO_OFFSET_RESET"}
         started = [fetching.add(old, partition, 2) for partition in range(1, 16)]
-        await fetching.until(lambda: all(started) and len(values) == 3001)
+        kafka.send(busy, "second")
+        await fetching.until(lambda: all(started) and len(values) >= 2)
+        assert values == [b"first", b"second"]
         fetching.task.cancel()
         assert (kept, started) == ([b"b", b"c"], [[b"c"]] * 15)
 
