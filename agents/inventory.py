@@ -25,6 +25,7 @@ from metroline.tables.topics import DEAD_LETTERS, METRO, TableTopics, control_to
 #: DescribeConfigs lets a worker notice a wrong cleanup.policy or retention. It works without.
 _OURS = ("Read", "Write", "DescribeConfigs")
 _VIEW = "the dead-letter view"
+_CONTROL = "for pauses and the backup of offsets"
 
 
 class Acl(NamedTuple):
@@ -63,7 +64,7 @@ class Inventory:
         self._rights[topic].update(rights)
 
     def is_optional(self, topic: str) -> bool:
-        return self.uses[topic] == [f"for {_VIEW}"]
+        return self.uses[topic] in ([f"for {_VIEW}"], [_CONTROL])
 
     @property
     def acls(self) -> list[Acl]:
@@ -83,6 +84,8 @@ def take_inventory(config: Config, flows: Mapping[str, Flow]) -> dict[str, Inven
     found = {name: Inventory() for name in config.brokers}
     for flow in flows.values():
         _add_flow(found, flow)
+    for name in {config.broker_of(flow.settings) for flow in flows.values()}:
+        found[name].add(control_topic(config), _CONTROL, _OURS)
     home = found[config.tables_broker]
     if config.metro.lines:
         _add_table(home, config, METRO, "Metro", metro_topics(config))

@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator, Mapping
 
 from metroline.agents.inventory import Inventory
+from metroline.agents.offset_backup import backed_up
 from metroline.agents.retention import risks
 from metroline.config.flows import FlowSettings
 from metroline.config.model import Config
@@ -74,9 +75,10 @@ async def _topics(
         else:
             trouble = "it does not exist. Run `metroline topics --create`."
         if trouble:
-            yield Finding(
-                "warning" if inventory.is_optional(topic) else "problem", f"{about}: {trouble}"
-            )
+            # Flows can run without the control topic, but not with one that loses their pauses.
+            is_misfit = topic == control_topic(config).name and topic in listing.partitions
+            is_optional = inventory.is_optional(topic) and not is_misfit
+            yield Finding("warning" if is_optional else "problem", f"{about}: {trouble}")
     kept = (topic for topic in listing.partitions if inventory.topics[topic].cleanup)
     if hidden := sorted(topic for topic in kept if topic not in settings):
         text = f"{len(hidden)} topics on {name} hide their settings, such as {hidden[0]}"
@@ -85,18 +87,6 @@ async def _topics(
         yield Finding("ok", f"The worker will create {to_be_created} topics on {name}.")
     for text in fit_warnings(name, admin.broker, inventory.topics, listing, settings):
         yield Finding("warning", text)
-    if (
-        name == config.tables_broker
-        and (spec := control_topic(config)).name not in inventory.topics
-    ):
-        listing = await admin.list([spec.name])
-        for why in (await would_refuse(admin, [spec], listing, counts_acls=False)).values():
-            text = f"No flow can be paused, as {name} would not create {spec.name}: {why}."
-            yield Finding("warning", text)
-        for actual in (await admin.settings(listing.partitions)).values():
-            misfit = spec.misfit(listing.partitions, actual.get("cleanup.policy"), admin.broker)
-            if trouble := misfit or spec.forgets_too_soon(actual, admin.broker):
-                yield Finding("problem", f"{spec.name} on {name} (the pauses): {trouble}")
 
 
 async def _flow(
@@ -115,6 +105,8 @@ async def _flow(
             return
         if any(one.committed is not None for one in progress):
             start = f"from the offsets of the group {group}, which are {lag:,} behind"
+        elif await backed_up(admin, config, group, flow.topic):
+            start = f"from the backup of its expired offsets on {control_topic(config).name}"
         elif config.offset_reset_of(flow) == "earliest":
             start = f"from its start, as the group {group} is new there: {lag:,} records"
         else:

@@ -61,7 +61,8 @@ def test_check_names_a_clusters_rules_and_all_works_within_them(tmp_path, app_on
         complaints(app),
         f"problem: {source}-dlt on main (the DLT of c): it does not exist, and the cluster would "
         "not create it: max.message.bytes is above 2097152. Set `max-message-bytes`",
-        f"No flow can be paused, as main would not create {app.id}-control: segment.bytes is "
+        f"warning: {app.id}-control on main (for pauses and the backup of offsets): it does not "
+        "exist, and the cluster would not create it: segment.bytes is "
         "below 52428800. Set `topic-settings`",
         "problem: main lets nobody join a group with a session-timeout of 4s. Set it to 6s",
         "warning: main has offset.metadata.max.bytes=64",

@@ -184,7 +184,7 @@ def test_topics_are_created_once_and_only_with_the_right(cluster, app):
     app.broker.update(scram(cluster, app.id))
     refused = metroline("topics", "--create", "-c", app.file())
     assert refused.returncode == 1 and f"Cannot create {app.id}-dlt on main" in refused.stderr
-    assert metroline("topics", "--create", "-c", as_super_user).stdout.count("Created") == 7
+    assert metroline("topics", "--create", "-c", as_super_user).stdout.count("Created") == 8
     assert (
         metroline("topics", "--create", "-c", as_super_user).stdout == "All topics exist already.\n"
     )

@@ -55,3 +55,7 @@ def test_a_source_that_is_kept_for_ever_has_its_retries_kept_so(project):
 
 def test_what_expires_from_metro_is_kept_for_a_month(project):
     assert project[0]["late"].settings_on(project[1])["retention.ms"] == str(30 * DAY)
+
+
+def test_the_control_topic_is_asked_for_before_the_first_pause(project):
+    assert project[0]["a-control"].settings_on(project[1])["cleanup.policy"] == "compact"
