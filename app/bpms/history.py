@@ -1,5 +1,7 @@
 """Whether the engine's history keeps variables. No route tells its level, so data has to."""
 
+from typing import Any
+
 from metroline.bpms.rest import Refusal, Rest
 from metroline.bpms.rights import Rights
 
@@ -7,6 +9,8 @@ TOO_LOW = (
     "the engine's history keeps no variables, as its history level is below `audit`. "
     "Set the level to `audit` or `full`"
 )
+#: Without it, a query of the history leaves out the variables that a process has removed.
+WITH_DELETED: dict[str, Any] = {"includeDeleted": "true"}
 OFF = "the engine's history level is `none`. Set it to `audit` or `full`"
 
 
@@ -37,11 +41,15 @@ async def _keeps_variables(rest: Rest) -> bool | None:
     )
     if ids := ",".join(one["id"] for one in newest):
         live = await rest.count("variable-instance", processInstanceIdIn=ids)
-        if await rest.count("history", "variable-instance", processInstanceIdIn=ids):
+        if await rest.count(
+            "history", "variable-instance", processInstanceIdIn=ids, **WITH_DELETED
+        ):
             return True
         if live:
             return False
     live = len(await rest.list("variable-instance", most=1, deserializeValues="false"))
-    if await rest.list("history", "variable-instance", most=1, deserializeValues="false"):
+    if await rest.list(
+        "history", "variable-instance", most=1, deserializeValues="false", **WITH_DELETED
+    ):
         return True
     return False if live else None

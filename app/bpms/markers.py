@@ -4,16 +4,18 @@ import asyncio
 import logging
 import math
 import time
-from typing import NamedTuple
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple, TypeVar
 
 from metroline.bpms.failures import EngineDown, EngineRefused, MissingRight
-from metroline.bpms.history import why_markers_are_unseen
+from metroline.bpms.history import WITH_DELETED, why_markers_are_unseen
 from metroline.bpms.rest import Refusal, Rest
 from metroline.bpms.rights import Rights
 from metroline.failure import Failure
 from metroline.health import Concern, Health
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 READ_BACK_SECONDS = 2
 #: How often the causes are looked for again, while there is something to warn of.
@@ -46,25 +48,31 @@ class Markers:
         """With no instance, in any."""
         if await self._is_in_history(instance, marker):
             return True
-        if self._has_seen_one and not (self._unseen or self._causes):
-            return False
-        # The history may be blind, but an instance has its variables for as long as it runs.
         query = {"variableName": marker} | ({"processInstanceIdIn": instance} if instance else {})
+        return bool(await self._ask_runtime(lambda: self._rest.count("variable-instance", **query)))
+
+    async def instance_with(self, marker: str) -> str | None:
+        """The instance that was started with it, though a call activity may have copied it."""
+        for one in await self._rest.list(
+            "history", "variable-instance", most=1, variableName=marker, **WITH_DELETED
+        ):
+            return str(one.get("rootProcessInstanceId") or one["processInstanceId"])
+        has_marker = {"name": marker, "operator": "eq", "value": True}
+        query = {"variables": [has_marker], "rootProcessInstances": True}
+        found = await self._ask_runtime(lambda: self._rest.search("process-instance", query=query))
+        return str(found[0]["id"]) if found else None
+
+    async def _ask_runtime(self, ask: Callable[[], Awaitable[T]]) -> T | None:
+        """Where the history may be blind, an instance still has its variables while it runs."""
+        if self._has_seen_one and not (self._unseen or self._causes):
+            return None
         try:
-            return bool(await self._rest.count("variable-instance", **query))
+            return await ask()
         except (EngineRefused, MissingRight) as failure:  # A gateway may not know this route.
             if isinstance(failure, Refusal) and failure.status >= 500:
                 raise  # The engine does, and may answer the next attempt.
             log.debug("Only the history can tell of markers: %s", failure.discreet)
-            return False
-
-    async def instance_with(self, marker: str) -> str | None:
-        for one in await self._rest.list(
-            "history", "variable-instance", most=1, variableName=marker
-        ):
-            # A call activity can copy the marker into the process that it calls.
-            return str(one.get("rootProcessInstanceId") or one["processInstanceId"])
-        return None
+            return None
 
     def note(self, instance: str, marker: str) -> None:
         """The engine has confirmed the call that set it."""
@@ -117,4 +125,4 @@ class Markers:
 
     async def _is_in_history(self, instance: str | None, marker: str) -> bool:
         query = ({"processInstanceId": instance} if instance else {}) | {"variableName": marker}
-        return bool(await self._rest.count("history", "variable-instance", **query))
+        return bool(await self._rest.count("history", "variable-instance", **query, **WITH_DELETED))

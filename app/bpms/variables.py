@@ -60,7 +60,9 @@ def _typed(name: str, value: Any) -> dict[str, Any]:
             return {"value": value, "type": "Boolean"}
         case int() if -(2**63) <= value < 2**63:
             return {"value": value, "type": "Integer" if -(2**31) <= value < 2**31 else "Long"}
-        case int() | float():
+        case int():
+            raise WrongVariable(f"the variable {name} does not fit into a Long. Pass it as text")
+        case float():
             return {"value": float(value), "type": "Double"}
     # The type Json needs a plug-in that not every engine has.
     text = value if isinstance(value, str) else _as_json(value)

@@ -12,16 +12,18 @@ _PROCESS = """<definitions xmlns="http://www.omg.org/spec/BPMN/20100524/MODEL"
     xmlns:camunda="http://camunda.org/schema/1.0/bpmn" targetNamespace="urn:test">
   <message id="message" name="{message}"/>
   <process id="{key}" name="Test case" isExecutable="true" camunda:historyTimeToLive="1">
-    <startEvent id="start">{start}</startEvent>
+    <startEvent id="start" camunda:asyncBefore="{later}">{start}</startEvent>
     <userTask id="prepare" name="Prepare"/>
     <intermediateCatchEvent id="wait"><messageEventDefinition messageRef="message"/>
     </intermediateCatchEvent>
     <endEvent id="end"/>
-    <sequenceFlow id="a" sourceRef="start" targetRef="{first}"/>
+    <sequenceFlow id="a" sourceRef="start" targetRef="{first}">{on_the_way}</sequenceFlow>
     <sequenceFlow id="b" sourceRef="prepare" targetRef="wait"/>
-    <sequenceFlow id="c" sourceRef="wait" targetRef="{then}"/>
+    <sequenceFlow id="c" sourceRef="wait" targetRef="{then}">{on_the_way}</sequenceFlow>
   </process>
 </definitions>"""
+_CLEAR = """<extensionElements><camunda:executionListener event="take"
+    expression="${execution.getProcessInstance().removeVariables()}"/></extensionElements>"""
 _BRANCHES = """<definitions xmlns="http://www.omg.org/spec/BPMN/20100524/MODEL"
     xmlns:camunda="http://camunda.org/schema/1.0/bpmn" targetNamespace="urn:test">{messages}
   <process id="{key}" isExecutable="true" camunda:historyTimeToLive="1">
@@ -105,8 +107,21 @@ class Engine(LocalEngine):
         body |= {"permissions": rights, "resourceType": resource, "resourceId": key}
         return self.call("POST", "authorization/create", json=body)["id"]
 
-    def define(self, message="get-notification", *, prepare=False, loop=False, starts=False):
-        """A process that waits for the message: after a user task, or again and again."""
+    def define(
+        self,
+        message="get-notification",
+        *,
+        prepare=False,
+        loop=False,
+        starts=False,
+        clears=False,
+        later=False,
+    ):
+        """A process that waits for the message: after a user task, or again and again.
+
+        If it `clears`, it removes all its variables after its start and after each message.
+        With `later`, a job takes it on from its start event.
+        """
         key = unique("process")
         text = _PROCESS.format(
             key=key,
@@ -114,6 +129,8 @@ class Engine(LocalEngine):
             start='<messageEventDefinition messageRef="message"/>' if starts else "",
             first="prepare" if prepare else "wait",
             then="wait" if loop else "end",
+            on_the_way=_CLEAR if clears else "",
+            later=str(later).lower(),
         )
         self.call("POST", "deployment/create", files={f"{key}.bpmn": text.encode()})
         return key
