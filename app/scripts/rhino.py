@@ -1,4 +1,4 @@
-"""What a script that was written for Mozilla Rhino may rely on, and QuickJS does otherwise."""
+"""What a script that was written for Rhino or Nashorn may rely on, and QuickJS does otherwise."""
 
 import re
 from collections.abc import Iterator
@@ -30,6 +30,40 @@ _DIFFERENCES = {
     r"\bcatch\s*\(\s*\w+\s+if\b": "`catch (e if ...)` does not compile. Test inside the block.",
     r"\bfunction\b\s*\w*\s*\([\w\s,]*\)\s*[^\s{]": "a function needs braces, and `return`.",
 }
+#: Nashorn lets a text use the methods of java.lang.String. Each with what to write here.
+_JAVA_METHODS = {
+    "chars": "[...text]",
+    "codePointBefore": "codePointAt()",
+    "codePointCount": "[...text].length",
+    "codePoints": "[...text]",
+    "compareTo": "< and >",
+    "compareToIgnoreCase": "toLowerCase(), < and >",
+    "contains": "includes()",
+    "contentEquals": "===",
+    "formatted": "a template literal",
+    "getBytes": "the text itself",
+    "getChars": "slice()",
+    "hashCode": "a function of your own",
+    "intern": "the text itself",
+    "isBlank": "trim() === ''",
+    "isEmpty": ".length === 0",
+    "length": ".length, without brackets",
+    "lines": "split('\\n')",
+    "matches": "/^(?:pattern)$/.test(text)",
+    "regionMatches": "startsWith(other, index)",
+    "replaceFirst": "replace(/pattern/, ...)",
+    "strip": "trim()",
+    "stripLeading": "trimStart()",
+    "stripTrailing": "trimEnd()",
+    "subSequence": "substring()",
+    "toCharArray": "split('')",
+}
+_JAVA_CALL = re.compile(rf"\.\s*({'|'.join(_JAVA_METHODS)})\s*\(")
+_JAVA_CLASS = re.compile(r"(?<![\w.$])Java\s*\.\s*(type|from|to|extend)\b")
+_REPLACE_ALL = re.compile(r"""\.\s*replaceAll\s*\(\s*(['"])(.*?)\1""")
+#: In a string literal: an escape, a class, a choice, an anchor or a repetition. A sign that stands
+#: alone, as in replaceAll('+', ' '), is meant as itself.
+_LIKE_A_PATTERN = re.compile(r"\\\\.|\[.+\]|[^|]\|[^|]|^\^.|.\$$|[^*+?][*+?]|.\{\d")
 
 
 def differences(source: str, has_time_zone: bool = False) -> Iterator[tuple[int, str]]:
@@ -40,6 +74,27 @@ def differences(source: str, has_time_zone: bool = False) -> Iterator[tuple[int,
             continue
         for match in re.finditer(pattern, code):
             yield code.count("\n", 0, match.start()) + 1, f"unlike in Rhino, {advice}"
+    for start, advice in _from_nashorn(source, code):
+        yield code.count("\n", 0, start) + 1, f"unlike in Nashorn, {advice}"
+
+
+def _from_nashorn(source: str, code: str) -> Iterator[tuple[int, str]]:
+    """`code` is the source with its comments and strings blanked, so that positions agree."""
+    own = {name for name in _JAVA_METHODS if _defines(name, code)}
+    for call in _JAVA_CALL.finditer(code):
+        if (name := call[1]) not in own:
+            yield call.start(), f"texts have no method {name}(). Use {_JAVA_METHODS[name]}."
+    for use in _JAVA_CLASS.finditer(code):
+        yield use.start(), "Java cannot be called. Move that work to a python or an http step."
+    for call in _REPLACE_ALL.finditer(code):
+        if _LIKE_A_PATTERN.search(source[slice(*call.span(2))]):
+            advice = "For a pattern, write replaceAll(/pattern/g, ...)."
+            yield call.start(), f"replaceAll looks for this text letter by letter. {advice}"
+
+
+def _defines(method: str, code: str) -> bool:
+    function = r"[:=]\s*(function\b|\([\w\s,]*\)\s*=>|\w+\s*=>)"
+    return bool(re.search(rf"\b{method}\s*{function}|(?<![\w.]){method}\s*\([\w\s,]*\)\s*{{", code))
 
 
 def without_comments(source: str) -> str:
