@@ -1,5 +1,5 @@
 // All that a script can see besides the language. Each `host([...])` is a method of ScriptHost.
-(host, { parseExact, isDecimal }, listVariables) => {
+(host, { parseExact, isDecimal, asText, asJson }, listVariables) => {
   const { stringify } = JSON;
 
   function defineException(name) {
@@ -21,11 +21,21 @@
   const isNumeric = (value) => Number.isFinite(value) || typeof value === "bigint" || isDecimal(value);
 
   function requireText(value, complaint) {
-    const text = isNumeric(value) ? String(value) : value;
-    if (typeof text === "string" && text.trim()) return text;
+    if (isNumeric(value) || (typeof value === "string" && value.trim())) return asText(value, `${complaint}, but this one`);
     const found = value == null ? String(value) : typeof value === "string" ? "empty" : typeof value;
     throw new TypeError(`${complaint}, but got ${found}`);
   }
+
+  function requireKey(value, complaint) {
+    const key = requireText(value, complaint);
+    // This is what String(x) makes of a field that is missing, or that holds an object.
+    if (/^(undefined|null|NaN|\[object Object\])$/.test(key)) throw new TypeError(`${complaint}, but got the text ${key}`);
+    return key;
+  }
+
+  // An option that is there but undefined comes from a missing field, and does not mean "none".
+  const optionalKey = (options, name, complaint) =>
+    name in options && options[name] !== null ? requireKey(options[name], complaint) : null;
 
   function requireObject(value, what) {
     if (value == null) return {};
@@ -42,8 +52,8 @@
   }
 
   function textOrNull(value, what) {
-    if (value === null || typeof value === "string") return value;
-    if (isNumeric(value) || typeof value === "boolean") return String(value);
+    if (value === null) return value;
+    if (typeof value === "string" || isNumeric(value) || typeof value === "boolean") return asText(value, what);
     throw new TypeError(`${what} must be text, a number or null, but is ${value === undefined ? value : typeof value}`);
   }
 
@@ -62,16 +72,14 @@
   }
 
   const variablesIn = (given, what) => (given == null ? [] : listVariables(requireObject(given, what)));
-  const tenant = (id) => (id == null ? null : requireText(id, "tenantId needs a tenant's id"));
+  const tenant = (options) => optionalKey(options, "tenantId", "tenantId needs a tenant's id");
 
   // A key that was left out for being undefined would widen the match.
   function correlationKeys(given) {
     return Object.entries(requireObject(given, "localCorrelationKeys")).map(([name, value]) => {
-      if (Number.isInteger(value) && !Number.isSafeInteger(value)) {
-        throw new RangeError(`the correlation key ${name} has lost digits as a number. Read it with JSON.parseExact`);
-      }
       if (isNumeric(value) || typeof value === "string" || typeof value === "boolean") {
-        return [name, isDecimal(value) ? `${value}` : value];
+        const text = asText(value, `the correlation key ${name}`);
+        return [name, isDecimal(value) ? text : value];
       }
       throw new TypeError(`the correlation key ${name} must be text, a number, true or false`);
     });
@@ -81,8 +89,8 @@
   const processApi = (instance) => ({
     byInstanceId: (id) => processApi(requireText(id, "byInstanceId needs a process instance's id")),
     byBusinessKey: (key, options) => processApi([
-      requireText(key, "byBusinessKey needs a business key"),
-      tenant(requireOptions(options, "byBusinessKey", ["tenantId"]).tenantId),
+      requireKey(key, "byBusinessKey needs a business key"),
+      tenant(requireOptions(options, "byBusinessKey", ["tenantId"])),
     ]),
     correlateMessage(name, variables, options) {
       const request = [
@@ -98,14 +106,13 @@
       host(request);
     },
     startProcess(key, options) {
-      const { businessKey, variables, tenantId } =
-        requireOptions(options, "startProcess", ["businessKey", "variables", "tenantId"]);
+      options = requireOptions(options, "startProcess", ["businessKey", "variables", "tenantId"]);
       return host([
         "start",
         requireText(key, "startProcess needs a process definition's key"),
-        businessKey == null ? null : String(businessKey),
-        variablesIn(variables, "startProcess's variables"),
-        tenant(tenantId),
+        optionalKey(options, "businessKey", "businessKey needs a business key, or null"),
+        variablesIn(options.variables, "startProcess's variables"),
+        tenant(options),
       ]);
     },
     getProcessInfo: () => asMethods(host(["process_info", bound(instance, "getProcessInfo")])),
@@ -153,7 +160,7 @@
       path: Array.isArray(path) ? path.map(part) : "path" in (options ?? {}) && path !== "" ? part(path) : "",
       query: textsIn(query, "query"),
       headers: textsIn(headers, "headers"),
-      json: stringify(json) ?? null,
+      json: asJson(json, "a value in json") ?? null,
       body: textOrNull(body ?? null, "body"),
       accept: [accept ?? []].flat(),
       reject: reject == null ? null : [reject].flat(),
@@ -189,7 +196,7 @@
   }
 
   function setVar(name, value) {
-    const text = stringify(value);
+    const text = asJson(value, "a value for setVar");
     if (text === undefined || (text === "null" && value !== null)) {
       throw new TypeError(`setVar needs a value that JSON can hold, but got ${typeof value === "number" ? value : typeof value}`);
     }
@@ -245,7 +252,8 @@
     error: logAt("ERROR"),
   };
 
-  const asValue = (result) => (result == null || typeof result === "string" ? result : stringify(result));
+  const asValue = (result) =>
+    result == null ? result : (typeof result === "string" ? asText : asJson)(result, "a value in the result");
 
   return (callService, message) => {
     current = message;

@@ -31,20 +31,27 @@
 
   const significant = (digits) => digits.replace(/e.*|\D/gi, "").replace(/^0+|0+$/g, "");
 
+  // Whether it may have been a long whole number, such as an id. From 1e21 on, a number is written
+  // with an exponent, and 6.02e23 or a sensor's 3.4028235e38 is a measurement.
+  function looksRounded(number) {
+    const size = Math.abs(number);
+    return size > Number.MAX_SAFE_INTEGER && (size < 1e21 || (size < 1e38 && significant(`${size}`).length > 14));
+  }
+
   function keepDigits(_, value, { source }) {
     if (typeof value !== "number" || `${value}` === source && source.length < 16) return value;
     if (/^-?\d+$/.test(source)) return Number.isSafeInteger(value) ? value : BigInt(source);
-    const isExact = Number.isFinite(value) && significant(source) === significant(`${value}`);
+    const isExact = Number.isFinite(value) && significant(source) === significant(`${value}`) && !looksRounded(value);
     return isExact ? value : load()(source);
   }
 
   // A number of up to 15 digits always fits.
-  const parseExact = (text) => (/[\d.]{16}|\d[eE][+-]?\d{3}/.test(text) ? parse(text, keepDigits) : parse(text));
+  const parseExact = (text) => (/[\d.]{16}|\d[eE][+-]?\d\d/.test(text) ? parse(text, keepDigits) : parse(text));
   const method = (value) => ({ value, writable: true, configurable: true });
   Object.defineProperty(JSON, "parseExact", method(parseExact));
   Object.defineProperty(BigInt.prototype, "toJSON", method(function () {
     return rawJSON(`${this}`);
   }));
 
-  return { parseExact, isDecimal: (value) => Big !== undefined && value instanceof Big };
+  return { parseExact, looksRounded, isDecimal: (value) => Big !== undefined && value instanceof Big };
 };

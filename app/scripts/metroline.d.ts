@@ -42,7 +42,7 @@ interface ProcessApi {
   /** A call throws if the key fits several instances. */
   byBusinessKey(key: string | number | bigint, options?: { tenantId?: string }): BoundProcessApi;
   /** Returns the new instance's id. */
-  startProcess(key: string, options?: { businessKey?: string; variables?: Variables; tenantId?: string }): string;
+  startProcess(key: string, options?: { businessKey?: string | number | bigint | null; variables?: Variables; tenantId?: string }): string;
 }
 
 interface BoundProcessApi extends ProcessApi {

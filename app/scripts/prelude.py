@@ -31,13 +31,14 @@ def compose(source: Source, has_own_clock: bool, has_zone: bool) -> str:
     is_wanted = "parseExact" in text or (
         bool(re.search(r"\bDecimal\s*[(.]", text)) and not _defines("Decimal", source.text)
     )
-    variables = f"{_function('variables.js')}({{...decimal, provide}})"
-    api = f"{_function('api.js')}(host, decimal, {variables})"
+    variables = f"{_function('variables.js')}({{...decimal, ...digits, provide}})"
+    api = f"{_function('api.js')}(host, {{...decimal, ...digits}}, {variables})"
     return f"""(host) => {{
       const own = {json.dumps(own)}, isWanted = {json.dumps(is_wanted)}, provide = {_PROVIDE};
       {_function("locales.js")}();
       {f"{_function('zone.js')}(host);" if has_zone else ""}
       const decimal = {_function("decimal.js")}(host, {{isWanted, provide}});
+      const digits = {_function("digits.js")}(decimal);
       return {f"{_function('clock.js')}(host)({api})" if has_own_clock else api};
     }}"""
 

@@ -1,5 +1,5 @@
 // Process variables on their way to the engine. bpms/variables.py checks and converts them.
-({ isDecimal, provide }) => {
+({ isDecimal, asText, asJson, provide }) => {
   const { stringify } = JSON;
 
   class Typed {
@@ -19,10 +19,8 @@
     if (type === "Bytes" && ArrayBuffer.isView(value)) {
       return stringify(new Uint8Array(value.buffer, value.byteOffset, value.byteLength).toBase64());
     }
-    if (type === "Long" && Number.isInteger(value) && !Number.isSafeInteger(value)) {
-      throw new RangeError(`the variable ${name} has lost digits as a number. Read it with JSON.parseExact`);
-    }
-    const text = stringify(value);
+    if (type === "String" && Number.isFinite(value)) asText(value, `the variable ${name}`);
+    const text = type === "Double" ? stringify(value) : asJson(value, `the variable ${name}`);
     if (text !== undefined && (text !== "null" || value === null)) return text;
     throw new TypeError(`the variable ${name} must be a ${type} or null, but is ${String(value)}`);
   }
@@ -34,11 +32,11 @@
     for (const name of Object.keys(variables)) {
       const value = variables[name];
       if (value instanceof Typed) found.push([name, value.type, contentOf(value, name)]);
-      else if (isDecimal(value)) found.push([name, null, stringify(`${value}`)]);
+      else if (isDecimal(value)) found.push([name, null, asJson(`${value}`, `the variable ${name}`)]);
       else if (typeof value === "number" && !Number.isFinite(value)) {
         throw new RangeError(`the variable ${name} is ${value}, which the engine would take for null`);
       } else {
-        const text = stringify(value);
+        const text = asJson(value, `the variable ${name}`);
         if (text !== undefined) found.push([name, typeof value === "bigint" ? "Long" : null, text]);
       }
     }

@@ -1,6 +1,7 @@
 """Scripts against the real process engine."""
 
 import json
+import secrets
 
 import pytest
 from aiohttp import web
@@ -131,6 +132,51 @@ def test_a_repeated_message_takes_effect_once_and_starts_nothing_by_accident(kaf
         assert sum(r.error.endswith(instance["id"]) for r in kafka.read(f"{topic}-{suffix}")) == 1
     assert engine.times_woken(looping) == 2
     assert len(engine.instances(with_start_event)) == 1
+
+
+def test_a_process_that_clears_its_variables_is_started_and_woken_once(kafka, engine, app):
+    topic, looping = kafka.family(), engine.begin(engine.define(loop=True, clears=True))
+    keys = [engine.define(clears=True), engine.define(clears=True, later=True)]
+    app.config["bpms"] = engine.bpms
+    worker = app.consume(topic, script=app.write("obey.js", OBEY))
+    by_key = engine.begin(engine.define(loop=True, clears=True), businessKey=topic)
+    calls = [
+        wake(looping),
+        f"process.byBusinessKey('{topic}').correlateMessage('get-notification')",
+    ]
+    calls += [f"process.startProcess('{key}')" for key in keys]
+    kafka.send(topic, *(f"{call}; throw 'again'" for call in calls))
+    assert all(r.error.endswith("again") for r in kafka.await_records(f"{topic}-dlt", 4))
+    assert [len(engine.instances(key)) for key in keys] == [1, 1]
+    assert [engine.times_woken(one) for one in (looping, by_key)] == [1, 1]
+    assert engine.call("GET", f"process-instance/{looping}/variables") == {}
+    assert "cannot hold" not in worker.log
+
+
+def test_a_start_is_recognised_without_the_history_while_its_process_runs(kafka, engine, app):
+    topic, key = kafka.family(), engine.define()
+    app.config["bpms"] = engine.user(["READ_HISTORY"], key)
+    app.consume(topic, script=app.write("obey.js", OBEY))
+    kafka.send(topic, f"throw process.startProcess('{key}')")
+    [letter] = kafka.await_records(f"{topic}-dlt")
+    [instance] = engine.instances(key)
+    assert letter.error.endswith(instance["id"])
+
+
+def test_a_long_number_keeps_every_digit_or_reaches_no_process(run, engine):
+    key, long = engine.define(), 2**53 + 1 + 4 * secrets.randbelow(2**40)
+    other = engine.begin(key, businessKey=str(long - 1))
+    plain, exact = f"JSON.parse('{long}')", f"JSON.parseExact('{long}')"
+    call = "process.byBusinessKey({}).correlateMessage('get-notification', {{id: {}}})"
+    assert "lost digits" in run(call.format(plain, 1))
+    start = f"""const id = process.startProcess('{key}', {{businessKey: {exact}}});
+        throw process.byInstanceId(id).getProcessInfo().businessKey() + ' ' + id"""
+    said, instance = run(start).split()[-2:]
+    assert said == str(long)
+    assert "lost digits" in run(call.format(exact, plain))
+    assert run(call.format(exact, exact)) is None
+    assert engine.variables(instance) == {"id": ("Long", long)}
+    assert engine.times_woken(other) == 0
 
 
 def test_a_kill_under_load_loses_nothing_and_leaves_no_false_dead_letter(kafka, engine, app):
