@@ -12,6 +12,9 @@ from metroline.config.web import Web
 from metroline.web.problems import Problem
 
 PROBES = ("/healthz", "/readyz")
+_LOGIN_ROUTES = ("/login", "/login/ways", "/login/sso", "/login/callback", "/logout")
+#: A viewer's questions reach other workers by POST. Each one that acts asks for the role itself.
+_PEERS_ROUTE = "/internal/{question}"
 _LOGIN_FILES = ("/console/login.css", "/console/login.js", "/console/icon.svg")
 #: Where a link on another site, or the issuer of logins, may lead.
 _ENTRANCES = ("/", "/login", "/login/callback")
@@ -85,8 +88,10 @@ class Access:
     async def check(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         self._check_host(request)
         self._check_origin(request)
-        path = request.path
-        if path in ("/login", "/logout", *_LOGIN_FILES) or path.startswith("/login/"):
+        # By the route that will answer, since a user's own Faust page can match any path.
+        path, resource = request.path, request.match_info.route.resource
+        route = resource.canonical if resource else None
+        if route in _LOGIN_ROUTES or (route == "/console/{name}" and path in _LOGIN_FILES):
             return await handler(request)
         try:
             if not (visitor := await self._identify(request)):
@@ -98,8 +103,10 @@ class Access:
                 return web.Response(status=303, headers={"Location": "login"})
             if problem.status == 401:
                 problem.headers = _QUIET_CHALLENGE if is_browser else _CHALLENGE
-            if path not in PROBES:
+            if route not in PROBES:
                 raise
+        if request.method not in ("GET", "HEAD", "OPTIONS") and route not in (None, _PEERS_ROUTE):
+            operator(request)
         return await handler(request)
 
     def _check_host(self, request: web.Request) -> None:

@@ -9,10 +9,11 @@ import pytest
 from harness import eventually, never
 from harness.manual import ROOT, save_files
 from harness.metro import Metro
+from harness.sign_on import OLGA, VIC, bearer
 from harness.worker import BIN
 
 OWN = """
-import os, faust
+import os, faust, faust.web
 from metroline.app import app
 
 seen = {"in": [], "out": [], "agents": set()}
@@ -36,6 +37,19 @@ async def doubles(numbers):
 async def show(web, request):
     return web.json(seen | {"agents": sorted(seen["agents"])})
 
+done = []
+
+@app.page("/{path:(purge|login/purge|internal/purge/all|healthz)}")
+class Purge(faust.web.View):
+    async def get(self, request, path):
+        return self.json(done)
+
+    async def post(self, request, path):
+        done.append(request.method)
+        return self.json({}, status=202)
+
+    put = patch = delete = post
+
 @app.page("/tables/{name}")
 async def table(web, request, name):
     return web.json({key: value for key, value in app.tables[name].items()})
@@ -49,13 +63,13 @@ def metro(app):
     return metro
 
 
-def start_own(app):
+def start_own(app, **options):
     names = {"own": app.kafka.topic(), "out": app.kafka.topic(), "mended": app.folder / "mended"}
     text = OWN
     for name, value in names.items():
         text = text.replace(f"{{{name}}}", str(value))
     app.write("own.py", text)
-    return app.start(faust="own"), *names.values()
+    return app.start(faust="own", **options), *names.values()
 
 
 def test_faust_lists_flows_timers_and_tables_by_their_names(app, metro):
@@ -100,6 +114,22 @@ def test_a_users_agent_that_fails_loses_no_record(kafka, app):
     eventually(lambda: kafka.is_drained(group, own))
     assert [record.value for record in kafka.read(out)] == [b"2", b"4", b"26", b"8"]
     worker.await_ready()
+
+
+def test_on_a_users_page_a_viewer_looks_and_only_an_operator_acts(app):
+    worker, *_ = start_own(app, web={"users": [OLGA | {"token": "olga's"}, VIC]})
+
+    def ask(method, path, token=None):
+        headers = bearer(token) if token else {}
+        return worker.http.request(method, worker.url + path, headers=headers, timeout=60)
+
+    for path in ("/purge", "/login/purge", "/internal/purge/all", "/healthz"):
+        for method in ("POST", "PUT", "PATCH", "DELETE"):
+            assert ask(method, path).status_code == 401
+            assert ask(method, path, VIC["token"]).status_code == 403
+    assert ask("GET", "/login/purge").status_code == 401
+    assert ask("POST", "/purge", "olga's").status_code == 202
+    assert ask("GET", "/purge", VIC["token"]).json() == ["POST"]
 
 
 def test_the_manuals_example(kafka, app):
