@@ -30,6 +30,7 @@ class LightIssuer:
         app.get("/.well-known/openid-configuration")(self._describe)
         app.get("/keys")(self._keys)
         app.route("/authorize", methods=["GET", "POST"])(self._authorize)
+        app.get("/userinfo")(self._user_info)
         app.post("/token")(self._token)
         self._server = make_server("127.0.0.1", 0, app, threaded=True)
         self.url = f"http://127.0.0.1:{self._server.port}"
@@ -42,6 +43,8 @@ class LightIssuer:
         self.seconds, self.is_down, self.looks, self.renewals = 3600, False, 0, 0
         #: In the place of what its ID tokens, and its description of itself, would say.
         self.claims, self.description = {}, {}
+        #: In the place of the fields of its answer to a refresh token.
+        self.renewal = {}
 
     def close(self):
         self._server.shutdown()
@@ -57,7 +60,7 @@ class LightIssuer:
 
     def _describe(self):
         paths = {"authorization_endpoint": "/authorize", "token_endpoint": "/token"}
-        paths |= {"issuer": "", "jwks_uri": "/keys"}
+        paths |= {"issuer": "", "jwks_uri": "/keys", "userinfo_endpoint": "/userinfo"}
         return {name: self.url + path for name, path in paths.items()} | self.description
 
     def _keys(self):
@@ -86,7 +89,15 @@ class LightIssuer:
         self.renewals += not asked
         self._grants[refresh := secrets.token_hex()] = user, {}  # Each is good for one use.
         id_token = self.token(user, **{"nonce": asked.get("nonce")} | self.claims)
-        return {"id_token": id_token, "refresh_token": refresh, "access_token": "opaque"}
+        answer = {"id_token": id_token, "refresh_token": refresh, "access_token": f"for-{user}"}
+        answer |= {"expires_in": self.seconds} | ({} if asked else self.renewal)
+        return answer, 400 if "error" in answer else 200
+
+    def _user_info(self):
+        user = request.authorization.token.removeprefix("for-")
+        if user not in self.groups:
+            return {"error": "invalid_token"}, 401
+        return {"sub": f"id-of-{user}", "groups": self.groups[user]}
 
 
 def _is_proven(asked, form):

@@ -61,6 +61,13 @@ def sign_on(workers, user):
     return session_in(reply)
 
 
+def role_in(session, worker):
+    """Or the status of a refusal. The session takes a renewed cookie, as a browser's does."""
+    reply = ask(worker, "/api/me", session)
+    session.update(session_in(reply) if reply.cookies else {})
+    return reply.json().get("role", reply.status_code)
+
+
 def test_in_a_browser_behind_a_proxy(page, issuer, workers, tmp_path):
     def come_as(user):
         page.get_by_role("button", name="single sign-on").click()
@@ -92,6 +99,54 @@ def test_a_viewer_sees_all_workers_changes_nothing_and_is_logged_out_on_all(issu
         assert "wit is a viewer" in ask(workers[0], RESUME, headers, {}).json()["detail"]
     assert ask(workers[0], "/logout", session, {}).ok
     assert [ask(worker, "/api/me", session).status_code for worker in workers] == [401, 401]
+
+
+def test_a_renewal_without_an_id_token_keeps_no_old_role(issuer, workers):
+    issuer.seconds, issuer.renewal = 1, {"id_token": None}
+    session = sign_on(workers, "ola")
+    eventually(lambda: role_in(session, workers[0]) == "operator" and issuer.renewals)
+    issuer.groups["ola"] = ["auditors"]
+    eventually(lambda: role_in(session, workers[0]) == "viewer")
+    issuer.groups["ola"] = ["staff"]
+    eventually(lambda: role_in(session, workers[0]) == 401)
+
+
+@pytest.mark.parametrize(
+    "renewal",
+    [
+        {"error": "interaction_required"},
+        {"id_token": None, "access_token": "not for user info"},
+        {"id_token": None, "access_token": "for-wit"},
+    ],
+)
+def test_a_renewal_that_does_not_confirm_the_user_needs_a_new_login(issuer, workers, renewal):
+    issuer.seconds, issuer.renewal = 1, renewal
+    session = sign_on(workers, "ola")
+    eventually(lambda: role_in(session, workers[0]) != "operator")
+    assert role_in(session, workers[0]) == 401
+    issuer.seconds = 3600
+    assert role_in(sign_on(workers, "ola"), workers[0]) == "operator"
+
+
+def test_an_id_token_is_no_bearer_token(issuer, workers):
+    def answer(claims):
+        return ask(workers[0], "/api/me", bearer(issuer.token("ola", **claims)))
+
+    for claims in ({"nonce": "n"}, {"at_hash": "h"}, {"typ": "ID"}, {"token_use": "id"}):
+        reply = answer(claims)
+        assert (reply.status_code, "it is an ID token" in reply.text) == (401, True)
+    for claims in ({}, {"typ": "Bearer", "nonce": "n"}, {"scp": "console", "nonce": "n"}):
+        assert answer(claims).ok
+
+
+@pytest.mark.parametrize("overage", [{"_claim_names": {"groups": "src1"}}, {"hasgroups": True}])
+def test_groups_that_the_issuer_leaves_out_are_named_as_the_cause(issuer, workers, overage):
+    issuer.claims, cause = overage | {"groups": None}, "as the user has too many"
+    reply = ask(workers[1], *way_back(workers[0], "ola"))
+    assert "failure=too-many-groups" in reply.headers["Location"]
+    eventually(lambda: cause in workers[1].log)
+    reply = ask(workers[0], "/api/me", bearer(issuer.token("ola", **issuer.claims)))
+    assert (reply.status_code, cause in reply.text) == (403, True)
 
 
 @pytest.mark.faults
@@ -142,9 +197,7 @@ def test_a_session_follows_what_the_issuer_says_of_its_user(issuer, workers):
     session = sign_on(workers, "ola")
 
     def role(worker=workers[0]):
-        reply = ask(worker, "/api/me", session)
-        session.update(session_in(reply) if reply.cookies else {})
-        return reply.json().get("role", reply.status_code)
+        return role_in(session, worker)
 
     assert role() == "operator"
     issuer.groups["ola"] = ["auditors"]

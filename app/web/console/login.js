@@ -9,6 +9,7 @@ const FAILURES = new Map([
   ["late", "That login took too long, or began in another window. Try again."],
   ["refused", `The single sign-on server did not let you in. ${ASK}`],
   ["no-role", "You are in no group that may use this console. Ask for one, or log in as someone else."],
+  ["too-many-groups", "You are in so many groups that the single sign-on server names none. The worker's log says what its administrator can do."],
   ["down", "The single sign-on server does not answer. Try again later."],
   ["failed", `Single sign-on has failed. ${ASK}`],
 ]);

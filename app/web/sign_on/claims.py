@@ -31,6 +31,18 @@ class Person(NamedTuple):
     groups: list[str]
     #: When the token ends, in seconds since 1970.
     until: float
+    #: The issuer has left the groups out, because there are too many.
+    has_overage: bool
+    is_id_token: bool
+
+    def why_no_role(self, settings: Oidc) -> str:
+        if self.has_overage:
+            return (
+                "the issuer has left the groups out of the token, as the user has too many. Have "
+                "it send only the groups that are assigned to this application, or use app roles "
+                "with `roles-claim: roles`"
+            )
+        return f"the token's claim {settings.roles_claim} names no group that has a role"
 
 
 async def person_in(token: str, issuer: Issuer, **wanted: str) -> Person:
@@ -48,8 +60,29 @@ async def person_in(token: str, issuer: Issuer, **wanted: str) -> Person:
     name = _at(claims, settings.name_claim)
     name = printable(name if name and isinstance(name, str) else claims["sub"])
     return Person(
-        name[:MOST_NAME_CHARACTERS], claims["sub"], groups_in(claims, settings), claims["exp"]
+        name[:MOST_NAME_CHARACTERS],
+        claims["sub"],
+        groups_in(claims, settings),
+        claims["exp"],
+        has_overage=_has_overage(claims, settings.roles_claim),
+        is_id_token=_is_id_token(claims),
     )
+
+
+def _has_overage(claims: dict[str, Any], name: str) -> bool:
+    """Entra ID sends a pointer to its Graph API in place of more than 200 groups."""
+    elsewhere = claims.get("_claim_names")
+    is_pointed_at = isinstance(elsewhere, dict) and name in elsewhere
+    return is_pointed_at or (name == "groups" and bool(claims.get("hasgroups")))
+
+
+def _is_id_token(claims: dict[str, Any]) -> bool:
+    """Keycloak and Cognito name the kind. Each ID token of a login here has a nonce."""
+    kind = str(claims.get("typ") or claims.get("token_use")).lower()
+    if kind in ("id", "bearer", "access"):
+        return kind == "id"
+    has_scope = "scp" in claims or "scope" in claims  # Some access tokens repeat the nonce.
+    return "at_hash" in claims or "c_hash" in claims or ("nonce" in claims and not has_scope)
 
 
 def groups_in(claims: dict[str, Any], settings: Oidc) -> list[str]:

@@ -18,7 +18,7 @@ from metroline.http import NoReply
 from metroline.printable import quoted
 from metroline.web.problems import Problem
 from metroline.web.routes import Route
-from metroline.web.sign_on.claims import BadToken, person_in
+from metroline.web.sign_on.claims import BadToken, Person, person_in
 from metroline.web.sign_on.cookies import Cookie, Seal, home_of
 from metroline.web.sign_on.issuer import Issuer
 from metroline.web.sign_on.session import LOGGED_OUT, Grant, Session
@@ -110,21 +110,20 @@ class CodeFlow:
             _rarely.error(f"The issuer refuses a login: {quoted(words)}")
             return "refused"
         try:
-            session = await self._redeem(code, pending)
+            person, session = await self._redeem(code, pending)
         except Failure as failure:
             about = "the issuer's ID token is refused, as " * isinstance(failure, BadToken)
             _rarely.error(f"A single sign-on has failed: {about}{failure.message}.")
             return "down" if isinstance(failure, NoReply) else "failed"
-        if not (session.grant and session.grant.groups):
-            text = "%s may not log in: the ID token's claim %s names no group that has a role"
-            log.warning(text, session.name, self._settings.roles_claim)
+        if not person.groups:
+            log.warning("%s may not log in: %s", person.name, person.why_no_role(self._settings))
             self._session_cookie.set(request, pending.home, LOGGED_OUT)
-            return "no-role"
+            return "too-many-groups" if person.has_overage else "no-role"
         await self._keep(request, session)
         log.info("%s logs in by single sign-on", session.name)
         return None
 
-    async def _redeem(self, code: str, pending: Pending) -> Session:
+    async def _redeem(self, code: str, pending: Pending) -> tuple[Person, Session]:
         tokens = await self._issuer.exchange(
             grant_type="authorization_code",
             code=code,
@@ -137,7 +136,7 @@ class CodeFlow:
         person = await person_in(tokens.id_token, self._issuer, **wanted)
         grant = Grant(person.subject, person.groups, person.until, tokens.refresh_token)
         ends = time.time() + self._lifetime
-        return Session(name=person.name, home=pending.home, ends=ends, grant=grant)
+        return person, Session(name=person.name, home=pending.home, ends=ends, grant=grant)
 
 
 def _go(place: str) -> web.Response:

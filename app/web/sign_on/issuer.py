@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
 import msgspec
@@ -22,6 +22,8 @@ PATIENCE_SECONDS = 4.0
 #: However many tokens name a key that is not known, the issuer is not asked more often.
 LEAST_SECONDS_BETWEEN = 1.0
 MOST_REPLY_BYTES = 1 << 20
+#: The errors that a new login mends, such as Entra ID's when it wants a second factor again.
+_LOG_IN_AGAIN = ("invalid_grant", "interaction_required", "login_required", "consent_required")
 
 
 class GrantRefused(Failure):
@@ -33,6 +35,7 @@ class Endpoints(msgspec.Struct):
     authorization_endpoint: str
     token_endpoint: str
     jwks_uri: str
+    userinfo_endpoint: str | None = None
     token_endpoint_auth_methods_supported: tuple[str, ...] = ("client_secret_basic",)
 
 
@@ -42,6 +45,7 @@ class Published(NamedTuple):
 
 
 class Tokens(msgspec.Struct):
+    access_token: str | None = None
     id_token: str | None = None
     refresh_token: str | None = None
     expires_in: float = 300
@@ -128,9 +132,20 @@ class Issuer:
             return tokens
         words = f"{tokens.error or 'no token'} {tokens.error_description or ''}"
         answer += f": {quoted(words, *secrets)}"
-        if tokens.error == "invalid_grant":
+        if tokens.error in _LOG_IN_AGAIN:
             raise GrantRefused(answer)
         raise Failure(f"{answer.rstrip('.')}. Check client-id and client-secret")
+
+    async def user_info(self, access_token: str | None) -> dict[str, Any]:
+        """The user's claims as they are now. Empty if the issuer does not give them."""
+        address = (await self.known()).endpoints.userinfo_endpoint
+        if not (access_token and address and is_private(address)):
+            return {}
+        reply = await self._call("GET", address, {"Authorization": f"Bearer {access_token}"})
+        try:
+            return msgspec.json.decode(reply.body, type=dict) if reply.status == 200 else {}
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            return {}
 
     async def _call(
         self, method: str, address: str, headers: dict[str, str] | None = None, form: str = ""

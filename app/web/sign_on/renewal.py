@@ -1,14 +1,16 @@
 """When what the issuer has said of a session's user runs out, it is asked again."""
 
 import asyncio
+import logging
 import time
 
 from metroline.failure import Failure
-from metroline.web.sign_on.claims import BadToken, person_in
+from metroline.web.sign_on.claims import BadToken, groups_in, person_in
 from metroline.web.sign_on.issuer import GrantRefused, Issuer
 from metroline.web.sign_on.session import Grant
 
 MOST_KEPT = 1000
+log = logging.getLogger(__name__)
 
 
 class Renewals:
@@ -38,14 +40,20 @@ class Renewals:
             tokens = await self._issuer.exchange(grant_type="refresh_token", refresh_token=token)
         except GrantRefused:
             return None
-        groups, until = grant.groups, time.time() + tokens.expires_in
-        if tokens.id_token:  # An issuer need not give a new one.
-            client = self._issuer.settings.client_id
-            try:
-                person = await person_in(
-                    tokens.id_token, self._issuer, aud=client, sub=grant.subject
-                )
-            except BadToken as bad:
-                raise Failure(f"the issuer's ID token is refused, as {bad.message}") from None
-            groups, until = person.groups, person.until
-        return Grant(grant.subject, groups, until, tokens.refresh_token or token)
+        settings, token = self._issuer.settings, tokens.refresh_token or token
+        if not tokens.id_token:  # An issuer need not give a new one, and the old groups are stale.
+            claims = await self._issuer.user_info(tokens.access_token)
+            if claims.get("sub") != grant.subject:
+                log.info("A session ends, as the issuer renews it with no ID token or user info")
+                return None
+            until = time.time() + tokens.expires_in
+            return Grant(grant.subject, groups_in(claims, settings), until, token)
+        try:
+            person = await person_in(
+                tokens.id_token, self._issuer, aud=settings.client_id, sub=grant.subject
+            )
+        except BadToken as bad:
+            raise Failure(f"the issuer's ID token is refused, as {bad.message}") from None
+        if not person.groups:
+            log.warning("The session of %s ends: %s", person.name, person.why_no_role(settings))
+        return Grant(grant.subject, person.groups, person.until, token)

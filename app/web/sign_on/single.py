@@ -100,9 +100,11 @@ class SingleSignOn:
             raise Problem(401, f"The token is refused: {bad.message}.") from None
         except Failure as failure:
             raise _trouble("The token cannot be checked", failure) from None
+        if person.is_id_token:
+            raise Problem(401, "The token is refused: it is an ID token. Send an access token.")
         if not person.groups:
-            text = f"The token's claim {settings.roles_claim} names no group that has a role."
-            raise Problem(403, f"{person.name} may not use this worker. {text}")
+            why = person.why_no_role(settings)
+            raise Problem(403, f"{person.name} may not use this worker: {why}.")
         return Visitor(person.name, self._may_act(person.groups))
 
     async def _keep(self, request: web.Request, session: Session) -> None:
