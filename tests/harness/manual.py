@@ -1,6 +1,7 @@
 """The manual's pages, and the examples in them."""
 
 import re
+import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
@@ -44,3 +45,11 @@ def save_files(page, folder):
         if example.file:
             (folder / example.file).parent.mkdir(parents=True, exist_ok=True)
             (folder / example.file).write_text(example.text, encoding="utf-8")
+
+
+def make_tokens(folder):
+    """Run the steps of platforms.md up to Docker's, with a strict umask. Returns the files."""
+    [steps] = [e.text for e in examples(pages=[ROOT / "docs/platforms.md"]) if "openssl" in e.text]
+    (folder / "deploy").mkdir(exist_ok=True)
+    subprocess.run(["sh", "-ec", steps.partition("docker")[0]], cwd=folder, umask=0o77, check=True)
+    return sorted((folder / "deploy/secrets").iterdir())
