@@ -7,6 +7,9 @@ from pydantic import Field, model_validator
 
 from metroline.config.values import Name, Section, Text, Timeout
 
+#: The default dedupe window of a flow that has no last attempt.
+ENDLESS_RETRIES_WINDOW = timedelta(days=30)
+
 
 class LineExit(Section):
     to: Name
@@ -36,7 +39,7 @@ class Metro(Section):
     lines: dict[Name, Line] = Field(default_factory=dict)
     """The named places where messages are parked."""
     dedupe_window: Timeout = timedelta(hours=24)
-    """For how long a repeated step has no second effect."""
+    """For how long after its flow's last retry a repeated step has no second effect."""
 
 
 class Tables(Section):

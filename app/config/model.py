@@ -10,7 +10,7 @@ from pydantic import Field, field_validator, model_validator
 from metroline.config.brokers import LARGEST_BATCH, MOST_COPIED_BYTES, Broker, OffsetReset
 from metroline.config.databases import DatabaseSettings
 from metroline.config.flows import ConsumerSettings, FlowSettings, TriggerSettings
-from metroline.config.metro import Metro, Tables
+from metroline.config.metro import ENDLESS_RETRIES_WINDOW, Metro, Tables
 from metroline.config.problems import KeyPath
 from metroline.config.retry import RetryPolicy, dead_letter_topic, retry_topic, suffix_of
 from metroline.config.schedules import ScheduleSettings
@@ -170,6 +170,17 @@ class Config(Section):
             if self.find_broker(name) == self.broker_of(consumer):
                 return events.retry.overridden_by(consumer.retry)
         return consumer.retry
+
+    def dedupe_window_of(self, flow: FlowSettings) -> timedelta:
+        """Metro must still know a step when a later step's failure has it run again."""
+        window, wait = self.metro.dedupe_window, None
+        if isinstance(flow, ConsumerSettings):
+            wait = self.retry_of(flow).longest_wait
+        elif isinstance(flow, TriggerSettings) and not self.waits_for_transfer(flow):
+            wait = timedelta()
+        if wait is not None:
+            return window + wait
+        return window if "dedupe_window" in self.metro.model_fields_set else ENDLESS_RETRIES_WINDOW
 
     def retry_group_of(self, consumer: ConsumerSettings, number: int) -> str:
         return self.groups_on(consumer, retry_topic(consumer.topic, number))[0]

@@ -123,6 +123,15 @@ class RetryPolicy(Section):
             milliseconds *= self.multiplier
         return delays
 
+    @property
+    def longest_wait(self) -> timedelta | None:
+        """Of all retries together, with their jitter, up to ten years. None if there is no last."""
+        if self.max_attempts == "unlimited":
+            return None
+        seconds = [delay.total_seconds() for delay in self.delays]
+        total = sum(seconds) + sum(seconds[-1:]) * (self.max_attempts - 1 - len(seconds))
+        return timedelta(seconds=min(total * (1 + self.jitter), 10 * LONGEST_DELAY.total_seconds()))
+
     def retry_after(self, attempt: int) -> int | None:
         """The number of the retry topic for a failure of this attempt. None after the last."""
         return min(attempt, len(self.delays)) - 1 if attempt < self.most_attempts else None
