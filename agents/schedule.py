@@ -121,6 +121,9 @@ class Schedule(Consumer):
         stamp = max(reversed(stamps), key=lambda one: one.time, default=None)
         last = stamp.time if stamp else 0
         if not stamp or stamp.rule != times.rule:  # It has missed nothing before it existed.
+            if stamp:
+                text = "%s had the times %s until %s. Any that it has missed since then do not run."
+                log.warning(text, name, stamp.rule, times.local(last).isoformat())
             last = max(last, joined, self._now() - self._patience)
             await self._write(lane, begun_record(times, last))
         if last > self._now() + SLACK_MS:

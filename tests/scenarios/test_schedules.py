@@ -168,6 +168,7 @@ def test_reprocessing_counts_and_runs_each_due_time_once_and_a_letter_is_replaye
         kafka.send(topic, "{}", headers={"metroline_due": f"{at} every 1s"}, timestamp=at)
     worker = app.start()
     kafka.await_records(topic, 4)  # From when the new times hold.
+    assert "tick had the times every 1s until" in worker.log
     order = {"since": "2020-01-01T00:00:00Z"}
     assert worker.post("/api/flows/tick/reprocess", order).json()["count"] == 2
     eventually(lambda: len(runs(endpoint)) == 2 and worker.items("/api/jobs") == [])

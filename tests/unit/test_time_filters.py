@@ -142,7 +142,9 @@ def test_another_tools_spelling_is_told_ours_at_load(source, said):
 
 
 def parsed(text, arguments=""):
-    return render(f"value | parse_time({arguments}) | format_time", Message(raw_value=text.encode()))
+    return render(
+        f"value | parse_time({arguments}) | format_time", Message(raw_value=text.encode())
+    )
 
 
 @pytest.mark.parametrize(
