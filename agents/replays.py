@@ -18,7 +18,7 @@ from metroline.kafka.connection import Connection
 from metroline.kafka.lane import Lane
 from metroline.kafka.producer import NotWritten, RecordTooLarge
 from metroline.kafka.reader import read_one
-from metroline.kafka.records import HeldUp, Record, TopicPartition
+from metroline.kafka.records import HeldUp, Record, TopicPartition, not_unpacked, require_unpacked
 from metroline.kafka.retry_headers import Origin, as_new, read_dead
 from metroline.tables.dead_letters.commands import Reopen, Replay, read_replay
 from metroline.tables.dead_letters.owners import Owner
@@ -58,6 +58,9 @@ class Replays:
         async for feed, records in chunks:
             by_flow: dict[str, list[Record]] = defaultdict(list)
             for record in records:
+                if not_unpacked(record.headers):  # Its attempt holds up the partition.
+                    by_flow[""].append(record)
+                    continue
                 try:
                     name, reason, _ = self._flow_for(read_replay(record.value))
                     by_flow["" if reason else name].append(record)
@@ -70,6 +73,7 @@ class Replays:
                 gate.admit(Chunk(feed, its), Way(self._attempt, is_replay=True))
 
     async def _attempt(self, lane: Lane, record: Record) -> None:
+        require_unpacked(record)
         try:
             await self._replay(lane, read_replay(record.value))
         except NotWritten as refusal:

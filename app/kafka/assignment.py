@@ -251,7 +251,7 @@ class Assignment:
             self._close(lane, RETRY_SECONDS)
 
     async def _go_on_elsewhere(self, lane: Lane, why: str) -> None:
-        place, offset = lane.place, None
+        place, offset, lost_at = lane.place, None, 0
         if parting := re.search(r"truncation detected.*broker end offset is (\d+)", why):
             end = int(parting[1])
             log.warning("%s: a new leader's log ends at %s. Going on there.", place, end)
@@ -269,11 +269,13 @@ class Assignment:
                 )
                 text = "%s: offset %d is out of range, because %s. Going on at the earliest, %d."
                 log.error(text, place, was, cause, offset)
+                self._health.note_deleted_unread(*place, was, offset)
+                lost_at = time.time_ns() // 1_000_000 if offset > was else 0
         if self.lanes.get(place) is lane:
             if offset is None:
                 self._close(lane, RETRY_SECONDS)
             else:
-                self._close(lane, 0, lambda at: _moved(at, offset))
+                self._close(lane, 0, lambda at: _moved(at, offset, lost_at))
 
     async def _watch_topics(self) -> None:
         """A topic that is re-created and refilled past a lane's position fails no fetch."""
@@ -296,9 +298,10 @@ class Assignment:
         return [lane for lane in lanes if ids[lane.topic] != lane.start.note.topic_id]
 
 
-def _moved(position: Position, offset: int) -> Position:
+def _moved(position: Position, offset: int, lost_at: int = 0) -> Position:
     """The note still names its topic, so that the offset is not used on a re-created one."""
-    return Position(offset, None, position.note._replace(ahead=Ahead(), stuck_since=0))
+    note = position.note._replace(ahead=Ahead(), stuck_since=0)
+    return Position(offset, None, note._replace(lost_at=lost_at or note.lost_at))
 
 
 async def _resolve_if_it_lasts(lane: Lane) -> None:

@@ -12,8 +12,8 @@ import msgspec
 
 #: Kafka's default for offset.metadata.max.bytes.
 MOST_CHARACTERS = 4096
-#: For a note that names no finished records.
-LEAST_CHARACTERS = 52
+#: For a note that names only its owner and its topic.
+LEAST_CHARACTERS = 32
 #: A key with this many unfinished records is named once, instead of each of them.
 LONG_QUEUE = 8
 _MARK = "metroline1"
@@ -99,11 +99,13 @@ class Note(NamedTuple):
     stuck_since: int = 0
     #: The `home_tag` of the topic that it was written for. Release 0.2.0 writes none.
     home: str = ""
+    #: When records of the partition were last found deleted unread, in milliseconds since 1970.
+    lost_at: int = 0
 
     def encode(self, offset: int, most: int = MOST_CHARACTERS) -> str:
         """What does not fit is left out, from the end. Release 0.2.0 reads the first five words."""
         head, ahead = f"{_MARK} {self.owner} {self.topic_id} ", self.ahead
-        tail = f" {self.stuck_since} {self.home}"
+        tail = f" {self.stuck_since} {self.home} {self.lost_at}"
         while ahead.stop > offset:
             steps = [later - earlier for earlier, later in pairwise((0, *ahead.bounds))]
             packed = zlib.compress(msgspec.msgpack.encode((ahead.stop, steps, ahead.keys)))
@@ -111,21 +113,22 @@ class Note(NamedTuple):
             if len(text := f"{head}{b85encode(packed).decode()}{tail} {epochs}") <= most:
                 return text
             ahead = ahead.until((offset + ahead.stop) // 2)
-        return head + tail
+        return head + tail if len(head + tail) <= most else head
 
     @classmethod
     def decode(cls, text: str | None) -> Self:
         """What another client has written says nothing."""
         try:
             mark, owner, topic_id, packed, *tail = (text or "").split(" ")
-            since, home, epochs = [*tail, *("0", "", "[]")[len(tail) :]][:3]
+            since, home, lost_at, epochs = [*tail, *("0", "", "0", "[]")[len(tail) :]][:4]
+            note = cls(owner, topic_id, Ahead(), int(since), home, int(lost_at))
             if mark != _MARK or not packed:
-                return cls(owner, topic_id, Ahead(), int(since), home) if mark == _MARK else cls()
+                return note if mark == _MARK else cls()
             stop, steps, keys = _read(
                 zlib.decompressobj().decompress(b85decode(packed), _MOST_UNPACKED)
             )
             ahead = Ahead(stop, tuple(accumulate(steps)), keys, _read_epochs(epochs))
-            return cls(owner, topic_id, ahead, int(since), home)
+            return note._replace(ahead=ahead)
         except (ValueError, zlib.error, msgspec.DecodeError):
             return cls()
 

@@ -142,8 +142,8 @@ def _start(
                 "%s: its offset was copied from elsewhere. Going on at %d.", place, start.offset
             )
     if start:
-        ahead, since = start.note.ahead, start.note.stuck_since
-        return start._replace(note=note._replace(ahead=ahead, stuck_since=since))
+        names = start.note._replace(owner=note.owner, topic_id=note.topic_id, home=note.home)
+        return start._replace(note=names)
     if resume_at or stored:
         log.error("%s: the topic was re-created. Going on at its start.", place)
     return None

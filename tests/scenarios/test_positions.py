@@ -1,8 +1,11 @@
 """What is left of a group's offsets when Kafka lets them expire, or they are copied elsewhere."""
 
-from confluent_kafka import KafkaException
+from confluent_kafka import KafkaException, TopicPartition
+
+from metroline.kafka.commit_note import Note
 
 from harness import eventually
+from harness.metro import Metro
 
 
 def expire(kafka, *groups):
@@ -67,23 +70,56 @@ def test_the_backup_needs_no_topic_in_advance_and_outlasts_a_kill_but_not_its_so
     assert endpoint.values == ["backlog", *["new"] * 6]
 
 
+def _calls_finished(commits, stop):
+    return Note.decode(commits[0].metadata).ahead.stop == stop
+
+
 def test_commits_that_are_copied_to_another_cluster_go_on_from_their_offsets(
     kafka, spare, endpoint, app
 ):
     topic, quick = kafka.family(), [f"quick {n}" for n in range(4)]
     endpoint.held.add("slow")
     kafka.send(topic, *["done"] * 5, "slow", *quick)
-    worker = app.consume(topic)
+    metro = Metro(app)
+    app.config["consumers"]["flow"] = {
+        "topic": topic,
+        "script": "call.js",
+        "limits": {"timeout": "5m"},
+    }
+    worker = app.start()
+    metro.put("parked")
+    metro.settle()
     eventually(lambda: len(endpoint.done) == 9 and app.committed(topic) == 5)
-    [commit] = eventually(lambda: "[[" in (at := kafka.commits(app.id, topic))[0].metadata and at)
+    [commit] = eventually(lambda: _calls_finished(at := kafka.commits(app.id, topic), 10) and at)
     worker.kill()
     endpoint.held.clear()
     # The first three were gone before the mirror began, so the note's offsets are others' there.
-    for name in (topic, f"{topic}-retry-0", f"{topic}-retry-1", f"{topic}-dlt"):
-        spare.topic(name=name)
+    spare.topic(name=topic)
     spare.send(topic, "done", "done", "slow", *quick, "new 1", "new 2")
     spare.set_committed(app.id, topic, 2, commit.metadata)
+    spare.topic(2, metro.changelog, {"cleanup.policy": "compact"})
+    for one in kafka.read(metro.changelog):
+        spare.send(metro.changelog, one.value, key=one.key, partition=one.partition)
     app.kafka, app.broker["servers"], before = spare, spare.address, len(endpoint.calls)
-    app.consume(topic)
+    app.start(data_dir=worker.data_dir)
     app.drain(topic)
     assert sorted(endpoint.values[before:]) == ["new 1", "new 2", *quick, "slow"]
+    spare.send(metro.gets, "?", key="k")
+    assert spare.await_records(metro.taken)[0].value == b"parked"
+
+
+def test_no_position_passes_deleted_records_or_an_unreadable_replay_unsaid(kafka, app):
+    topic, replays = kafka.family(), f"{app.id}-replays"
+    kafka.send(topic, *"abcd")
+    kafka.set_committed(app.id, topic, 1)
+    for deletion in kafka.admin.delete_records([TopicPartition(topic, 0, 3)]).values():
+        deletion.result()
+    app.with_tables().broker["max-batch"] = "4MB"
+    worker = app.consume(topic)
+    app.drain(topic)
+    assert Note.decode(kafka.commits(app.id, topic)[0].metadata).lost_at
+    assert f"2 offsets of {topic} were deleted unread" in worker.get("/readyz").text
+    eventually(lambda: kafka.offsets(replays, replays) == [0, 0])
+    kafka.send(replays, bytes(45 << 20), producer=kafka.new_producer(**{"compression.type": "zstd"}))
+    eventually(lambda: "max-batch" in worker.get("/readyz").text, 25)
+    assert kafka.committed(replays, replays) == 0

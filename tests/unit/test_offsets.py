@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from metroline.kafka.commit_note import MOST_CHARACTERS, Ahead, Note, Position
+from metroline.kafka.commit_note import LEAST_CHARACTERS, MOST_CHARACTERS, Ahead, Note, Position
 from metroline.kafka.offsets import Offsets
 from metroline.kafka.records import Record
 
@@ -155,3 +155,11 @@ def test_a_record_that_has_replaced_a_finished_one_is_not_finished():
 def test_what_a_commit_means_on_another_topic(topic_id, home, epoch, counts):
     at = Position(5, epoch, Note("owner", topic_id, Ahead(9, (5, 6)), 1, home))
     assert at.on("id", "here") == {"whole": at, "its offset": Position(5)}.get(counts)
+
+
+def test_a_note_keeps_all_that_fits_and_always_its_owner_and_topic():
+    note = Note("0" * 8, "1" * 8, Ahead(9, (5, 6), {}, ((5, 3),)), 10**12, "2" * 8, 10**12 + 1)
+    assert Note.decode(note.encode(5)) == note
+    assert Note.decode(note.encode(5, 70)) == note._replace(ahead=Ahead())
+    assert len(least := note.encode(5, LEAST_CHARACTERS)) <= LEAST_CHARACTERS
+    assert Note.decode(least) == Note(note.owner, note.topic_id)
