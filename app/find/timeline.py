@@ -99,7 +99,7 @@ class Timeline:
 
     def _is_finished(self, hit: Hit) -> bool:
         at = self._commits[self._group_on(hit)].get(hit.place)
-        return bool(at and (hit.offset < at.offset or at.note.ahead.has(hit.offset, hit.key)))
+        return bool(at and at.has_finished(hit.offset, hit.key, hit.epoch))
 
     def _item(self, hit: Hit, state: Whereabouts) -> Sighting:
         origin, attempt, due, _ = hit.retry

@@ -120,6 +120,7 @@ def test_no_position_passes_deleted_records_or_an_unreadable_replay_unsaid(kafka
     assert Note.decode(kafka.commits(app.id, topic)[0].metadata).lost_at
     assert f"2 offsets of {topic} were deleted unread" in worker.get("/readyz").text
     eventually(lambda: kafka.offsets(replays, replays) == [0, 0])
-    kafka.send(replays, bytes(45 << 20), producer=kafka.new_producer(**{"compression.type": "zstd"}))
-    eventually(lambda: "max-batch" in worker.get("/readyz").text, 25)
+    packer = kafka.new_producer(**{"compression.type": "zstd", "message.max.bytes": 128 << 20})
+    kafka.send(replays, bytes(100 << 20), producer=packer)
+    eventually(lambda: "max-batch" in worker.get("/readyz").text)
     assert kafka.committed(replays, replays) == 0

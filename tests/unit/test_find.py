@@ -86,3 +86,9 @@ def test_without_the_groups_offsets_nothing_is_claimed():
 )
 def test_a_key_is_found_as_it_is_shown_or_pasted(typed, key, is_it):
     assert asyncio.run(Wanted(typed).is_key(key)) is is_it
+
+
+def test_records_that_have_replaced_truncated_ones_are_not_handled():
+    at = Position(3, 1, Note(ahead=Ahead.of({3: None}, 7, ((3, 1),))))
+    hits = [first(offset)._replace(epoch=epoch) for offset, epoch in ((1, 1), (2, 2), (5, 2))]
+    assert states(hits, {SOURCE: at}) == ["handled", "not-read-yet", "not-read-yet"]
