@@ -15,6 +15,8 @@ from metroline.flow.templates.time_text import EPOCH, Written, read_time
 _MILLISECOND = timedelta(milliseconds=1)
 #: Those that mean the same on every system, to strftime and to strptime.
 _CODES = set("aAbBdfGHIjmMpSuUVwWyYzZ%")
+#: What most messages have. Python reads it right, and faster than read_time does.
+_USUAL = re.compile(r"....-..-..T..:..:[0-9.]+(?:Z|[+-]..:[0-5].)")
 _CHOICES = {"earlier": min, "later": max}
 
 
@@ -37,6 +39,11 @@ def parse_time(
     value: Any, format: str | None = None, zone: str | None = None, ambiguous: str | None = None
 ) -> int:
     text = text_of(value, "what parse_time is given").strip()
+    if format is None and _USUAL.fullmatch(text):
+        try:
+            return _millis(datetime.fromisoformat(text))
+        except ValueError:
+            pass  # It is 24:00, or read_time names the cause.
     time, own_zone, abbreviation = read_time(text) if format is None else _parse(text, format)
     if time.tzinfo:
         return _millis(time)
