@@ -55,7 +55,9 @@ def test_a_pause_holds_on_all_workers_and_outlasts_a_kill_and_a_lost_disk(kafka,
 def test_a_pause_that_cannot_be_stored_says_how_to_mend_that(kafka, app):
     with kafka.denied("all", f"{app.id}-control"):
         worker = calling(app, kafka.family()).start()
-        eventually(lambda: "Offsets have no backup" in str(worker.get("/readyz").json()["warnings"]))
+        eventually(
+            lambda: "Offsets have no backup" in str(worker.get("/readyz").json()["warnings"])
+        )
         refused = worker.post("/api/flows/flow/pause", {})
     assert refused.status_code == 503 and "cleanup.policy=compact" in refused.json()["detail"]
     eventually(lambda: worker.flow("flow")["state"] == "running")
