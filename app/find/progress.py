@@ -111,14 +111,10 @@ class Progress:
     async def _note_deletions(self) -> None:
         failures = {topic for route in self.routes for topic in route.failures}
         places = [place for place in self._listing.places() if place.topic in failures]
-        committed: dict[TopicPartition, int] = {}
-        for commits in self.commits.values():
-            for place, at in commits.items():
-                committed[place] = min(at.offset, committed.get(place, at.offset))
         try:
             async with asyncio.timeout(ASK_SECONDS):
                 admin = self._connection.topics.reachable_admin()
-                self.deleted_until = await deleted_until(admin, places, committed)
+                self.deleted_until = await deleted_until(admin, places, self.commits.values())
         except BROKER_ERRORS as error:
             cause = f"what retention has deleted is unknown: {describe(error)}"
             self.reading.unread |= dict.fromkeys(failures - self.reading.unread.keys(), cause)

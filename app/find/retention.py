@@ -7,10 +7,11 @@ if such a record may have been deleted.
 import asyncio
 import math
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import aclosing
 
 from metroline.kafka.admin import Admin
+from metroline.kafka.commit_note import Position
 from metroline.kafka.reader import read_range
 from metroline.kafka.records import TopicPartition
 from metroline.kafka.retention import BY_SIZE, BY_TIME, limit
@@ -20,11 +21,13 @@ READS_AT_ONCE = 8
 
 
 async def deleted_until(
-    admin: Admin, places: Collection[TopicPartition], committed: Mapping[TopicPartition, int]
+    admin: Admin,
+    places: Collection[TopicPartition],
+    commits: Iterable[Mapping[TopicPartition, Position]],
 ) -> dict[str, float]:
     """By topic that has lost records, the latest timestamp that one can have had.
 
-    Raises one of BROKER_ERRORS.
+    `commits` are those of the groups that read them. Raises one of BROKER_ERRORS.
     """
     firsts = {p: at for p, at in (await admin.offsets(places, "earliest")).items() if at}
     ends, settings = (
@@ -33,15 +36,23 @@ async def deleted_until(
     )
     turns, now, until = asyncio.Semaphore(READS_AT_ONCE), time.time() * 1000, dict[str, float]()
 
+    # By when records were deleted unread. A note remembers that after its offset has moved on.
+    lost: dict[TopicPartition, float] = {}
+    for place, commit in (pair for of_group in commits for pair in of_group.items()):
+        if when := math.inf if commit.offset < firsts.get(place, 0) else commit.note.lost_at:
+            lost[place] = max(when, lost.get(place, when))
+
     async def of(place: TopicPartition) -> float:
         actual = settings.get(place.topic, {})
-        kept, is_read = limit(actual.get(BY_TIME)), committed.get(place, math.inf) >= firsts[place]
-        if is_read and kept < math.inf == limit(actual.get(BY_SIZE)):
-            return now - kept
-        async with turns, aclosing(read_range(admin, place, firsts[place], ends[place])) as chunks:
-            async for chunk in chunks:
-                return chunk[0].timestamp
-        return math.inf
+        kept = limit(actual.get(BY_TIME))
+        only_by_time = kept < math.inf == limit(actual.get(BY_SIZE))
+        latest = max(now - kept, lost.get(place, 0)) if only_by_time else math.inf
+        if latest > now - kept:  # What was deleted was written before the oldest that is left.
+            log = read_range(admin, place, firsts[place], ends[place])
+            async with turns, aclosing(log) as chunks:
+                async for chunk in chunks:
+                    return min(latest, chunk[0].timestamp)
+        return latest
 
     for place, at in zip(firsts, await asyncio.gather(*map(of, firsts)), strict=True):
         until[place.topic] = max(until.get(place.topic, at), at)

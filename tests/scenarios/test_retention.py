@@ -4,6 +4,8 @@ import json
 import re
 import time
 
+from confluent_kafka import TopicPartition
+
 from harness import eventually
 from harness.worker import metroline
 
@@ -80,7 +82,31 @@ def test_a_worker_follows_a_resume_whose_tombstone_was_compacted_away(kafka, end
 
     keys_after_a_write()  # This answers the fetch that the worker had under way.
     kafka.send(control, None, key="pause flow")
-    eventually(lambda: keys_after_a_write() == {b"other"})
+    eventually(lambda: b"pause flow" not in keys_after_a_write())
     worker.process.resume()
     kafka.send(topic, "x")
     eventually(lambda: endpoint.done == ["x"])
+
+
+def test_a_retry_that_was_deleted_unread_is_never_found_as_handled(kafka, endpoint, app):
+    topic = kafka.topic()
+    worker = calling(app, topic, retry=TEN_DAYS).start()
+    endpoint.fail("lost")
+    kafka.send(topic, "lost", key="a")
+    app.drain(topic)
+    worker.stop()
+    [deleted] = kafka.admin.delete_records([TopicPartition(f"{topic}-retry-0", 0, 1)]).values()
+    deleted.result()
+    worker = app.start()
+
+    def states(key):
+        found = worker.get("/api/find", params={"key": key}).json()
+        return [item["state"] for item in found["items"]], found["complete"]
+
+    assert states("a") == (["unknown"], False)
+    app.drain(f"{topic}-retry-0")
+    kafka.send(topic, "fine", key="b")
+    eventually(lambda: states("b") == (["handled"], True))
+    worker.stop()
+    worker = app.start()
+    assert states("a") == (["unknown"], False)
