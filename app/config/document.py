@@ -234,7 +234,8 @@ def read_text(path: Path) -> str:
 
 
 def _read_secret(path: Path) -> str:
-    return read_text(path).rstrip("\r\n")
+    """Editors end it with a line break, and Windows's `echo token > file` with a space too."""
+    return read_text(path).rstrip()
 
 
 def _split_key(path: KeyPath, key: str) -> list[str]:

@@ -123,3 +123,10 @@ def test_a_cert_file_is_not_taken_for_a_misspelt_ca_file(tmp_path):
     with pytest.raises(ConfigError) as raised:
         load(tmp_path, "log: {cert-file: a}\nbpms: {url: 'https://e', cert-file: a}")
     assert "cert-file" in str(raised.value) and "ca-file" not in str(raised.value)
+
+
+@pytest.mark.parametrize("end", ["", "\n", " \r\n", "\n  \n"])
+def test_a_secrets_file_counts_without_the_white_space_at_its_end(tmp_path, end):
+    (tmp_path / "secret").write_bytes(f"\ufeffopen sesame{end}".encode())
+    config, _ = load(tmp_path, "bpms: {url: 'https://e', username: u, password: '${file:secret}'}")
+    assert config.bpms.password.get_secret_value() == "open sesame"
