@@ -17,6 +17,7 @@ from metroline.bpms.failures import (
 )
 from metroline.config.model import Bpms
 from metroline.http import Caller, ClosedWhileIdle, NoReply, Reply, Request
+from metroline.printable import excerpt
 from metroline.services.login import LoginRefused, fixed_login
 
 #: An engine with `queryMaxResultsLimit` refuses a list that asks for more, or does not say.
@@ -29,7 +30,9 @@ class Refusal(EngineRefused):
     """An error in the engine's own words, which the caller may know better ones for."""
 
     def __init__(self, status: int, kind: str, text: str, code: int | None = None) -> None:
-        super().__init__(f"the engine answers {status} {kind}: {text[:1000]}", type="EngineRefused")
+        super().__init__(
+            f"the engine answers {status} {kind}: {excerpt(text, 1000)}", type="EngineRefused"
+        )
         self.discreet = f"the engine answers {status} {kind}"
         self.status = status
         self.kind = kind

@@ -123,10 +123,10 @@
   });
 
   // Its JSON is read when it is first asked for, as not every reply has any.
-  function asReply({ status, headers, text }) {
+  function asReply({ status, headers, cookies, text }) {
     let json;
     const anyCase = (fields, name) => fields[typeof name === "string" && !(name in fields) ? name.toLowerCase() : name];
-    const reply = { status, headers: new Proxy(headers, { get: anyCase }), text };
+    const reply = { status, headers: new Proxy(headers, { get: anyCase }), cookies, text };
     function read() {
       try {
         return (json ??= parseExact(text));

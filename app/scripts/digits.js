@@ -1,4 +1,4 @@
-// Keeps a whole number that has lost digits from leaving the script: it would name another customer.
+// Keeps a number that has lost digits from leaving the script: it would be another id, or another sum.
 ({ looksRounded }) => {
   const { parse, stringify } = JSON;
   const lost = (what) => new RangeError(`${what} has lost digits as a number. Read it with JSON.parseExact`);
@@ -12,9 +12,8 @@
       while ((code = text.charCodeAt(++at)) >= 48 && code <= 57);
       while ((code = text.charCodeAt(start - 1)) >= 48 && code <= 57) start--;
       if (at - start < 14) continue;
-      if (text[at] === "e") return true;
-      const counts = alsoInStrings || !/["\w.]/.test(text.charAt(start - 1));
-      if (counts && text.slice(start, at) > Number.MAX_SAFE_INTEGER) return true;
+      if (alsoInStrings || text[at] === "e" || text[at] === ".") return true;
+      if (!/["\w.]/.test(text.charAt(start - 1)) && text.slice(start, at) > Number.MAX_SAFE_INTEGER) return true;
     }
     return false;
   }
@@ -28,7 +27,8 @@
     parsedLength = 0;
     for (const text of parsed.splice(0).filter((one) => hasLongNumber(one))) {
       for (const digits of text.match(/"(?:[^"\\]+|\\.)*"|[\d.eE+]+/g)) {
-        if (/^\d{16,}$/.test(digits) && `${+digits}` !== digits) rounded.add(`${+digits}`);
+        const isRounded = /^\d{14}[\d.]*$/.test(digits) && `${+digits}` !== digits.replace(/\.0*$|(\.\d*?)0+$/, "$1");
+        if (isRounded) rounded.add(`${+digits}`);
       }
     }
   }
@@ -44,7 +44,7 @@
 
   function refuseRounded(text, what) {
     searchParsed();
-    if (rounded.size && text.match(/\d(\.\d+)?e\+\d+|\d{16,}/g)?.some((one) => rounded.has(one))) throw lost(what);
+    if (rounded.size && text.match(/\d(\.\d+)?e\+\d+|\d{14,}(\.\d+)?/g)?.some((one) => rounded.has(one))) throw lost(what);
   }
 
   // For text, or a number of any kind, that names something.

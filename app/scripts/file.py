@@ -10,6 +10,7 @@ from metroline.config.document import read_text
 from metroline.config.flows import FlowLimits
 from metroline.failure import Failure
 from metroline.message import Message, framing_of
+from metroline.redaction import redact
 from metroline.scripts import logger, prelude, zone
 from metroline.scripts.pruning import pruned
 from metroline.scripts.sandbox import Host, LimitExceeded, Limits, Script, ScriptError, Source
@@ -114,7 +115,8 @@ def _classify(error: ScriptError, message: Message) -> None:
         error.retryable &= error.__cause__.retryable
         error.discreet = error.message.replace(error.__cause__.message, error.__cause__.discreet)
     elif error.name == "SyntaxError":  # JSON.parse quotes what it stumbled over.
-        error.discreet = error.message.replace(error.text, _QUOTED.sub(logger.HIDDEN, error.text))
+        text = redact(error.text)  # As the message has it.
+        error.discreet = error.message.replace(text, _QUOTED.sub(logger.HIDDEN, text))
         error.add_advice(framing_of(message))
     elif message.value and len(message.value) > 8:
-        error.discreet = error.message.replace(message.value, logger.HIDDEN)
+        error.discreet = error.message.replace(redact(message.value), logger.HIDDEN)

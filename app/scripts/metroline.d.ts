@@ -77,6 +77,8 @@ interface ServiceReply {
   status: number;
   /** The case of a name does not count. */
   headers: Record<string, string | undefined>;
+  /** The values of its Set-Cookie lines, by name. */
+  cookies: Record<string, string | undefined>;
   text: string;
   /** Read as by JSON.parseExact. */
   readonly json: any;

@@ -105,7 +105,7 @@ def test_commands_and_their_options_exist(example, tmp_path, monkeypatch):
                 command, words = command.commands[words[0]], words[1:]
             command.make_context("metroline", words).close()
         elif example.page.name == "platforms.md":
-            assert words[0] in ("cd", "mkdir", "openssl", "docker", "kubectl")
+            assert words[0] in ("cd", "mkdir", "chmod", "openssl", "docker", "kubectl")
             for file in (words[at + 1] for at, word in enumerate(words) if word == "-f"):
                 assert (ROOT / file).exists() or (ROOT / "deploy" / file).exists()
         else:

@@ -6,6 +6,7 @@ import pytest
 from metroline import Message, MessageNotReadyToProcessException
 from metroline.config.flows import FlowLimits
 from metroline.failure import Failure
+from metroline.redaction import Secret, remember
 from metroline.scripts.file import ScriptFile
 from metroline.scripts.host import ScriptHost, marker_for
 
@@ -134,3 +135,12 @@ def test_a_scripts_json_is_bounded_by_its_stack(run):
     assert run(nested.format(1000)) == "1"
     with pytest.raises(Failure, match="nested too deeply"):
         run(nested.format(100_000))
+
+
+def test_a_payload_that_holds_a_secret_stays_out_of_the_log_too(tmp_path):
+    remember("a test of scripts", [Secret("t0ken-of-a-script")])
+    (tmp_path / "a.js").write_text("function callService(c) { throw c.getMessage().value }")
+    file = ScriptFile(tmp_path / "a.js", "a.js", FlowLimits(), False)
+    with pytest.raises(Failure) as failed:
+        asyncio.run(file.run(Message(raw_value=b"Kowalska t0ken-of-a-script"), None))
+    assert "Kowalska" in failed.value.message and "Kowalska" not in failed.value.discreet

@@ -73,7 +73,17 @@ def test_a_long_number_leaves_with_every_digit_or_not_at_all(run, way):
     assert str(LONG - 2) in run(f"const x = JSON.parse('{LONG - 2}'); {way}")
 
 
-@pytest.mark.parametrize("number", [LONG, 10**19 + 1, 10**23 + 1, 61109010140000071219812874])
+@pytest.mark.parametrize(
+    "number",
+    [
+        LONG,
+        "90071992547409.93",
+        "1234567890123456.01",
+        10**19 + 1,
+        10**23 + 1,
+        61109010140000071219812874,
+    ],
+)
 @pytest.mark.parametrize("text", ["JSON.stringify(read)", "`/customers/${read[0]}/loans`"])
 def test_a_rounded_number_is_known_inside_a_text(run, number, text):
     with pytest.raises(Failure, match="lost digits"):
@@ -89,6 +99,11 @@ def test_a_rounded_number_is_known_inside_a_text(run, number, text):
         (f"JSON.parse('[0.{LONG}, \"{LONG - 1}\"]')[1]", str(LONG - 1)),
         ("JSON.parse('[1, 2]', (_, one) => one === 2 ? 3 : one)", "[1,3]"),
         ("JSON.parse('[6.02e23, 3.4028234663852886e38]')", "[6.02e+23,3.4028234663852886e+38]"),
+        (
+            "JSON.parse('[10000000000000.50, 10000000000000.00]')",
+            "[10000000000000.5,10000000000000]",
+        ),
+        ("JSON.parse('[0.10000000000000001]')", "[0.1]"),
         ("[0.1 + 0.2]", "[0.30000000000000004]"),
         ("JSON.parseExact('[1.0E16, 9007199254740994.0]')", f"[{10**16},9007199254740994]"),
         ("wake({x: typed(2 ** 60, 'Double')})", "Double"),

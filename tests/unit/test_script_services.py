@@ -160,3 +160,8 @@ def test_a_flow_stops_for_the_engine_only_if_it_may_call_it(tmp_path, body, relo
     consumers: {{c: {{topic: t, script: a.js}}}}
     """
     assert {one.name for one in load(tmp_path, text)[1]["c"].services} == used
+
+
+def test_a_script_gets_each_cookie_of_a_reply(run, endpoint):
+    answer(endpoint, headers=[("Set-Cookie", "a=1; Path=/"), ("Set-Cookie", "b=2")])
+    assert run("return crm.request({path: 'a'}).cookies") == '{"a":"1","b":"2"}'
