@@ -52,11 +52,20 @@ def tail(
                 shown = _as_data(place, record)
                 for part, data in (("key", record.key), ("value", record.value)):
                     if registry and data and id_of(data) is not None:
-                        shown[part] |= await _decoded(registry, part, data)
+                        its = registry.about(f"{_first_topic(record) or topic}-{part}")
+                        shown[part] |= await _decoded(its, part, data)
                 click.echo(json.dumps(shown)) if as_json else _show(shown)
 
     with suppress(KeyboardInterrupt):
         asyncio.run(watch())
+
+
+def _first_topic(record: "Record") -> str | None:
+    """A retry or a dead letter has the schema id that it had on its source."""
+    from metroline.kafka.retry_headers import TOPIC
+
+    first = next((value for name, value in record.headers if name == TOPIC), None)
+    return first.decode(errors="replace") if first else None
 
 
 async def _decoded(registry: "Registry", part: str, data: bytes) -> dict[str, str]:

@@ -34,7 +34,7 @@ class Holding(msgspec.Struct):
 
 def key_registries(agent: Consumer | Trigger) -> list[Registry]:
     decoder = agent.flow.decoder
-    return [decoder.registry] if decoder and decoder.reads_keys else []
+    return [decoder.keys] if decoder and decoder.reads_keys else []
 
 
 async def blocked(agent: Trigger, wanted: Wanted) -> Holding:

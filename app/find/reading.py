@@ -131,11 +131,15 @@ async def _read_here(order: Order) -> Reading:
     except ConnectionError as error:
         return Reading(unread={place.topic: describe(error) for place in order.ranges})
     wanted, http, settings = Wanted(order.typed), Http(), order.broker.schema_registry
-    registries = [Registry(order.connection, settings, http)] if settings and order.framed else []
+    registry = Registry(order.connection, settings, http) if settings and order.framed else None
+    sources = [topic for topic in order.framed if order.kinds[topic] != "failures"]
 
     async def choose(topic: str, keys: set[bytes | None]) -> set[bytes | None]:
         chosen = keys & {*wanted.keys, *([None] if order.kinds[topic] == "failures" else [])}
-        if topic in order.framed:
+        if registry and topic in order.framed:
+            # A retry or a dead letter has the schema id that it had on its source.
+            origins = [topic] if topic in sources else sources
+            registries = [registry.about(f"{origin}-key") for origin in origins]
             chosen.update([key for key in keys if await wanted.is_key(key, registries)])
         return chosen
 

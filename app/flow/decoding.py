@@ -22,6 +22,8 @@ def registry_of(outside: Outside, connection: str) -> Registry:
 class Decoder:
     def __init__(self, registry: Registry, settings: FlowSettings) -> None:
         self.registry = registry
+        self.keys = registry.about(f"{settings.topic}-key")
+        self.values = registry.about(f"{settings.topic}-value")
         self.reads_keys = settings.key_format == "registry"
         self.reads_values = settings.format == "registry"
 
@@ -35,15 +37,15 @@ class Decoder:
     def decode_at_hand(self, message: Message) -> Message:
         """A null key or value stays null. Raises NotAtHand."""
         if self.reads_keys and (key := message.raw_key) is not None:
-            text = as_key(self.registry.read_at_hand(key, KEY))
+            text = as_key(self.keys.read_at_hand(key, KEY))
             message = msgspec.structs.replace(message, decoded_key=text)
         if self.reads_values and (value := message.raw_value) is not None:
-            content = self.registry.read_at_hand(value, "the value")
+            content = self.values.read_at_hand(value, "the value")
             message = msgspec.structs.replace(message, decoded=content)
         return message
 
     async def typed_key(self, key: bytes | None) -> bytes | None:
         if self.reads_keys and key is not None:
             with suppress(UndecodableValue, BadSchema):  # Then only its bytes can match.
-                return (await self.registry.read_text(key, KEY)).encode()
+                return (await self.keys.read_text(key, KEY)).encode()
         return key

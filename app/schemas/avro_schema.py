@@ -1,12 +1,13 @@
-"""From an Avro schema to a Type: its names, records, unions, arrays and maps."""
+"""From an Avro schema to a Type: its names, records, arrays and maps."""
 
 from dataclasses import replace
 from itertools import count
 from typing import Any
 
 from metroline.schemas import avro_types
-from metroline.schemas.avro_types import PRIMITIVES, WHOLE, Type, same
-from metroline.schemas.codec import Misfit, Tries, not_a, unknown_field
+from metroline.schemas.avro_types import PRIMITIVES, Type, same
+from metroline.schemas.avro_unions import Run, Union, optional
+from metroline.schemas.codec import TYPE, Misfit, named, not_a, unknown_field
 
 #: An honest record has no more values than this for each of its bytes.
 VALUES_PER_BYTE = 8
@@ -26,7 +27,10 @@ class Types:
         self.is_recursive = False
         #: The most values for each byte, beyond those that are allowed.
         self.surplus = 0
-        self.tries = Tries()
+        self.run = Run()
+        self.unions: list[Union] = []
+        #: The name of the field that is being compiled.
+        self._field = ""
         self._names = (f"t{number}" for number in count())
         self._made: dict[str, Type] = {}
         #: Each is compiled where it is first used, as fastavro must meet it there.
@@ -82,14 +86,24 @@ class Types:
             made = avro_types.fixed(schema, own)
         else:
             self._made[full] = Type(  # For its own fields to refer to.
-                own, lambda v: made.show(v), lambda v: made.take(v), lambda v: made.default(v)
+                own,
+                lambda v: made.show(v),
+                lambda v: made.take(v),
+                lambda v: made.default(v),
+                name=full,
+                is_record=True,
             )
-            made = self._record(schema["fields"], own, full.rpartition(".")[0])
+            made = self._record(schema["fields"], own, full)
+        made.name = full
         self._made[full] = made
         return made
 
-    def _record(self, fields: list[dict[str, Any]], own: str, space: str) -> Type:
-        types = {field["name"]: self.of(field["type"], space) for field in fields}
+    def _record(self, fields: list[dict[str, Any]], own: str, full: str) -> Type:
+        types, outer = {}, self._field
+        for field in fields:
+            self._field = field["name"]
+            types[field["name"]] = self.of(field["type"], full.rpartition(".")[0])
+        self._field = outer
         shows = [(name, one.show) for name, one in types.items() if one.show is not same]
         takes = [(name, one.take) for name, one in types.items()]
         defaults = {field["name"]: field["default"] for field in fields if "default" in field}
@@ -110,7 +124,7 @@ class Types:
             if not isinstance(value, dict):
                 raise not_a("an object", value)
             if not value.keys() <= types.keys():
-                raise unknown_field(next(name for name in value if name not in types), types)
+                self._check_other_fields(value, types, full)
             record = {}
             try:
                 for name, take_field in takes:
@@ -126,7 +140,17 @@ class Types:
         self.surplus = max(self.surplus, values // (size + 1) - VALUES_PER_BYTE)
         plain = [{"name": name, "type": one.plain} for name, one in types.items()]
         record = {"type": "record", "name": own, "fields": plain}
-        return Type(record, show if shows else same, take, default, size, values + 1)
+        return Type(
+            record, show if shows else same, take, default, size, values + 1, is_record=True
+        )
+
+    def _check_other_fields(self, value: dict[str, Any], types: dict[str, Type], full: str) -> None:
+        """A `$type` from another schema is no reason to refuse a record that has no rival."""
+        for name in value:
+            if name not in types and name != TYPE:
+                raise unknown_field(name, types)
+        if named(value[TYPE], self._made) not in (None, full):
+            raise Misfit(f"must be {full}", TYPE)
 
     def _array(self, item: Type) -> Type:
         plain = item.plain
@@ -154,45 +178,11 @@ class Types:
     def _union(self, branches: list[Type]) -> Type:
         others = [branch for branch in branches if branch.plain != "null"]
         if len(others) == 1:
-            return _optional(others[0], branches)
-        # Each branch is read as a record whose one field says which it is.
+            return optional(others[0], branches)
         names = {next(self._names): branch for branch in branches}
         plain = ["null" if b.plain == "null" else holding(b.plain, n, n) for n, b in names.items()]
-        ranked = sorted((n for n in names if names[n] in others), key=lambda n: names[n].rank)
-        for_fractions = sorted(ranked, key=lambda name: names[name].rank == WHOLE)
-
-        def show(held: dict[str, Any] | None) -> Any:
-            return held and next(names[name].show(value) for name, value in held.items())
-
-        def take(value: Any) -> Any:
-            if value is None and len(others) < len(branches):
-                return None
-            misfits = []
-            for name in for_fractions if isinstance(value, float) else ranked:
-                try:
-                    return name, {name: names[name].take(value)}
-                except Misfit as misfit:
-                    misfits.append(misfit)
-                    self.tries.count()
-            none = Misfit("fits none of its union's types")
-            raise max([none, *misfits], key=lambda misfit: len(misfit.path))
-
-        return Type(plain, show, take, branches[0].default)
-
-
-def _optional(inner: Type, branches: list[Type]) -> Type:
-    # Told the branch, fastavro does not check the value a second time.
-    plain = inner.plain
-    branch = plain if isinstance(plain, str) else plain.get("name", plain["type"])
-
-    def take(value: Any) -> Any:
-        return None if value is None and branches[1:] else (branch, inner.take(value))
-
-    def unless_null(convert: avro_types.Convert) -> avro_types.Convert:
-        return same if convert is same else lambda one: None if one is None else convert(one)
-
-    union = [one.plain for one in branches]
-    return Type(union, unless_null(inner.show), take, unless_null(inner.default))
+        self.unions.append(union := Union(names, self._field, self.run))
+        return Type(plain, union.show, union.take, union.default)
 
 
 def _map(inner: Type) -> Type:

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 from uuid import UUID
 
+from metroline.exact_float import ExactFloat
 from metroline.schemas import scalars
 from metroline.schemas.codec import Misfit, not_a
 
@@ -32,6 +33,14 @@ class Type:
     values: int = 1
     #: In a union, the lowest that fits is written.
     rank: int = 0
+    #: What `$type` calls it: its full name, or else its kind, such as "bytes".
+    name: str = ""
+    is_record: bool = False
+    symbols: frozenset[str] = frozenset()
+
+    def __post_init__(self) -> None:
+        if not self.name and not isinstance(self.plain, list):
+            self.name = self.plain if isinstance(self.plain, str) else self.plain["type"]
 
 
 def _to_null(value: Any) -> None:
@@ -43,7 +52,8 @@ _to_int = partial(scalars.to_integer, -(2**31), 2**31 - 1)
 _to_long = partial(scalars.to_integer, -(2**63), 2**63 - 1)
 _to_float = partial(scalars.to_float, 3.4028235e38)
 _to_double = partial(scalars.to_float, sys.float_info.max)
-WHOLE = 3
+#: Ranks.
+WHOLE, FLOATING, BINARY = 3, (5, 6), 7
 
 
 def _binary(plain: Any, show: Convert, take: Convert, rank: int) -> Type:
@@ -58,14 +68,13 @@ PRIMITIVES = {
     "long": Type("long", same, _to_long, rank=WHOLE),
     "double": Type("double", scalars.show_double, _to_double, size=8, rank=5),
     "float": Type("float", scalars.show_single, _to_float, size=4, rank=6),
-    "bytes": _binary("bytes", scalars.show_bytes, scalars.to_bytes, 7),
+    "bytes": _binary("bytes", scalars.show_bytes, scalars.to_bytes, BINARY),
 }
 
 
 def _time(plain: str, show: Convert, take: Convert) -> Type:
-    """A number is taken as it is, in the type's own unit."""
     whole = PRIMITIVES[plain].take
-    return Type(plain, show, lambda one: whole(one if type(one) is int else take(one)), rank=4)
+    return Type(plain, show, lambda value: whole(take(value)), default=show, rank=4)
 
 
 _TIMES = {("int", "date"): _time("int", scalars.show_date, scalars.to_days)}
@@ -91,17 +100,28 @@ def primitive(schema: Mapping[str, Any]) -> Type:
 
 
 def _decimal(schema: Mapping[str, Any], plain: Any, size: int | None) -> Type:
-    scale, precision = int(schema.get("scale", 0)), int(schema["precision"])
-    if not 0 <= scale <= precision <= scalars.MOST_DIGITS:
-        raise ValueError(f"a decimal needs 0 <= scale <= precision <= {scalars.MOST_DIGITS}")
-    limit = min(10**precision, 2 ** (8 * size - 1) if size else 10**precision)
+    """Kafka Connect writes scales that Avro forbids: negative ones, and 127 for Oracle's NUMBER."""
+    scale, precision = int(schema.get("scale", 0)), int(schema.get("precision", 0))
+    if max(abs(scale), precision) > scalars.MOST_DIGITS:
+        raise ValueError(f"a decimal may have at most {scalars.MOST_DIGITS:,} digits")
+    # Connect says 64 where it knows no precision, and does not hold its values to that.
+    is_open = precision < max(scale, 1) or (precision == 64 and "connect.name" in schema)
+    limit = 10 ** (scalars.MOST_DIGITS if is_open else precision)
 
     def take(value: Any) -> bytes:
         if abs(units := scalars.to_units(value, scale)) >= limit:
-            raise Misfit(f"has more than {precision - scale} digits before its point")
-        return scalars.complement_of(units, size)
+            raise Misfit(f"has more than {len(str(limit)) - 1 - scale} digits before its point")
+        try:
+            return scalars.complement_of(units, size)
+        except OverflowError:
+            raise Misfit(f"is too large for {size} bytes") from None
 
-    return _binary(plain, partial(scalars.show_decimal, scale), take, 4)
+    def show_unpadded(data: bytes) -> ExactFloat | int:
+        digits = repr(scalars.show_decimal(scale, data)).rstrip("0")
+        return int(digits[:-1]) if digits.endswith(".") else ExactFloat(digits)
+
+    show = show_unpadded if scale > precision > 0 else partial(scalars.show_decimal, scale)
+    return _binary(plain, show, take, 4)
 
 
 def fixed(schema: Mapping[str, Any], name: str) -> Type:
@@ -120,7 +140,7 @@ def fixed(schema: Mapping[str, Any], name: str) -> Type:
     elif logical == "uuid" and size == 16:
         made = _binary(plain, lambda data: str(UUID(bytes=data)), _to_uuid, 1)
     else:
-        made = _binary(plain, scalars.show_bytes, take, 7)
+        made = _binary(plain, scalars.show_bytes, take, BINARY)
     made.size = size
     return made
 
@@ -140,4 +160,5 @@ def enum(symbols: list[str], name: str) -> Type:
             return value
         raise Misfit(f"must be one of {', '.join(symbols[:20])}")
 
-    return Type({"type": "enum", "name": name, "symbols": symbols}, same, take, rank=1)
+    plain = {"type": "enum", "name": name, "symbols": symbols}
+    return Type(plain, same, take, rank=1, symbols=known)

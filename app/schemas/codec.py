@@ -13,6 +13,20 @@ MOST_VALUES = 1_000_000
 #: Of alternatives that are tried while a value is written. It may have one more for each byte.
 FEW_TRIES = 2_000
 MOST_TRIES = 100_000
+#: The field that names a union's branch, or one of a Protobuf schema's messages.
+TYPE = "$type"
+#: The choices that a record's writer made and that its JSON does not show. Only codecs look inside.
+Branches = dict[Any, list[str]]
+
+
+class Rule(NamedTuple):
+    """One of a data contract's rules, which Confluent's clients run and Metroline does not."""
+
+    name: str
+    type: str
+    #: WRITE, READ or WRITEREAD.
+    mode: str
+    changes_value: bool
 
 
 class Source(NamedTuple):
@@ -21,23 +35,26 @@ class Source(NamedTuple):
     text: str
     #: The texts that it refers to, also through others, by the name that it knows them by.
     references: Mapping[str, str]
+    rules: tuple[Rule, ...] = ()
 
 
 class Codec(Protocol):
     #: True if the whole record is one text, as many keys are.
     is_text: bool
+    #: True if a value can fit two branches of a union that its JSON does not tell apart.
+    has_lookalikes: bool
 
     def read(self, data: bytes) -> Any:
         """From what follows the schema's id. Raises Damaged."""
 
-    def write(self, content: Any, message: str | None) -> bytes:
+    def write(self, content: Any, message: str | None, earlier: Branches | None) -> bytes:
         """`message` chooses among those of a Protobuf schema. Raises Misfit."""
 
     def prepare_to_write(self, message: str | None) -> object:
         """Raises a Failure if no value at all could be written."""
 
-    def message_of(self, data: bytes) -> str | None:
-        """The one that these bytes were written as."""
+    def branches_of(self, data: bytes) -> Branches:
+        """For `write` to keep, when it writes what was made of this record. Raises Damaged."""
 
 
 class BadSchema(Failure):
@@ -84,6 +101,25 @@ class Misfit(Exception):
     def field(self) -> str:
         steps = (f"[{one}]" if isinstance(one, int) else f".{one}" for one in self.path)
         return "".join(steps).removeprefix(".")
+
+
+class Ambiguous(Misfit):
+    def __init__(self, names: list[str]) -> None:
+        super().__init__(f'fits both {names[0]} and {names[1]}. Say which with "{TYPE}"')
+
+
+def named(wanted: Any, names: Collection[str]) -> str | None:
+    """The full name that is meant. The namespace matters only where two names differ by it."""
+    if not isinstance(wanted, str):
+        return None
+    if wanted in names:
+        return wanted
+    alike = [name for name in names if name.rpartition(".")[2] == wanted.rpartition(".")[2]]
+    return alike[0] if len(alike) == 1 else None
+
+
+def no_such_type(names: Collection[str]) -> Misfit:
+    return Misfit(f"must be one of {', '.join(list(names)[:20])}", TYPE)
 
 
 def not_a(wanted: str, value: Any) -> Misfit:

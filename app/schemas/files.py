@@ -1,5 +1,6 @@
 """Schemas from the project's files, in place of a registry."""
 
+import os
 import zlib
 from functools import cached_property
 from pathlib import Path
@@ -25,7 +26,7 @@ class Files:
         except ConfigError as error:
             raise BadSchema(str(error)) from None
 
-    async def by_id(self, id: int) -> Source:
+    async def by_id(self, id: int, subject: str) -> Source:
         for path, text in self._texts.items():
             if _id_of(text) == id:
                 return self._source(path)
@@ -41,12 +42,18 @@ class Files:
 
     def _source(self, path: Path) -> Source:
         text, kind = self._texts[path], KINDS[path.suffix.lower()]
-        references: dict[str, str] = {}
-        for versions in self._subjects.values():
-            if path not in versions and KINDS[(other := versions[-1]).suffix.lower()] == kind:
-                # It may be imported by any end of its path.
-                names = ["/".join(other.parts[-n:]) for n in range(1, len(other.parts))]
-                references |= dict.fromkeys(names, self._texts[other])
+        latest = [versions[-1] for versions in self._subjects.values() if path not in versions]
+        others = [other for other in latest if KINDS[other.suffix.lower()] == kind]
+        # A file may be imported by any end of its path. If two share one, the nearer file gets it.
+        references = {
+            "/".join(other.parts[-n:]): self._texts[other]
+            for other in sorted(others, key=lambda other: -len(other.parts))
+            for n in range(1, len(other.parts))
+        }
+        for other in others:
+            name = Path(os.path.relpath(other, path.parent)).as_posix()
+            if kind == "JSON" or not name.startswith("../"):  # protoc refuses those.
+                references[name] = self._texts[other]
         return Source(_id_of(text), kind, text, references)
 
 

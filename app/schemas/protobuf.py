@@ -11,13 +11,19 @@ from google.protobuf import message_factory
 from google.protobuf.descriptor import FieldDescriptor as Field
 from google.protobuf.descriptor import FileDescriptor
 from google.protobuf.message import DecodeError
+from google.protobuf.unknown_fields import UnknownFieldSet
 
 from metroline.schemas import scalars
 from metroline.schemas.codec import (
     MOST_VALUES,
+    TYPE,
+    Ambiguous,
+    Branches,
     Damaged,
     Misfit,
     UnknownSchema,
+    named,
+    no_such_type,
     not_a,
     unknown_field,
 )
@@ -42,11 +48,19 @@ _DEEPEST = 100
 
 
 class Protobuf:
-    is_text = False
+    is_text = has_lookalikes = False
 
     def __init__(self, file: FileDescriptor) -> None:
         #: By their place in the file, which a record names after the schema's id.
         self._messages = dict(_messages((), file.message_types_by_name.values()))
+        self._places = {kind.full_name: place for place, kind in self._messages.items()}
+        parts = _parts_of(self._messages.get((0,)))
+        #: What a value that names no message may be: the first, or one that is no part of that.
+        self._rivals = [
+            name
+            for name, place in self._places.items()
+            if place == (0,) or (len(place) == 1 and name not in parts)
+        ]
         self._values = 0
 
     def read(self, data: bytes) -> Any:
@@ -58,11 +72,14 @@ class Protobuf:
         except DecodeError:
             raise Damaged("it is cut, damaged or nested too deeply") from None
         self._values = 0
-        return self._show(message)
+        content = self._show(message)
+        if self._rivals == [kind.full_name] or not isinstance(content, dict):
+            return content
+        return {TYPE: kind.full_name, **content}
 
-    def message_of(self, data: bytes) -> str | None:
+    def branches_of(self, data: bytes) -> Branches:
         kind = self._messages.get(_place_in(BytesIO(data)))
-        return kind and kind.full_name
+        return {TYPE: [kind.full_name]} if kind else {}
 
     def _show(self, message: Any) -> Any:
         kind = message.DESCRIPTOR
@@ -72,24 +89,39 @@ class Protobuf:
             return self._show_one(kind.fields[0], message.value)
         self._values += len(kind.fields) + 1
         self._refuse_over(self._values)
-        return {field.name: self._show_field(message, field) for field in kind.fields}
+        shown = {field.name: self._show_field(message, field) for field in kind.fields}
+        for field, value in message.ListFields() if kind.extension_ranges else ():
+            if field.is_extension:
+                show = partial(self._show_one, field)
+                shown[f"[{field.full_name}]"] = (
+                    [*map(show, value)] if field.is_repeated else show(value)
+                )
+        return shown
 
     def _refuse_over(self, values: int) -> None:
         if values > MOST_VALUES:
             raise Damaged(f"it expands to more than {MOST_VALUES:,} values")
 
     def _show_field(self, message: Any, field: Any) -> Any:
-        if field.has_presence and not (message.HasField(field.name) or field.has_default_value):
+        if field.has_presence and not message.HasField(field.name):
+            if _is_closed_enum(field) and _unknown_values(message, field):
+                return None
             if field.is_required:
                 raise Damaged(f"it lacks the required {field.name}")
-            return None
+            if field.containing_oneof or not field.has_default_value:
+                return None
         value = getattr(message, field.name)
         if entry := _entry_of(field):
-            return {_as_name(key): self._show_one(entry[1], value[key]) for key in sorted(value)}
+            shown = {_as_name(key): self._show_one(entry[1], value[key]) for key in sorted(value)}
+            for data in _unknown_values(message, field) if _is_closed_enum(entry[1]) else ():
+                kind = message_factory.GetMessageClass(field.message_type)
+                shown[_as_name(kind.FromString(data).key)] = None  # type: ignore[attr-defined]
+            return shown
         if field.is_repeated:
             if field.message_type and field.message_type.full_name not in KNOWN:
                 self._refuse_over(self._values + len(value) * len(field.message_type.fields))
-            return [self._show_one(field, item) for item in value]
+            unknown = _unknown_values(message, field) if _is_closed_enum(field) else ()
+            return [self._show_one(field, item) for item in value] + [None] * len(unknown)
         return self._show_one(field, value)
 
     def _show_one(self, field: Any, value: Any) -> Any:
@@ -100,16 +132,36 @@ class Protobuf:
             return symbol.name if symbol else value
         return _SHOW[field.type](value) if field.type in _SHOW else value
 
-    def prepare_to_write(self, message: str | None) -> tuple[tuple[int, ...], Any]:
-        for place, kind in self._messages.items():
-            if message in (None, kind.name, kind.full_name):
-                return place, kind
+    def prepare_to_write(self, message: str | None) -> list[str]:
+        """The full names of the messages that a value may be."""
+        if not message and self._rivals:
+            return self._rivals
+        for name in self._places:
+            if message in (name, name.rpartition(".")[2]):
+                return [named(message, self._places) or name]
         raise UnknownSchema(f"the schema has no message {message or 'at all'}")
 
-    def write(self, content: Any, message: str | None) -> bytes:
-        place, kind = self.prepare_to_write(message)
-        made, stream = message_factory.GetMessageClass(kind)(), BytesIO()
-        _fill(made, content)
+    def write(self, content: Any, message: str | None, earlier: Branches | None) -> bytes:
+        names = self.prepare_to_write(message)
+        if isinstance(content, dict) and TYPE in content:
+            name = named(content[TYPE], self._places)
+            if (message and name not in (None, *names)) or (not name and len(names) > 1):
+                raise no_such_type(names)
+            names = [name] if name else names
+        elif earlier and not message:
+            names = earlier.get(TYPE, names)
+        fits, misfits = {}, []
+        for name in names:
+            made = message_factory.GetMessageClass(self._messages[self._places[name]])()
+            try:
+                _fill(made, content)
+                fits[name] = made
+            except Misfit as misfit:
+                misfits.append(misfit)
+        if len(fits) != 1:
+            raise Ambiguous(list(fits)) if fits else misfits[0]
+        [(name, made)] = fits.items()
+        place, stream = self._places[name], BytesIO()
         for number in (0,) if place == (0,) else (len(place), *place):
             schemaless_writer(stream, "int", number)
         return stream.getvalue() + bytes(made.SerializeToString())
@@ -119,6 +171,27 @@ def _messages(outer: tuple[int, ...], kinds: Any) -> Iterator[tuple[tuple[int, .
     for index, kind in enumerate(kinds):
         yield (*outer, index), kind
         yield from _messages((*outer, index), kind.nested_types)
+
+
+def _parts_of(kind: Any) -> set[str]:
+    """The full names of the messages that it holds, at any depth."""
+    names, kinds = set(), [kind] if kind else []
+    for outer in kinds:
+        for field in outer.fields:
+            if field.message_type and field.message_type.full_name not in names:
+                names.add(field.message_type.full_name)
+                kinds.append(field.message_type)
+    return names
+
+
+def _is_closed_enum(field: Any) -> bool:
+    return bool(field.enum_type and field.enum_type.is_closed)
+
+
+def _unknown_values(message: Any, field: Any) -> list[Any]:
+    """proto2 sets aside a number that its enum lacks, and leaves the field at its default."""
+    unknown: Any = UnknownFieldSet(message)
+    return [one.data for one in unknown if one.field_number == field.number]
 
 
 def _place_in(stream: BytesIO) -> tuple[Any, ...]:
@@ -156,10 +229,14 @@ def _fill(message: Any, content: Any) -> None:
     if not isinstance(content, dict):
         raise not_a("an object", content)
     for name, value in content.items():
-        if not (field := kind.fields_by_name.get(name)):
+        if not (field := kind.fields_by_name.get(name) or _extension(kind, name)):
+            if name == TYPE:
+                continue
             raise unknown_field(name, list(kind.fields_by_name))
         try:
-            if value is not None:
+            # Here null stands for an unknown number, and must not turn into the default.
+            is_lost = field.has_default_value and field.enum_type and not field.containing_oneof
+            if value is not None or is_lost:
                 _fill_field(message, field, value)
         except Misfit as misfit:
             raise misfit.inside(name) from None
@@ -172,12 +249,19 @@ def _fill(message: Any, content: Any) -> None:
 def _fill_field(message: Any, field: Any, value: Any) -> None:
     if field.containing_oneof and (other := message.WhichOneof(field.containing_oneof.name)):
         raise Misfit(f"cannot be set together with {other}")
-    if field.is_repeated:
-        _fill_many(getattr(message, field.name), field, value)
-    elif field.message_type:
-        _fill(getattr(message, field.name), value)
+    if field.is_repeated or field.message_type:
+        inner = message.Extensions[field] if field.is_extension else getattr(message, field.name)
+        _fill_many(inner, field, value) if field.is_repeated else _fill(inner, value)
+    elif field.is_extension:
+        message.Extensions[field] = _take(field, value)
     else:
         setattr(message, field.name, _take(field, value))
+
+
+def _extension(kind: Any, name: str) -> Any:
+    """It is named as in Protobuf's own JSON: `[bank.fee]`."""
+    extensions = kind.file.pool.FindAllExtensions(kind)
+    return next((field for field in extensions if name == f"[{field.full_name}]"), None)
 
 
 def _fill_many(many: Any, field: Any, value: Any) -> None:

@@ -34,7 +34,10 @@ def _fill_googles(message: Any, value: Any) -> None:
 
 
 def _fill_timestamp(message: Any, value: Any) -> None:
-    message.seconds, message.nanos = divmod(scalars.to_ticks(9, "Z", value), _BILLION)
+    ticks = scalars.to_ticks(9, "Z", value)
+    if not isinstance(scalars.show_moment(9, "Z", ticks), str):
+        raise Misfit("is outside the years 1 to 9999")
+    message.seconds, message.nanos = divmod(ticks, _BILLION)
 
 
 def _fill_confluents(message: Any, value: Any) -> None:
@@ -55,7 +58,9 @@ def _fill_decimal(message: Any, value: Any) -> None:
 
 
 def _fill_date(message: Any, value: Any) -> None:
-    day = date.fromordinal(date(1970, 1, 1).toordinal() + scalars.to_days(value))
+    if not isinstance(text := scalars.show_date(scalars.to_days(value)), str):
+        raise Misfit("is outside the years 1 to 9999")
+    day = date.fromisoformat(text)
     message.year, message.month, message.day = day.year, day.month, day.day
 
 
@@ -65,7 +70,7 @@ def _show_time(message: Any) -> str:
 
 
 def _fill_time(message: Any, value: Any) -> None:
-    seconds, message.nanos = divmod(scalars.to_ticks_of_day(9, value), _BILLION)
+    seconds, message.nanos = divmod(scalars.to_ticks_of_day(9, scalars.to_text(value)), _BILLION)
     message.hours, message.minutes, message.seconds = (
         seconds // 3600,
         seconds // 60 % 60,

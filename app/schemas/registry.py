@@ -2,12 +2,14 @@
 
 import asyncio
 import contextvars
+import copy
+import hashlib
 import logging
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 from importlib.util import find_spec
-from typing import Any, NamedTuple
+from typing import Any
 
 from metroline import logs
 from metroline.config.model import Config
@@ -17,6 +19,7 @@ from metroline.failure import Failure, UndecodableValue
 from metroline.http import Caller
 from metroline.schemas.codec import (
     BadSchema,
+    Branches,
     Codec,
     Damaged,
     Misfit,
@@ -40,6 +43,10 @@ class DoesNotFit(Failure):
     pass
 
 
+class UnsupportedRule(BadSchema):
+    pass
+
+
 class MissingExtra(Failure):
     pass
 
@@ -60,21 +67,45 @@ def as_key(content: Any) -> str:
     return content if isinstance(content, str) else write_json(content).decode()
 
 
-class Schema(NamedTuple):
-    id: int
-    kind: str
-    codec: Codec
+class Schema:
+    def __init__(self, source: Source, codec: Codec) -> None:
+        self.id, self.kind, self.rules = source.id, _NAMES[source.kind], source.rules
+        self.codec = codec
+        #: Equal for two schemas that give the same bytes the same meaning.
+        self.identity = _identity(source)
+
+    def check_rules(self, mode: str) -> None:
+        """For READ or WRITE. Without ENCRYPT, for one, a field would be written in clear."""
+        for rule in self.rules:
+            if rule.changes_value and mode in rule.mode:
+                raise UnsupportedRule(
+                    f"the schema {self.id} has the {rule.type} rule {rule.name}, which Metroline "
+                    f"cannot run. {mode.capitalize()} its records with Confluent's own client"
+                )
 
     def read(self, data: bytes, what: str) -> Any:
+        if self.rules:
+            self.check_rules("READ")
         try:
             return self.codec.read(data[5:])
         except Damaged as damage:
             text = f"{what} is not {self.kind} of the schema {self.id}: {damage}"
             raise UndecodableValue(text) from None
 
-    def write(self, content: Any, what: str, subject: Subject) -> bytes:
+    def branches_of(self, data: bytes) -> Branches:
+        """A damaged record has none to keep."""
         try:
-            return b"\0" + self.id.to_bytes(4) + self.codec.write(content, subject.message)
+            return self.codec.branches_of(data[5:])
+        except Damaged:
+            return {}
+
+    def write(
+        self, content: Any, what: str, subject: Subject, earlier: Branches | None = None
+    ) -> bytes:
+        if self.rules:
+            self.check_rules("WRITE")
+        try:
+            return b"\0" + self.id.to_bytes(4) + self.codec.write(content, subject.message, earlier)
         except Misfit as misfit:
             text = f"{misfit.field[:300] or 'it'} {misfit.text}"
         except TooManyTries as enough:
@@ -84,33 +115,75 @@ class Schema(NamedTuple):
         name = f"{subject.subject} (schema {self.id})" if subject.subject else f"schema {self.id}"
         raise DoesNotFit(f"{what} does not fit {name}: {text}")
 
-    def write_text(self, text: str, what: str, subject: Subject) -> bytes:
+    def write_text(
+        self, text: str, what: str, subject: Subject, earlier: Branches | None = None
+    ) -> bytes:
         """A key is shown without quotes if it is any kind of text, such as an enum or a date."""
         if what != KEY:
-            return self.write(read_json(text, what), what, subject)
+            return self.write(read_json(text, what), what, subject, earlier)
         if not self.codec.is_text and is_json(text.encode(errors="replace")):
             try:
-                return self.write(read_json(text, what), what, subject)
+                return self.write(read_json(text, what), what, subject, earlier)
             except DoesNotFit:
                 if text.lstrip()[0] in "{[":
                     raise
-        return self.write(text, what, subject)
+        return self.write(text, what, subject, earlier)
+
+
+def _identity(source: Source) -> bytes:
+    return hashlib.sha256(repr(source).encode()).digest()
 
 
 class Registry:
     """Asks for each schema once. In a flow, any of its waits can raise Interrupted."""
 
     def __init__(self, connection: str, settings: RegistrySettings, http: Caller) -> None:
+        #: By id, as the records of `subject` mean it.
         self.known: dict[int | None, Schema] = {}
+        self.subject = ""
+        #: By id, until when it is taken to be unknown.
+        self._unknown: dict[int | None, float] = {}
+        self._views: dict[str, Registry] = {}
+        #: Equal for two connections that share a registry.
+        self.address = settings.url or settings.files
         #: By the flows' steps.
         self.written: set[Subject] = set()
         server = Server(registry_name(connection), settings, http) if settings.url else None
         self.service = server.service if server else None
         self._sources = server or Files(settings)
-        self._compiling: dict[int, asyncio.Task[Schema]] = {}
+        #: By identity. A schema that is no good stays here, with its failure.
+        self._compiled_by: dict[bytes, asyncio.Task[Schema]] = {}
         #: With when it is asked for again.
         self._subjects: dict[Subject, tuple[Schema, float]] = {}
         self._renewals: set[asyncio.Task[None]] = set()
+
+    def about(self, subject: str) -> "Registry":
+        """The same registry, for the records of one subject, such as `payments-value`.
+
+        An id counts only within a context, and Confluent's clients find that by the subject too.
+        """
+        if not self.service:  # A file's id is its checksum, which means the same everywhere.
+            return self
+        if not (view := self._views.get(subject)):
+            if len(self._views) >= MOST_SCHEMAS:
+                self._views.clear()
+            view = self._views[subject] = copy.copy(self)
+            view.subject, view.known, view._unknown = subject, {}, {}
+        return view
+
+    def find_at_hand(self, id: int) -> Schema | None:
+        """None if the registry does not know it. Raises NotAtHand."""
+        if not (schema := self.known.get(id)) and time.monotonic() > self._unknown.get(id, 0):
+            raise NotAtHand(partial(self._find, id))
+        return schema
+
+    async def _find(self, id: int) -> None:
+        try:
+            await self.by_id(id)
+        except UnknownSchema:
+            if len(self._unknown) >= MOST_SCHEMAS:
+                self._unknown.clear()
+            self._unknown[id] = time.monotonic() + LATEST_SECONDS
 
     async def read(self, data: bytes, what: str) -> Any:
         """Raises an UndecodableValue if the record is at fault."""
@@ -135,7 +208,12 @@ class Registry:
         return as_key(content) if what == KEY else write_json(content).decode()
 
     async def by_id(self, id: int) -> Schema:
-        return self.known.get(id) or await self._compiled(await self._sources.by_id(id))
+        if not (schema := self.known.get(id)):
+            schema = await self._compiled(await self._sources.by_id(id, self.subject))
+            if len(self.known) >= MOST_SCHEMAS:
+                self.known.clear()
+            self.known[id] = schema
+        return schema
 
     async def of(self, subject: Subject) -> Schema:
         return self.at_hand(subject) if subject in self._subjects else await self._look_up(subject)
@@ -153,7 +231,10 @@ class Registry:
     async def _look_up(self, subject: Subject) -> Schema:
         source = await self._sources.by_subject(subject.subject, subject.version)
         schema = await self._compiled(source)
+        if not self.service:
+            self.known[schema.id] = schema
         if subject in self.written:
+            schema.check_rules("WRITE")
             schema.codec.prepare_to_write(subject.message)
         self._subjects[subject] = (schema, time.monotonic() + LATEST_SECONDS)
         return schema
@@ -161,34 +242,31 @@ class Registry:
     async def _renew(self, subject: Subject) -> None:
         try:
             await self._look_up(subject)
+        except UnsupportedRule:  # The last version would write in clear what is now encrypted.
+            self._subjects.pop(subject, None)
         except Failure as failure:
             _rarely.error(f"{subject.subject} is written by its last known version: {failure}")
 
     async def _compiled(self, source: Source) -> Schema:
-        if known := self.known.get(source.id):
-            return known
-        if source.id not in self._compiling:
-            self._compiling[source.id] = _apart(self._compile(source))
-        return await asyncio.shield(self._compiling[source.id])
+        identity, tasks = _identity(source), self._compiled_by
+        if identity not in tasks:
+            if len(tasks) >= MOST_SCHEMAS:
+                tasks.clear()
+            tasks[identity] = _apart(self._compile(source))
+        task = tasks[identity]
+        return task.result() if task.done() else await asyncio.shield(task)
 
     async def _compile(self, source: Source) -> Schema:
-        """A schema that is no good stays among those being compiled, with its failure."""
-        if len(self.known) + len(self._compiling) > MOST_SCHEMAS:
-            self.known.clear()
-            self._compiling = {id: one for id, one in self._compiling.items() if not one.done()}
-        kind = _NAMES[source.kind]
         try:
-            schema = Schema(source.id, kind, await _codec_of(source))
+            return Schema(source, await _codec_of(source))
         except (InvalidJson, ValueError, LookupError, TypeError, RecursionError) as error:
             why = {RecursionError: "it is nested too deeply", KeyError: f"{error} is missing"}
+            kind = _NAMES[source.kind]
             text = f"the schema {source.id} is not {kind}: {why.get(type(error), error)}"
             raise BadSchema(text) from None
-        except Exception:
-            del self._compiling[source.id]
+        except BaseException:
+            self._compiled_by.pop(_identity(source), None)
             raise
-        self.known[source.id] = schema
-        del self._compiling[source.id]
-        return schema
 
 
 def _apart(work: Any) -> asyncio.Task[Any]:

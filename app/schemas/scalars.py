@@ -17,6 +17,10 @@ MOST_DIGITS = 1000
 _NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]{1,9})?")
 _PLAIN = re.compile(r"(-?[0-9]{1,40})\.([0-9]{1,40})")
 _FRACTION = re.compile(r"[0-9]{2}[.,]([0-9]+)")
+#: Python takes any character for the T, and so would read 2026-03-01+01:00 as one o'clock.
+_DAY = re.compile(r"[0-9]{4}-?[0-9]{2}-?[0-9]{2}($|[Tt ])")
+_YEARS_1_TO_9999 = range(-62_135_596_800, 253_402_300_800)
+_NEEDS_ZONE = "For a time such as `now`, write `now | format_time('{}', ZONE)`"
 _NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 _EPOCH = datetime(1970, 1, 1)
 _EPOCH_IN_UTC = _EPOCH.replace(tzinfo=UTC)
@@ -65,7 +69,9 @@ def to_units(value: Any, scale: int) -> int:
     ):
         return int(plain[1] + plain[2])
     over, under = to_decimal(value).as_integer_ratio()
-    units, rest = divmod(over * 10**scale, under)
+    units, rest = divmod(over * 10 ** max(scale, 0), under * 10 ** max(-scale, 0))
+    if rest and scale < 0:
+        raise Misfit(f"must be a multiple of {10**-scale}. Round it first")
     if rest and scale:
         raise Misfit(f"has more than {scale} decimal places. Round it first")
     if rest:
@@ -124,6 +130,11 @@ def show_date(days: int) -> str | int:
 
 
 def to_days(value: Any) -> int:
+    """A number counts days. Milliseconds are refused, since their day depends on the zone."""
+    if type(value) is int:
+        if -(2**31) <= value < 2**31:
+            return value
+        raise Misfit(f"must be a date such as 2026-03-01. {_NEEDS_ZONE.format('%Y-%m-%d')}")
     try:
         return (date.fromisoformat(to_text(value)) - _EPOCH.date()).days
     except ValueError:
@@ -138,14 +149,26 @@ def show_moment(places: int, zone: str, ticks: int) -> str | int:
         return ticks
 
 
-def to_ticks(places: int, zone: str, value: Any, day: str = "") -> int:
-    """Since 1970. Python's own times end at microseconds, so the fraction is read apart."""
+def to_ticks(places: int, zone: str, value: Any) -> int:
+    """Since 1970. A number counts milliseconds whatever the field's unit, as `now` does."""
+    if type(value) is not int and not isinstance(value, float):
+        return _parse_ticks(places, zone, value)
+    ticks = to_units(value, places - 3)
+    if ticks // 10**places in _YEARS_1_TO_9999:
+        return ticks
+    if type(value) is int and value // 10**places not in _YEARS_1_TO_9999:
+        return value  # This is how `show_moment` shows a time such as "never".
+    raise Misfit("is outside the years 1 to 9999. A number counts milliseconds since 1970")
+
+
+def _parse_ticks(places: int, zone: str, value: Any, day: str = "") -> int:
+    """Python's own times end at microseconds, so the fraction is read apart."""
     text, fraction = day + to_text(value), ""
     if found := _FRACTION.search(text):
         text, fraction = text[: found.start(1) - 1] + text[found.end() :], found[1].rstrip("0")
     example = "14:30:00" if day else f"2026-03-01T14:30:00{zone}"
     try:
-        moment = datetime.fromisoformat(text)
+        moment = datetime.fromisoformat(text if _DAY.match(text) else "")
     except ValueError:
         raise Misfit(f"must be a time such as {example}") from None
     if bool(moment.tzinfo) != bool(zone):
@@ -162,4 +185,9 @@ def show_time(places: int, ticks: int) -> str | int:
 
 
 def to_ticks_of_day(places: int, value: Any) -> int:
-    return to_ticks(places, "", value, "1970-01-01T")
+    """A number counts from midnight, in the field's own unit."""
+    if type(value) is not int:
+        return _parse_ticks(places, "", value, "1970-01-01T")
+    if 0 <= value <= 86_400 * 10**places:
+        return value
+    raise Misfit(f"must be a time such as 14:30:00. {_NEEDS_ZONE.format('%H:%M:%S')}")

@@ -62,6 +62,8 @@ async def _look_at(
     for subject in sorted(read | written, key=str):
         try:
             schema = await registry.of(subject)
+            if subject in read:
+                schema.check_rules("READ")
         except UnknownSchema as unknown:
             is_written = subject in written
             fix = "Metroline registers none." if is_written else "Is the url right?"
@@ -72,4 +74,9 @@ async def _look_at(
         else:
             text = f"{subject.subject} is {schema.kind}, with the schema id {schema.id}."
             findings.append(Finding("ok", text))
+            for rule in schema.rules if subject in written else ():
+                if "WRITE" in rule.mode:
+                    text = f"has the condition {rule.name}, which Metroline does not check."
+                    fix = "Check the same in a `reject` step."
+                    findings.append(Finding("warning", f"{subject.subject} {text} {fix}"))
     return findings

@@ -162,6 +162,22 @@ def test_every_digit_outlasts_a_retry_a_mended_letter_and_metro(
     eventually(lambda: " handled " in worker.cli("find", "PL61").stdout)
 
 
+def test_a_mended_debit_is_still_a_debit(kafka, bank, shared_endpoint, registry):
+    cents = [{"name": "cents", "type": "long"}]
+    union = [{"type": "record", "name": name, "fields": cents} for name in ("Credit", "Debit")]
+    text = f'{{"id":33,"amount":{AMOUNT},"entry":{{"$type":"Debit","cents":5}}}}'
+    shared_endpoint.fail(text)
+    entry = {"name": "entry", "type": union}
+    data = write_avro(registry, bank.topic, entry, id=33, entry=("Debit", {"cents": 5}))
+    kafka.send(bank.topic, data, key=bank.key)
+    [letter] = bank.worker.await_letters(1, q="Debit")
+    replay = ("dlt", "replay", letter["id"], "--value")
+    refused = bank.worker.cli(*replay, text.replace('"$type":"Debit",', ""))
+    assert "entry fits both Credit and Debit" in refused.stderr
+    assert bank.worker.cli(*replay, mended := text.replace(":5}", ":6}")).returncode == 0
+    eventually(lambda: mended in shared_endpoint.done)
+
+
 def test_both_versions_are_read_and_what_cannot_be_is_a_letter_that_says_so(
     kafka, bank, shared_endpoint, registry
 ):

@@ -13,50 +13,16 @@ from hypothesis import strategies as st
 
 from metroline.config.problems import ConfigError
 from metroline.config.schemas import RegistrySettings, Subject
-from metroline.documents import read_json, write_json
 from metroline.failure import UndecodableValue
 from metroline.schemas.codec import BadSchema
-from metroline.schemas.registry import DoesNotFit, Registry, as_key
+from metroline.schemas.registry import Registry, as_key
 
+from harness.codecs import SUBJECT, Compiled, long, record
 from harness.project import load
 
-SUBJECT = Subject("s")
 MONEY = {"type": "bytes", "logicalType": "decimal", "precision": 18, "scale": 2}
 INSTANT = {"type": "long", "logicalType": "timestamp-micros"}
 DAY = {"type": "int", "logicalType": "date"}
-
-
-def record(name="R", **fields):
-    return {
-        "type": "record",
-        "name": name,
-        "fields": [{"name": n, "type": t} for n, t in fields.items()],
-    }
-
-
-def long(number):
-    fastavro.schemaless_writer(stream := BytesIO(), "long", number)
-    return stream.getvalue()
-
-
-class Compiled:
-    def __init__(self, folder, main, others):
-        for name, text in {**others, main[0]: main[1]}.items():
-            (folder / name).write_text(text if isinstance(text, str) else json.dumps(text))
-        files = {"s": main[0], **{name: name for name in others}}
-        options = RegistrySettings.model_validate({"files": files}, context={"folder": folder})
-        self.schema = asyncio.run(Registry("main", options, None).of(SUBJECT))
-
-    def read(self, data):
-        return write_json(self.schema.read(b"12345" + data, "it")).decode()
-
-    def write(self, text, subject=SUBJECT):
-        return self.schema.write(read_json(text), "it", subject)[5:]
-
-    def refusal(self, text):
-        with pytest.raises(DoesNotFit) as caught:
-            self.write(text)
-        return caught.value.message.partition("): ")[2]
 
 
 @pytest.fixture
@@ -86,7 +52,11 @@ def avro(tmp_path):
         (["null", "double", "long"], ("long", 2**62 + 1), "4611686018427387905"),
         (["long", "string"], "7", '"7"'),
         ([DAY, INSTANT], date(2026, 3, 1), '"2026-03-01"'),
-        ([record("A", a=MONEY), record("B", b=DAY)], {"b": date(2026, 3, 1)}, '{"b":"2026-03-01"}'),
+        (
+            [record("A", a=MONEY), record("B", b=DAY)],
+            {"b": date(2026, 3, 1)},
+            '{"$type":"B","b":"2026-03-01"}',
+        ),
         (["null", {"type": "array", "items": MONEY}], [Decimal("1.00")], "[1.00]"),
         (["null", {"type": "map", "values": DAY}], {"a": date(2026, 3, 1)}, '{"a":"2026-03-01"}'),
         (["null", {"type": "enum", "name": "E", "symbols": ["A", "B"]}], "B", '"B"'),
@@ -165,7 +135,7 @@ def doubling(levels):
     [
         ("string", long(2**60) + b"a", "it ends too early"),
         ({"type": "array", "items": "int"}, long(2**60) + b"\0" * 9, "it ends too early"),
-        ({"type": "array", "items": "null"}, long(2**60) + b"\0\0\0", "it is damaged near byte"),
+        ({"type": "array", "items": "null"}, long(2**60) + b"\0\0\0", "names a branch or a symbol"),
         (["null", "R"], b"\2" * 1_000_000, "it is nested too deeply"),
         (doubling(60), b"", "it could expand to more than 1,000,000 values"),
         (MONEY, long(100_000) + b"\1" * 100_000, "a decimal of more than 1,000 digits"),
@@ -211,8 +181,8 @@ def proto(tmp_path_factory):
 def test_protobuf_keeps_names_zeros_and_digits(proto):
     assert proto.read(proto.write(PAYMENT)) == PAYMENT
     fee = proto.write('{"cents": -1}', Subject("s", None, "Fee"))
-    assert fee[:2] == b"\4\0" and proto.read(fee) == '{"cents":-1}'
-    assert proto.schema.codec.message_of(fee) == "bank.Payment.Fee"
+    assert fee[:2] == b"\4\0" and proto.read(fee) == '{"$type":"bank.Payment.Fee","cents":-1}'
+    assert proto.write(proto.read(fee)) == fee
 
 
 @pytest.mark.parametrize(
@@ -305,7 +275,7 @@ def test_a_format_or_a_schema_needs_a_registry(tmp_path):
 def test_a_nested_message_is_numbered_as_the_schemas_text_has_it(tmp_path, field, place):
     text = f'syntax = "proto3"; message A {{ {field} message In {{ int32 a = 1; }} }}'
     compiled = Compiled(tmp_path, ("s.proto", text), {})
-    assert compiled.read(long(2) + long(0) + long(place) + b"\x08\x07") == '{"a":7}'
+    assert compiled.read(long(2) + long(0) + long(place) + b"\x08\x07") == '{"$type":"A.In","a":7}'
     assert compiled.read(compiled.write('{"m":{"k":"v"}}')) == '{"m":{"k":"v"}}'
 
 

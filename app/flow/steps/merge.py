@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
+from msgspec import UNSET
 from pydantic import Field, PlainValidator, TypeAdapter, ValidationError
 
 from metroline.config.values import AnyCase
@@ -63,6 +64,11 @@ class MergeMetro(Write):
 
     def record(self, message: Message) -> tuple[str, Outgoing]:
         options = self._options
+        if message.decoded is not UNSET:
+            raise InvalidJson(
+                "a schema registry's records cannot be joined. To join their JSON, put "
+                '`value: "{{ value }}"` before the merge, and before the put of each part'
+            )
         if self._is_array and message.raw_value is not None and not is_json(message.raw_value):
             raise InvalidJson(
                 "the value is not JSON in UTF-8, and it would be the array's last element. "

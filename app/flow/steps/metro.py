@@ -4,6 +4,8 @@ import asyncio
 from datetime import timedelta
 from typing import Annotated, Any
 
+from msgspec import UNSET
+
 from metroline.config.problems import suggest
 from metroline.config.values import MILLISECOND, Duration, Name, Section, Text, not_null
 from metroline.failure import Failure, MessageRejectedException
@@ -67,6 +69,9 @@ class _Station:
         self._identity = site.identity(self._line)
         self._most_bytes = max(COMMAND_BYTES, site.settings.limits.record)
         self._window = config.metro.dedupe_window // MILLISECOND
+        connections = (config.broker_of(site.settings), config.tables_broker)
+        home, there = map(site.outside.registries.get, connections)
+        self._leaves_registry = bool(home and there and home.address != there.address)
         for topic in (self.topic, *(topic.constant for topic in topics)):
             site.targets.add(Target(config.tables_broker, topic))
 
@@ -82,6 +87,12 @@ class _Station:
         if message.size > self._most_bytes:  # A broker counts only what is left once it is packed.
             text = f"the message has {message.size:,} bytes, and Metro takes {self._most_bytes:,}"
             raise MessageRejectedException(text, type="ValueTooLarge")
+        if self._leaves_registry and (message.decoded, message.decoded_key) != (UNSET, None):
+            raise MessageRejectedException(
+                "its schema id would mean another schema on Metro's connection, which has a "
+                "registry of its own. `publish` it to that connection, and use Metro from there",
+                type="ForeignSchemaId",
+            )
         headers = store_headers(message.headers) if message.headers else []
         content = (message.raw_key, message.raw_value, headers, message.timestamp)
         return (*self.address(message, correlation), *content)

@@ -9,12 +9,13 @@ from metroline.config.rules import unknown_broker
 from metroline.config.schemas import SchemaChoice
 from metroline.config.values import Section, Text, not_null
 from metroline.flow.decoding import registry_of
+from metroline.flow.framing import Reframer
 from metroline.flow.step import Site, Target, Write
 from metroline.flow.templates import JsonTemplate, Template, TopicTemplate
 from metroline.flow.templates.json import NotNullBlock
 from metroline.kafka.records import Outgoing
 from metroline.message import Message, headers_with
-from metroline.schemas.registry import NotAtHand, Registry
+from metroline.schemas.registry import KEY, NotAtHand, Registry
 
 _NULL_VALUE = "For a null value write `tombstone: true`. To send the message's own, remove it."
 
@@ -60,6 +61,7 @@ class Publish(Write):
         self._headers = [(name, text.render) for name, text in options.headers.items()]
         self.sender = site.outside.senders[connection]
         self._registry = None
+        self._reframer = Reframer.of(site, connection)
         if subjects := {options.schema_, options.key_schema} - {None}:
             self._registry = registry_of(site.outside, connection)
             self._registry.written.update(filter(None, subjects))
@@ -79,10 +81,16 @@ class Publish(Write):
         sent = self._changed(message) if self._changes else message
         key, value = sent.raw_key, self._json(message) if self._json else sent.raw_value
         headers = headers_with(message, self._headers) if self._headers else message.headers
+        topic = self._topic.constant or self._topic.render(message)
         if self._registry:
             sent = sent.replace(value=value.decode()) if self._json and value else sent
-            key, value = self._by_schema(self._registry, sent)
-        return self._topic.constant or self._topic.render(message), Outgoing(key, value, headers)
+            key, value = self._by_schema(self._registry, message, sent)
+        if reframer := self._reframer:
+            if key and key is message.raw_key:
+                key = reframer.key_for(topic, message)
+            if value and value is message.raw_value:
+                value = reframer.value_for(topic, message)
+        return topic, Outgoing(key, value, headers)
 
     def _changed(self, message: Message) -> Message:
         options = self._options
@@ -93,10 +101,16 @@ class Publish(Write):
             value=options.value.render(message) if options.value else own_value,
         )
 
-    def _by_schema(self, registry: Registry, sent: Message) -> tuple[bytes | None, bytes | None]:
-        key, value = sent.raw_key, sent.raw_value
+    def _by_schema(
+        self, registry: Registry, message: Message, sent: Message
+    ) -> tuple[bytes | None, bytes | None]:
+        key, value, reframer = sent.raw_key, sent.raw_value, self._reframer
         if (subject := self._options.key_schema) and sent.key is not None:
-            key = registry.at_hand(subject).write_text(sent.key, "the key", subject)
+            schema = registry.at_hand(subject)
+            earlier = reframer.key_branches(schema, message) if reframer else None
+            key = schema.write_text(sent.key, KEY, subject, earlier)
         if (subject := self._options.schema_) and value is not None:
-            value = registry.at_hand(subject).write(sent.json, "the value", subject)
+            schema = registry.at_hand(subject)
+            earlier = reframer.value_branches(schema, message) if reframer else None
+            value = schema.write(sent.json, "the value", subject, earlier)
         return key, value

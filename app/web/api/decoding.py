@@ -1,8 +1,11 @@
 """Showing, searching and mending what a schema registry's framing holds."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
+from copy import copy
 from typing import Protocol
+
+from msgspec import UNSET
 
 from metroline.agents.all import Agents
 from metroline.config.schemas import Subject
@@ -12,11 +15,14 @@ from metroline.flow.decoding import Decoder
 from metroline.message import Message
 from metroline.schemas.codec import BadSchema, UnknownSchema
 from metroline.schemas.registry import DoesNotFit, Registry, as_key, id_of
+from metroline.services.service import Service
 from metroline.tables.browse import Bytes
 from metroline.web.problems import Problem
 
 #: Of the schemas that one search asks the registry for.
 MOST_LOOKED_UP = 1000
+#: The registry as a topic's keys mean it, and as its values do.
+Origin = tuple[Registry, Registry]
 
 
 class Record(Protocol):
@@ -29,45 +35,60 @@ class Showing:
     """For one request, which waits only once for a registry that is down."""
 
     def __init__(self) -> None:
-        self._trouble: dict[Registry, str] = {}
+        self._trouble: dict[Service | None, str] = {}
 
     async def add(self, registry: Registry, shown: Bytes | None, what: str) -> None:
         if not shown:
             return
         data = bytes(shown)
-        if registry in self._trouble and id_of(data) not in registry.known:
-            shown.undecoded = self._trouble[registry]
+        if registry.service in self._trouble and id_of(data) not in registry.known:
+            shown.undecoded = self._trouble[registry.service]
             return
         try:
             shown.decoded = await registry.read_text(data, what)
         except Failure as failure:
             shown.undecoded = failure.message
             if failure.retryable:
-                self._trouble[registry] = failure.message
+                self._trouble[registry.service] = failure.message
 
     async def of_flow(self, decoder: Decoder | None, record: Record) -> None:
         if decoder and decoder.reads_keys:
-            await self.add(decoder.registry, record.key, "the key")
+            await self.add(decoder.keys, record.key, "the key")
         if decoder and decoder.reads_values and not record.cut:
-            await self.add(decoder.registry, record.value, "the value")
+            await self.add(decoder.values, record.value, "the value")
 
-    async def if_framed(self, registry: Registry | None, record: Record) -> None:
-        """Where no flow says what its format is."""
+    async def if_framed(self, origins: Collection[Origin], record: Record) -> None:
+        """Where the record does not say which flow it came from, and so which schema it means."""
         parts = {"the key": record.key, "the value": None if record.cut else record.value}
-        for what, shown in parts.items():
-            if registry and shown and id_of(bytes(shown)) is not None:
-                await self.add(registry, shown, what)
+        for at, (what, shown) in enumerate(parts.items()):
+            if not shown or id_of(bytes(shown)) is None:
+                continue
+            readings = []
+            for registry in {origin[at] for origin in origins}:
+                await self.add(registry, reading := copy(shown), what)
+                readings.append(reading)
+            texts = {one.decoded for one in readings if one.decoded is not UNSET}
+            if len(texts) > 1:
+                shown.undecoded = "its schema id means different schemas to the flows that park it"
+            elif texts:
+                shown.decoded = texts.pop()
+            elif readings:
+                shown.undecoded = readings[0].undecoded
 
 
 def add_known(decoder: Decoder | None, record: Record, message: Message, most: int) -> None:
     """For a message that a flow has just read, so that there is nothing to wait for."""
-    parts = ((record.key, message.raw_key, as_key), (record.value, message.raw_value, _as_value))
-    for shown, data, as_text in parts:
-        if decoder and shown and data and (schema := decoder.registry.known.get(id_of(data) or -1)):
+    if not decoder:
+        return
+    for registry, shown, data, as_text in (
+        (decoder.keys, record.key, message.raw_key, as_key),
+        (decoder.values, record.value, message.raw_value, _as_value),
+    ):
+        if shown and data and (schema := registry.known.get(id_of(data))):
             try:
                 shown.decoded = (text := as_text(schema.read(data, "it")))[:most]
                 record.cut |= len(text) > most
-            except UndecodableValue as failure:
+            except (UndecodableValue, BadSchema) as failure:
                 shown.undecoded = failure.message
 
 
@@ -88,13 +109,16 @@ class Texts:
         self._asked: set[tuple[Registry, int]] = set()
 
     def of(self, flow: str, parts: Iterable[bytes | None]) -> Iterable[bytes]:
-        for data in parts if (decoder := self._decoders.get(flow)) else ():
-            if decoder and data and (id := id_of(data)) is not None:
-                if schema := decoder.registry.known.get(id):
-                    with suppress(UndecodableValue):  # Then only its bytes can match.
+        """The parts are its key and its value."""
+        if not (decoder := self._decoders.get(flow)):
+            return
+        for registry, data in zip((decoder.keys, decoder.values), parts, strict=True):
+            if data and (id := id_of(data)) is not None:
+                if schema := registry.known.get(id):
+                    with suppress(UndecodableValue, BadSchema):  # Then only its bytes can match.
                         yield write_json(schema.read(data, "it"))
                 elif len(self._asked) + len(self._lacking) < MOST_LOOKED_UP:
-                    self._lacking.add((decoder.registry, id))
+                    self._lacking.add((registry, id))
 
     async def learned_more(self) -> bool:
         lacking, self._lacking = self._lacking - self._asked, set()
@@ -114,14 +138,15 @@ async def mended(
     """By the schema that it was written with or, if that is unknown, by its topic's subject."""
     if id_of(new) is not None:
         return new
-    schema, subject = None, Subject(f"{topic}-{field}")
+    schema, subject, earlier = None, Subject(f"{topic}-{field}"), None
+    registry = registry.about(subject.subject)
     try:
         with suppress(UnknownSchema):
             if old and (id := id_of(old)) is not None:
                 schema = await registry.by_id(id)
-                subject = Subject("", None, schema.codec.message_of(old[5:]))
+                subject, earlier = Subject(""), schema.branches_of(old)
         schema = schema or await registry.of(subject)
-        return schema.write_text(new.decode("utf-8-sig"), f"the {field}", subject)
+        return schema.write_text(new.decode("utf-8-sig"), f"the {field}", subject, earlier)
     except UnicodeDecodeError:
         raise Problem(400, f"edit.{field}: It is neither JSON nor a registry's record.") from None
     except Failure as failure:

@@ -10,12 +10,14 @@ from aiohttp import web
 
 from metroline.agents.all import Agents
 from metroline.agents.table import Table
+from metroline.flow.step import Target
 from metroline.schemas.registry import Registry
 from metroline.tables.browse import Rows, Shown, Window
 from metroline.tables.matching import as_sought
 from metroline.tables.metro import view
 from metroline.tables.metro.commands import partition_of, slot_of
 from metroline.tables.metro.view import Choice, Entry, LineSize
+from metroline.tables.topics import METRO, TableTopics
 from metroline.web.api.decoding import Showing
 from metroline.web.api.letters import SEARCH_SECONDS
 from metroline.web.api.lists import Asked, Page, Paged, Words, page_of, wholeness
@@ -50,9 +52,18 @@ class EntriesQuery(Paged):
 
 class MetroApi:
     def __init__(self, agents: Agents, peers: Peers, registries: Mapping[str, Registry]) -> None:
-        #: An entry does not say where it came from.
-        only = next(iter(registries.values())) if len(registries) == 1 else None
-        self._registry = registries.get(agents.config.tables_broker, only)
+        config = agents.config
+        commands = Target(config.tables_broker, TableTopics.of(config, METRO).commands.name)
+        #: An entry does not say where it came from, so it may be from any flow that uses Metro.
+        self._origins = [
+            (registry.about(f"{settings.topic}-key"), registry.about(f"{settings.topic}-value"))
+            for settings in (
+                a.flow.settings for a in agents.flows.values() if commands in a.flow.targets
+            )
+            if (registry := registries.get(config.broker_of(settings)))
+        ]
+        if not self._origins and (registry := registries.get(config.tables_broker)):
+            self._origins.append((registry, registry))
         self._agents = agents
         self._peers = peers
         self._partitions = agents.config.tables.partitions
@@ -131,7 +142,7 @@ class MetroApi:
             found = await gather(request, self.table, self.entries_here, asked, homes)
         page, showing = page_of(self.table, found, query.window), Showing()
         for entry in page.items:
-            await showing.if_framed(self._registry, entry)
+            await showing.if_framed(self._origins, entry)
         return page
 
     async def entries_here(
@@ -153,7 +164,7 @@ class MetroApi:
             if found.missing:
                 raise Problem(503, str(wholeness(self.table, found.missing)[2]))
             if entry := found.parts[0]:
-                await Showing().if_framed(self._registry, entry)
+                await Showing().if_framed(self._origins, entry)
                 return entry
         raise Problem(404, f"This message is not on the line {line}, or no longer.")
 

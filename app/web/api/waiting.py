@@ -82,7 +82,7 @@ class WaitingApi:
         showing = Showing()
         for one in items if (decoder := agent.flow.decoder) and decoder.reads_keys else ():
             assert decoder
-            await showing.add(decoder.registry, one.key, "the key")
+            await showing.add(decoder.keys, one.key, "the key")
         numbers = ", ".join(map(str, missing))
         reason = f"The held keys of the partitions {numbers} are restoring, or have no worker."
         cursor = cursor_of(end) if end else None
