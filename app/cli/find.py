@@ -22,7 +22,8 @@ def find(remote: Remote, key: str, since: str | None) -> None:
     if remote.as_json:
         show_json(found)
         return
-    nothing = f"Nothing was found. Topics were read from {found['since'][:19]} UTC on."
+    where = "" if found["complete"] else " in what could be searched"
+    nothing = f"Nothing was found{where}. Topics were read from {found['since'][:19]} UTC on."
     rows = (
         (one["time"][:19], one["flow"] or one["line"], one["state"], _about(one))
         for one in found["items"]

@@ -15,6 +15,7 @@ from metroline.find.timeline import Route
 from metroline.kafka.admin import Listing
 from metroline.kafka.commit_note import Position
 from metroline.kafka.errors import BROKER_ERRORS, DENIED, describe, failure
+from metroline.kafka.open_transactions import hidden_ranges, still_hidden
 from metroline.kafka.records import TopicPartition
 
 #: Each needs a client of its own.
@@ -89,6 +90,8 @@ class Progress:
         if not self._kinds:
             return
         try:
+            admin = self._connection.topics.reachable_admin()
+            hidden = await hidden_ranges(admin, self._listing.places())
             ranges = await self._ranges(since)
         except BROKER_ERRORS as error:
             self._give_up(error)
@@ -96,6 +99,7 @@ class Progress:
         name, broker = self._connection.name, self._connection.broker
         self.reading = await read(Order(typed, name, broker, ranges, self._kinds, self._framed))
         unread = self.reading.unread
+        unread |= await still_hidden(admin, hidden)
         unread |= dict.fromkeys(self._listing.denied, describe(failure(DENIED)))
         unread |= {at.topic: "a partition has no leader" for at in self._listing.leaderless}
         await self._note_deletions()  # After the read, as retention goes on meanwhile.

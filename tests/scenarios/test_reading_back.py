@@ -92,6 +92,11 @@ def test_a_command_that_cannot_be_unpacked_holds_its_partition(app, kafka):
     eventually(lambda: "Raise max-batch" in worker.get("/readyz").text)
     assert f"{metro.commands}/0 is held up" in worker.log
     assert kafka.offsets(f"{app.id}-metro-table", metro.commands)[0] <= 0
+    worker.stop()
+    app.broker["max-batch"] = "128MB"
+    app.start()
+    eventually(lambda: kafka.is_drained(f"{app.id}-metro-table", metro.commands))
+    app.broker["max-batch"] = "4MB"
     assert (
         "It cannot be read"
         in metroline("tail", metro.commands, "--from-start", "--exit", "-c", app.file()).stdout
@@ -218,6 +223,21 @@ def test_in_a_transaction_too_only_the_invalid_records_are_refused(kafka, faulty
     )
 
 
+def test_offsets_that_were_deleted_unread_are_a_metric_and_a_warning(kafka, endpoint, app):
+    topic = kafka.family()
+    kafka.send(topic, *map(str, range(10)))
+    kafka.set_committed(app.id, topic, 2)
+    for deletion in kafka.admin.delete_records([TopicPartition(topic, 0, 6)]).values():
+        deletion.result()
+    worker = app.consume(topic)
+    app.drain(topic)
+    metrics = worker.get("/metrics").text
+    assert f'metroline_deleted_unread_total{{topic="{topic}"}} 4.0' in metrics
+    assert f'metroline_deleted_unread_total{{topic="{topic}-retry-0"}} 0.0' in metrics
+    warning = f"4 offsets of {topic} were deleted unread."
+    assert warning in str(worker.get("/readyz").json()["warnings"]) and warning in worker.log
+
+
 def test_an_open_transaction_shows_as_lag_with_its_cause(kafka, endpoint, app):
     topic = kafka.family()
     other = kafka.new_producer(**{"transactional.id": topic, "transaction.timeout.ms": 300_000})
@@ -234,6 +254,10 @@ def test_an_open_transaction_shows_as_lag_with_its_cause(kafka, endpoint, app):
     cause = f"An open transaction hides {topic}/0 on main from offset 0 on."
     eventually(lambda: cause in str(worker.get("/readyz").json()["warnings"]))
     assert cause in str(worker.get("/api/flows").json()["problems"])
+    found = worker.get("/api/find", params={"key": "k"}).json()
+    assert not found["complete"]
+    assert f"an open transaction hides {topic}/0 from offset 0 on" in str(found["problems"])
+    assert "Nothing was found." not in worker.cli("find", "k").stdout
     other.abort_transaction(60)
     app.drain(topic)
     eventually(lambda: not worker.get("/readyz").json()["warnings"])

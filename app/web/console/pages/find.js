@@ -57,7 +57,7 @@ function Found({ query: { key, since } }) {
     ${found.truncated && html`<${Notice} tone="warn">There are more than these. Those that were handled are left out first.<//>`}
     ${found.items.length
       ? html`<ol class="card timeline" aria-label="Time line">${found.items.map((item) => event(item, key))}</ol>`
-      : html`<${Empty} title="Nothing was found">The whole key or correlation must match, with its case. Look further back, or ${
+      : html`<${Empty} title=${found.complete ? "Nothing was found" : "Nothing was found in what could be searched"}>The whole key or correlation must match, with its case. Look further back, or ${
         html`<a href=${link("letters", { q: key })}>search the dead letters for this text</a>`}.<//>`}
     <p class="muted small">${plural(found.items.length, "place")}, as of ${when(found.at)}. Topics were read from ${moment(found.since)}. Search again to renew it.</p>`}<//>`;
 }
