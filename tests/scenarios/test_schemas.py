@@ -174,7 +174,8 @@ def test_a_mended_debit_is_still_a_debit(kafka, bank, shared_endpoint, registry)
     replay = ("dlt", "replay", letter["id"], "--value")
     refused = bank.worker.cli(*replay, text.replace('"$type":"Debit",', ""))
     assert "entry fits both Credit and Debit" in refused.stderr
-    assert bank.worker.cli(*replay, mended := text.replace(":5}", ":6}")).returncode == 0
+    mended = text.replace(":5}", ":6}")
+    assert bank.worker.cli(*replay, mended).returncode == 0
     eventually(lambda: mended in shared_endpoint.done)
 
 
