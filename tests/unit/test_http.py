@@ -85,7 +85,7 @@ def test_a_call_to_the_engine_outlives_a_closing_connection_and_takes_effect_onc
     effects = []
 
     async def answer(line, number, writer):
-        if line.startswith("POST"):
+        if line.startswith("POST") and not line.startswith("POST /process-instance?"):  # A query.
             effects.extend([line] if has_arrived or not number else [])
             writer.transport.close() if number else writer.write(whole(b'{"id": "new"}'))
         else:

@@ -169,6 +169,9 @@ def test_every_set_cookie_line_reaches_scripts_and_templates(run):
     assert run(f"{SCRIPT}, {shown('value')}", answer, script=script)[0].cause.message == ", ".join(
         lines
     )
+    script = "return crm.request({}).cookies"
+    outcome, _ = run(f"{SCRIPT}, {shown('value')}", answer, script=script)
+    assert json.loads(outcome.cause.message) == {"a": "1", "b": "x=2"}
     for expression, text in [("headers['set-cookie']", ", ".join(lines)), ("cookies.b", "x=2")]:
         assert run(f"{POST}, {shown(f'vars.reply.{expression}')}", answer)[0].cause.message == text
 
