@@ -2,8 +2,11 @@
 
 import pytest
 
+from metroline.cases.runner import run_cases
 from metroline.config.project import Project
 from metroline.worker import inventory_of
+
+from harness.project import HEAD
 
 DAY = 86_400_000
 FILE = """
@@ -59,3 +62,33 @@ def test_what_expires_from_metro_is_kept_for_a_month(project):
 
 def test_the_control_topic_is_asked_for_before_the_first_pause(project):
     assert project[0]["a-control"].settings_on(project[1])["cleanup.policy"] == "compact"
+
+
+@pytest.mark.parametrize(
+    ("retry", "failures"),
+    [
+        ("{max-attempts: 2, initial-interval: 10d, max-interval: 10d}", 1),
+        ("{max-attempts: 9, initial-interval: 12h, max-interval: 12h}", 8),
+        ("{max-attempts: unlimited, initial-interval: 12h, max-interval: 12h}", 8),
+    ],
+)
+def test_a_put_is_remembered_for_as_long_as_its_flow_can_retry(tmp_path, retry, failures):
+    config = f"""
+metro: {{lines: {{a: {{}}}}}}
+services: {{crm: {{url: "http://127.0.0.1:1"}}}}
+consumers:
+  flow:
+    topic: t
+    retry: {retry}
+    steps: [put-metro: {{line: a, correlation: c}}, http: {{service: crm, path: /}}]
+"""
+    cases = f"""
+- name: it is parked once
+  stubs: {{services: {{crm: {[*[409] * failures, 204]}}}}}
+  steps: [send: {{topic: t, value: x}}, advance: 11d]
+  expect: {{parked: {{a: [value: x]}}, dead-letters: [], calls: {[{}] * (failures + 1)}}}
+"""
+    (tmp_path / "metroline.yaml").write_text(HEAD + config)
+    (tmp_path / "cases.yaml").write_text(cases)
+    [outcome] = run_cases(tmp_path / "metroline.yaml", tmp_path / "cases.yaml")
+    assert not outcome.failure

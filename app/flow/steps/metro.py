@@ -68,7 +68,7 @@ class _Station:
         self.sender = site.outside.senders[config.tables_broker]
         self._identity = site.identity(self._line)
         self._most_bytes = max(COMMAND_BYTES, site.settings.limits.record)
-        self._window = config.metro.dedupe_window // MILLISECOND
+        self._window = config.dedupe_window_of(site.settings) // MILLISECOND
         connections = (config.broker_of(site.settings), config.tables_broker)
         home, there = map(site.outside.registries.get, connections)
         self._leaves_registry = bool(home and there and home.address != there.address)
