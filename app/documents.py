@@ -1,9 +1,9 @@
 """A value read as JSON or as XML."""
 
 import re
-from collections.abc import Collection, Mapping
-from functools import lru_cache
-from typing import Any
+from collections.abc import Callable, Collection, Mapping
+from functools import cached_property, lru_cache
+from typing import Any, TypeVar
 
 import msgspec
 from lxml import etree
@@ -11,7 +11,10 @@ from lxml import etree
 from metroline import charsets
 from metroline.exact_float import ExactFloat
 from metroline.failure import Failure, UndecodableValue
+from metroline.limits import DEFAULT_LIMITS, Limits, run_within, try_in_a_child
 from metroline.xpath import XPath
+
+T = TypeVar("T")
 
 #: Also libxml2's own limit.
 MAX_DEPTH = 256
@@ -57,17 +60,39 @@ def read_short_json(data: bytes | None) -> Any:
     return None
 
 
+#: Every escape is matched, so that the second half of an escaped backslash starts none.
+_ESCAPE = re.compile(rb"(?i)\\(?:ud[89ab]..\\ud[c-f]..|(ud[89a-f][0-9a-f]{2})|.)")
+
+
+def _decode_halves(decode: Callable[[bytes], T], data: bytes) -> T:
+    """Java and JavaScript can cut a text in the middle of an emoji. That half reads as U+FFFD."""
+    try:
+        return decode(data)
+    except msgspec.DecodeError:
+        return decode(_ESCAPE.sub(lambda found: rb"\ufffd" if found[1] else found[0], data))
+
+
+def _cause_of(error: msgspec.DecodeError, data: bytes) -> str:
+    cause = str(error).removeprefix("JSON is malformed: ")
+    if "truncated" in cause:
+        return f"it ends too early (byte {len(data)})"
+    place = re.search(r"\(byte (\d+)\)", cause)
+    if place and (word := re.match(rb"(?i)-?(nan|inf(inity)?)\b", data[int(place[1]) :])):
+        return (
+            f"it has a bare {word[0].decode()} {place[0]}, and JSON has no such number. Its "
+            "producer must write null, or put it in quotes"
+        )
+    return cause
+
+
 def read_json(text: str | None, what: str = "the value") -> Any:
     if not text:
         raise InvalidJson(f"{what} is {'null' if text is None else 'empty'}, and so not JSON")
     too_deep = f"{what} is JSON that is nested more than {MAX_DEPTH} levels deep"
     try:
-        content = _decode(data := text.encode())
+        content = _decode_halves(_decode, data := text.encode())
     except msgspec.DecodeError as error:
-        cause = str(error).removeprefix("JSON is malformed: ")
-        if "truncated" in cause:
-            cause = f"it ends too early (byte {len(data)})"
-        raise InvalidJson(f"{what} is not JSON: {cause}") from None
+        raise InvalidJson(f"{what} is not JSON: {_cause_of(error, data)}") from None
     except RecursionError:
         raise InvalidJson(too_deep) from None
     if _may_be_too_deep(data):
@@ -86,7 +111,7 @@ _skim = msgspec.json.Decoder(msgspec.Raw).decode
 def is_json(data: bytes) -> bool:
     """In UTF-8. Nothing is built of it."""
     try:
-        _skim(data.decode("utf-8-sig"))
+        _decode_halves(_skim, data.decode("utf-8-sig").encode())
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return False
     return True
@@ -115,7 +140,12 @@ def xml_in(encoding: str, data: bytes) -> bytes:
 
 
 class Xml:
-    def __init__(self, content: str | bytes | None, namespaces: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        content: str | bytes | None,
+        namespaces: Mapping[str, str],
+        limits: Limits = DEFAULT_LIMITS,
+    ) -> None:
         """Bytes are read as they declare. Text is decoded already, whatever it declares."""
         if not content:
             state = "null" if content is None else "empty"
@@ -130,6 +160,22 @@ class Xml:
         if declarations is not None and declarations.entities():
             raise InvalidXml("the value is XML that declares entities, which are not expanded")
         self._namespaces = tuple(namespaces.items())
+        self._limits, self._length = limits, len(data)
+
+    @cached_property
+    def _size(self) -> float:
+        """In nodes. Reading a hundred bytes of text costs about as much as visiting one."""
+        return float(self._tree.xpath("count(//*) + count(//@*)")) + self._length / 100
+
+    def _within_limits(self, path: str, search: Callable[[Any], T]) -> T:
+        """libxml2 cannot be stopped, so a search that may be long is tried in a child first."""
+
+        def run(tree: Any) -> T:
+            if (degree := _degree_of(path)) > 1 and self._size**degree > _MOST_VISITS:
+                try_in_a_child(lambda: search(tree))
+            return search(tree)
+
+        return run_within(self._limits, run, self._tree)
 
     def find(self, path: str, may_miss: bool = False) -> list[str | float | bool]:
         """The text of each match, or the one result of a function such as count().
@@ -138,7 +184,7 @@ class Xml:
         """
         try:
             compiled = _compile(path, self._namespaces)
-            found = compiled.search(self._tree)
+            found = self._within_limits(path, compiled.search)
         except etree.XPathError as error:
             fix = ". Declare it under xml-namespaces" if "prefix" in str(error) else ""
             raise about_path(InvalidXml, path, f"is wrong: {error}{fix}") from None
@@ -157,7 +203,7 @@ class Xml:
         """For a split. A document of another version must not pass for one that has no parts."""
         compiled = _compile(path, self._namespaces)
         try:
-            found = compiled.nodes(self._tree)
+            found = self._within_limits(path, compiled.nodes)
         except etree.XPathError as error:
             raise about_path(InvalidXml, path, f"is wrong: {error}") from None
         if found is None:
@@ -209,6 +255,24 @@ def check_path(path: str, namespaces: Mapping[str, str] | None = None) -> None:
 
 
 _QUOTED = "'[^']*'|\"[^\"]*\""
+
+
+#: So many visits of nodes take libxml2 a fraction of a second.
+_MOST_VISITS = 2_000_000
+#: What merges or compares two sets of nodes, which libxml2 does pair by pair.
+_PAIRWISE = re.compile(r"\||\.\.|::|[\w\])*.]\s*//|[=<>]\s*[^\s\d'=<>-]")
+
+
+@lru_cache(maxsize=1000)
+def _degree_of(path: str) -> int:
+    """A search takes up to about the document's size to this power. It errs on the high side."""
+    path = re.sub(_QUOTED, "''", path)
+    depth = deepest = 0
+    for token in re.findall(r"\[|\]|::|\.\.|//|(?:[\[(,|=<>+*-]|\s)/", path):
+        depth += (token[0] == "[") - (token == "]")
+        if token not in ("[", "]"):  # It leaves the node that the predicate is about.
+            deepest = max(deepest, depth)
+    return max(1 + deepest, 1 + bool(_PAIRWISE.search(path)))
 
 
 @lru_cache(maxsize=1000)

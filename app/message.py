@@ -20,6 +20,7 @@ from metroline.documents import (
 )
 from metroline.documents import NoMatch as NoMatch
 from metroline.failure import UndecodableValue
+from metroline.limits import DEFAULT_LIMITS, Limits
 
 Headers = Sequence[tuple[str, bytes | None]]
 
@@ -27,6 +28,12 @@ T = TypeVar("T")
 Render = Callable[["Message"], str]
 
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
+
+
+class EscapedBytes(str):
+    """The text of a key or a header that is not UTF-8. Written back, it is the same bytes again."""
+
+    data: bytes
 
 
 def as_text(data: bytes | None) -> str | None:
@@ -38,7 +45,7 @@ def as_bytes(data: str | bytes | None) -> bytes | None:
     if data is None or isinstance(data, bytes):
         return data
     if isinstance(data, str):
-        return data.encode(errors="backslashreplace")
+        return data.data if type(data) is EscapedBytes else data.encode(errors="backslashreplace")
     raise TypeError(f"a key, value or attribute is text, bytes or None, not {type(data).__name__}")
 
 
@@ -51,7 +58,14 @@ def size_of(
 
 
 def _without_mark(data: bytes | None) -> str | None:
-    return None if data is None else data.decode(errors="backslashreplace").removeprefix("\ufeff")
+    if data is None:
+        return None
+    try:
+        return data.decode().removeprefix("\ufeff")
+    except UnicodeDecodeError:
+        text = EscapedBytes(data.decode(errors="backslashreplace"))
+        text.data = data
+        return text
 
 
 def framing_of(message: "Message") -> str:
@@ -98,6 +112,7 @@ def headers_with(message: "Message", added: Sequence[tuple[str, Render]]) -> Hea
 def with_headers(message: "Message", headers: Headers) -> "Message":
     copy = msgspec.structs.replace(message, headers=headers)
     copy.__dict__.update(message.__dict__)  # What has been read of the value.
+    copy.__dict__.pop("attributes", None)
     return copy
 
 
@@ -158,6 +173,8 @@ class Message(msgspec.Struct, frozen=True, dict=True):
     part: Part | None = None
     #: For `now`, if that is not the real time.
     clock: Callable[[], int] | None = None
+    #: For each run of a template or an XPath.
+    limits: Limits = DEFAULT_LIMITS
 
     @property
     def id(self) -> str:
@@ -223,12 +240,12 @@ class Message(msgspec.Struct, frozen=True, dict=True):
         is_known = self.encoding_is_set or self.encoding != "utf-8"
         content = self.value if is_known else self.raw_value
         try:
-            return Xml(content, self.xml_namespaces)
+            return Xml(content, self.xml_namespaces, self.limits)
         except (InvalidXml, UndecodableValue) as failure:
             failure.add_advice(framing_of(self))
             raise
 
-    @property
+    @_read_once
     def attributes(self) -> dict[str, str | None]:
         """The headers as text. Of repeated headers the last counts."""
         return {name: _without_mark(value) for name, value in self.headers}
@@ -267,6 +284,7 @@ class Message(msgspec.Struct, frozen=True, dict=True):
         copy = msgspec.structs.replace(self, **changes)
         if "raw_value" not in changes:
             copy.__dict__.update(self.__dict__)
+            copy.__dict__.pop("attributes", None)
         return copy
 
     def __repr__(self) -> str:

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from lxml import etree
 
 from metroline.exact_float import DECIMAL, ExactFloat
+from metroline.limits import check_room, check_time
 
 _DIGITS = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?"
 _NUMBER = re.compile(rf"\s*-?{_DIGITS}\s*")
@@ -201,7 +202,12 @@ def _call(name: str, arguments: list[_Term]) -> _Term:
 def _texts(found: Any) -> list[Any]:
     if not isinstance(found, list):
         return [found]
-    return list(map(_text_of, found))
+    texts, size = [], 0
+    for text in map(_text_of, found):  # Nested elements each repeat the text inside them.
+        check_room(size := size + len(text))
+        check_time()
+        texts.append(text)
+    return texts
 
 
 def written(match: Any) -> str:
@@ -219,6 +225,7 @@ def _text_of(match: Any) -> str:
 
 
 def _numbers(found: Any) -> list[Decimal]:
+    check_time()
     texts = map(str, _texts(found))
     return [
         Decimal(text if _NUMBER.fullmatch(text) or text in ("Infinity", "-Infinity") else "NaN")

@@ -17,9 +17,9 @@ Steps = list[dict[str, Any]]
 
 class FlowLimits(Section):
     cpu: Timeout = timedelta(seconds=1)
-    """For a script, on one message."""
+    """For a script, a template or an XPath, on one message."""
     memory: Size = 64 << 20
-    """For a script: 2MB to 256MB."""
+    """For a script, a template or an XPath: 2MB to 256MB."""
     timeout: Timeout = timedelta(seconds=30)
     """For a script or an async Python function, with all that it waits for."""
     record: Size = 8 << 20

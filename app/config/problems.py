@@ -1,7 +1,7 @@
 """Mistakes in a configuration, in words for the person who wrote it."""
 
 from collections.abc import Iterable, Iterator
-from difflib import get_close_matches
+from difflib import SequenceMatcher, get_close_matches
 from typing import NamedTuple
 
 from pydantic import ValidationError
@@ -34,8 +34,13 @@ class UnknownKey(NamedTuple):
 
 def nearest(word: str, known: Iterable[str]) -> str | None:
     by_lowercase = {name.lower(): name for name in known}
-    matches = get_close_matches(word.lower(), by_lowercase, n=1)
-    return by_lowercase[matches[0]] if matches else None
+    for match in get_close_matches(word := word.lower(), by_lowercase):
+        # One slip changes much of a short word. Long ones must share more than a few letters.
+        is_short = max(len(word), len(match)) <= 5
+        is_cut = word.startswith(match) or match.startswith(word)
+        if is_short or is_cut or SequenceMatcher(None, word, match).ratio() >= 0.8:
+            return by_lowercase[match]
+    return None
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -13,6 +13,7 @@ from typing import NamedTuple, TypeVar
 from metroline.flow.stages import Stage
 from metroline.flow.step import Change, Write
 from metroline.kafka.producer import Producer
+from metroline.limits import LimitExceeded
 from metroline.message import Message
 
 T = TypeVar("T")
@@ -52,6 +53,8 @@ def each(function: Callable[[Message], T], messages: Messages) -> dict[int, T]:
         try:
             for index, message in waiting:
                 results[index] = function(message)
+        except LimitExceeded:
+            raise
         except Exception:  # noqa: BLE001
             continue
         return results
@@ -62,6 +65,7 @@ class Batch:
         #: Those that have not come to the flow's end.
         self.left: dict[int, Rest] = {}
         self._stages = stages
+        self._has_passed_a_limit = False
 
     async def run(self, groups: Iterable[Messages]) -> None:
         """Each group goes as far as the next write before another is made, so few are in memory."""
@@ -114,7 +118,10 @@ class Batch:
         return {index: messages[index] for index, holds in verdicts.items() if holds}, passing
 
     def _each(self, function: Callable[[Message], T], messages: Messages, at: int) -> dict[int, T]:
-        results = each(function, messages)
+        try:
+            results = {} if self._has_passed_a_limit else each(function, messages)
+        except LimitExceeded:  # Others may be as slow. Alone, they let the event loop run between.
+            results, self._has_passed_a_limit = {}, True
         if len(results) < len(messages):
             for index in messages.keys() - results.keys():
                 self.left[index] = Rest(messages[index], self._stages[at:])

@@ -1,5 +1,6 @@
 """The one runner of flows, for consumers and triggers alike."""
 
+import asyncio
 import logging
 import secrets
 from collections.abc import Callable, Sequence
@@ -22,6 +23,7 @@ from metroline.flow.stats import LastFailure, Stats
 from metroline.flow.step import Target
 from metroline.kafka.records import Record, not_unpacked
 from metroline.kafka.retry_headers import Origin, renewal_of, texts_of, users_own, without_renewal
+from metroline.limits import LimitExceeded, Limits
 from metroline.message import Error, Message
 from metroline.services.system import System
 from metroline.waiting import current_turn
@@ -31,6 +33,9 @@ log = logging.getLogger(__name__)
 BURST = 4096
 #: So many, with their parsed values, fit a processor's cache.
 GROUP_MESSAGES = 32
+#: The seconds that a flow leaves to the rest of the worker after a template has passed a limit.
+#: Without them, a run of such messages would hold the event loop for the sum of their limits.
+PAUSE_AFTER_LIMIT = 0.02
 
 
 class ValueTooLarge(Failure):
@@ -51,6 +56,7 @@ class Flow:
     stats: Stats = field(default_factory=Stats)
     #: The topic, and a message's fields from `flow` on.
     _constants: tuple[str, tuple[Any, ...]] = field(init=False)
+    _resumes_at: float = field(init=False, default=0.0)
 
     def __post_init__(self) -> None:
         model = Message(
@@ -59,6 +65,7 @@ class Flow:
             xml_namespaces=self.config.xml_namespaces,
             encoding_is_set="encoding" in self.settings.model_fields_set,
             clock=self.clock,
+            limits=Limits(self.settings.limits.cpu.total_seconds(), self.settings.limits.memory),
         )
         start = Message.__struct_fields__.index("flow")
         self._constants = (self.settings.topic, msgspec.structs.astuple(model)[start:])
@@ -145,7 +152,8 @@ class Flow:
         """
         if self.services and (turn := current_turn.get()):
             turn.message_id, turn.is_last_attempt = message.id, is_last
-        began = perf_counter()
+        while (began := perf_counter()) < self._resumes_at:
+            await asyncio.sleep(PAUSE_AFTER_LIMIT)
         try:
             if not rest:
                 self._check_size(message)
@@ -157,6 +165,8 @@ class Flow:
         except Failure as failure:
             # Its frames refer back to it, and would keep the payload until garbage is collected.
             failure.__traceback__ = failure.__context__ = failure.__cause__ = None
+            if isinstance(failure, LimitExceeded):
+                self._resumes_at = perf_counter() + PAUSE_AFTER_LIMIT
             self.stats.last_failure = LastFailure(time(), *texts_of(failure)[:2])
             return TryLater(failure) if failure.retryable else Rejected(failure)
         finally:

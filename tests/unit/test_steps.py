@@ -138,11 +138,11 @@ def test_an_async_function_is_stopped_at_the_timeout(run):
 
 def test_a_plain_function_has_ended_before_its_message_runs_again(build):
     python = """def f(m):
-    m.vars['events'].append('start')
+    m.vars['note']('start')
     m.vars['gate'].wait(10)
-    m.vars['events'].append('end')"""
+    m.vars['note']('end')"""
     flow, events, gate = build("python: MODULE:f", python=python), [], threading.Event()
-    message = MESSAGE.replace(vars={"events": events, "gate": gate})
+    message = MESSAGE.replace(vars={"note": events.append, "gate": gate})
 
     async def main():
         first = asyncio.create_task(flow.attempt(message))

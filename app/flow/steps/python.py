@@ -16,6 +16,7 @@ from metroline import logs
 from metroline.config.problems import suggest
 from metroline.config.values import Text
 from metroline.failure import Failure
+from metroline.flow.mutation import changed_in_place, private_copy
 from metroline.flow.step import Site
 from metroline.flow.threads import Threads
 from metroline.message import Message
@@ -40,9 +41,15 @@ class RunPython:
         self._running: dict[str, asyncio.Future[Any]] = {}
 
     async def run(self, message: Message) -> Message:
-        result = await (self._on_the_loop if self._is_async else self._in_a_thread)(message)
+        given = private_copy(message)
+        result = await (self._on_the_loop if self._is_async else self._in_a_thread)(given)
         if result is None or isinstance(result, Message):
-            return result or message
+            if changed := changed_in_place(message, given, result or given):
+                raise Failure(
+                    f"{self.name} changed {changed} in place, which does not change what is "
+                    "sent. Return message.replace(...) with the new json, attributes, headers or vars"
+                )
+            return result or given
         raise Failure(
             f"{self.name} returned a {type(result).__name__}. Return nothing, or a message such "
             "as message.replace(json=...)"
@@ -82,6 +89,8 @@ class RunPython:
 
     def _as_failure(self, error: BaseException) -> Failure:
         failure = Failure.of(error)
+        if isinstance(error, AttributeError) and "immutable type: 'Message'" in str(error):
+            failure.add_advice(". Return message.replace(...) with the new value")
         if failure is not error and (place := _place_of(error, self._folder)):
             failure.discreet = failure.type
             failure.add_context(place)

@@ -4,11 +4,13 @@ Jinja alone would parse the value even for a branch that is not taken, write Non
 `json.items` for a method, and not say which name was undefined. So its syntax tree is rewritten.
 """
 
+import re
 from collections.abc import Callable
-from operator import attrgetter
+from functools import reduce
 from typing import Any
 
-from jinja2 import Environment, TemplateError, TemplateSyntaxError, Undefined, meta, nodes
+from jinja2 import TemplateError, TemplateSyntaxError, Undefined, meta, nodes
+from jinja2.compiler import operators
 from jinja2.visitor import NodeTransformer
 
 from metroline.config.problems import nearest, suggest
@@ -16,19 +18,13 @@ from metroline.documents import check_path
 from metroline.exact_float import ExactFloat
 from metroline.failure import Failure
 from metroline.flow.templates import syntax
-from metroline.flow.templates.fields import (
-    FIELDS,
-    Missing,
-    TemplateFailed,
-    defined,
-    look_up,
-    text_of,
-)
-from metroline.flow.templates.filters import TEXT_FILTERS, careful_filters
+from metroline.flow.templates.environment import JINJA as _jinja
+from metroline.flow.templates.fields import FIELDS, TemplateFailed, defined, text_of
+from metroline.flow.templates.filters import FREE_FILTERS, TEXT_FILTERS
 from metroline.flow.templates.inline import Evaluate
-from metroline.flow.templates.numbers import calculate, format_method
 from metroline.flow.templates.plain import NotPlain, compile_plain
 from metroline.flow.templates.times import TIME_ARGUMENTS, TIME_FILTERS
+from metroline.limits import run_within
 from metroline.message import Message
 
 Escape = Callable[[str], str]
@@ -39,24 +35,8 @@ _KNOWN_ELSEWHERE = {
     "base64": "b64encode",
     "hash": "sha256",
 }
-
-
-class _Field:
-    """Stands for a field until it is used, unless the template has its own use for the name."""
-
-    def __init__(self, name: str) -> None:
-        self.of = attrgetter(name)
-
-
-def _read(name: Any, message: Message) -> Any:
-    return name.of(message) if isinstance(name, _Field) else name
-
-
-_jinja = Environment(undefined=Missing, keep_trailing_newline=True, optimized=False)
-_jinja.globals.update({name: _Field(name) for name in FIELDS}, null=None)
-_jinja.filters.update(_read=_read, _look_up=look_up, _text=text_of, _apply=lambda v, f: f(v))
-_jinja.filters.update(careful_filters(_jinja.filters), _calculate=calculate, _exact=ExactFloat)
-_jinja.filters.update(_format_method=format_method)
+#: An expression with no other filters makes nothing large and has no loop, so it needs no limits.
+_FREE = {*FREE_FILTERS, "_read", "_look_up", "_look_up_computed", "_compare", "_exact", "_text"}
 
 
 def parse(source: str, *, trim: bool = False, is_expression: bool = False) -> nodes.Template:
@@ -67,10 +47,9 @@ def parse(source: str, *, trim: bool = False, is_expression: bool = False) -> no
         raise _refusal(error) from None
     for node in tree.find_all((nodes.Filter, nodes.Call)):
         match node:
-            case nodes.Filter(name=name) if name not in _jinja.filters:
-                near = _KNOWN_ELSEWHERE.get(name) or nearest(name, _jinja.filters)
-                hint = f' Did you mean "{near}"?' if near else ""
-                raise ValueError(f"the template does not compile: there is no filter {name}.{hint}")
+            case nodes.Filter(name=name) if name not in _jinja.filters or name[0] == "_":
+                text = f"the template does not compile: there is no filter {name}.{_hint(name)}"
+                raise ValueError(text)
             case nodes.Call(node=nodes.Name(name="xml"), args=[nodes.Const(value=str(path)), *_]):
                 check_path(path)
             case nodes.Call(node=nodes.Name(name="now")) if not tree.find(nodes.Macro):
@@ -78,6 +57,14 @@ def parse(source: str, *, trim: bool = False, is_expression: bool = False) -> no
             case nodes.Filter(name=name) if name in TIME_FILTERS:
                 _check_time_arguments(node)
     return tree
+
+
+def _hint(filter: str) -> str:
+    if re.fullmatch("(from|parse|load)_?json", filter, re.IGNORECASE):
+        return " `json` is the value, parsed already. To parse a field, make it the `value` first."
+    known = [name for name in _jinja.filters if name[0] != "_"]
+    near = _KNOWN_ELSEWHERE.get(filter) or nearest(filter, known)
+    return f' Did you mean "{near}"?' if near else ""
 
 
 def _check_time_arguments(node: nodes.Filter) -> None:
@@ -121,10 +108,12 @@ def compile_expression(node: nodes.Expr) -> Evaluate:
         return by_jinja(rewritten)
     if is_path:
         return plain
+    filters = nodes.Template([rewritten]).find_all(nodes.Filter)
+    is_free = _FREE.issuperset(one.name for one in filters)
 
     def evaluate(message: Message) -> Any:
         try:
-            return plain(message)
+            return plain(message) if is_free else run_within(message.limits, plain, message)
         except TemplateError as error:
             raise TemplateFailed(str(error.message)) from None
 
@@ -149,7 +138,7 @@ def compile_text(tree: nodes.Template, escape: Escape, literal: Escape) -> Calla
         data.data = literal(data.data)
     pieces = pieces_of(tree)
     if pieces is None:
-        render = _compile(_Rewriter().visit(tree))
+        render = _compile(_Rewriter(has_statements=True).visit(tree))
         return lambda message: render(_message=message, _escape=escape, _as_it_is=str)
     parts = [_compile_piece(piece, escape) for piece in pieces]
     return parts[0] if len(parts) == 1 else lambda message: "".join([p(message) for p in parts])
@@ -175,7 +164,7 @@ def _compile(tree: nodes.Template) -> Callable[..., str]:
 
     def render(**names: Any) -> str:
         try:
-            return template.render(names)
+            return run_within(names["_message"].limits, template.render, names)
         except Failure:
             raise
         except TemplateError as error:
@@ -206,6 +195,11 @@ def _source_of(node: nodes.Node) -> str:
             sides = ((side, _source_of(side)) for side in (node.left, node.right))
             texts = (f"({t})" if isinstance(side, nodes.BinExpr) else t for side, t in sides)
             return f" {node.operator} ".join(texts)
+        case nodes.Compare():
+            others = (f"{operators[one.op]} {_source_of(one.expr)}" for one in node.ops)
+            return " ".join([_source_of(node.expr), *others])
+        case nodes.List() | nodes.Tuple():
+            return f"[{', '.join(map(_source_of, node.items))}]"
     return "an expression"
 
 
@@ -213,8 +207,17 @@ def _filter(name: str, node: nodes.Node, *arguments: nodes.Expr) -> nodes.Filter
     return nodes.Filter(node, name, list(arguments), [], None, None)
 
 
+def _counting(size: int) -> nodes.ExprStmt:
+    """A statement that counts so many bytes of output, and checks the time."""
+    return nodes.ExprStmt(_filter("_count_output", nodes.Const(size)))
+
+
 class _Rewriter(NodeTransformer):
     _escape = "_escape"
+    _is_in_a_loop = False
+
+    def __init__(self, has_statements: bool = False) -> None:
+        self._has_statements = has_statements
 
     def visit_Name(self, node: nodes.Name) -> nodes.Node:
         if node.ctx == "load" and node.name in FIELDS:
@@ -227,25 +230,65 @@ class _Rewriter(NodeTransformer):
 
     def visit_Getitem(self, node: nodes.Getitem) -> nodes.Node:
         if isinstance(node.arg, nodes.Slice):
-            return self.generic_visit(node)
+            return _filter("_track", self.generic_visit(node))
         source = nodes.Const(_source_of(node))
-        return _filter("_look_up", self.visit(node.node), self.visit(node.arg), source)
+        if isinstance(node.arg, nodes.Const):
+            return _filter("_look_up", self.visit(node.node), self.visit(node.arg), source)
+        turn = [nodes.Getattr(nodes.Name("loop", "load"), "index", "load")] * self._is_in_a_loop
+        return _filter(
+            "_look_up_computed", self.visit(node.node), self.visit(node.arg), source, *turn
+        )
 
     def visit_Call(self, node: nodes.Call) -> nodes.Node:
         """Only what is called can be a method, as in `key.split('-')`."""
         callee = node.node
         if not isinstance(callee, nodes.Getattr):
-            return self.generic_visit(node)
+            is_dict = isinstance(callee, nodes.Name) and callee.name == "dict"
+            return self._own(node) if is_dict else self.generic_visit(node)
+        named = [nodes.Const(callee.attr), nodes.Const(_source_of(callee))]
         node.node = callee.node
         self.generic_visit(node)
-        if callee.attr == "format":
-            node.node = _filter("_format_method", node.node)
-        else:
-            node.node = nodes.Getattr(node.node, callee.attr, "load")
-        return node
+        rest = (node.kwargs, node.dyn_args, node.dyn_kwargs)
+        return nodes.Filter(node.node, "_call_method", [*named, *node.args], *rest)
+
+    def _own(self, node: nodes.Node) -> nodes.Node:
+        """Only statements can change a list, or nest it in itself again and again."""
+        self.generic_visit(node)
+        is_made = self._has_statements and getattr(node, "ctx", "load") == "load"
+        return _filter("_own", node) if is_made else node
+
+    visit_List = visit_Dict = visit_Tuple = _own
 
     def visit_Concat(self, node: nodes.Concat) -> nodes.Node:
-        return nodes.Concat([self._as_text(part) for part in node.nodes])
+        first, *others = map(self._as_text, node.nodes)
+        return _filter("_concat", first, *others)
+
+    def visit_Compare(self, node: nodes.Compare) -> nodes.Node:
+        source = nodes.Const(_source_of(node))
+        left, pairs = self.visit(node.expr), list[nodes.Expr]()
+        for operand in node.ops:
+            right = self.visit(operand.expr)
+            pairs.append(_filter("_compare", left, nodes.Const(operand.op), right, source))
+            left = right
+        return reduce(nodes.And, pairs)
+
+    def visit_For(self, node: nodes.For) -> nodes.Node:
+        body, node.body = nodes.Template(node.body), []
+        self.generic_visit(node)
+        outer, self._is_in_a_loop = self._is_in_a_loop, True
+        node.body = [_counting(0), *self.visit(body).body]
+        self._is_in_a_loop = outer
+        node.test = node.test and _filter("_track", node.test)
+        return node
+
+    def _callable(self, node: nodes.Macro | nodes.CallBlock) -> nodes.Node:
+        outer, self._is_in_a_loop = self._is_in_a_loop, False
+        self.generic_visit(node)
+        self._is_in_a_loop = outer
+        node.body.insert(0, _counting(0))
+        return node
+
+    visit_Macro = visit_CallBlock = visit_Block = _callable
 
     def visit_Const(self, node: nodes.Const) -> nodes.Node:
         is_exact = isinstance(node.value, ExactFloat)
@@ -270,18 +313,18 @@ class _Rewriter(NodeTransformer):
         self.generic_visit(node)
         if node.node and node.name in TEXT_FILTERS:
             node.node = _filter("_text", node.node, source)
-        return node
+        return _filter("_own", node) if self._has_statements and node.name == "list" else node
 
-    def visit_Output(self, node: nodes.Output) -> nodes.Node:
+    def visit_Output(self, node: nodes.Output) -> list[nodes.Node]:
         escape = nodes.Name(self._escape, "load")
-        return nodes.Output(
-            [
-                part
-                if isinstance(part, nodes.TemplateData)
-                else _filter("_apply", self._as_text(part), escape)
-                for part in node.nodes
-            ]
-        )
+        parts = [
+            part
+            if isinstance(part, nodes.TemplateData)
+            else _filter("_insert", self._as_text(part), escape)
+            for part in node.nodes
+        ]
+        own_text = sum(len(part.data) for part in parts if isinstance(part, nodes.TemplateData))
+        return [_counting(own_text + 8 * len(parts)), nodes.Output(parts)]
 
     def _as_text(self, node: nodes.Expr) -> nodes.Filter:
         source = nodes.Const(_source_of(node))

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 from metroline import charsets
-from metroline.flow.templates.fields import TemplateFailed, text_of
+from metroline.flow.templates.fields import NotText, TemplateFailed, text_of
 
 
 def _bytes_of(value: Any, filter: str) -> bytes:
-    if isinstance(value, bytes):
-        return value
+    if isinstance(value, bytes | NotText):
+        return bytes(value)
     return text_of(value, f"what {filter} is given").encode(errors="backslashreplace")
 
 

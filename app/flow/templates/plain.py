@@ -4,27 +4,17 @@ It is given the syntax tree as the compiler has rewritten it, and so calls the v
 Jinja would. What it does not know is left to Jinja.
 """
 
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from jinja2 import Environment, Undefined, nodes
 
 from metroline.exact_float import ExactFloat
-from metroline.flow.templates.fields import FIELDS, look_up
+from metroline.flow.templates.comparisons import COMPARISONS, compare
+from metroline.flow.templates.fields import FIELDS, READERS, look_up
 from metroline.flow.templates.inline import Evaluate, JsonPath, inlined
 from metroline.message import Message
 
-_COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
-    "eq": operator.eq,
-    "ne": operator.ne,
-    "gt": operator.gt,
-    "gteq": operator.ge,
-    "lt": operator.lt,
-    "lteq": operator.le,
-    "in": lambda item, all: item in all,
-    "notin": lambda item, all: item not in all,
-}
 #: What `look_up` gives as it finds it.
 _AS_FOUND = frozenset({ExactFloat, str, int, bool, dict, list, type(None)})
 
@@ -45,21 +35,21 @@ def compile_plain(node: nodes.Node, jinja: Environment) -> Evaluate:
         case nodes.Name(name="null"):
             return lambda _: None
         case nodes.Filter(name="_read", node=nodes.Name(name=name)) if name in FIELDS:
-            return operator.attrgetter(name)
+            return READERS[name]
         case nodes.Filter(name="_look_up", args=[nodes.Const(), nodes.Const()]):
             return _path(node, jinja)
+        case nodes.Filter(
+            name="_compare",
+            node=nodes.Node() as first,
+            args=[nodes.Const(value=sign), nodes.Const(value=value), nodes.Const(value=source)],
+        ):
+            return _compare_with_constant(of(first), sign, value, source)
         case nodes.Filter(node=nodes.Node() as first) | nodes.Test(node=first):
             known: Any = jinja.filters if isinstance(node, nodes.Filter) else jinja.tests
             if (function := known.get(node.name)) and not hasattr(function, "jinja_pass_arg"):
                 return _call(lambda _: function, [first, *node.args], node, of)
         case nodes.Call(node=nodes.Filter(name="_read", node=nodes.Name(name="xml"))):
             return _call(of(node.node), node.args, node, of)
-        case nodes.Compare(expr=first, ops=[nodes.Operand(op=sign, expr=nodes.Const(value=value))]):
-            left, holds = of(first), _COMPARISONS[sign]
-            return lambda message: holds(left(message), value)
-        case nodes.Compare(expr=first, ops=[nodes.Operand(op=sign, expr=second)]):
-            left, holds, right = of(first), _COMPARISONS[sign], of(second)
-            return lambda message: holds(left(message), right(message))
         case nodes.And():
             left, right = of(node.left), of(node.right)
             return lambda message: left(message) and right(message)
@@ -72,13 +62,26 @@ def compile_plain(node: nodes.Node, jinja: Environment) -> Evaluate:
         case nodes.CondExpr(expr2=nodes.Node() as otherwise):
             test, left, right = of(node.test), of(node.expr1), of(otherwise)
             return lambda message: left(message) if test(message) else right(message)
-        case nodes.Concat():
-            parts = list(map(of, node.nodes))
-            return lambda message: "".join([str(part(message)) for part in parts])
         case nodes.List() | nodes.Tuple():
             parts, kind = list(map(of, node.items)), list if type(node) is nodes.List else tuple
             return lambda message: kind([part(message) for part in parts])
     raise NotPlain
+
+
+def _compare_with_constant(left: Evaluate, sign: str, value: Any, source: str) -> Evaluate:
+    """Most conditions are like `json.amount > 100`, and find the type that they expect."""
+    holds, expected = COMPARISONS[sign], set[type]()
+    if type(value) is int and sign not in ("in", "notin"):
+        expected = {int, ExactFloat}
+    elif type(value) is str and sign in ("eq", "ne"):
+        expected = {str}
+
+    def evaluate(message: Message) -> Any:
+        if type(found := left(message)) in expected:
+            return holds(found, value)
+        return compare(found, sign, value, source)
+
+    return evaluate
 
 
 def _call(

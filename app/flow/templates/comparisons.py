@@ -1,0 +1,89 @@
+"""Comparisons and Jinja's tests, which refuse to give a wrong answer for a number that is text."""
+
+import operator
+import re
+from collections.abc import Callable
+from decimal import Decimal
+from functools import partial
+from typing import Any
+
+from metroline.flow.templates.fields import TemplateFailed, defined, kind_of
+from metroline.flow.templates.numbers import NUMBER_AS_TEXT
+
+#: By their names in Jinja's syntax tree.
+COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
+    "eq": operator.eq,
+    "ne": operator.ne,
+    "gt": operator.gt,
+    "gteq": operator.ge,
+    "lt": operator.lt,
+    "lteq": operator.le,
+    "in": lambda item, all: item in all,
+    "notin": lambda item, all: item not in all,
+}
+_PLAIN_NUMBER = re.compile(r"\s*[-+]?[0-9]+(\.[0-9]+)?\s*")
+_AS_NUMBER = "Make a number of text with `| float`, or text of a number with `| string`"
+
+
+def compare(left: Any, sign: str, right: Any, source: str) -> Any:
+    try:
+        holds = COMPARISONS[sign](left, right)
+    except TypeError:
+        kinds = [kind_of(defined(left)), kind_of(defined(right))]
+        hint = f". {_AS_NUMBER}" if set(kinds) == {"text", "a number"} else ""
+        raise TemplateFailed(f"{source} compares {' with '.join(kinds)}{hint}") from None
+    if sign in ("eq", "ne"):
+        if type(left) is not type(right):
+            _refuse_mixed(left, right, source)
+    elif sign in ("in", "notin"):
+        if holds == (sign == "notin") and isinstance(right, list | tuple | dict | range):
+            # One of each type stands for the others. A list that has the item's type means it.
+            samples = dict(zip(map(type, right), right, strict=True))
+            for sample in () if type(left) in samples else samples.values():
+                _refuse_mixed(left, sample, source)
+    elif isinstance(left, str) and _PLAIN_NUMBER.fullmatch(left) and _PLAIN_NUMBER.fullmatch(right):
+        if holds != COMPARISONS[sign](Decimal(left), Decimal(right)):
+            raise TemplateFailed(f"{source} compares numbers as text. Add `| float` to both sides")
+    return holds
+
+
+def _refuse_mixed(left: Any, right: Any, source: str) -> None:
+    """Text never equals a number, though `<amount>0</amount>` means one."""
+    text, other = (left, right) if isinstance(left, str) else (right, left)
+    if not isinstance(text, str):
+        return
+    if isinstance(other, bool):
+        if text.strip().lower() in ("true", "false", "0", "1"):
+            raise TemplateFailed(f"{source} compares text with true or false. Put quotes around it")
+    elif isinstance(other, int | float | Decimal) and NUMBER_AS_TEXT.fullmatch(text):
+        raise TemplateFailed(f"{source} compares text with a number. {_AS_NUMBER}")
+
+
+def _test(sign: str, name: str, value: Any, other: Any = None, seq: Any = None) -> Any:
+    return compare(value, sign, other if seq is None else seq, f"the test '{name}'")
+
+
+def _remainder(value: Any, divisor: Any) -> Any:
+    """On text, Python's % would take it for a format."""
+    for number in (value, divisor):
+        if not isinstance(defined(number), int | float | Decimal):
+            kind = kind_of(number)
+            raise TemplateFailed(f"odd, even or divisibleby was given {kind}. Add `| float`")
+    return value % divisor
+
+
+_TEST_NAMES = {
+    "eq": ("eq", "==", "equalto"),
+    "ne": ("ne", "!="),
+    "gt": ("gt", ">", "greaterthan"),
+    "gteq": ("ge", ">="),
+    "lt": ("lt", "<", "lessthan"),
+    "lteq": ("le", "<="),
+    "in": ("in",),
+}
+TESTS: dict[str, Callable[..., Any]] = {
+    **{name: partial(_test, sign, name) for sign, names in _TEST_NAMES.items() for name in names},
+    "odd": lambda value: _remainder(value, 2) == 1,
+    "even": lambda value: _remainder(value, 2) == 0,
+    "divisibleby": lambda value, num: _remainder(value, num) == 0,
+}
