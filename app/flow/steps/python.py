@@ -47,7 +47,7 @@ class RunPython:
             if changed := changed_in_place(message, given, result or given):
                 raise Failure(
                     f"{self.name} changed {changed} in place, which does not change what is "
-                    "sent. Return message.replace(...) with the new json, attributes, headers or vars"
+                    "sent. Return message.replace(...) with the new json, attributes or vars"
                 )
             return result or given
         raise Failure(

@@ -41,10 +41,13 @@ def compare(left: Any, sign: str, right: Any, source: str) -> Any:
             samples = dict(zip(map(type, right), right, strict=True))
             for sample in () if type(left) in samples else samples.values():
                 _refuse_mixed(left, sample, source)
-    elif isinstance(left, str) and _PLAIN_NUMBER.fullmatch(left) and _PLAIN_NUMBER.fullmatch(right):
-        if holds != COMPARISONS[sign](Decimal(left), Decimal(right)):
-            raise TemplateFailed(f"{source} compares numbers as text. Add `| float` to both sides")
+    elif _are_numbers(left, right) and holds != COMPARISONS[sign](Decimal(left), Decimal(right)):
+        raise TemplateFailed(f"{source} compares numbers as text. Add `| float` to both sides")
     return holds
+
+
+def _are_numbers(left: Any, right: Any) -> bool:
+    return isinstance(left, str) and all(map(_PLAIN_NUMBER.fullmatch, (left, right)))
 
 
 def _refuse_mixed(left: Any, right: Any, source: str) -> None:
