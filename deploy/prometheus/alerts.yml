@@ -48,6 +48,26 @@ groups:
           summary: "{{ $labels.flow }} has failed on messages that are not delivered again."
           description: It is a trigger that does not wait. The log has their ids.
 
+      - alert: DeletedUnread
+        # A series can begin above zero, and `increase` would miss that.
+        expr: >-
+          sum by (job, topic) (
+            metroline_deleted_unread_total > 0
+            unless metroline_deleted_unread_total == metroline_deleted_unread_total offset 1h
+          )
+        labels: {severity: critical}
+        annotations:
+          summary: "Records of {{ $labels.topic }} were deleted before they were read."
+          description: The log has their offsets. Have them sent again, and raise the topic's retention.
+
+      - alert: TransactionOpen
+        expr: max by (job, flow) (metroline_lag_behind_transaction) > 0 unless sum by (job, flow) (rate(metroline_messages_total[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.flow }} waits for a producer to end its open transaction."
+          description: "`metroline status` names the partition and the offset."
+
       - alert: FallingBehind
         expr: max by (job, flow) (metroline_lag{stage="source"}) > 10000
         for: 15m

@@ -27,6 +27,8 @@ TROUBLES = {
         10,
         'flow="f"',
     ),
+    "DeletedUnread": ('metroline_deleted_unread_total{topic="t"}', "_x10 4x300", 10, 'topic="t"'),
+    "TransactionOpen": ('metroline_lag_behind_transaction{flow="f"}', "0x9 5x300", 25, 'flow="f"'),
     "FallingBehind": ('metroline_lag{flow="f",stage="source"}', "9000x9 10001x300", 25, 'flow="f"'),
     "KeysHeld": ('metroline_held_keys{flow="f"}', "0x9 1x300", 70, 'flow="f"'),
     "ServiceDown": ('metroline_service_down{service="s"}', "0x9 1x300", 25, 'service="s"'),
