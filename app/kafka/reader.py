@@ -65,6 +65,8 @@ async def read_range(
                     records.append(stand_in(start, admin.broker))
                     consumer.seek(ck.TopicPartition(*place, start := start + 1))
                     break
+                elif limit.has_grown:
+                    break  # Hanging up on the large response has failed other requests too.
                 elif error.code() != KafkaError.GROUP_AUTHORIZATION_FAILED:
                     raise KafkaException(error)
             if wanted := [record for record in records if record.offset < stop]:
