@@ -7,8 +7,16 @@ _UPPER = ("maximum", "exclusiveMaximum", "maxLength", "maxItems")
 def breaks(old, new, old_root=None, new_root=None, *, is_reply=False):
     """An input may accept more than it did. A reply may hold more fields, but no other types."""
     roots = (old_root or old, new_root or new)
+    #: The pairs that are being compared. A schema can hold itself, as a split's steps do.
+    open_pairs = set()
 
     def compare(old, new, path):
+        if (pair := (id(old), id(new))) not in open_pairs:
+            open_pairs.add(pair)
+            yield from compare_choices(old, new, path)
+            open_pairs.remove(pair)
+
+    def compare_choices(old, new, path):
         olds, news = _choices(old, roots[0]), _choices(new, roots[1])
         pairs = (
             [[(a, b) for a in olds] for b in news]
