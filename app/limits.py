@@ -102,15 +102,20 @@ def check_room(size: int) -> None:
 
 
 def count_output(size: int) -> None:
-    check_room(size)
-    _run.used += size
-    check_time()
+    run = _run
+    if run.used + size > run.limits.memory:
+        check_room(size)
+    run.used += size
+    if perf_counter() > run.next_check:
+        check_time()
 
 
 def track(value: T) -> T:
     """Count a new text for as long as the run holds it, and check the time."""
-    is_large = isinstance(value, str | bytes) and len(value) > _LARGE
-    if is_large and _run.is_active and not any(value is text for text in _run.texts):
+    if not _run.is_active:
+        return value
+    is_large = isinstance(value, (str, bytes)) and len(value) > _LARGE
+    if is_large and not any(value is text for text in _run.texts):
         count_output(len(value))  # type: ignore[arg-type]
         _run.texts += (value,)
     check_time()

@@ -69,3 +69,22 @@ def test_each_alert_reads_a_series_that_a_worker_has(worker):
     for rule in rules:
         eventually(lambda: is_served(rule["expr"]))  # noqa: B023
     assert not is_served('metroline_lag{stage="nowhere"}') and not is_served("metroline_stuck")
+
+
+def test_a_message_that_passes_a_templates_limits_fails_alone(app, kafka):
+    topic, out = f"{app.id}-plans", f"{app.id}-out"
+    kafka.topic(1, topic)
+    kafka.topic(1, out)
+    months = (
+        "{% for a in range(xml('/p/@n') | int) %}{% for b in range(a) %}{% endfor %}{% endfor %}"
+    )
+    steps = [{"publish": {"topic": out, "value": months + "{{ xml('count(//a[//b])') }}"}}]
+    app.with_tables()
+    app.start(consumers={"plans": {"topic": topic, "steps": steps, "limits": {"cpu": "200ms"}}})
+    values = ['<p n="20300101000"/>', '<p n="100000"/>', f'<p n="1">{"<a/>" * 50_000}</p>']
+    for key, value in enumerate([*values, '<p n="3"><a/><b/></p>']):
+        kafka.send(topic, value, key=str(key))
+    assert [record.value for record in kafka.await_records(out, 1)] == [b"1"]
+    letters = sorted(kafka.await_records(f"{topic}-dlt", 3), key=lambda record: record.key)
+    causes = [re.search(r"\w+ of limits\.\w+", str(letter.headers))[0] for letter in letters]
+    assert causes == ["64MB of limits.memory", "s of limits.cpu", "s of limits.cpu"]

@@ -16,7 +16,7 @@ from metroline.failure import Failure
 from metroline.flow.stages import Stage, run_stages
 from metroline.flow.step import Site
 from metroline.flow.templates import Expression
-from metroline.flow.templates.numbers import kind_of
+from metroline.flow.templates.fields import kind_of
 from metroline.message import Message, Part, xml_of
 from metroline.tables.metro.rules import MOST_MERGED_PARTS
 from metroline.waiting import current_turn

@@ -37,6 +37,7 @@ _KNOWN_ELSEWHERE = {
 }
 #: An expression with no other filters makes nothing large and has no loop, so it needs no limits.
 _FREE = {*FREE_FILTERS, "_read", "_look_up", "_look_up_computed", "_compare", "_exact", "_text"}
+_FREE |= {"abs", "first", "float", "int", "last", "lower", "string", "upper"}
 
 
 def parse(source: str, *, trim: bool = False, is_expression: bool = False) -> nodes.Template:
@@ -260,8 +261,8 @@ class _Rewriter(NodeTransformer):
     visit_List = visit_Dict = visit_Tuple = _own
 
     def visit_Concat(self, node: nodes.Concat) -> nodes.Node:
-        first, *others = map(self._as_text, node.nodes)
-        return _filter("_concat", first, *others)
+        texts = list(map(self._as_text, node.nodes))
+        return _filter("_concat", *texts) if self._has_statements else nodes.Concat(texts)
 
     def visit_Compare(self, node: nodes.Compare) -> nodes.Node:
         source = nodes.Const(_source_of(node))
@@ -276,7 +277,8 @@ class _Rewriter(NodeTransformer):
         body, node.body = nodes.Template(node.body), []
         self.generic_visit(node)
         outer, self._is_in_a_loop = self._is_in_a_loop, True
-        node.body = [_counting(0), *self.visit(body).body]
+        writes = any(isinstance(one, nodes.Output) for one in body.body)  # That checks the time.
+        node.body = [_counting(0)] * (not writes) + self.visit(body).body
         self._is_in_a_loop = outer
         node.test = node.test and _filter("_track", node.test)
         return node

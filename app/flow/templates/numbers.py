@@ -17,10 +17,10 @@ from metroline.flow.templates.fields import (
     TemplateFailed,
     defined,
     follow,
+    kind_of,
     look_up,
     text_of,
 )
-from metroline.flow.templates.fields import kind_of as kind_of
 from metroline.flow.templates.sizes import OwnList, own, size_of
 from metroline.limits import LimitExceeded, check_room, check_time, track
 
@@ -75,6 +75,8 @@ def _add(left: Any, right: Any) -> Any:
 
 
 def _multiply(left: Any, right: Any) -> Any:
+    if isinstance(left, (int, float)) and isinstance(right, (int, float)):
+        return left * right
     for repeated, times in ((left, right), (right, left)):
         if isinstance(repeated, str | bytes | list | tuple) and isinstance(times, int):
             check_room(size := size_of(repeated) * max(times, 0))

@@ -44,6 +44,13 @@ def compile_plain(node: nodes.Node, jinja: Environment) -> Evaluate:
             args=[nodes.Const(value=sign), nodes.Const(value=value), nodes.Const(value=source)],
         ):
             return _compare_with_constant(of(first), sign, value, source)
+        case nodes.Filter(
+            name="_compare",
+            node=nodes.Node() as first,
+            args=[nodes.Const(value=sign), nodes.List(items=items), nodes.Const(value=source)],
+        ) if all(isinstance(item, nodes.Const) for item in items):
+            values = [item.as_const() for item in items]
+            return _compare_with_constant(of(first), sign, values, source)
         case nodes.Filter(node=nodes.Node() as first) | nodes.Test(node=first):
             known: Any = jinja.filters if isinstance(node, nodes.Filter) else jinja.tests
             if (function := known.get(node.name)) and not hasattr(function, "jinja_pass_arg"):
@@ -62,6 +69,9 @@ def compile_plain(node: nodes.Node, jinja: Environment) -> Evaluate:
         case nodes.CondExpr(expr2=nodes.Node() as otherwise):
             test, left, right = of(node.test), of(node.expr1), of(otherwise)
             return lambda message: left(message) if test(message) else right(message)
+        case nodes.Concat():
+            parts = list(map(of, node.nodes))
+            return lambda message: "".join([str(part(message)) for part in parts])
         case nodes.List() | nodes.Tuple():
             parts, kind = list(map(of, node.items)), list if type(node) is nodes.List else tuple
             return lambda message: kind([part(message) for part in parts])
@@ -75,6 +85,8 @@ def _compare_with_constant(left: Evaluate, sign: str, value: Any, source: str) -
         expected = {int, ExactFloat}
     elif type(value) is str and sign in ("eq", "ne"):
         expected = {str}
+    elif type(value) is list and sign in ("in", "notin"):
+        expected = set(map(type, value))
 
     def evaluate(message: Message) -> Any:
         if type(found := left(message)) in expected:
