@@ -6,7 +6,13 @@ from metroline import Message
 from metroline.config.problems import nearest
 from metroline.documents import is_json
 from metroline.failure import Failure
-from metroline.flow.templates import HeaderTemplate, JsonTemplate, Template, UrlTemplate
+from metroline.flow.templates import (
+    HeaderTemplate,
+    JsonTemplate,
+    LogTemplate,
+    Template,
+    UrlTemplate,
+)
 
 ORDER = Message(
     raw_value=b'{"l": [{"values": 1, "p": {"n": 2}}, {"p": {"n": 3}}], "n": 7, "t": "a\\u0000",'
@@ -119,6 +125,7 @@ def test_bytes_that_are_not_text_can_be_encoded_compared_and_written_back():
         "{{ key | b64encode }} {{ key == attributes.h }} {{ key == 'a' }} {{ attributes.text }}"
     )
     assert Template(source).render(BINARY) == "AAAAAAAABNI= true false t"
+    assert LogTemplate("{{ key }}").render(BINARY).endswith("\x04\\xd2")
     copy = Message().replace(key=BINARY.key, attributes=BINARY.attributes)
     assert (copy.raw_key, copy.headers) == (LONG, BINARY.headers)
 

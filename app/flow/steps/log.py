@@ -4,7 +4,7 @@ import logging
 
 from metroline import logs
 from metroline.flow.step import Change, Site
-from metroline.flow.templates import Template
+from metroline.flow.templates import LogTemplate
 from metroline.message import Message
 from metroline.redaction import redact
 
@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 class WriteLog(Change):
     """Logs a line."""
 
-    def __init__(self, options: Template, site: Site) -> None:
+    def __init__(self, options: LogTemplate, site: Site) -> None:
         self._template = options
 
     def apply(self, message: Message) -> Message:

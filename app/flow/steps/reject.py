@@ -2,14 +2,14 @@
 
 from metroline.failure import Failure, MessageRejectedException
 from metroline.flow.step import Change, Site
-from metroline.flow.templates import Template
+from metroline.flow.templates import LogTemplate
 from metroline.message import Message
 
 
 class Reject(Change):
     """Sends the message straight to the DLT, with this reason."""
 
-    def __init__(self, options: Template, site: Site) -> None:
+    def __init__(self, options: LogTemplate, site: Site) -> None:
         if not options.source.strip():
             raise ValueError("needs a reason, for whoever finds the dead letter.")
         self._reason = options

@@ -133,26 +133,36 @@ def by_jinja(rewritten: nodes.Expr) -> Evaluate:
     return evaluate
 
 
-def compile_text(tree: nodes.Template, escape: Escape, literal: Escape) -> Callable[[Message], str]:
-    """`escape` is for what is inserted, and `literal` for the template's own text."""
+def compile_text(
+    tree: nodes.Template,
+    escape: Escape,
+    literal: Escape,
+    write: Callable[[Any, str], str] = text_of,
+) -> Callable[[Message], str]:
+    """`escape` is for what is inserted, and `literal` for the template's own text.
+
+    `write` makes text of a value, in a template that has no statements.
+    """
     for data in tree.find_all(nodes.TemplateData):
         data.data = literal(data.data)
     pieces = pieces_of(tree)
     if pieces is None:
         render = _compile(_Rewriter(has_statements=True).visit(tree))
         return lambda message: render(_message=message, _escape=escape, _as_it_is=str)
-    parts = [_compile_piece(piece, escape) for piece in pieces]
+    parts = [_compile_piece(piece, escape, write) for piece in pieces]
     return parts[0] if len(parts) == 1 else lambda message: "".join([p(message) for p in parts])
 
 
-def _compile_piece(node: nodes.Expr, escape: Escape) -> Callable[[Message], str]:
+def _compile_piece(
+    node: nodes.Expr, escape: Escape, write: Callable[[Any, str], str]
+) -> Callable[[Message], str]:
     if isinstance(node, nodes.TemplateData):
         return lambda _: node.data
     source, evaluate = _source_of(node), compile_expression(node)
 
     def render(message: Message) -> str:
         found = evaluate(message)
-        return escape(found if type(found) is str else text_of(found, source))
+        return escape(found if type(found) is str else write(found, source))
 
     return render
 

@@ -12,7 +12,7 @@ from yarl import URL
 
 from metroline.config.values import topic_name
 from metroline.flow.templates.compiler import compile_lone, compile_text, parse, pieces_of
-from metroline.flow.templates.fields import TemplateFailed
+from metroline.flow.templates.fields import NotText, TemplateFailed, text_of
 from metroline.flow.templates.filters import UrlEncoded
 from metroline.message import Message
 
@@ -46,6 +46,19 @@ class Template(_FromText):
         is_literal = pieces is not None and all(isinstance(p, nodes.TemplateData) for p in pieces)
         #: Its text, if that is the same for every message.
         self.constant = self.render(Message()) if is_literal else None
+
+
+class LogTemplate(Template):
+    """Only people read it, so a byte of a key or a header that is not UTF-8 shows as \\xNN."""
+
+    def __init__(self, source: str) -> None:
+        super().__init__(source)
+        self.render = compile_text(parse(source), str, str, _readable)
+
+
+def _readable(value: Any, source: str) -> str:
+    is_binary = isinstance(value, NotText)
+    return bytes(value).decode(errors="backslashreplace") if is_binary else text_of(value, source)
 
 
 class TopicTemplate(Template):
