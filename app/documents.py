@@ -268,7 +268,7 @@ def _degree_of(path: str) -> int:
     """A search takes up to about the document's size to this power. It errs on the high side."""
     path = re.sub(_QUOTED, "''", path)
     depth = deepest = 0
-    for token in re.findall(r"\[|\]|::|\.\.|//|(?:[\[(,|=<>+*-]|\s)/", path):
+    for token in re.findall(r"\[|\]|::|\.\.|//|(?<=[\[(,|=<>+*\s-])/", path):
         depth += (token[0] == "[") - (token == "]")
         if token not in ("[", "]"):  # It leaves the node that the predicate is about.
             deepest = max(deepest, depth)

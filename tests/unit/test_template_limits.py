@@ -1,6 +1,7 @@
 """Whatever a message holds, a template or an XPath ends within the flow's limits."""
 
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -100,6 +101,7 @@ def test_what_takes_too_long_is_stopped(source):
         "//a[count(//a) = 0]",
         "//a[@n = /r/b/@n]",
         "//a[not(@n = preceding-sibling::a/@n)]",
+        "//a[/r/b/@m]",
         "//a/following-sibling::b",
         "//a[@n > /r/b/@n]",
     ],
@@ -110,6 +112,8 @@ def test_a_quadratic_xpath_is_stopped(path):
     for search in (message.xml, xml_of(message).nodes):
         with pytest.raises(LimitExceeded, match=r"limits\.cpu"):
             search(path)
+    with ThreadPoolExecutor(1) as pool, pytest.raises(LimitExceeded):  # As a Python step does.
+        pool.submit(message.xml, path).result()
 
 
 def test_nested_elements_do_not_multiply_their_text():

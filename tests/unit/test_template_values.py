@@ -6,7 +6,9 @@ from metroline import Message
 from metroline.config.problems import nearest
 from metroline.documents import is_json
 from metroline.failure import Failure
+from metroline.flow.steps.sql import SqlOptions
 from metroline.flow.templates import (
+    DataTemplate,
     HeaderTemplate,
     JsonTemplate,
     LogTemplate,
@@ -62,6 +64,7 @@ def test_filters_take_their_arguments_and_see_only_data(expression, text):
         ("[json.zero] | select('eq', 0)", r"\| float"),
         ("json.zero is even", r"\| float"),
         ("[json.zero, 1] | max", r"\| float"),
+        ("['9', '10'] | max", r"map\('float'\)"),
         ("'a' | replace('a', none)", "is null"),
     ],
 )
@@ -118,6 +121,18 @@ def test_bytes_that_are_not_text_never_become_other_bytes(name, use):
     for template in (Template(source), HeaderTemplate(source), JsonTemplate([source]), url):
         with pytest.raises(Failure, match="not UTF-8 text"):
             template.render(BINARY)
+
+
+def test_bytes_that_are_not_text_are_no_sql_parameter():
+    options = SqlOptions(database="d", statement="SELECT :k", params={"k": "{{ key }}"})
+    with pytest.raises(Failure, match="not UTF-8 text"):
+        options.params["k"](BINARY)
+
+
+def test_what_a_template_saves_cannot_be_changed_by_the_next():
+    message = Message(vars={"l": DataTemplate("{{ 'a-b'.split('-') }}").fill(ORDER)})
+    with pytest.raises(Failure, match=r"message\.replace"):
+        Template("{% set _ = vars.l.pop() %}").render(message)
 
 
 def test_bytes_that_are_not_text_can_be_encoded_compared_and_written_back():

@@ -13,6 +13,7 @@ from metroline.documents import read_json
 from metroline.flow.step import Site
 from metroline.flow.templates import JsonTemplate, Template
 from metroline.flow.templates.compiler import compile_lone, parse
+from metroline.flow.templates.fields import NotText
 from metroline.message import Message
 
 
@@ -32,7 +33,8 @@ def _parameter(block: Any) -> Callable[[Message], Any]:
         return lambda message: read_json(render(message).decode())
     constant = block.typed() if isinstance(block, Unquoted) else block
     if isinstance(constant, str):
-        return compile_lone(parse(block)) or Template(block).render
+        fill = compile_lone(parse(block)) or Template(block).render
+        return lambda message: it.refuse() if isinstance(it := fill(message), NotText) else it
     return lambda _: constant
 
 

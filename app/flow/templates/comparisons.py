@@ -4,10 +4,10 @@ import operator
 import re
 from collections.abc import Callable
 from decimal import Decimal
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
-from metroline.flow.templates.fields import TemplateFailed, defined, kind_of
+from metroline.flow.templates.fields import TemplateFailed, defined, follow, kind_of
 from metroline.flow.templates.numbers import NUMBER_AS_TEXT
 
 #: By their names in Jinja's syntax tree.
@@ -60,6 +60,26 @@ def _refuse_mixed(left: Any, right: Any, source: str) -> None:
             raise TemplateFailed(f"{source} compares text with true or false. Put quotes around it")
     elif isinstance(other, int | float | Decimal) and NUMBER_AS_TEXT.fullmatch(text):
         raise TemplateFailed(f"{source} compares text with a number. {_AS_NUMBER}")
+
+
+def extreme(stock: Callable[..., Any]) -> Callable[..., Any]:
+    """`min` or `max`. As text, '9' is the largest of '9' and '10'."""
+
+    @wraps(stock)
+    def find(
+        environment: Any, value: Any, case_sensitive: bool = False, attribute: Any = None
+    ) -> Any:
+        found = stock(environment, value := list(value), case_sensitive, attribute)
+        if value and isinstance(best := follow(found, attribute), str):
+            texts = [follow(item, attribute) for item in value]
+            if all(map(_PLAIN_NUMBER.fullmatch, texts)):
+                numbers = list(map(Decimal, texts))
+                if stock(environment, numbers) != Decimal(best):
+                    text = "min or max compares numbers as text. Put `| map('float')` before it"
+                    raise TemplateFailed(text)
+        return found
+
+    return find
 
 
 def _test(sign: str, name: str, value: Any, other: Any = None, seq: Any = None) -> Any:

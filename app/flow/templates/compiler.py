@@ -260,7 +260,9 @@ class _Rewriter(NodeTransformer):
         node.node = callee.node
         self.generic_visit(node)
         rest = (node.kwargs, node.dyn_args, node.dyn_kwargs)
-        return nodes.Filter(node.node, "_call_method", [*named, *node.args], *rest)
+        call = nodes.Filter(node.node, "_call_method", [*named, *node.args], *rest)
+        is_new = callee.attr in ("copy", "split", "rsplit", "splitlines")
+        return _filter("_own", call) if is_new and self._has_statements else call
 
     def _own(self, node: nodes.Node) -> nodes.Node:
         """Only statements can change a list, or nest it in itself again and again."""

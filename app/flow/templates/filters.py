@@ -12,6 +12,7 @@ from jinja2.filters import FILTERS
 from markupsafe import Markup, escape
 
 from metroline.documents import write_json
+from metroline.flow.templates.comparisons import extreme
 from metroline.flow.templates.digests import DIGEST_FILTERS
 from metroline.flow.templates.fields import (
     Missing,
@@ -44,7 +45,8 @@ FREE_FILTERS = ("count", "d", "default", "length")
 _SLOW_FROM = {
     **dict.fromkeys(("pprint", "urlize"), 2_000),
     **dict.fromkeys(("dictsort", "groupby", "sort", "striptags", "unique", "wordwrap"), 30_000),
-    **dict.fromkeys(("batch", "max", "min", "title", "trim", "wordcount"), 500_000),
+    **dict.fromkeys(("batch", "title", "trim", "wordcount"), 500_000),
+    **dict.fromkeys(("max", "min"), 100_000),
 }
 _NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
@@ -57,6 +59,7 @@ def careful_filters() -> dict[str, Any]:
     ours: dict[str, Any] = {"join": _join, "urlencode": _urlencode, "tojson": _tojson}
     ours |= {"e": escape_xml, "escape": escape_xml, "forceescape": lambda s: escape_xml(str(s))}
     ours |= {"attr": _attr, "replace": _replace, "xmlattr": _xmlattr}
+    ours |= {name: extreme(FILTERS[name]) for name in ("min", "max")}
     every = FILTERS | ours | TIME_FILTERS | DIGEST_FILTERS | NUMBER_FILTERS
     return {
         name: its if name in FREE_FILTERS else _careful(name, its) for name, its in every.items()

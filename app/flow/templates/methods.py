@@ -6,7 +6,7 @@ from jinja2.sandbox import modifies_known_mutable
 
 from metroline.flow.templates.fields import TemplateFailed, defined, kind_of, look_up, quoting
 from metroline.flow.templates.numbers import format_braces
-from metroline.flow.templates.sizes import METHOD_SIZES, OwnDict, OwnList, own, size_of
+from metroline.flow.templates.sizes import METHOD_SIZES, OwnDict, OwnList, size_of
 from metroline.limits import check_room, track
 
 #: The size of what these make does not depend on their owner's.
@@ -33,5 +33,5 @@ def call_method(owner: Any, name: str, source: str, /, *arguments: Any, **option
             check_room(METHOD_SIZES[name](owner, *arguments, **options))
         found = method(*arguments, **options)
     except (TypeError, ValueError, LookupError) as error:
-        raise quoting(f"{source}() failed: {{}}", error) from None
-    return own(found) if name in ("copy", "split", "rsplit", "splitlines") else track(found)
+        raise quoting(f"the method {name} failed: {{}}", error) from None
+    return track(found)

@@ -152,7 +152,7 @@ class Instance:
         request = {"seed": random.randbytes(16).hex(), "body": body}
         try:
             data = msgspec.json.encode(request)
-        except UnicodeEncodeError:
+        except (UnicodeEncodeError, TypeError):  # Half a surrogate pair, or a binary key's text.
             data = _encode(request).encode()
         self._store.start(self._put(data))
 
