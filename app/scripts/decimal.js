@@ -18,7 +18,9 @@
     };
     // big.js gives text here, by which 9 > 10.
     Big.prototype[Symbol.toPrimitive] = function (hint) {
-      if (hint !== "number") return this.toString();
+      if (hint === "string") return this.toString();
+      // + does not tell what its other side is, so a sum cannot be told from joining texts.
+      if (hint === "default") throw new TypeError("+ and == do not work on a Decimal. Use a.plus(b) or a.eq(b), and `${a}` or a.toFixed(2) for text");
       const number = Number(this.toString());
       if (Number.isFinite(number) && this.eq(number)) return number;
       throw new RangeError("a number cannot hold this Decimal. Use its methods, such as times and gt");

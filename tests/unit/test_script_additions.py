@@ -155,6 +155,9 @@ def test_text_that_was_cut_inside_an_emoji_can_be_set(step):
         ("context.setVar('a', undefined)", "setVar needs a value that JSON can hold"),
         ("context.setVar('a', NaN)", "setVar needs a value that JSON can hold"),
         ("Decimal('90071992547409.93') * 2", "a number cannot hold this Decimal"),
+        ("Decimal('1.5') + Decimal(2)", r"Use a\.plus\(b\)"),
+        ("[Decimal(1), Decimal(2)].reduce((sum, one) => sum + one, 0)", r"Use a\.plus\(b\)"),
+        ("JSON.parseExact('90071992547409.93') + 1", r"Use a\.plus\(b\)"),
         ("for (;;) context.setAttribute('a', 'x'.repeat(1 << 20))", "may set 64 MB|CPU"),
     ],
 )
