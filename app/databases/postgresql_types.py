@@ -33,7 +33,13 @@ OUTPUT_FUNCTIONS = """
 OWN_ARRAYS = """
     SELECT typname, coalesce(nullif(typbasetype, 0), oid), typarray
     FROM pg_catalog.pg_type WHERE typtype IN ('e', 'd') AND typarray <> 0"""
-_ENDS_IN_AN_OFFSET = re.compile(r":\d\d(\.\d+)? ?[+-](?!00(:?00)?$)\d\d(:?\d\d)?$")
+#: After the time of day, an offset or a zone's name that is not UTC.
+_HAS_A_ZONE = re.compile(
+    r"(?:\d:\d\d|T\d{4,6})(?:\.\d+)?\s*(?:[AP]M\s*)?(?:UTC|GMT)?"
+    r"(?:[+-](?![0:]+\s*$)\d|(?!UTC|GMT|[AP]M|BC|AD\b)[A-Z]{2})",
+    re.IGNORECASE,
+)
+_YEAR_IS_NOT_FIRST = re.compile(r"\s*\d\d?[./-]\d\d?[./-]\d")
 #: The calendar repeats after these.
 _CYCLE_YEARS = 400
 
@@ -44,7 +50,7 @@ def conversion(name: str, output: str, element_output: str | None) -> Callable[[
         if element_output in ("json_out", "jsonb_out"):
             return partial(_array, lambda value: write_json(value).decode(), False)
         return partial(_array, conversion(name, element_output or "", None), True)
-    special = {"byteaout": _bytea, "timestamp_out": _timestamp}.get(output)
+    special = _CONVERSIONS.get(output)
     return partial(special, name) if special else parameter
 
 
@@ -60,13 +66,32 @@ def _bytea(name: str, value: Any) -> Any:
         ) from None
 
 
-def _timestamp(name: str, value: Any) -> Any:
-    if isinstance(value, str) and _ENDS_IN_AN_OFFSET.search(value):
+def _date(name: str, value: Any) -> Any:
+    """By default PostgreSQL takes 01.02.2030 for the second of January."""
+    if isinstance(value, str) and _YEAR_IS_NOT_FIRST.match(value):
         raise ValueRefused(
-            f":{name} has an offset, which a timestamp without time zone would drop. Make it a "
-            "timestamptz, or add `| format_time` for UTC"
+            f":{name} can have its day or its month first. Write it as 2030-01-15, as with "
+            "`| parse_time('%d.%m.%Y', 'UTC') | format_time('%Y-%m-%d')`"
         )
     return parameter(value)
+
+
+def _without_zone(name: str, value: Any) -> Any:
+    if isinstance(value, str) and _HAS_A_ZONE.search(value):
+        raise ValueRefused(
+            f":{name} has an offset or a zone, which a type without time zone would drop. Make it "
+            "a timestamptz or a timetz, or add `| format_time` for UTC"
+        )
+    return _date(name, value)
+
+
+_CONVERSIONS = {
+    "byteaout": _bytea,
+    "date_out": _date,
+    "timestamptz_out": _date,
+    "time_out": _without_zone,
+    "timestamp_out": _without_zone,
+}
 
 
 def _array(convert: Callable[[Any], Any], nests: bool, value: Any) -> Any:

@@ -117,6 +117,8 @@ def _every_digit(value: Any) -> Any:
     if isinstance(value := values.parameter(value), Decimal):
         digits = "".join(map(str, value.as_tuple().digits)).rstrip("0")
         fits = len(digits) <= _REAL_DIGITS and abs(value.adjusted()) < 300
+        if 2**53 < value.copy_abs() < 2**63 and value == int(value):
+            return int(value)  # With its point, an INTEGER column would round it first.
         return float(value) if fits else repr(ExactFloat.of(value))
     return str(value) if isinstance(value, int) and not -(2**63) <= value < 2**63 else value
 

@@ -182,3 +182,35 @@ def test_random_rows_that_share_transactions_come_out_as_they_went_in(database, 
         assert write_json(found["rows"]) == write_json(rows)
 
     play(database, tmp_path, work)
+
+
+@postgresql_only
+def test_no_zone_is_dropped_and_no_date_is_guessed(database, tmp_path):
+    async def work(run):
+        for kind, text, said in (
+            ("time", "06:00:00+01:00", "has an offset"),
+            ("timestamp", "2030-01-15 06:00 CET", "has an offset"),
+            ("timestamp", "2030-01-15 06:00:00 Europe/Warsaw", "has an offset"),
+            ("timestamp", "2030-01-15T06:00:00+01:00 ", "has an offset"),
+            ("timestamp", "20300115T060000+0100", "has an offset"),
+            ("timestamp", "2030-01-15 06:00:00.5 UTC", "2030-01-15T06:00:00.5"),
+            ("timestamp", "2030-01-15T06:00:00+00:00", "2030-01-15T06:00:00"),
+            ("timestamp", "2030-01-15 06:00 PM", "2030-01-15T18:00:00"),
+            ("date", "01.02.2030", "day or its month first"),
+            ("timestamp", "1/2/30 06:00", "day or its month first"),
+            ("timestamptz", "01-02-2030 06:00Z", "day or its month first"),
+        ):
+            assert said in str(await run(f"SELECT CAST(:v AS {kind}) AS v", v=text)), text
+
+    play(database, tmp_path, work)
+
+
+def test_a_long_whole_number_with_a_point_keeps_its_digits(database, tmp_path):
+    database.execute("CREATE TABLE t (id BIGINT)")
+
+    async def work(run):
+        long = read_json("9007199254740993.0")
+        found = await run("INSERT INTO t VALUES (:id) RETURNING id", id=long)
+        assert found["rows"] == [{"id": 9007199254740993}]
+
+    play(database, tmp_path, work)
