@@ -87,6 +87,10 @@ def test_a_huge_exponent_fails(expression):
         "{% for a in [0, 0] recursive %}{{ loop([0, 0]) if loop.depth < 40 }}{% endfor %}",
         "{{ range(200000) | select('in', range(200000) | list) | length }}",
         "{{ ('x' * 8000000) | wordwrap(5) }}",
+        "{{ ('a' * 300000).rfind('ab' + 'a' * 100000) }}",
+        "{{ ('a' * 300000).rsplit(sep='ab' + 'a' * 100000) }}",
+        "{{ ('a' * 400000).strip('b' * 2000000 + 'a') }}",
+        "{{ ('a' * 400000) | trim('b' * 2000000 + 'a') }}",
         "{{ ('<b>x' * 2000000) | striptags }}",
     ],
 )

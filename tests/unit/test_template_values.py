@@ -178,3 +178,34 @@ def test_another_word_is_not_taken_for_a_slip():
     assert nearest("description", ["script", "steps"]) is None
     with pytest.raises(ValueError, match=r"no filter from_json\. `json` is the value"):
         Template("{{ value | from_json }}")
+
+
+@pytest.mark.parametrize(
+    ("expression", "cause"),
+    [
+        ("['9.5', '100'] | sort(reverse=true)", "sort compares numbers as text"),
+        ("[{'n': '9', 'm': 1}, {'n': '10', 'm': 1}] | sort(attribute='n,m')", "numbers as text"),
+        ("null | length", "length was given null"),
+        ("'2030111' | parse_time('%Y%m%d', 'UTC')", "not a time in the format"),
+        ("'2030-01-15 130' | parse_time('%Y-%m-%d %H%M', 'UTC')", "not a time in the format"),
+        ("'2030 01:00 PM' | parse_time('%Y %H:%M %p', 'UTC')", "AM or PM"),
+        ("'2030 12:30' | parse_time('%Y %I:%M', 'UTC')", "AM or PM"),
+    ],
+)
+def test_an_order_or_a_time_is_not_guessed(expression, cause):
+    with pytest.raises(Failure, match=cause):
+        Template(f"{{{{ {expression} }}}}").render(XML)
+
+
+@pytest.mark.parametrize(
+    ("expression", "text"),
+    [
+        ("xml('/a/x | /a/y', all=true) | map('float') | max", "10"),
+        ("['010', '009'] | sort | join(' ')", "009 010"),
+        ("['9', '10', 'b', 'A'] | sort(true) | join(' ')", "b A 9 10"),
+        ("'203001110130 PM' | parse_time('%Y%m%d%I%M %p', 'UTC')", "1894368600000"),
+        ("'1.1.2030' | parse_time('%d.%m.%Y', 'UTC')", "1893456000000"),
+    ],
+)
+def test_a_clear_order_or_time_is_taken(expression, text):
+    assert Template(f"{{{{ {expression} }}}}").render(XML) == text

@@ -7,6 +7,9 @@ from decimal import Decimal
 from functools import partial, wraps
 from typing import Any
 
+from jinja2 import pass_environment
+from jinja2.filters import FILTERS
+
 from metroline.flow.templates.fields import TemplateFailed, defined, follow, kind_of
 from metroline.flow.templates.numbers import NUMBER_AS_TEXT
 
@@ -80,6 +83,26 @@ def extreme(stock: Callable[..., Any]) -> Callable[..., Any]:
         return found
 
     return find
+
+
+@pass_environment
+def sort(
+    environment: Any,
+    value: Any,
+    reverse: bool = False,
+    case_sensitive: bool = False,
+    attribute: Any = None,
+) -> Any:
+    found = FILTERS["sort"](environment, value, reverse, case_sensitive, attribute)
+    first = attribute.split(",")[0] if isinstance(attribute, str) else attribute
+    numbers = []
+    for item in found:
+        if not (isinstance(text := follow(item, first), str) and _PLAIN_NUMBER.fullmatch(text)):
+            return found
+        numbers.append(Decimal(text))
+    if numbers != sorted(numbers, reverse=reverse):
+        raise TemplateFailed("sort compares numbers as text. Put `| map('float')` before it")
+    return found
 
 
 def _test(sign: str, name: str, value: Any, other: Any = None, seq: Any = None) -> Any:

@@ -12,7 +12,7 @@ from jinja2.filters import FILTERS
 from markupsafe import Markup, escape
 
 from metroline.documents import write_json
-from metroline.flow.templates.comparisons import extreme
+from metroline.flow.templates.comparisons import extreme, sort
 from metroline.flow.templates.digests import DIGEST_FILTERS
 from metroline.flow.templates.fields import (
     Missing,
@@ -20,11 +20,12 @@ from metroline.flow.templates.fields import (
     attribute_of,
     defined,
     follow,
+    kind_of,
     quoting,
     text_of,
 )
 from metroline.flow.templates.numbers import NUMBER_FILTERS
-from metroline.flow.templates.sizes import FILTER_SIZES, bounded_list, replaced_size
+from metroline.flow.templates.sizes import FILTER_SIZES, bounded_list, is_slow_search, replaced_size
 from metroline.flow.templates.times import TIME_FILTERS
 from metroline.limits import check_room, track, try_in_a_child
 
@@ -60,6 +61,7 @@ def careful_filters() -> dict[str, Any]:
     ours |= {"e": escape_xml, "escape": escape_xml, "forceescape": lambda s: escape_xml(str(s))}
     ours |= {"attr": _attr, "replace": _replace, "xmlattr": _xmlattr}
     ours |= {name: extreme(FILTERS[name]) for name in ("min", "max")}
+    ours |= {"length": _length, "count": _length, "sort": sort}
     every = FILTERS | ours | TIME_FILTERS | DIGEST_FILTERS | NUMBER_FILTERS
     return {
         name: its if name in FREE_FILTERS else _careful(name, its) for name, its in every.items()
@@ -88,7 +90,9 @@ def _careful(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         try:
             if size:
                 check_room(size(*arguments[at:], **options))
-            if slow_from and isinstance(value, Sized) and len(value) > slow_from:
+            if (slow_from and isinstance(value, Sized) and len(value) > slow_from) or (
+                name == "trim" and is_slow_search(*arguments, *options.values())
+            ):
                 try_in_a_child(lambda: call(arguments, options))
             return track(call(arguments, options))
         except (TypeError, ValueError, ArithmeticError, AttributeError, AssertionError) as error:
@@ -122,6 +126,13 @@ def _xmlattr(d: Mapping[str, Any], autospace: bool = True) -> Markup:
 def _attr(obj: Any, name: str) -> Any:
     found = attribute_of(defined(obj), name)
     return Missing(name="what attr asks for") if found is Missing else found
+
+
+def _length(value: Any) -> int:
+    try:
+        return len(value)
+    except TypeError:
+        raise TemplateFailed(f"length was given {kind_of(value)}, which has none") from None
 
 
 def _replace(s: str, old: Any, new: Any, count: int | None = None) -> str:

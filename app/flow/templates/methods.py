@@ -6,11 +6,13 @@ from jinja2.sandbox import modifies_known_mutable
 
 from metroline.flow.templates.fields import TemplateFailed, defined, kind_of, look_up, quoting
 from metroline.flow.templates.numbers import format_braces
-from metroline.flow.templates.sizes import METHOD_SIZES, OwnDict, OwnList, size_of
-from metroline.limits import check_room, track
+from metroline.flow.templates.sizes import METHOD_SIZES, OwnDict, OwnList, is_slow_search, size_of
+from metroline.limits import check_room, track, try_in_a_child
 
 #: The size of what these make does not depend on their owner's.
 _REFUSED = ("to_bytes", "fromkeys")
+#: These can compare each character of their owner with each of their argument.
+_QUADRATIC = ("lstrip", "rfind", "rindex", "rpartition", "rsplit", "rstrip", "strip")
 
 
 def call_method(owner: Any, name: str, source: str, /, *arguments: Any, **options: Any) -> Any:
@@ -31,6 +33,8 @@ def call_method(owner: Any, name: str, source: str, /, *arguments: Any, **option
             return format_braces(owner, arguments, options if name == "format" else arguments[0])
         if isinstance(owner, str | bytes) and name in METHOD_SIZES:
             check_room(METHOD_SIZES[name](owner, *arguments, **options))
+        if name in _QUADRATIC and is_slow_search(owner, *arguments, *options.values()):
+            try_in_a_child(lambda: method(*arguments, **options))
         found = method(*arguments, **options)
     except (TypeError, ValueError, LookupError) as error:
         raise quoting(f"the method {name} failed: {{}}", error) from None

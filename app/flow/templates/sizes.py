@@ -76,6 +76,13 @@ def bounded_lipsum(n: int = 5, html: bool = True, min: int = 20, max: int = 100)
     return generate_lorem_ipsum(n, html, min, max)
 
 
+def is_slow_search(text: Any, *arguments: Any) -> bool:
+    """Whether comparing each character of `text` with each of an argument takes milliseconds."""
+    return isinstance(text, str | bytes) and any(
+        isinstance(one, str | bytes) and len(text) * len(one) > 30_000_000 for one in arguments
+    )
+
+
 def _width(width: Any) -> int:
     return width if isinstance(width, int) else size_of(width)
 

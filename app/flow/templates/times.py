@@ -17,6 +17,7 @@ _MILLISECOND = timedelta(milliseconds=1)
 _CODES = set("aAbBdfGHIjmMpSuUVwWyYzZ%")
 #: What most messages have. Python reads it right, and faster than read_time does.
 _USUAL = re.compile(r"....-..-..T..:..:[0-9.]+(?:Z|[+-]..:[0-5].)")
+_ADJACENT = re.compile("(?:%[YymdjHIMS]){2,}")
 _CHOICES = {"earlier": min, "later": max}
 
 
@@ -69,10 +70,15 @@ def parse_time(
 
 def _parse(text: str, format: str) -> Written:
     """Python drops what %Z has matched, and lets it match the names of the machine's own zone."""
+    if ("%p" in _format(format) and "%H" in format) or ("%I" in format and "%p" not in format):
+        raise TemplateFailed("parse_time would lose AM or PM. Write %I with %p, or %H without it")
     # Java writes nine digits of a second and .NET seven, but %f reads six.
-    short = re.sub(r"(?<=\d\d[.,]\d{6})\d{1,3}", "", text) if "%f" in _format(format) else text
+    short = re.sub(r"(?<=\d\d[.,]\d{6})\d{1,3}", "", text) if "%f" in format else text
     try:
         time = datetime.strptime(short, format)
+        # Python lets a field have one digit, and so would guess at 2030111 for %Y%m%d.
+        if not all(time.strftime(run) in short for run in _ADJACENT.findall(format)):
+            raise ValueError(format)
         if time.tzinfo or "%Z" not in format or not (name := strptime(short, format).tm_zone):
             return Written(time)
         if name.upper() not in ("UTC", "GMT"):
