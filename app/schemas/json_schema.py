@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import nullcontext
 from contextvars import ContextVar
 from functools import cached_property
 from typing import Any
@@ -24,6 +25,7 @@ from metroline.schemas.codec import (
     not_a,
     unknown_field,
 )
+from metroline.schemas.slow_patterns import PATTERN_WATCH
 
 _tries: ContextVar[Tries | None] = ContextVar("tries", default=None)
 
@@ -63,6 +65,9 @@ class JsonSchema:
     def __init__(self, source: Source) -> None:
         self._id, self._schema = source.id, read_json(source.text, "it")
         self._references = {name: read_json(t, name) for name, t in source.references.items()}
+        self._has_patterns = any(
+            '"pattern' in t for t in (source.text, *source.references.values())
+        )
         self.is_text = isinstance(self._schema, dict) and self._schema.get("type") == "string"
 
     @cached_property
@@ -103,7 +108,8 @@ class JsonSchema:
         validator = self._validator
         token = _tries.set(Tries(content))
         try:
-            error = best_match(validator.iter_errors(content))
+            with PATTERN_WATCH if self._has_patterns else nullcontext():
+                error = best_match(validator.iter_errors(content))
         except Unresolvable as missing:
             raise BadSchema(f"the schema refers to {missing.ref}, which it does not list") from None
         except re.error:

@@ -288,3 +288,9 @@ def test_references_that_end_alike_are_told_apart(tmp_path, base, order):
     assert compiled.refusal('{"b":1}') == "b must be of the type string, but is a number"
     with pytest.raises(BadSchema, match="which it does not list"):
         compiled.write('{"d":1}')
+
+
+def test_a_pattern_that_backtracks_without_end_fails_only_its_record(tmp_path):
+    schema = Compiled(tmp_path, ("s.json", {"items": {"pattern": r"^(\w+ ?)+$"}}), {})
+    assert "takes too long to match" in schema.refusal(json.dumps(["a" * 60 + "!"]))
+    assert schema.write('["Jan Nowak"]') == b'["Jan Nowak"]'
