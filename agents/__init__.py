@@ -1,1 +1,1 @@
-"""The delivery rules: what happens around a flow, and when an offset may move."""
+"""What Faust runs. Each agent takes chunks of one kind of topic."""

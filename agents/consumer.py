@@ -3,19 +3,19 @@
 import time
 from collections.abc import AsyncIterator, Mapping
 
-from metroline.agents.attempts import Attempts
-from metroline.agents.keep_order import KeepOrder
-from metroline.agents.required_topics import RequiredTopics
 from metroline.agents.retry_timer import Hurry, RetryTimer
-from metroline.agents.retry_topics import RetryTopics
 from metroline.config.retry import retry_number
+from metroline.delivery.attempts import Attempts
+from metroline.delivery.keep_order import KeepOrder
+from metroline.delivery.retry_topics import RetryTopics
 from metroline.gate.gate import Gate, Way
 from metroline.gate.inlet import Chunk, Inlet
-from metroline.gate.queues import Order
+from metroline.gate.key_queues import Order
 from metroline.kafka import retry_headers
 from metroline.kafka.connection import Connection
 from metroline.kafka.lane import Lane
 from metroline.kafka.records import Record
+from metroline.topology.required_topics import RequiredTopics
 
 
 class Consumer:

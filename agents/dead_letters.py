@@ -6,22 +6,22 @@ import time
 from collections.abc import Mapping
 from functools import partial
 
-from metroline.agents.former_names import FormerNames
 from metroline.agents.table import Definition, Table
 from metroline.config.model import Config
-from metroline.failure import Failure
+from metroline.core.errors import Failure
+from metroline.core.health import Health
+from metroline.delivery.former_names import FormerNames
 from metroline.gate.gate import Gate
-from metroline.health import Health
 from metroline.kafka import retry_headers
+from metroline.kafka.admin.topic_spec import TopicSpec
 from metroline.kafka.connection import Connection
 from metroline.kafka.producer import NotWritten, RecordTooLarge, Sender
 from metroline.kafka.records import Outgoing, Record, not_unpacked
 from metroline.kafka.retry_headers import Retry, users_own
-from metroline.kafka.topic_spec import TopicSpec
 from metroline.tables.dead_letters.commands import Add, Audit, Content, Event, Location
-from metroline.tables.dead_letters.heads import INDEXES
 from metroline.tables.dead_letters.owners import Owners
 from metroline.tables.dead_letters.rules import LetterRules
+from metroline.tables.dead_letters.summaries import INDEXES
 from metroline.tables.format import store_headers
 from metroline.tables.topics import COMMAND_BYTES, DEAD_LETTERS, TableTopics, replays_topic
 

@@ -5,15 +5,15 @@ import logging
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 
-from metroline import logs
 from metroline.agents.consumer import Consumer
 from metroline.agents.dead_letters import DeadLetters, letter_of, now
-from metroline.agents.retry_topics import once_they_exist
 from metroline.config.model import Config
 from metroline.config.retry import dead_letter_topic
+from metroline.core import logs
+from metroline.core.health import Health
+from metroline.delivery.retry_topics import once_they_exist
 from metroline.gate.gate import Gate, Way
 from metroline.gate.inlet import Chunk, Inlet
-from metroline.health import Health
 from metroline.kafka import retry_headers
 from metroline.kafka.connection import Connection
 from metroline.kafka.errors import BROKER_ERRORS, describe

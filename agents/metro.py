@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Mapping
 
-from metroline.agents.catch_up import CatchUp
 from metroline.agents.table import Definition, Table
 from metroline.config.model import Config
+from metroline.delivery.metro_catch_up import CatchUp
 from metroline.flow.flow import Flow
 from metroline.flow.step import Target
+from metroline.kafka.admin.retention import outlasting
+from metroline.kafka.admin.topic_spec import TopicSpec
 from metroline.kafka.connection import Connection
-from metroline.kafka.retention import outlasting
-from metroline.kafka.topic_spec import TopicSpec
 from metroline.tables.metro.keys import INDEXES
 from metroline.tables.metro.lines import Lines
 from metroline.tables.metro.rules import MetroRules

@@ -6,14 +6,14 @@ from collections.abc import AsyncIterator, Mapping
 
 import msgspec
 
-from metroline.agents.again import run_again
 from metroline.agents.consumer import Consumer
 from metroline.agents.dead_letters import DeadLetters
 from metroline.agents.trigger import Trigger
 from metroline.config.model import Config
+from metroline.core.health import Health
+from metroline.delivery.replay_attempt import run_again
 from metroline.gate.gate import Gate, Way
 from metroline.gate.inlet import Chunk, Inlet
-from metroline.health import Health
 from metroline.kafka.connection import Connection
 from metroline.kafka.lane import Lane
 from metroline.kafka.producer import NotWritten, RecordTooLarge

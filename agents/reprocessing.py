@@ -12,17 +12,18 @@ from contextlib import aclosing, suppress
 
 from msgspec.structs import replace
 
-from metroline.agents.again import run_again
 from metroline.agents.consumer import Consumer
 from metroline.agents.dead_letters import DeadLetters
-from metroline.agents.due_times import Sieve
 from metroline.agents.schedule import Schedule
 from metroline.agents.trigger import Trigger
-from metroline.failure import Failure
+from metroline.connectors.rate_limiter import Pace
+from metroline.core.errors import Failure
+from metroline.core.health import Concern, Health
+from metroline.delivery.due_times import Sieve
+from metroline.delivery.replay_attempt import run_again
 from metroline.gate.gate import Way
 from metroline.gate.inlet import Chunk, Inlet
-from metroline.health import Concern, Health
-from metroline.kafka.admin import Admin
+from metroline.kafka.admin.admin import Admin
 from metroline.kafka.errors import BROKER_ERRORS, describe
 from metroline.kafka.lane import Lane
 from metroline.kafka.lone_lane import LoneLane
@@ -30,7 +31,6 @@ from metroline.kafka.producer import NotWritten
 from metroline.kafka.reader import read_range
 from metroline.kafka.records import HeldUp, Record, TopicPartition
 from metroline.kafka.retry_headers import Origin, as_new
-from metroline.services.pace import Pace
 from metroline.tables.dead_letters import jobs
 from metroline.tables.dead_letters.commands import Location, Reprocess
 

@@ -16,9 +16,9 @@ from collections.abc import AsyncIterator
 from typing import NamedTuple
 from weakref import WeakSet
 
-from metroline.agents.attempts import HOLD_SECONDS, Attempts
 from metroline.config.retry import LONGEST_DELAY, retry_number
-from metroline.health import Health
+from metroline.core.health import Health
+from metroline.delivery.attempts import HOLD_SECONDS, Attempts
 from metroline.kafka import retry_headers
 from metroline.kafka.lane import Lane
 from metroline.kafka.producer import NotWritten

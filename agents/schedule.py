@@ -8,9 +8,10 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from metroline.agents.attempts import Attempts
 from metroline.agents.consumer import Consumer
-from metroline.agents.due_times import (
+from metroline.config.values import MILLISECOND
+from metroline.delivery.attempts import Attempts
+from metroline.delivery.due_times import (
     Sieve,
     begun_record,
     due_between,
@@ -19,8 +20,6 @@ from metroline.agents.due_times import (
     schedule_topic,
     stamp_of,
 )
-from metroline.agents.required_topics import RequiredTopics
-from metroline.config.values import MILLISECOND
 from metroline.flow.flow import Flow
 from metroline.gate.inlet import Chunk
 from metroline.kafka.connection import Connection
@@ -28,6 +27,7 @@ from metroline.kafka.lane import Lane, LaneClosed
 from metroline.kafka.producer import NotWritten
 from metroline.kafka.reader import read_range
 from metroline.kafka.records import Outgoing, Record
+from metroline.topology.required_topics import RequiredTopics
 
 log = logging.getLogger(__name__)
 

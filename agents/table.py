@@ -8,14 +8,14 @@ from contextlib import ExitStack, closing, suppress
 from typing import NamedTuple
 
 from metroline.config.model import Config
+from metroline.core.health import Concern, Health
 from metroline.gate.inlet import Chunk, Inlet
-from metroline.health import Concern, Health
+from metroline.kafka.admin.topic_spec import TopicSpec
 from metroline.kafka.connection import Connection
 from metroline.kafka.errors import BROKER_ERRORS, describe
+from metroline.kafka.group.member import Member
 from metroline.kafka.lane import Lane, LaneClosed
-from metroline.kafka.member import Member
 from metroline.kafka.records import TopicPartition
-from metroline.kafka.topic_spec import TopicSpec
 from metroline.kafka.transactions import EpochSpent
 from metroline.tables.storage.checkpoint import Checkpoint
 from metroline.tables.storage.refusals import RefusalCache

@@ -8,21 +8,21 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from metroline import logs
-from metroline.agents.blockage import STUCK_SECONDS, Blockage, Current
 from metroline.agents.dead_letters import DeadLetters, now
-from metroline.agents.required_topics import RequiredTopics
-from metroline.failure import Failure
+from metroline.core import logs
+from metroline.core.errors import Failure
+from metroline.core.run_context import current_turn
+from metroline.delivery.blocking_retry import STUCK_SECONDS, Blockage, Current
 from metroline.flow.flow import Flow
 from metroline.flow.outcome import Handled
 from metroline.gate.gate import Gate, Way
 from metroline.gate.inlet import Chunk, Inlet
-from metroline.gate.queues import Order
+from metroline.gate.key_queues import Order
 from metroline.kafka.connection import Connection
 from metroline.kafka.lane import Lane
 from metroline.kafka.records import Record
 from metroline.message import Message
-from metroline.waiting import current_turn
+from metroline.topology.required_topics import RequiredTopics
 
 log = logging.getLogger(__name__)
 

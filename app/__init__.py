@@ -1,6 +1,6 @@
 """Business flows on Kafka that lose nothing."""
 
-from metroline.failure import MessageNotReadyToProcessException, MessageRejectedException
+from metroline.core.errors import MessageNotReadyToProcessException, MessageRejectedException
 from metroline.message import Message
 
 __all__ = ["Message", "MessageNotReadyToProcessException", "MessageRejectedException"]

@@ -8,8 +8,10 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 import msgspec
 from msgspec import UNSET, UnsetType
 
-from metroline import charsets
-from metroline.documents import (
+from metroline.core.errors import UndecodableValue
+from metroline.core.limits import DEFAULT_LIMITS, Limits
+from metroline.formats import charsets
+from metroline.formats.documents import (
     InvalidJson,
     InvalidXml,
     Xml,
@@ -18,9 +20,7 @@ from metroline.documents import (
     read_short_json,
     write_json,
 )
-from metroline.documents import NoMatch as NoMatch
-from metroline.failure import UndecodableValue
-from metroline.limits import DEFAULT_LIMITS, Limits
+from metroline.formats.documents import NoMatch as NoMatch
 
 Headers = Sequence[tuple[str, bytes | None]]
 

@@ -9,26 +9,26 @@ from typing import TYPE_CHECKING
 import mode
 from aiohttp import web
 
-from metroline import logs
-from metroline.agents.all import Agents
-from metroline.agents.inventory import Inventory, take_inventory
-from metroline.bpms.engine import Engine
 from metroline.config.model import Config
 from metroline.config.project import Project
 from metroline.config.services import ENGINE
-from metroline.databases.database import Database
-from metroline.failure import Mistake
+from metroline.connectors.engine.engine import Engine
+from metroline.connectors.registry.registry import registries_of
+from metroline.connectors.service.service import Service
+from metroline.connectors.sql.database import Database
+from metroline.core import logs
+from metroline.core.errors import Mistake
 from metroline.flow.build import build_flows
 from metroline.flow.flow import Flow
 from metroline.flow.reloading import reload_scripts
 from metroline.flow.step import Outside
 from metroline.host.app import Host, new_loop
 from metroline.http import Http
-from metroline.kafka.login import login_of
+from metroline.kafka.auth.login import login_of
 from metroline.kafka.producer import Producer
 from metroline.renewals import renew_from_files
-from metroline.schemas.registry import registries_of
-from metroline.services.service import Service
+from metroline.runtime import Agents
+from metroline.topology.inventory import Inventory, take_inventory
 from metroline.tracing import missing_extra
 from metroline.web.site import Site
 
@@ -41,7 +41,7 @@ log = logging.getLogger(__name__)
 def make_app(project: Project, vet: Callable[[Flow], None] = lambda _: None) -> Host:
     """Raises a ConfigError if a flow cannot be built. Nothing connects until the app starts."""
     config = project.config
-    logs.set_up(config.log)
+    logs.set_up(config.log.level, config.log.format)
     for name, broker in config.brokers.items():
         if lack := login_of(broker).lack:
             raise Mistake(f"Cannot reach {name}: {lack}.")

@@ -6,8 +6,8 @@ from typing import NamedTuple, Self
 from metroline.config.flows import ConsumerSettings
 from metroline.config.model import Config
 from metroline.config.retry import held_topic
-from metroline.kafka.retention import DAY_MS, HOUR_MS, TOMBSTONES, outlasting
-from metroline.kafka.topic_spec import SIZE_LIMIT, TopicSpec
+from metroline.kafka.admin.retention import DAY_MS, HOUR_MS, TOMBSTONES, outlasting
+from metroline.kafka.admin.topic_spec import SIZE_LIMIT, TopicSpec
 
 METRO = "metro"
 DEAD_LETTERS = "dead-letters"

@@ -2,7 +2,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from metroline import redaction
+from metroline.core import redaction
 
 from harness import databases, servers
 from harness.brokers import new_broker

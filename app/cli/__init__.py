@@ -20,7 +20,7 @@ from metroline.cli.tail import tail
 from metroline.cli.test import test
 from metroline.cli.topics import topics
 from metroline.cli.worker import worker
-from metroline.failure import Mistake
+from metroline.core.errors import Mistake
 
 
 class _Commands(click.Group):

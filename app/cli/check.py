@@ -6,7 +6,7 @@ import click
 
 from metroline.cli.options import config_option, json_option
 from metroline.cli.output import show_json, show_line
-from metroline.redaction import redact
+from metroline.core.redaction import redact
 
 _MARKS = {"ok": ("✓", "green"), "warning": ("!", "yellow"), "problem": ("✗", "red")}
 
@@ -22,8 +22,8 @@ def check(config_file: Path | None, as_json: bool, offline: bool) -> None:
 
     It lists all problems at once, says where each flow will start reading, and changes nothing.
     """
+    from metroline.check.checking import check_project
     from metroline.local.running import overrides_for
-    from metroline.setup.checking import check_project
 
     with redirect_stdout(sys.stderr):  # A user's module may print.
         findings, status = check_project(config_file, overrides_for, offline)

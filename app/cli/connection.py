@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from metroline.failure import Mistake
+from metroline.core.errors import Mistake
 
 if TYPE_CHECKING:
     from metroline.config.brokers import Broker
-    from metroline.schemas.registry import Registry
+    from metroline.connectors.registry.registry import Registry
 
 broker_option = click.option(
     "--broker", metavar="NAME", help="The connection, if there are several."
@@ -40,8 +40,8 @@ def connection_for(config_file: Path | None, name: str | None, topic: str) -> "t
 
 @asynccontextmanager
 async def registry_for(name: str, broker: "Broker") -> "AsyncIterator[Registry | None]":
+    from metroline.connectors.registry.registry import Registry
     from metroline.http import Http
-    from metroline.schemas.registry import Registry
 
     http = Http()
     try:

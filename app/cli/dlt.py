@@ -9,8 +9,8 @@ import click
 from metroline.cli.options import limit_option, yes_option
 from metroline.cli.output import show_json, show_line, text_of, working
 from metroline.cli.remote import Remote, remote_command
-from metroline.failure import CommandFailed
-from metroline.printable import printable
+from metroline.core.errors import CommandFailed
+from metroline.core.printable import printable
 
 _FILTERS = {
     "consumer": "Only this flow's.",

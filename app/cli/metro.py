@@ -7,8 +7,8 @@ import click
 from metroline.cli.options import limit_option, yes_option
 from metroline.cli.output import show_json, show_line, text_of
 from metroline.cli.remote import Remote, remote_command
-from metroline.failure import CommandFailed
-from metroline.printable import printable
+from metroline.core.errors import CommandFailed
+from metroline.core.printable import printable
 
 _correlation_option = click.option("--correlation", help="Only the messages of this correlation.")
 

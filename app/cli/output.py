@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from metroline.printable import printable
+from metroline.core.printable import printable
 
 LONGEST_CELL = 60
 

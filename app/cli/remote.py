@@ -11,8 +11,8 @@ import click
 
 from metroline.cli.options import config_option, json_option
 from metroline.cli.output import show_json, show_table
-from metroline.failure import CommandFailed, Mistake
-from metroline.printable import printable
+from metroline.core.errors import CommandFailed, Mistake
+from metroline.core.printable import printable
 
 DEFAULT_URL = "http://127.0.0.1:6066"
 PATIENCE_SECONDS = 120

@@ -9,8 +9,8 @@ import click
 
 from metroline.cli.connection import broker_option, connection_for, registry_for
 from metroline.cli.options import config_option
-from metroline.failure import CommandFailed, Failure, Mistake
-from metroline.printable import printable
+from metroline.core.errors import CommandFailed, Failure, Mistake
+from metroline.core.printable import printable
 
 if TYPE_CHECKING:
     from metroline.config.brokers import Broker
@@ -46,7 +46,7 @@ def send(
     """Put records on a topic: the VALUES, or each line of standard input."""
     import asyncio
 
-    from metroline.kafka.admin import reach
+    from metroline.kafka.admin.admin import reach
     from metroline.kafka.producer import NotWritten, Producer
     from metroline.kafka.records import Outgoing
 

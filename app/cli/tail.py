@@ -11,8 +11,8 @@ from metroline.cli.options import config_option, json_option
 from metroline.cli.output import show_line, text_of
 
 if TYPE_CHECKING:
+    from metroline.connectors.registry.registry import Registry
     from metroline.kafka.records import Record, TopicPartition
-    from metroline.schemas.registry import Registry
 
 
 @click.command()
@@ -37,9 +37,9 @@ def tail(
     """Watch a topic's committed records. It joins no group."""
     import asyncio
 
-    from metroline.kafka.admin import reach
+    from metroline.connectors.registry.registry import id_of
+    from metroline.kafka.admin.admin import reach
     from metroline.kafka.reader import read_topic
-    from metroline.schemas.registry import id_of
 
     name, settings = connection_for(config_file, broker, topic)
 
@@ -69,7 +69,7 @@ def _first_topic(record: "Record") -> str | None:
 
 
 async def _decoded(registry: "Registry", part: str, data: bytes) -> dict[str, str]:
-    from metroline.failure import Failure
+    from metroline.core.errors import Failure
 
     try:
         return {"decoded": await registry.read_text(data, f"the {part}")}

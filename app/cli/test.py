@@ -20,7 +20,7 @@ def test(
 
     PATH is a file or a folder. By default it is tests/ beside the configuration.
     """
-    from metroline.cases.runner import as_junit, run_cases
+    from metroline.testing.runner import as_junit, run_cases
 
     outcomes = []
     for outcome in run_cases(config_file, path):

@@ -14,9 +14,9 @@ def topics(config_file: Path | None, as_json: bool, create: bool) -> None:
 
     This is the request to hand to Kafka's administrators. It needs no broker.
     """
+    from metroline.check import request
     from metroline.cli.output import show_json, show_line
     from metroline.config.project import Project
-    from metroline.setup import request
     from metroline.worker import inventory_of
 
     project = Project.load(config_file)

@@ -11,7 +11,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from metroline.config.problems import ConfigError, KeyPath, Problem
-from metroline.documents import read_json
+from metroline.formats.documents import read_json
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 50

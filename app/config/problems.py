@@ -1,13 +1,13 @@
 """Mistakes in a configuration, in words for the person who wrote it."""
 
-from collections.abc import Iterable, Iterator
-from difflib import SequenceMatcher, get_close_matches
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from metroline.failure import Mistake
+from metroline.core.errors import Mistake
+from metroline.core.suggestions import nearest, suggest
 
 KeyPath = tuple[str | int, ...]
 
@@ -30,24 +30,6 @@ class UnknownKey(NamedTuple):
     """Stands in for the value of an unknown key, to carry the known ones into pydantic's error."""
 
     known: list[str]
-
-
-def nearest(word: str, known: Iterable[str]) -> str | None:
-    by_lowercase = {name.lower(): name for name in known}
-    for match in get_close_matches(word := word.lower(), by_lowercase):
-        # One slip changes much of a short word. Long ones must share more than a few letters.
-        is_short = max(len(word), len(match)) <= 5
-        is_cut = word.startswith(match) or match.startswith(word)
-        if is_short or is_cut or SequenceMatcher(None, word, match).ratio() >= 0.8:
-            return by_lowercase[match]
-    return None
-
-
-def suggest(word: str, known: Iterable[str]) -> str:
-    known = list(known)
-    if match := nearest(word, known):
-        return f'Did you mean "{match}"?'
-    return f"Choose from: {', '.join(known)}." if known else "None is declared."
 
 
 def problems_of(error: ValidationError, under: KeyPath = ()) -> Iterator[Problem]:

@@ -11,9 +11,9 @@ from pydantic import ValidationError
 from metroline.config.databases import ANY_URL
 from metroline.config.document import Document
 from metroline.config.model import Config
+from metroline.config.partial_config import is_genuine, salvage
 from metroline.config.problems import ConfigError, KeyPath, Problem, problems_of
 from metroline.config.rules import broken_rules
-from metroline.config.salvage import is_genuine, salvage
 from metroline.config.secrets import remember_secrets, remember_variables
 
 #: Values that take the place of the file's. A "*" in a path stands for every key, and None removes.

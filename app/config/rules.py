@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from metroline.config.flows import ConsumerSettings, FlowSettings
 from metroline.config.model import Config
-from metroline.config.problems import KeyPath, Problem, suggest
+from metroline.config.problems import KeyPath, Problem
 from metroline.config.retry import (
     MAX_RETRY_TOPICS,
     dead_letter_topic,
@@ -14,6 +14,7 @@ from metroline.config.retry import (
     source_of,
 )
 from metroline.config.services import ENGINE
+from metroline.core.suggestions import suggest
 
 LONGEST_TOPIC_NAME = 249
 

@@ -10,9 +10,9 @@ from pydantic.json_schema import SkipJsonSchema
 from metroline.config.brokers import OffsetReset
 from metroline.config.cron import read_cron
 from metroline.config.flows import ConsumerSettings
-from metroline.config.problems import nearest
 from metroline.config.retry import TakeOver
 from metroline.config.values import MILLISECOND, Duration, in_words
+from metroline.core.suggestions import nearest
 
 #: The due time of a line whose years are over: 9999-01-01.
 NEVER = 253_370_764_800_000

@@ -15,7 +15,7 @@ from metroline.config.databases import DatabaseSettings
 from metroline.config.document import Scalar
 from metroline.config.problems import KeyPath
 from metroline.config.values import Section
-from metroline.redaction import SHORTEST_DISTINCT, Secret, remember
+from metroline.core.redaction import SHORTEST_DISTINCT, Secret, remember
 
 #: How the name of a header, a parameter, a field or a variable ends if it holds a secret.
 SECRET_NAME = (

@@ -6,14 +6,14 @@ import msgspec
 from msgspec import UNSET
 
 from metroline.agents.consumer import Consumer
-from metroline.agents.held_lane import HeldLane
 from metroline.agents.trigger import Trigger
+from metroline.connectors.registry.registry import Registry
+from metroline.delivery.held_lane import HeldLane
 from metroline.find.items import MOST_ITEMS, Sighting
 from metroline.find.pace import OutOfTime, Pace
 from metroline.find.wanted import Wanted
 from metroline.kafka.lane import LaneClosed
 from metroline.kafka.records import HeldUp
-from metroline.schemas.registry import Registry
 from metroline.tables.browse import as_time
 from metroline.tables.held import HeldKeys, Queue, name_of
 

@@ -12,10 +12,10 @@ from metroline.find.holding import key_registries
 from metroline.find.reading import Kind, Order, Reading, read
 from metroline.find.retention import deleted_until
 from metroline.find.timeline import Route
-from metroline.kafka.admin import Listing
-from metroline.kafka.commit_note import Position
+from metroline.kafka.admin.admin import Listing
+from metroline.kafka.admin.open_transactions import hidden_ranges, still_hidden
 from metroline.kafka.errors import BROKER_ERRORS, DENIED, describe, failure
-from metroline.kafka.open_transactions import hidden_ranges, still_hidden
+from metroline.kafka.group.commit_metadata import Position
 from metroline.kafka.records import TopicPartition
 
 #: Each needs a client of its own.

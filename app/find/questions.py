@@ -5,7 +5,6 @@ import time
 
 from msgspec.structs import replace
 
-from metroline.agents.all import Agents
 from metroline.agents.table import Table
 from metroline.find import holding
 from metroline.find.holding import HELD_SECONDS, Holding
@@ -13,6 +12,7 @@ from metroline.find.items import Part
 from metroline.find.pace import Pace
 from metroline.find.stored import Stored
 from metroline.find.wanted import Wanted
+from metroline.runtime import Agents
 
 #: It is part of the time that a table is searched for.
 CATCH_UP_SECONDS = 4.0

@@ -15,18 +15,18 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 from pydantic import BaseModel
 
-from metroline.agents.due_times import Sieve
 from metroline.config.brokers import Broker
 from metroline.config.logins import Kerberos
+from metroline.connectors.registry.registry import Registry
+from metroline.delivery.due_times import Sieve
 from metroline.find.wanted import Wanted
 from metroline.http import Http
 from metroline.kafka import retry_headers
+from metroline.kafka.auth.login import login_of
 from metroline.kafka.errors import describe
-from metroline.kafka.login import login_of
+from metroline.kafka.key_scanner import Sifting
 from metroline.kafka.records import Record, TopicPartition
 from metroline.kafka.retry_headers import Origin, Retry
-from metroline.kafka.sifting import Sifting
-from metroline.schemas.registry import Registry
 
 READ_SECONDS = 20.0
 #: To start the process, and to get its answer.

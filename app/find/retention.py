@@ -10,11 +10,11 @@ import time
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import aclosing
 
-from metroline.kafka.admin import Admin
-from metroline.kafka.commit_note import Position
+from metroline.kafka.admin.admin import Admin
+from metroline.kafka.admin.retention import BY_SIZE, BY_TIME, limit
+from metroline.kafka.group.commit_metadata import Position
 from metroline.kafka.reader import read_range
 from metroline.kafka.records import TopicPartition
-from metroline.kafka.retention import BY_SIZE, BY_TIME, limit
 
 #: Each needs a client of its own.
 READS_AT_ONCE = 8

@@ -5,17 +5,17 @@ from functools import partial
 
 from msgspec import UNSET
 
-from metroline.charsets import BOM
+from metroline.connectors.registry.registry import Registry
 from metroline.find.items import Part, Sighting
 from metroline.find.pace import OutOfTime, Pace
 from metroline.find.wanted import Wanted
+from metroline.formats.charsets import BOM
 from metroline.kafka.retry_headers import renewal_of
-from metroline.schemas.registry import Registry
 from metroline.tables.browse import Disks, as_time, disk_of
 from metroline.tables.dead_letters import keys as letter_keys
 from metroline.tables.dead_letters.commands import partition_of, read_add
-from metroline.tables.dead_letters.heads import head_of
 from metroline.tables.dead_letters.owners import Owners
+from metroline.tables.dead_letters.summaries import head_of
 from metroline.tables.format import load_headers
 from metroline.tables.metro import keys as metro_keys
 from metroline.tables.metro.commands import Carrier, read_asker, read_put, slot_of

@@ -10,7 +10,7 @@ from msgspec import UNSET
 from metroline.find.holding import Holding
 from metroline.find.items import MOST_ITEMS, Sighting, Whereabouts
 from metroline.find.reading import Hit
-from metroline.kafka.commit_note import Position
+from metroline.kafka.group.commit_metadata import Position
 from metroline.kafka.records import TopicPartition
 from metroline.kafka.retry_headers import Origin, Retry
 from metroline.tables.browse import as_time

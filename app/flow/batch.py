@@ -10,10 +10,10 @@ from dataclasses import replace
 from time import perf_counter
 from typing import NamedTuple, TypeVar
 
+from metroline.core.limits import LimitExceeded
 from metroline.flow.stages import Stage
 from metroline.flow.step import Change, Write
 from metroline.kafka.producer import Producer
-from metroline.limits import LimitExceeded
 from metroline.message import Message
 
 T = TypeVar("T")

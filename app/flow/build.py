@@ -7,9 +7,11 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from metroline.config.flows import FlowSettings, Steps
-from metroline.config.problems import KeyPath, Problem, problems_of, suggest
+from metroline.config.problems import KeyPath, Problem, problems_of
 from metroline.config.project import Project
 from metroline.config.values import Text
+from metroline.connectors.connector import System
+from metroline.core.suggestions import suggest
 from metroline.flow.decoding import Decoder, registry_of
 from metroline.flow.flow import Flow
 from metroline.flow.stages import Stage
@@ -18,7 +20,6 @@ from metroline.flow.step import Outside, Site, Target
 from metroline.flow.steps import CALLING_STEPS, LAST_STEPS, STEPS, options_of
 from metroline.flow.steps.split import Split
 from metroline.flow.templates import Condition
-from metroline.services.system import System
 
 _BESIDE_ANY_STEP = {"name": Text, "when": Condition}
 

@@ -5,11 +5,11 @@ from contextlib import suppress
 import msgspec
 
 from metroline.config.flows import FlowSettings
-from metroline.failure import UndecodableValue
+from metroline.connectors.registry.registry import KEY, NotAtHand, Registry, as_key
+from metroline.core.errors import UndecodableValue
 from metroline.flow.step import Outside
+from metroline.formats.schemas.codec import BadSchema
 from metroline.message import Message
-from metroline.schemas.codec import BadSchema
-from metroline.schemas.registry import KEY, NotAtHand, Registry, as_key
 
 
 def registry_of(outside: Outside, connection: str) -> Registry:

@@ -11,10 +11,13 @@ from typing import Any
 
 import msgspec
 
-from metroline import logs
 from metroline.config.flows import FlowSettings
 from metroline.config.model import Config
-from metroline.failure import Failure
+from metroline.connectors.connector import System
+from metroline.core import logs
+from metroline.core.errors import Failure
+from metroline.core.limits import LimitExceeded, Limits
+from metroline.core.run_context import current_turn
 from metroline.flow.batch import Batch, Messages, Rest, can_batch, each
 from metroline.flow.decoding import Decoder
 from metroline.flow.outcome import HANDLED, Handled, Outcome, Rejected, TryLater
@@ -23,10 +26,7 @@ from metroline.flow.stats import LastFailure, Stats
 from metroline.flow.step import Target
 from metroline.kafka.records import Record, not_unpacked
 from metroline.kafka.retry_headers import Origin, renewal_of, texts_of, users_own, without_renewal
-from metroline.limits import LimitExceeded, Limits
 from metroline.message import Error, Message
-from metroline.services.system import System
-from metroline.waiting import current_turn
 
 log = logging.getLogger(__name__)
 

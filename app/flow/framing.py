@@ -3,11 +3,11 @@
 from msgspec import UNSET
 
 from metroline.config.schemas import Subject
-from metroline.failure import UndecodableValue
+from metroline.connectors.registry.registry import KEY, Registry, Schema, id_of
+from metroline.core.errors import UndecodableValue
 from metroline.flow.step import Site
+from metroline.formats.schemas.codec import Branches
 from metroline.message import Message
-from metroline.schemas.codec import Branches
-from metroline.schemas.registry import KEY, Registry, Schema, id_of
 
 
 class Reframer:

@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from metroline.documents import read_json
+from metroline.formats.documents import read_json
 from metroline.http.replies import SavedReply
 from metroline.message import Message
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from metroline.failure import Failure
+from metroline.core.errors import Failure
 
 
 class Handled:

@@ -5,9 +5,9 @@ import logging
 from collections.abc import Iterable
 from pathlib import Path
 
+from metroline.core.health import Health
 from metroline.flow.flow import Flow
 from metroline.flow.steps.script import RunScript
-from metroline.health import Health
 
 log = logging.getLogger(__name__)
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any
 
-from metroline.failure import Failure, Interrupted
+from metroline.connectors.connector import NotTried
+from metroline.core.errors import Failure, Interrupted
 from metroline.flow.stats import StepStats
 from metroline.flow.step import Step
 from metroline.flow.templates import Condition
 from metroline.message import Message
-from metroline.services.system import NotTried
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,18 +6,18 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
-from metroline.bpms.engine import Processes
 from metroline.config.flows import FlowSettings
 from metroline.config.project import Project
-from metroline.databases.database import Database
+from metroline.connectors.connector import System
+from metroline.connectors.engine.engine import Processes
+from metroline.connectors.registry.registry import Registry
+from metroline.connectors.service.service import Service
+from metroline.connectors.sql.database import Database
 from metroline.flow.stats import Stats
 from metroline.http import Caller
 from metroline.kafka.producer import Sender
 from metroline.kafka.records import Outgoing
 from metroline.message import Message
-from metroline.schemas.registry import Registry
-from metroline.services.service import Service
-from metroline.services.system import System
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from metroline.core.run_context import Hold
+from metroline.gate.delivery_mode import Way
 from metroline.gate.inlet import Chunk
-from metroline.gate.runners import LaneQueue, Runners
-from metroline.gate.way import Way
-from metroline.waiting import Hold
+from metroline.gate.scheduler import LaneQueue, Runners
 
 __all__ = ["Gate", "Way"]
 

@@ -17,12 +17,12 @@ from faust.app import BootStrategy as FaustBootStrategy
 from faust.types import SensorT, ServiceT
 from faust.web.drivers.aiohttp import Web
 
-from metroline import logs
-from metroline.agents.all import Agents
-from metroline.failure import Mistake
+from metroline.core import logs
+from metroline.core.errors import Mistake
 from metroline.host import user_agents
 from metroline.host.agents import declare
 from metroline.host.tables import ReadOnlyTable, declare_tables
+from metroline.runtime import Agents
 
 #: Given the address at which this worker is reached, and the web application to add routes to.
 Assemble = Callable[[str, web.Application], mode.Service]
@@ -79,7 +79,11 @@ class _Process(faust.Worker):
     app: "Host"
 
     def execute_from_commandline(self) -> NoReturn:
-        logs.set_up(self.app.config.log, self.logfile if isinstance(self.logfile, str) else None)
+        logs.set_up(
+            self.app.config.log.level,
+            self.app.config.log.format,
+            self.logfile if isinstance(self.logfile, str) else None,
+        )
         try:
             self.loop.run_until_complete(self._run())
         except Mistake as mistake:

@@ -8,8 +8,8 @@ import faust
 import msgspec
 from faust.stores.base import Store
 
-from metroline.agents.all import Agents
 from metroline.agents.table import Table
+from metroline.runtime import Agents
 from metroline.tables.browse import PartitionMoved
 from metroline.tables.dead_letters import view as letters
 from metroline.tables.metro import view as metro

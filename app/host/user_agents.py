@@ -7,14 +7,14 @@ import faust
 from faust.exceptions import DecodeError
 from faust.types import TP, ChannelT, EventT, FutureMessage, Message, RecordMetadata, StreamT
 
-from metroline.failure import Mistake
+from metroline.core.errors import Mistake
 from metroline.gate.gate import Gate, Way
 from metroline.gate.inlet import Chunk, Feed
 from metroline.host.agents import message_of
+from metroline.kafka.admin.topic_spec import TopicSpec
 from metroline.kafka.connection import Connection
 from metroline.kafka.lane import Lane
 from metroline.kafka.records import HeldUp, Outgoing, Record, not_unpacked
-from metroline.kafka.topic_spec import TopicSpec
 
 if TYPE_CHECKING:
     from metroline.host.app import Host

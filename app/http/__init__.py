@@ -9,8 +9,8 @@ from typing import NamedTuple, Protocol
 import aiohttp
 from yarl import URL
 
-from metroline import charsets
-from metroline.failure import Failure
+from metroline.core.errors import Failure
+from metroline.formats import charsets
 from metroline.http.budget import Body, Budget
 from metroline.http.compression import PACKED, CannotUnpack, unpack
 from metroline.http.connections import (

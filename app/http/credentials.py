@@ -10,7 +10,7 @@ from urllib.parse import unquote_plus
 from yarl import URL
 
 from metroline.config.secrets import SECRET_NAME, of_header, of_url
-from metroline.redaction import Secret, remember
+from metroline.core.redaction import Secret, remember
 
 MOST_REQUESTS = 32
 MOST_PER_REQUEST = 12

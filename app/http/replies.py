@@ -9,13 +9,13 @@ from typing import Any
 from msgspec import UNSET
 from multidict import CIMultiDict
 
-from metroline import charsets
-from metroline.documents import read_json
-from metroline.failure import Failure, UndecodableValue
+from metroline.core.errors import Failure, UndecodableValue
+from metroline.core.printable import excerpt
+from metroline.formats import charsets
+from metroline.formats.documents import read_json
 from metroline.http import SAFE_METHODS, Reply, Request
 from metroline.http.credentials import remember_credentials
 from metroline.message import Message
-from metroline.printable import excerpt
 
 QUOTED_CHARACTERS = 300
 MOST_FAULT_CHARACTERS = 1 << 20

@@ -8,10 +8,10 @@ from urllib.parse import quote
 from yarl import URL
 
 from metroline.config.services import OAuth2
-from metroline.failure import Failure
+from metroline.core.errors import Failure
+from metroline.core.printable import quoted
+from metroline.core.redaction import Secret, remember
 from metroline.http import Caller, Reply, Request
-from metroline.printable import quoted
-from metroline.redaction import Secret, remember
 
 
 def basic(user: str, password: str) -> str:

@@ -10,7 +10,7 @@ from threading import Thread
 from typing import Any, TypeVar
 
 from metroline.config.brokers import Broker
-from metroline.kafka.login import login_of
+from metroline.kafka.auth.login import login_of
 
 T = TypeVar("T")
 

@@ -6,12 +6,12 @@ from typing import Self
 import mode
 
 from metroline.config.model import Config
-from metroline.health import Health
-from metroline.kafka.group_offsets import Backup
-from metroline.kafka.login import login_of
-from metroline.kafka.member import Member
-from metroline.kafka.rank import Rank
-from metroline.kafka.topics import Topics
+from metroline.core.health import Health
+from metroline.kafka.admin.topics import Topics
+from metroline.kafka.auth.login import login_of
+from metroline.kafka.group.group_offsets import Backup
+from metroline.kafka.group.member import Member
+from metroline.kafka.group.rank import Rank
 
 
 class Connection(mode.Service):

@@ -11,10 +11,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from metroline.failure import Interrupted
-from metroline.health import Concern
-from metroline.kafka.commit_note import Position
-from metroline.kafka.offsets import Offsets
+from metroline.core.errors import Interrupted
+from metroline.core.health import Concern
+from metroline.kafka.group.commit_metadata import Position
+from metroline.kafka.group.offsets import Offsets
 from metroline.kafka.records import Record, TopicPartition
 
 log = logging.getLogger(__name__)

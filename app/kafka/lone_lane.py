@@ -1,7 +1,7 @@
 """A lane outside any group. Its user supplies its records, and nothing is committed."""
 
-from metroline.health import Health
-from metroline.kafka.commit_note import Position
+from metroline.core.health import Health
+from metroline.kafka.group.commit_metadata import Position
 from metroline.kafka.lane import Lane
 from metroline.kafka.records import TopicPartition
 

@@ -9,12 +9,12 @@ from functools import partial
 import confluent_kafka as ck
 from confluent_kafka import KafkaError, KafkaException
 
-from metroline.failure import CommandFailed
-from metroline.kafka.admin import Admin
+from metroline.core.errors import CommandFailed
+from metroline.kafka.admin.admin import Admin
+from metroline.kafka.auth.login import login_of
 from metroline.kafka.client import CLIENT_ID, in_background, in_thread
 from metroline.kafka.errors import DENIED, MISSING, code_of, describe, failure
 from metroline.kafka.fetching import NO_LIMIT, ReceiveLimit, new_consumer, poll, record_of, stand_in
-from metroline.kafka.login import login_of
 from metroline.kafka.records import Record, TopicPartition
 
 POLL_SECONDS = 0.1

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from metroline.failure import Failure
+from metroline.core.errors import Failure
 from metroline.kafka.records import Record, TopicPartition
 from metroline.message import Headers
 

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from metroline.config.project import WITHOUT_LOGINS, Project
-from metroline.failure import Mistake
+from metroline.core.errors import Mistake
 from metroline.flow.flow import Flow
 from metroline.local.engine import LocalEngine, port_is_taken
 from metroline.local.kafka import LocalKafka

@@ -7,7 +7,7 @@ from typing import Any
 
 import requests
 
-from metroline.failure import CommandFailed, Mistake
+from metroline.core.errors import CommandFailed, Mistake
 from metroline.local.java import QUICK_START, java_command
 from metroline.local.process import Child, free_port, is_listening
 

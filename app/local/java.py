@@ -10,7 +10,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import track
 
-from metroline.failure import CommandFailed, Mistake
+from metroline.core.errors import CommandFailed, Mistake
 
 # Without the optimising compiler: in a short life it takes more CPU than it gives back.
 QUICK_START = ("-XX:TieredStopAtLevel=1",)

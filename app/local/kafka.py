@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from metroline.failure import Mistake
+from metroline.core.errors import Mistake
 from metroline.local.java import QUICK_START, java_command
 from metroline.local.process import Child, free_port, is_listening
 

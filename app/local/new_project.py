@@ -4,8 +4,8 @@ import json
 from importlib.resources import files
 from pathlib import Path
 
-from metroline.failure import Mistake
-from metroline.setup.schema import cases_schema, config_schema
+from metroline.check.schema import cases_schema, config_schema
+from metroline.core.errors import Mistake
 
 EXAMPLE = Path(__file__).parent / "example"
 #: Git and Docker read these patterns alike.

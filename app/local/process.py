@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from metroline.failure import CommandFailed
+from metroline.core.errors import CommandFailed
 
 START_SECONDS = 120
 STOP_SECONDS = 20

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from metroline.config.project import WITHOUT_LOGINS, Overrides, Project
-from metroline.failure import Mistake
+from metroline.core.errors import Mistake
 
 
 class Dev(NamedTuple):

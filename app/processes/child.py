@@ -12,7 +12,7 @@ from pathlib import Path
 
 import msgspec
 
-from metroline.failure import Mistake
+from metroline.core.errors import Mistake
 from metroline.processes.orders import Orders, Report
 
 _PR_SET_PDEATHSIG = 1
@@ -37,8 +37,8 @@ def main(orders: Orders) -> None:
         one.set_inheritable(False)
     _end_with_the_parent(line)
     gc.set_threshold(50_000)  # Nearly all that a start makes stays.
-    from metroline import logs
     from metroline.config.project import Project
+    from metroline.core import logs
     from metroline.web.siblings import Siblings
     from metroline.worker import make_app
 

@@ -13,11 +13,11 @@ from tempfile import TemporaryDirectory
 import msgspec
 from msgspec.structs import replace
 
-from metroline import logs
 from metroline.config.model import Config
 from metroline.config.project import Project
 from metroline.config.web import Web
-from metroline.failure import CommandFailed, Mistake
+from metroline.core import logs
+from metroline.core.errors import CommandFailed, Mistake
 from metroline.processes.orders import Orders, Report
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ CLOSING_SECONDS = 10
 def supervise(project: Project, count: int) -> None:
     """Returns once it was told to stop, and all have."""
     config = project.config
-    logs.set_up(config.log)
+    logs.set_up(config.log.level, config.log.format)
     with ExitStack() as cleanup:
         listeners = [cleanup.enter_context(one).fileno() for one in _listen(config.web)]
         try:

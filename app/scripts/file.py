@@ -8,13 +8,13 @@ from typing import Any
 
 from metroline.config.document import read_text
 from metroline.config.flows import FlowLimits
-from metroline.failure import Failure
+from metroline.core.errors import Failure
+from metroline.core.redaction import redact
+from metroline.core.run_context import time_limit
 from metroline.message import Message, framing_of
-from metroline.redaction import redact
 from metroline.scripts import logger, prelude, zone
 from metroline.scripts.pruning import pruned
 from metroline.scripts.sandbox import Host, LimitExceeded, Limits, Script, ScriptError, Source
-from metroline.waiting import time_limit
 
 _QUOTED = re.compile(r"'.*'", re.DOTALL)
 

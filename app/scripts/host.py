@@ -4,12 +4,12 @@ import json
 from hashlib import sha256
 from typing import Any, NamedTuple
 
-from metroline import logs
-from metroline.bpms.engine import Processes
-from metroline.bpms.matching import Match
-from metroline.bpms.variables import Variables, read_variables
-from metroline.documents import read_json
-from metroline.failure import Failure
+from metroline.connectors.engine.engine import Processes
+from metroline.connectors.engine.matching import Match
+from metroline.connectors.engine.variables import Variables, read_variables
+from metroline.core import logs
+from metroline.core.errors import Failure
+from metroline.formats.documents import read_json
 from metroline.message import Message
 from metroline.scripts import logger, saved
 from metroline.scripts.services import ServiceCalls

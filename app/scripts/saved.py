@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from metroline.documents import InvalidJson
-from metroline.exact_float import ExactFloat
-from metroline.failure import Failure
+from metroline.core.errors import Failure
+from metroline.formats.documents import InvalidJson
+from metroline.formats.exact_float import ExactFloat
 from metroline.http.replies import SavedReply
 
 

@@ -8,17 +8,17 @@ from urllib.parse import quote, unquote, urlencode
 from multidict import CIMultiDict
 from yarl import URL
 
-from metroline.config.problems import suggest
 from metroline.config.services import HTTP_TOKEN, ServiceSettings
-from metroline.failure import Failure
+from metroline.connectors.connector import NotTried, System
+from metroline.connectors.service.service import Service
+from metroline.core.errors import Failure
+from metroline.core.redaction import redact_echo
+from metroline.core.run_context import uncounted
+from metroline.core.suggestions import suggest
 from metroline.http import Reply, Request
 from metroline.http.replies import SavedReply, lenient_text, refusal
-from metroline.redaction import redact_echo
 from metroline.scripts.sandbox import WithProperties
 from metroline.scripts.saved import fields_of
-from metroline.services.service import Service
-from metroline.services.system import NotTried, System
-from metroline.waiting import uncounted
 
 #: These say where a request goes, or where it ends.
 _NOT_A_SCRIPTS = ("Host", "Content-Length", "Transfer-Encoding", "Connection", "Upgrade")

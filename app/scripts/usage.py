@@ -3,8 +3,8 @@
 import re
 from collections.abc import Collection, Sequence
 
-from metroline.config.problems import suggest
 from metroline.config.services import ENGINE
+from metroline.core.suggestions import suggest
 from metroline.scripts.rhino import without_comments
 from metroline.scripts.sandbox import Source
 

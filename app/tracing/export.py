@@ -16,9 +16,9 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExportResult
 
 from metroline.config.secrets import of_header
 from metroline.config.tracing import Tracing
-from metroline.health import REMINDER_SECONDS, Health
-from metroline.printable import quoted
-from metroline.redaction import Secret, remember
+from metroline.core.health import REMINDER_SECONDS, Health
+from metroline.core.printable import quoted
+from metroline.core.redaction import Secret, remember
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from opentelemetry.trace import Span, SpanKind, get_current_span
 
-from metroline.failure import Failure
+from metroline.core.errors import Failure
 from metroline.flow.batch import Rest
 from metroline.flow.flow import Flow
 from metroline.flow.outcome import Handled, Outcome, Rejected

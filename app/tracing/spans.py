@@ -17,7 +17,7 @@ from opentelemetry.trace import Span, SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 from opentelemetry.util.types import Attributes
 
-from metroline.failure import Failure, Interrupted
+from metroline.core.errors import Failure, Interrupted
 from metroline.message import Headers, Message
 
 NAMES = ("traceparent", "tracestate")

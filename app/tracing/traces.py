@@ -2,9 +2,9 @@
 
 from functools import partial
 
-from metroline.agents.all import Agents
 from metroline.config.tracing import Tracing
 from metroline.flow.flow import Flow
+from metroline.runtime import Agents
 from metroline.tracing.calls import TracedHttp
 from metroline.tracing.export import Outbox
 from metroline.tracing.flows import TracedFlow

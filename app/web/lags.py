@@ -6,14 +6,14 @@ import time
 from collections import defaultdict
 from typing import NamedTuple
 
-from metroline.agents.all import Agents
 from metroline.agents.consumer import Consumer
 from metroline.agents.trigger import Trigger
-from metroline.health import Concern, Health
+from metroline.core.health import Concern, Health
+from metroline.kafka.admin.open_transactions import Hidden, hidden_ranges, lasting
 from metroline.kafka.connection import Connection
 from metroline.kafka.errors import BROKER_ERRORS, describe
-from metroline.kafka.open_transactions import Hidden, hidden_ranges, lasting
 from metroline.kafka.records import TopicPartition
+from metroline.runtime import Agents
 
 log = logging.getLogger(__name__)
 

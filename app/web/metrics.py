@@ -15,11 +15,11 @@ from prometheus_client.core import (
     Metric,
 )
 
-from metroline.agents.all import Agents
 from metroline.agents.schedule import Schedule
 from metroline.flow.stats import BOUNDS_SECONDS, Histogram
+from metroline.runtime import Agents
 from metroline.tables.browse import PartitionMoved
-from metroline.tables.dead_letters.census import by_flow, open_counts
+from metroline.tables.dead_letters.counts import by_flow, open_counts
 from metroline.tables.metro.view import LineSize, sizes
 from metroline.web.lags import Lags, readings_of
 

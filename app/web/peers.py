@@ -10,12 +10,12 @@ import msgspec
 from aiohttp import web
 from yarl import URL
 
-from metroline import logs
-from metroline.agents.all import Agents
 from metroline.agents.table import Table
-from metroline.failure import Failure
+from metroline.core import logs
+from metroline.core.errors import Failure
 from metroline.http import Http, Request
 from metroline.kafka.records import HeldUp
+from metroline.runtime import Agents
 from metroline.tables.browse import PartitionMoved
 from metroline.web.access import PROXY_USER, vouch_for
 from metroline.web.problems import Problem

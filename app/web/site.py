@@ -10,8 +10,8 @@ from typing import Any
 
 from aiohttp import web
 
-from metroline.agents.all import Agents
-from metroline.schemas.registry import Registry
+from metroline.connectors.registry.registry import Registry
+from metroline.runtime import Agents
 from metroline.web import openapi
 from metroline.web.access import VISITOR
 from metroline.web.actions import Actions
@@ -34,7 +34,7 @@ from metroline.web.lags import Lags
 from metroline.web.metrics import Metrics
 from metroline.web.peers import Peers
 from metroline.web.problems import as_problems
-from metroline.web.sign_on.door import Door
+from metroline.web.sign_on.authenticator import Door
 
 _MEDIA_TYPES = {
     ".html": "text/html",

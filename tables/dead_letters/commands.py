@@ -7,7 +7,7 @@ from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 
-from metroline.kafka.commit_note import Ahead
+from metroline.kafka.group.commit_metadata import Ahead
 from metroline.kafka.records import Outgoing, Record
 from metroline.kafka.retry_headers import Origin
 from metroline.message import size_of

@@ -3,8 +3,8 @@
 from metroline.tables.dead_letters import keys
 from metroline.tables.dead_letters.causes import cause_id, cause_of
 from metroline.tables.dead_letters.commands import Add, Content, Event, read_add
-from metroline.tables.dead_letters.heads import Head, head_of
 from metroline.tables.dead_letters.keys import Cause, State, Summary
+from metroline.tables.dead_letters.summaries import Head, head_of
 from metroline.tables.format import moment
 from metroline.tables.storage.transaction import Transaction
 

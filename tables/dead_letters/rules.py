@@ -19,10 +19,10 @@ from metroline.tables.dead_letters.commands import (
     Resolve,
     read_command,
 )
-from metroline.tables.dead_letters.heads import target_of
 from metroline.tables.dead_letters.keys import Job, Summary
 from metroline.tables.dead_letters.letters import Letters
 from metroline.tables.dead_letters.owners import Owner, Owners
+from metroline.tables.dead_letters.summaries import target_of
 from metroline.tables.format import Unreadable, moment, number
 from metroline.tables.storage.transaction import Transaction
 from metroline.tables.unreadable import keep_unreadable

@@ -20,11 +20,11 @@ from metroline.tables.dead_letters.commands import (
     read_add,
     read_content,
 )
-from metroline.tables.dead_letters.fates import Step, failed_again, resolution_of, step_of
-from metroline.tables.dead_letters.fates import summary_of as summary_of
-from metroline.tables.dead_letters.heads import Head, head_of
 from metroline.tables.dead_letters.keys import State, Summary
 from metroline.tables.dead_letters.owners import Owners
+from metroline.tables.dead_letters.resolution import Step, failed_again, resolution_of, step_of
+from metroline.tables.dead_letters.resolution import summary_of as summary_of
+from metroline.tables.dead_letters.summaries import Head, head_of
 from metroline.tables.format import load_headers
 from metroline.tables.matching import holds
 from metroline.tables.storage.state_store import StateStore, end_of

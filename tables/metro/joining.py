@@ -3,8 +3,8 @@
 import re
 from codecs import BOM_UTF8
 
-from metroline import charsets
-from metroline.documents import xml_in
+from metroline.formats import charsets
+from metroline.formats.documents import xml_in
 from metroline.tables.metro.commands import Merge
 
 _XML_DECLARATION = re.compile(rb"\A\s*<\?xml\s[^>]*\?>\s*")

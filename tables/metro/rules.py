@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 
 from metroline.config.metro import Line
-from metroline.documents import is_json
+from metroline.formats.documents import is_json
 from metroline.kafka.records import Record
 from metroline.tables.format import Unreadable, moment, number
 from metroline.tables.metro import keys, results

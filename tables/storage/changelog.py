@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 
-from metroline.health import Concern
-from metroline.kafka.admin import Admin
+from metroline.core.health import Concern
+from metroline.kafka.admin.admin import Admin
 from metroline.kafka.errors import BROKER_ERRORS, describe
 from metroline.kafka.lane import Lane, LaneClosed
 from metroline.kafka.records import HeldUp

@@ -8,7 +8,7 @@ from contextlib import AbstractAsyncContextManager, aclosing, nullcontext
 from functools import lru_cache, partial
 from typing import Literal
 
-from metroline.kafka.admin import Admin
+from metroline.kafka.admin.admin import Admin
 from metroline.kafka.lane import Lane
 from metroline.kafka.reader import read_range
 from metroline.kafka.records import HeldUp, Record, TopicPartition

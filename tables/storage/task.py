@@ -11,7 +11,7 @@ from bisect import bisect_left
 from collections.abc import Callable
 from operator import attrgetter
 
-from metroline import logs
+from metroline.core import logs
 from metroline.kafka.lane import Lane
 from metroline.kafka.records import HeldUp, Record, require_unpacked
 from metroline.tables.storage.checkpoint import CHECKPOINT, CHECKPOINT_AT, Checkpoint

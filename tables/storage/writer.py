@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from metroline.kafka import errors
-from metroline.kafka.admin import Admin
+from metroline.kafka.admin.admin import Admin
 from metroline.kafka.errors import DENIED, INVALID, TOO_LARGE, code_of, describe, failure
 from metroline.kafka.records import HeldUp, Outgoing, TopicPartition
 from metroline.kafka.transactions import EpochSpent, Failed, Transactions

@@ -8,8 +8,8 @@ import fastavro
 import pytest
 
 from metroline.config.schemas import RegistrySettings, Subject
-from metroline.documents import read_json, write_json
-from metroline.schemas.registry import DoesNotFit, Registry
+from metroline.connectors.registry.registry import DoesNotFit, Registry
+from metroline.formats.documents import read_json, write_json
 
 SUBJECT = Subject("s")
 

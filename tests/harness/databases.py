@@ -6,9 +6,9 @@ from contextlib import closing
 from functools import partial
 
 from metroline.config.databases import DatabaseSettings
-from metroline.databases.database import Database
-from metroline.databases.statement import Statement
-from metroline.failure import Failure
+from metroline.connectors.sql.database import Database
+from metroline.connectors.sql.statement import Statement
+from metroline.core.errors import Failure
 
 
 class Sqlite:

@@ -3,7 +3,7 @@
 from functools import cached_property
 from pathlib import Path
 
-from metroline.failure import CommandFailed
+from metroline.core.errors import CommandFailed
 from metroline.local.engine import LocalEngine
 
 from harness.kafka import unique

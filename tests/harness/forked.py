@@ -16,7 +16,7 @@ from pathlib import Path
 from metroline.local.process import Child
 
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["metroline.cli", "metroline.worker", "metroline.cases.runner"])
+_FORKS.set_forkserver_preload(["metroline.cli", "metroline.worker", "metroline.testing.runner"])
 
 
 class Process:

@@ -2,8 +2,8 @@
 
 import asyncio
 
-from metroline.health import Health
-from metroline.kafka.commit_note import Position
+from metroline.core.health import Health
+from metroline.kafka.group.commit_metadata import Position
 from metroline.kafka.lane import Fetched, Lane
 from metroline.kafka.records import Record, TopicPartition
 

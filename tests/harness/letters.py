@@ -2,9 +2,9 @@
 
 from metroline.config.model import Config
 from metroline.kafka.records import Record
-from metroline.tables.dead_letters.heads import INDEXES
 from metroline.tables.dead_letters.owners import Owners
 from metroline.tables.dead_letters.rules import LetterRules
+from metroline.tables.dead_letters.summaries import INDEXES
 from metroline.tables.storage.offline import OfflineTask
 
 BROKERS = {"main": {"servers": "127.0.0.1:9092"}}

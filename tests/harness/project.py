@@ -3,11 +3,11 @@
 from textwrap import dedent
 
 from metroline.config.project import Project
-from metroline.databases.database import Database
+from metroline.connectors.registry.registry import registries_of
+from metroline.connectors.service.service import Service
+from metroline.connectors.sql.database import Database
 from metroline.flow.build import build_flows
 from metroline.flow.step import Outside
-from metroline.schemas.registry import registries_of
-from metroline.services.service import Service
 
 HEAD = "id: test\nbrokers: {main: {servers: '127.0.0.1:9092'}}\n"
 

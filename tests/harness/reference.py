@@ -4,8 +4,8 @@ import json
 
 import click
 
+from metroline.check.schema import strict_schema
 from metroline.cli import main
-from metroline.setup.schema import strict_schema
 
 INTRODUCTION = """# Reference
 

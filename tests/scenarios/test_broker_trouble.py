@@ -10,9 +10,9 @@ from confluent_kafka import KafkaException
 from confluent_kafka.admin import NewTopic
 
 from metroline.config.brokers import Broker
-from metroline.kafka.admin import Admin
-from metroline.kafka.commit_note import Note
+from metroline.kafka.admin.admin import Admin
 from metroline.kafka.errors import BROKER_ERRORS
+from metroline.kafka.group.commit_metadata import Note
 from metroline.kafka.records import TopicPartition
 from metroline.local.process import free_port
 
@@ -177,7 +177,7 @@ import asyncio, sys
 from metroline.config.brokers import Broker
 from metroline.kafka.records import TopicPartition
 from confluent_kafka import KafkaException
-from metroline.kafka.admin import Admin
+from metroline.kafka.admin.admin import Admin
 async def ask():
     admin = await Admin.connect(Broker(servers=sys.argv[1]))
     for _ in range(2):

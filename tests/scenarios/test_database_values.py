@@ -8,9 +8,9 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from metroline.databases.failures import DatabaseDown
-from metroline.databases.statement import Statement
-from metroline.documents import read_json, write_json
+from metroline.connectors.sql.failures import DatabaseDown
+from metroline.connectors.sql.statement import Statement
+from metroline.formats.documents import read_json, write_json
 
 from harness.databases import play
 

@@ -8,10 +8,10 @@ from decimal import Decimal
 import pytest
 from ruamel.yaml import YAML
 
-from metroline.databases.failures import DatabaseDown, DatabaseUnavailable
-from metroline.databases.statement import Statement
-from metroline.documents import read_json, write_json
-from metroline.failure import Failure
+from metroline.connectors.sql.failures import DatabaseDown, DatabaseUnavailable
+from metroline.connectors.sql.statement import Statement
+from metroline.core.errors import Failure
+from metroline.formats.documents import read_json, write_json
 
 from harness import databases, eventually
 from harness.databases import play

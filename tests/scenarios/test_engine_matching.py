@@ -7,8 +7,8 @@ from datetime import datetime
 
 import pytest
 
+from metroline.check.engine import look_at_engine
 from metroline.config.project import Project
-from metroline.setup.engine import look_at_engine
 
 from harness import eventually, processes
 from harness.engine_proxy import EngineProxy

@@ -5,8 +5,8 @@ import asyncio
 import pytest
 import uvloop
 
-from metroline.bpms.engine import Engine
 from metroline.config.model import Bpms
+from metroline.connectors.engine.engine import Engine
 from metroline.http import Http
 
 pytestmark = pytest.mark.xdist_group("engine")

@@ -7,8 +7,8 @@ from contextlib import closing
 import pytest
 from aiohttp import web
 
+from metroline.check.engine import look_at_engine
 from metroline.config.project import Project
-from metroline.setup.engine import look_at_engine
 
 from harness import eventually
 from harness.engine import RIGHTS, Engine

@@ -5,10 +5,10 @@ from contextlib import closing
 
 import pytest
 
-from metroline.databases.failures import DatabaseDown, DatabaseUnavailable
-from metroline.databases.statement import Statement
-from metroline.documents import read_json, write_json
-from metroline.failure import Failure
+from metroline.connectors.sql.failures import DatabaseDown, DatabaseUnavailable
+from metroline.connectors.sql.statement import Statement
+from metroline.core.errors import Failure
+from metroline.formats.documents import read_json, write_json
 
 from harness.databases import play
 from harness.mariadb import Mariadb

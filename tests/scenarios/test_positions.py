@@ -2,7 +2,7 @@
 
 from confluent_kafka import KafkaException, TopicPartition
 
-from metroline.kafka.commit_note import Note
+from metroline.kafka.group.commit_metadata import Note
 
 from harness import eventually
 from harness.metro import Metro

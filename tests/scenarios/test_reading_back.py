@@ -10,11 +10,11 @@ import pytest
 from confluent_kafka import TopicPartition
 
 from metroline.config.brokers import Broker
-from metroline.health import Health
+from metroline.core.health import Health
 from metroline.kafka import records
-from metroline.kafka.admin import reach
-from metroline.kafka.commit_note import Position
-from metroline.kafka.fetcher import Fetcher
+from metroline.kafka.admin.admin import reach
+from metroline.kafka.group.commit_metadata import Position
+from metroline.kafka.group.fetcher import Fetcher
 from metroline.kafka.lane import Lane
 from metroline.kafka.producer import NotWritten, Producer
 from metroline.kafka.reader import read_topic

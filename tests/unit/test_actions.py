@@ -9,7 +9,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
 from metroline.cli import remote
-from metroline.failure import CommandFailed
+from metroline.core.errors import CommandFailed
 from metroline.kafka.errors import IN_DOUBT
 from metroline.kafka.producer import NotWritten
 from metroline.web import actions

@@ -9,12 +9,12 @@ from collections import defaultdict
 
 import pytest
 
-from metroline.cases.lanes import start
 from metroline.flow.outcome import HANDLED
 from metroline.gate.gate import Gate, Way
 from metroline.gate.inlet import Inlet
 from metroline.kafka.producer import NotWritten, Producer
 from metroline.kafka.records import Record
+from metroline.testing.lanes import start
 
 from harness.lanes import Log, settle
 from harness.project import load

@@ -8,12 +8,12 @@ import pytest
 from lxml import etree
 from ruamel.yaml import YAML
 
-from metroline.cases.runner import run_cases
 from metroline.config.problems import ConfigError
-from metroline.failure import Mistake
+from metroline.core.errors import Mistake
 from metroline.local.engine import LocalEngine
 from metroline.local.new_project import create
 from metroline.local.process import Child, free_port
+from metroline.testing.runner import run_cases
 
 from harness.project import HEAD
 from harness.worker import metroline
@@ -133,7 +133,7 @@ def test_each_kind_of_expectation_can_fail(tmp_path, expect):
     ],
 )
 def test_flows_that_feed_each_other_without_end_are_stopped(tmp_path, config, monkeypatch):
-    monkeypatch.setattr("metroline.cases.world.MOST_RUNS", 3000)
+    monkeypatch.setattr("metroline.testing.simulator.MOST_RUNS", 3000)
     case = "\nsteps: [send: {topic: t}]\nexpect: {dead-letters: []}"
     assert "without end" in failure_of(tmp_path, config, case)
 

@@ -4,11 +4,11 @@ import asyncio
 
 import pytest
 
+from metroline.check.checking import check_project
+from metroline.check.registries import look_at_registries
 from metroline.config.project import Project
 from metroline.config.schemas import Subject
 from metroline.scripts.rhino import differences
-from metroline.setup.checking import check_project
-from metroline.setup.registries import look_at_registries
 from metroline.tables.topics import TableTopics
 
 from harness.project import HEAD, load

@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from metroline.health import Health
-from metroline.kafka.commits import Commits
-from metroline.kafka.rank import Rank, url_in
+from metroline.core.health import Health
+from metroline.kafka.group.commits import Commits
+from metroline.kafka.group.rank import Rank, url_in
 
 from harness.lanes import Log, settle
 
@@ -64,7 +64,7 @@ def test_a_refused_commit_is_still_owed_and_a_lost_lane_commits_nothing():
 
 
 def test_only_a_commit_that_is_taken_resolves_a_failure(monkeypatch, caplog):
-    monkeypatch.setattr("metroline.kafka.commits.PATIENCE_SECONDS", -1)
+    monkeypatch.setattr("metroline.kafka.group.commits.PATIENCE_SECONDS", -1)
     caplog.set_level("INFO")
 
     async def main():

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
+from metroline.check.checking import check_project
 from metroline.config.problems import ConfigError
-from metroline.setup.checking import check_project
 
 from harness.project import HEAD, load
 
@@ -74,13 +74,13 @@ def test_no_password_is_in_what_is_shown(tmp_path):
 )
 def test_a_missing_extra_is_named_with_its_command(tmp_path, monkeypatch, url, module, extra):
     monkeypatch.setitem(sys.modules, module, None)
-    monkeypatch.delitem(sys.modules, "metroline.databases.drivers", raising=False)
+    monkeypatch.delitem(sys.modules, "metroline.connectors.sql.drivers", raising=False)
     (tmp_path / "metroline.yaml").write_text(HEAD + config(url))
     [finding], status = check_project(tmp_path / "metroline.yaml", lambda _: {}, offline=True)
     assert status == 2 and f"Run `pip install 'metroline[{extra}]'`" in finding.text
 
 
 def test_the_extras_are_imported_only_when_used():
-    code = "import sys, metroline.worker, metroline.cases.runner, metroline.setup.checking; "
+    code = "import sys, metroline.worker, metroline.testing.runner, metroline.check.checking; "
     code += "sys.exit('sqlalchemy' in sys.modules or 'psycopg' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -4,7 +4,7 @@ import pytest
 from lxml import etree
 
 from metroline import Message
-from metroline.failure import Failure, UndecodableValue
+from metroline.core.errors import Failure, UndecodableValue
 from metroline.flow.templates import Template
 from metroline.tables.metro.commands import Merge, Put
 from metroline.tables.metro.results import merged

@@ -4,11 +4,11 @@ import jsonschema
 import pytest
 from ruamel.yaml import YAML
 
-from metroline.bpms.failures import WrongVariable
-from metroline.bpms.variables import read_variables, typed
-from metroline.cases.runner import run_cases
-from metroline.setup.checking import check_project
-from metroline.setup.schema import cases_schema
+from metroline.check.checking import check_project
+from metroline.check.schema import cases_schema
+from metroline.connectors.engine.failures import WrongVariable
+from metroline.connectors.engine.variables import read_variables, typed
+from metroline.testing.runner import run_cases
 
 from harness.manual import ROOT, save_files
 from harness.project import HEAD

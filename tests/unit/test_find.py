@@ -8,7 +8,7 @@ from metroline.find.holding import Holding
 from metroline.find.reading import Hit
 from metroline.find.timeline import Route, Timeline
 from metroline.find.wanted import Wanted
-from metroline.kafka.commit_note import Ahead, Note, Position
+from metroline.kafka.group.commit_metadata import Ahead, Note, Position
 from metroline.kafka.records import TopicPartition
 from metroline.kafka.retry_headers import Origin, Retry
 

@@ -7,10 +7,10 @@ from functools import wraps
 
 import pytest
 
-from metroline.cases.lanes import start
 from metroline.gate.gate import Gate, Way
 from metroline.gate.inlet import Inlet
-from metroline.gate.runners import LANE_BYTES
+from metroline.gate.scheduler import LANE_BYTES
+from metroline.testing.lanes import start
 
 from harness.lanes import Log, settle
 

@@ -8,7 +8,7 @@ import pytest
 
 from metroline.config.web import Web
 from metroline.web.problems import Problem
-from metroline.web.sign_on import guesses
+from metroline.web.sign_on import login_throttle as guesses
 from metroline.web.sign_on.users import Users
 
 LONG = "a" * 32

@@ -9,19 +9,19 @@ from types import SimpleNamespace
 
 import pytest
 
-from metroline.agents.all import Agents
 from metroline.agents.retry_timer import Hurry, RetryTimer
-from metroline.cases.lanes import start
 from metroline.config.problems import ConfigError
-from metroline.failure import Failure
+from metroline.core.errors import Failure
+from metroline.core.health import Health
 from metroline.flow.outcome import HANDLED, TryLater
-from metroline.health import Health
 from metroline.kafka import retry_headers
 from metroline.kafka.lane import Fetched
 from metroline.kafka.lone_lane import LoneLane
 from metroline.kafka.records import Record, TopicPartition
+from metroline.runtime import Agents
 from metroline.tables.held import INDEXES, HeldKeys, name_of
 from metroline.tables.storage.state_store import StateStore
+from metroline.testing.lanes import start
 
 from harness.lanes import Log, settle
 from harness.project import load

@@ -9,9 +9,9 @@ import pytest
 import uvloop
 from yarl import URL
 
-from metroline.bpms.engine import Engine
-from metroline.bpms.failures import EngineDown
 from metroline.config.model import Bpms
+from metroline.connectors.engine.engine import Engine
+from metroline.connectors.engine.failures import EngineDown
 from metroline.http import Http, NoReply, ReplyTooLarge, Request
 
 OK = b"HTTP/1.1 200 OK\r\n"

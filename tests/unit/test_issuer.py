@@ -10,8 +10,8 @@ from joserfc import jwt
 from joserfc.jwk import ECKey, OctKey
 from pydantic import ValidationError
 
+from metroline.check.issuer import look_at_issuer
 from metroline.config.web import Oidc, Web
-from metroline.setup.issuer import look_at_issuer
 from metroline.web.sign_on import issuer as module
 from metroline.web.sign_on.claims import BadToken, groups_in, person_in
 

@@ -11,7 +11,9 @@ from msgspec import json, msgpack, structs
 from metroline.kafka.records import Record
 from metroline.kafka.retry_headers import Origin
 from metroline.tables import browse
-from metroline.tables.dead_letters import census, fates, jobs, view
+from metroline.tables.dead_letters import counts as census
+from metroline.tables.dead_letters import jobs, view
+from metroline.tables.dead_letters import resolution as fates
 from metroline.tables.dead_letters.causes import cause_of
 from metroline.tables.dead_letters.commands import Add, Content, Event, Location, Resolve, Source
 from metroline.tables.dead_letters.letters import KEEP_RESOLVED_MS

@@ -17,7 +17,8 @@ from hypothesis.stateful import (
 from metroline.kafka.records import Record
 from metroline.kafka.retry_headers import Origin
 from metroline.tables.browse import Window
-from metroline.tables.dead_letters import census, view
+from metroline.tables.dead_letters import counts as census
+from metroline.tables.dead_letters import view
 from metroline.tables.dead_letters.commands import (
     Add,
     Content,

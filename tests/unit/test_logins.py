@@ -13,9 +13,9 @@ from cryptography.hazmat.primitives import serialization
 from metroline.config.brokers import Broker
 from metroline.config.problems import ConfigError
 from metroline.config.project import Project
+from metroline.kafka.auth.login import login_of
+from metroline.kafka.auth.tickets import lack_of_kerberos
 from metroline.kafka.client import settings_of
-from metroline.kafka.login import login_of
-from metroline.kafka.tickets import lack_of_kerberos
 
 from harness.oauth import OAuthServer
 from harness.token_issuer import TokenIssuer

@@ -10,11 +10,11 @@ import pytest
 import trustme
 from ruamel.yaml import YAML
 
-from metroline.cases.runner import run_cases
+from metroline.check.checking import check_project
+from metroline.check.schema import cases_schema, config_schema
 from metroline.cli import main
 from metroline.local.new_project import create
-from metroline.setup.checking import check_project
-from metroline.setup.schema import cases_schema, config_schema
+from metroline.testing.runner import run_cases
 
 from harness.manual import PAGES, ROOT, examples, save_files
 from harness.reference import reference

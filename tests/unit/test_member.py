@@ -6,11 +6,11 @@ from types import SimpleNamespace
 import pytest
 
 from metroline.config.brokers import Broker
-from metroline.health import Health
-from metroline.kafka import assignment, member
-from metroline.kafka.admin import GroupMember, Listing
-from metroline.kafka.commit_note import Position
-from metroline.kafka.rank import Rank
+from metroline.core.health import Health
+from metroline.kafka.admin.admin import GroupMember, Listing
+from metroline.kafka.group import assignment, member
+from metroline.kafka.group.commit_metadata import Position
+from metroline.kafka.group.rank import Rank
 from metroline.kafka.records import TopicPartition
 
 PLACE = TopicPartition("t", 0)

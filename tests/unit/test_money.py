@@ -8,9 +8,9 @@ import pytest
 from lxml import etree
 
 from metroline import Message
-from metroline.exact_float import ExactFloat
-from metroline.failure import Failure
+from metroline.core.errors import Failure
 from metroline.flow.templates import JsonTemplate, Template
+from metroline.formats.exact_float import ExactFloat
 
 ORDER = Message(
     raw_value=b'{"a": 10.10, "b": 20.20, "tie": 2.675, "big": 12345678901234567.89,'

@@ -4,8 +4,14 @@ import random
 
 import pytest
 
-from metroline.kafka.commit_note import LEAST_CHARACTERS, MOST_CHARACTERS, Ahead, Note, Position
-from metroline.kafka.offsets import Offsets
+from metroline.kafka.group.commit_metadata import (
+    LEAST_CHARACTERS,
+    MOST_CHARACTERS,
+    Ahead,
+    Note,
+    Position,
+)
+from metroline.kafka.group.offsets import Offsets
 from metroline.kafka.records import Record
 
 

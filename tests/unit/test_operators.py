@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import msgspec
 import pytest
 
-from metroline.kafka.commit_note import Ahead, Note
+from metroline.kafka.group.commit_metadata import Ahead, Note
 from metroline.tables.browse import Window
 from metroline.tables.matching import as_sought, holds
 from metroline.tables.metro import exits, view

@@ -8,15 +8,15 @@ from itertools import pairwise
 
 from yarl import URL
 
-from metroline.cases.lanes import start
 from metroline.config.services import ServiceSettings
+from metroline.connectors.connector import NotTried
+from metroline.connectors.rate_limiter import Pace
+from metroline.connectors.service.service import Service
+from metroline.core.run_context import current_turn
 from metroline.gate.gate import Gate, Way
 from metroline.gate.inlet import Inlet
 from metroline.http import NoReply, Reply, Request
-from metroline.services.pace import Pace
-from metroline.services.service import Service
-from metroline.services.system import NotTried
-from metroline.waiting import current_turn
+from metroline.testing.lanes import start
 
 from harness.lanes import Log
 

@@ -6,11 +6,11 @@ from decimal import Decimal
 import pytest
 
 from metroline import Message
-from metroline.documents import write_json
 from metroline.flow.templates import compiler
 from metroline.flow.templates import json as blocks
 from metroline.flow.templates.plain import NotPlain
 from metroline.flow.templates.text import Expression
+from metroline.formats.documents import write_json
 
 VALUES = [
     b'{"a": 1, "s": "x", "m": 90071992547409.93, "z": null, "l": [1, 2.50], "o": {"a": true}}',

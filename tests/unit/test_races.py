@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 
-from metroline.bpms import races
-from metroline.bpms.races import MOST_TRIES, Races
-from metroline.bpms.rest import Refusal
+from metroline.connectors.engine import races
+from metroline.connectors.engine.races import MOST_TRIES, Races
+from metroline.connectors.engine.rest import Refusal
 
 NULL = 'Cannot invoke "x" because the return value of "{}.getExecution()" is null'
 ENTITY = "org.camunda.bpm.engine.impl.persistence.entity.EventSubscriptionEntity"

@@ -10,11 +10,11 @@ from yarl import URL
 
 from metroline.config.model import Config
 from metroline.config.secrets import is_secret_name
-from metroline.failure import Failure
+from metroline.core.errors import Failure
+from metroline.core.printable import excerpt
+from metroline.core.redaction import GENERATIONS, Secret, redact, redact_echo, remember
 from metroline.http import Reply, Request
 from metroline.http.replies import refusal
-from metroline.printable import excerpt
-from metroline.redaction import GENERATIONS, Secret, redact, redact_echo, remember
 
 from harness.project import load
 from harness.secrets import MARKS, SPELLINGS, Planted, basic, marked

@@ -10,13 +10,13 @@ import trustme
 from aiohttp import web
 from yarl import URL
 
-from metroline.bpms.rest import Rest
 from metroline.config.project import Project
 from metroline.config.renewal import watched_in
-from metroline.failure import Failure
+from metroline.connectors.engine.rest import Rest
+from metroline.connectors.registry.server import Server
+from metroline.connectors.service.service import Service
+from metroline.core.errors import Failure
 from metroline.http import Http, Reply, Request
-from metroline.schemas.server import Server
-from metroline.services.service import Service
 
 from harness.mounted import Mounted
 from harness.project import HEAD

@@ -2,8 +2,8 @@
 
 import pytest
 
-from metroline.cases.runner import run_cases
 from metroline.config.project import Project
+from metroline.testing.runner import run_cases
 from metroline.worker import inventory_of
 
 from harness.project import HEAD

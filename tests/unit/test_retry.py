@@ -3,7 +3,7 @@ import pytest
 from metroline.agents.retry_timer import seconds_until, shortened
 from metroline.config.problems import ConfigError
 from metroline.config.retry import RetryPolicy, source_of
-from metroline.failure import Failure
+from metroline.core.errors import Failure
 from metroline.kafka import retry_headers
 from metroline.kafka.records import Record
 from metroline.kafka.retry_headers import Origin

@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from metroline.failure import Failure
+from metroline.core.errors import Failure
 from metroline.scripts.sandbox import (
     CpuLimitExceeded,
     Limits,

@@ -6,11 +6,11 @@ from itertools import takewhile
 
 import pytest
 
-from metroline.agents.due_times import Sieve, begun_record, due_record, owed
-from metroline.cases.runner import run_cases
 from metroline.config.problems import ConfigError
 from metroline.config.schedules import ScheduleSettings
+from metroline.delivery.due_times import Sieve, begun_record, due_record, owed
 from metroline.kafka.records import Record
+from metroline.testing.runner import run_cases
 
 from harness.project import HEAD, load
 

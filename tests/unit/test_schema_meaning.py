@@ -8,10 +8,10 @@ import fastavro
 import pytest
 
 from metroline.config.schemas import Subject
-from metroline.documents import read_json
-from metroline.failure import UndecodableValue
-from metroline.schemas.codec import BadSchema
-from metroline.schemas.registry import DoesNotFit
+from metroline.connectors.registry.registry import DoesNotFit
+from metroline.core.errors import UndecodableValue
+from metroline.formats.documents import read_json
+from metroline.formats.schemas.codec import BadSchema
 
 from harness.codecs import SUBJECT, Compiled, long, record
 

@@ -7,13 +7,13 @@ from contextlib import closing
 import pytest
 from aiohttp import web
 
+from metroline.check.registries import look_at_registries
 from metroline.config.schemas import Subject
-from metroline.documents import read_json
+from metroline.connectors.registry import registry as registries
+from metroline.connectors.registry.registry import Registry, UnsupportedRule
+from metroline.formats.documents import read_json
 from metroline.http import Http
 from metroline.message import Message
-from metroline.schemas import registry as registries
-from metroline.schemas.registry import Registry, UnsupportedRule
-from metroline.setup.registries import look_at_registries
 from metroline.tables.browse import Bytes
 from metroline.web.api.decoding import Showing, mended
 
@@ -216,7 +216,7 @@ def test_a_rule_that_changes_no_value_stops_nothing(bank, change):
 
 def test_writing_in_clear_ends_once_a_new_version_encrypts(bank, monkeypatch):
     monkeypatch.setattr(registries, "LATEST_SECONDS", 0)
-    monkeypatch.setattr("metroline.schemas.server.REUSE_SECONDS", 0)
+    monkeypatch.setattr("metroline.connectors.registry.server.REUSE_SECONDS", 0)
     bank.near.add("out-value", 1, PAYER_FIRST)
 
     async def write_on(flow):

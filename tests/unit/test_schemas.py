@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 
 from metroline.config.problems import ConfigError
 from metroline.config.schemas import RegistrySettings, Subject
-from metroline.failure import UndecodableValue
-from metroline.schemas.codec import BadSchema
-from metroline.schemas.registry import Registry, as_key
+from metroline.connectors.registry.registry import Registry, as_key
+from metroline.core.errors import UndecodableValue
+from metroline.formats.schemas.codec import BadSchema
 
 from harness.codecs import SUBJECT, Compiled, long, record
 from harness.project import load

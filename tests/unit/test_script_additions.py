@@ -9,8 +9,8 @@ import pytest
 
 from metroline import Message
 from metroline.config.problems import ConfigError
-from metroline.documents import read_json, write_json
-from metroline.failure import Failure
+from metroline.core.errors import Failure
+from metroline.formats.documents import read_json, write_json
 
 from harness.project import load
 

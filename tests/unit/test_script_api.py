@@ -5,8 +5,8 @@ import pytest
 
 from metroline import Message, MessageNotReadyToProcessException
 from metroline.config.flows import FlowLimits
-from metroline.failure import Failure
-from metroline.redaction import Secret, remember
+from metroline.core.errors import Failure
+from metroline.core.redaction import Secret, remember
 from metroline.scripts.file import ScriptFile
 from metroline.scripts.host import ScriptHost, marker_for
 

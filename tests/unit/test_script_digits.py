@@ -6,7 +6,7 @@ import pytest
 
 from metroline import Message
 from metroline.config.flows import FlowLimits
-from metroline.failure import Failure
+from metroline.core.errors import Failure
 from metroline.scripts.file import ScriptFile
 
 LONG = 9007199254740993

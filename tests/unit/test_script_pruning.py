@@ -7,7 +7,7 @@ import pytest
 
 from metroline import Message
 from metroline.config.flows import FlowLimits
-from metroline.failure import Failure
+from metroline.core.errors import Failure
 from metroline.scripts.file import ScriptFile
 from metroline.scripts.host import ScriptHost
 

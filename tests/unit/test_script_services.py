@@ -8,7 +8,7 @@ from aiohttp import web
 
 from metroline import Message
 from metroline.config.problems import ConfigError
-from metroline.failure import Failure
+from metroline.core.errors import Failure
 from metroline.http import Http
 
 from harness.endpoint import Endpoint

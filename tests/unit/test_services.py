@@ -6,17 +6,17 @@ from types import SimpleNamespace
 
 import pytest
 
-from metroline.agents.sharing import Sharing
-from metroline.cases.runner import run_cases
+from metroline.cluster.rate_quota import Sharing
 from metroline.config.problems import ConfigError
 from metroline.config.services import ServiceSettings
-from metroline.health import Health
+from metroline.connectors.rate_shares import LEASE_SECONDS, Ledger, fair_share
+from metroline.connectors.service.service import Service
+from metroline.connectors.throttle import throttle_of
+from metroline.core.health import Health
 from metroline.http import Reply
 from metroline.kafka.records import Record
 from metroline.local.new_project import create
-from metroline.services.service import Service
-from metroline.services.shares import LEASE_SECONDS, Ledger, fair_share
-from metroline.services.throttle import throttle_of
+from metroline.testing.runner import run_cases
 
 from harness.manual import ROOT, examples
 from harness.project import load
@@ -185,8 +185,8 @@ async def until(is_so):
 
 @pytest.mark.parametrize("ending", ["its partition moves", "it stops"])
 def test_a_share_changes_hands_without_waiting_for_a_beat_or_a_lease(monkeypatch, ending):
-    monkeypatch.setattr("metroline.agents.sharing.BEAT_SECONDS", 600)
-    monkeypatch.setattr("metroline.services.shares.LEASE_SECONDS", 3000)
+    monkeypatch.setattr("metroline.cluster.rate_quota.BEAT_SECONDS", 600)
+    monkeypatch.setattr("metroline.connectors.rate_shares.LEASE_SECONDS", 3000)
 
     async def play():
         topic = Topic()

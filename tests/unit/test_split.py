@@ -10,16 +10,16 @@ import pytest
 from msgspec.structs import replace
 
 from metroline import Message
+from metroline.check.checking import check_project
+from metroline.check.offline import scripts_of
+from metroline.check.schema import config_schema
 from metroline.config.problems import ConfigError
 from metroline.config.project import Project
+from metroline.connectors.connector import NotTried
 from metroline.flow.flow import BURST
 from metroline.flow.outcome import HANDLED, Rejected, TryLater
 from metroline.flow.steps import split
 from metroline.http import Reply
-from metroline.services.system import NotTried
-from metroline.setup.checking import check_project
-from metroline.setup.offline import scripts_of
-from metroline.setup.schema import config_schema
 from metroline.tables.metro.commands import read_command
 
 from harness.project import HEAD, load

@@ -3,7 +3,7 @@
 import json
 from textwrap import dedent
 
-from metroline.cases.runner import run_cases
+from metroline.testing.runner import run_cases
 from payment_file import payment_file
 
 from harness.manual import ROOT, examples

@@ -10,7 +10,7 @@ from aiohttp import web
 
 from metroline import Message
 from metroline.config.problems import ConfigError
-from metroline.failure import Failure
+from metroline.core.errors import Failure
 from metroline.flow.outcome import HANDLED
 from metroline.http import Http
 from metroline.kafka.records import Record

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from metroline import Message
-from metroline.failure import Failure
+from metroline.core.errors import Failure
+from metroline.core.limits import LimitExceeded, Limits
 from metroline.flow.templates import Template
-from metroline.limits import LimitExceeded, Limits
 from metroline.message import xml_of
 
 MEMORY = 2 << 20

@@ -3,9 +3,8 @@
 import pytest
 
 from metroline import Message
-from metroline.config.problems import nearest
-from metroline.documents import is_json
-from metroline.failure import Failure
+from metroline.core.errors import Failure
+from metroline.core.suggestions import nearest
 from metroline.flow.steps.sql import SqlOptions
 from metroline.flow.templates import (
     DataTemplate,
@@ -15,6 +14,7 @@ from metroline.flow.templates import (
     Template,
     UrlTemplate,
 )
+from metroline.formats.documents import is_json
 
 ORDER = Message(
     raw_value=b'{"l": [{"values": 1, "p": {"n": 2}}, {"p": {"n": 3}}], "n": 7, "t": "a\\u0000",'

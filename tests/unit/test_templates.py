@@ -2,10 +2,11 @@ import json
 
 import pytest
 
-from metroline import Message, documents
+from metroline import Message
 from metroline.config.document import Unquoted
-from metroline.failure import Failure
+from metroline.core.errors import Failure
 from metroline.flow.templates import Condition, HeaderTemplate, JsonTemplate, Template, UrlTemplate
+from metroline.formats import documents
 
 ORDER = Message(
     b"k-1",

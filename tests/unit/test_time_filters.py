@@ -8,7 +8,7 @@ import time
 import pytest
 
 from metroline import Message
-from metroline.failure import Failure
+from metroline.core.errors import Failure
 from metroline.flow.templates import Template
 
 from harness.manual import ROOT

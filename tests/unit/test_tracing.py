@@ -8,10 +8,10 @@ import pytest
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
+from metroline.check.checking import check_project
 from metroline.config.problems import ConfigError
 from metroline.config.project import Project
 from metroline.kafka.records import Outgoing
-from metroline.setup.checking import check_project
 from metroline.tables.metro import keys
 from metroline.tables.metro.commands import Put
 from metroline.tables.storage.refusals import Refusal, RefusalCache
@@ -44,7 +44,7 @@ def test_mistakes(tmp_path, block, said):
 def test_a_missing_extra_is_named_with_its_command(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "opentelemetry.sdk.trace", None)
     monkeypatch.delitem(sys.modules, "metroline.tracing.export")
-    monkeypatch.setattr("metroline.logs.set_up", lambda _: None)
+    monkeypatch.setattr("metroline.core.logs.set_up", lambda _: None)
     (file := tmp_path / "metroline.yaml").write_text(
         HEAD + "tracing: {endpoint: 'http://127.0.0.1'}"
     )
@@ -58,7 +58,7 @@ def test_a_missing_extra_is_named_with_its_command(tmp_path, monkeypatch):
 def test_without_tracing_nothing_is_wrapped_or_imported(tmp_path):
     flow = "consumers: {c: {topic: t, steps: [publish: {topic: u}]}}"
     (tmp_path / "metroline.yaml").write_text(HEAD + flow)
-    code = "import sys, metroline.app, metroline.setup.checking; "
+    code = "import sys, metroline.app, metroline.check.checking; "
     code += (
         "print([m for m in sys.modules if m.startswith(('opentelemetry', 'metroline.tracing.'))])"
     )

@@ -12,10 +12,10 @@ from multidict import CIMultiDict
 from pydantic import Field
 from yarl import URL
 
-from metroline import charsets
-from metroline.config.problems import suggest
 from metroline.config.services import HTTP_TOKEN, Remote, Statuses
 from metroline.config.values import File, Section, Text, Timeout, Uppercase, trusting
+from metroline.connectors.service.login import fixed_headers
+from metroline.core.suggestions import suggest
 from metroline.flow.step import Site
 from metroline.flow.templates import (
     HeaderTemplate,
@@ -25,12 +25,12 @@ from metroline.flow.templates import (
     UrlTemplate,
 )
 from metroline.flow.templates.json import NotNullBlock
+from metroline.formats import charsets
 from metroline.http import Caller, Request
 from metroline.http.replies import HttpRefused as HttpRefused
 from metroline.http.replies import SavedReply as SavedReply
 from metroline.http.replies import WrongEncoding, refusal
 from metroline.message import Message
-from metroline.services.login import fixed_headers
 
 _JSON = "application/json"
 

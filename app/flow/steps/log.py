@@ -2,11 +2,11 @@
 
 import logging
 
-from metroline import logs
+from metroline.core import logs
+from metroline.core.redaction import redact
 from metroline.flow.step import Change, Site
 from metroline.flow.templates import LogTemplate
 from metroline.message import Message
-from metroline.redaction import redact
 
 MAX_LINE = 4000
 

@@ -6,11 +6,11 @@ from msgspec import UNSET
 from pydantic import Field, PlainValidator, TypeAdapter, ValidationError
 
 from metroline.config.values import AnyCase
-from metroline.documents import InvalidJson, is_json
 from metroline.flow.step import Site, Write
 from metroline.flow.steps.metro import Asking, AskOptions
 from metroline.flow.templates import Template
 from metroline.flow.templates.fields import quoting
+from metroline.formats.documents import InvalidJson, is_json
 from metroline.kafka.records import Outgoing
 from metroline.message import Message
 from metroline.tables.metro.commands import Merge

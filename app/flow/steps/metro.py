@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 from msgspec import UNSET
 
-from metroline.config.problems import suggest
 from metroline.config.values import MILLISECOND, Duration, Name, Section, Text, not_null
-from metroline.failure import Failure, MessageRejectedException
+from metroline.core.errors import Failure, MessageRejectedException
+from metroline.core.suggestions import suggest
 from metroline.flow.step import Site, Target, Write
 from metroline.flow.templates import Template, TopicTemplate
 from metroline.kafka.records import Outgoing

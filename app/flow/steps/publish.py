@@ -8,6 +8,7 @@ from pydantic import Field
 from metroline.config.rules import unknown_broker
 from metroline.config.schemas import SchemaChoice
 from metroline.config.values import Section, Text, not_null
+from metroline.connectors.registry.registry import KEY, NotAtHand, Registry
 from metroline.flow.decoding import registry_of
 from metroline.flow.framing import Reframer
 from metroline.flow.step import Site, Target, Write
@@ -15,7 +16,6 @@ from metroline.flow.templates import JsonTemplate, Template, TopicTemplate
 from metroline.flow.templates.json import NotNullBlock
 from metroline.kafka.records import Outgoing
 from metroline.message import Message, headers_with
-from metroline.schemas.registry import KEY, NotAtHand, Registry
 
 _NULL_VALUE = "For a null value write `tombstone: true`. To send the message's own, remove it."
 

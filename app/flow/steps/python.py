@@ -12,10 +12,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from metroline import logs
-from metroline.config.problems import suggest
 from metroline.config.values import Text
-from metroline.failure import Failure
+from metroline.core import logs
+from metroline.core.errors import Failure
+from metroline.core.suggestions import suggest
 from metroline.flow.mutation import changed_in_place, private_copy
 from metroline.flow.step import Site
 from metroline.flow.threads import Threads

@@ -1,6 +1,6 @@
 """`reject`: fail so that no other attempt is made."""
 
-from metroline.failure import Failure, MessageRejectedException
+from metroline.core.errors import Failure, MessageRejectedException
 from metroline.flow.step import Change, Site
 from metroline.flow.templates import LogTemplate
 from metroline.message import Message

@@ -5,7 +5,7 @@ import os
 from metroline.config.problems import ConfigError
 from metroline.config.services import ENGINE
 from metroline.config.values import File
-from metroline.failure import Failure
+from metroline.core.errors import Failure
 from metroline.flow.step import Site
 from metroline.message import Message
 from metroline.scripts.file import ScriptFile

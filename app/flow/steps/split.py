@@ -11,16 +11,16 @@ from pydantic import Field
 
 from metroline.config.flows import Steps
 from metroline.config.values import Section, Text
-from metroline.documents import check_path
-from metroline.failure import Failure
+from metroline.core.errors import Failure
+from metroline.core.run_context import current_turn
 from metroline.flow.stages import Stage, run_stages
 from metroline.flow.step import Site
 from metroline.flow.templates import Expression
 from metroline.flow.templates.fields import kind_of
+from metroline.formats.documents import check_path
+from metroline.formats.xpath import written
 from metroline.message import Message, Part, xml_of
 from metroline.tables.metro.rules import MOST_MERGED_PARTS
-from metroline.waiting import current_turn
-from metroline.xpath import written
 
 MOST_PARTS = MOST_MERGED_PARTS
 #: Steps that never wait must still let others run.

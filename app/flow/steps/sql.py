@@ -6,14 +6,14 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field
 
 from metroline.config.document import Unquoted
-from metroline.config.problems import suggest
 from metroline.config.values import Section, Text
-from metroline.databases.statement import Statement
-from metroline.documents import read_json
+from metroline.connectors.sql.statement import Statement
+from metroline.core.suggestions import suggest
 from metroline.flow.step import Site
 from metroline.flow.templates import JsonTemplate, Template
 from metroline.flow.templates.compiler import compile_lone, parse
 from metroline.flow.templates.fields import NotText
+from metroline.formats.documents import read_json
 from metroline.message import Message
 
 

@@ -13,10 +13,9 @@ from jinja2 import TemplateError, TemplateSyntaxError, Undefined, meta, nodes
 from jinja2.compiler import operators
 from jinja2.visitor import NodeTransformer
 
-from metroline.config.problems import nearest, suggest
-from metroline.documents import check_path
-from metroline.exact_float import ExactFloat
-from metroline.failure import Failure
+from metroline.core.errors import Failure
+from metroline.core.limits import run_within
+from metroline.core.suggestions import nearest, suggest
 from metroline.flow.templates import syntax
 from metroline.flow.templates.environment import JINJA as _jinja
 from metroline.flow.templates.fields import FIELDS, TemplateFailed, defined, text_of
@@ -24,7 +23,8 @@ from metroline.flow.templates.filters import FREE_FILTERS, TEXT_FILTERS
 from metroline.flow.templates.inline import Evaluate
 from metroline.flow.templates.plain import NotPlain, compile_plain
 from metroline.flow.templates.times import TIME_ARGUMENTS, TIME_FILTERS
-from metroline.limits import run_within
+from metroline.formats.documents import check_path
+from metroline.formats.exact_float import ExactFloat
 from metroline.message import Message
 
 Escape = Callable[[str], str]

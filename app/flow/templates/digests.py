@@ -5,8 +5,8 @@ import hashlib
 from collections.abc import Callable
 from typing import Any
 
-from metroline import charsets
 from metroline.flow.templates.fields import NotText, TemplateFailed, text_of
+from metroline.formats import charsets
 
 
 def _bytes_of(value: Any, filter: str) -> bytes:

@@ -7,7 +7,7 @@ from jinja2 import Environment, pass_eval_context
 from jinja2.nodes import EvalContext
 from markupsafe import Markup
 
-from metroline.exact_float import ExactFloat
+from metroline.core.limits import check_time, count_output, track
 from metroline.flow.templates.comparisons import TESTS, compare
 from metroline.flow.templates.fields import (
     READERS,
@@ -21,7 +21,7 @@ from metroline.flow.templates.filters import careful_filters, escape_xml, join_t
 from metroline.flow.templates.methods import call_method
 from metroline.flow.templates.numbers import calculate
 from metroline.flow.templates.sizes import bounded_lipsum, bounded_range, own
-from metroline.limits import check_time, count_output, track
+from metroline.formats.exact_float import ExactFloat
 from metroline.message import Message
 
 

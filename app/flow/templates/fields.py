@@ -7,9 +7,9 @@ from typing import Any, NoReturn
 
 from jinja2 import StrictUndefined, Undefined
 
-from metroline.documents import write_json
-from metroline.exact_float import exact
-from metroline.failure import Failure
+from metroline.core.errors import Failure
+from metroline.formats.documents import write_json
+from metroline.formats.exact_float import exact
 from metroline.message import EscapedBytes, Message
 
 FIELDS = (

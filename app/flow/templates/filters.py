@@ -11,7 +11,7 @@ from jinja2 import Undefined
 from jinja2.filters import FILTERS
 from markupsafe import Markup, escape
 
-from metroline.documents import write_json
+from metroline.core.limits import check_room, track, try_in_a_child
 from metroline.flow.templates.comparisons import extreme, sort
 from metroline.flow.templates.digests import DIGEST_FILTERS
 from metroline.flow.templates.fields import (
@@ -27,7 +27,7 @@ from metroline.flow.templates.fields import (
 from metroline.flow.templates.numbers import NUMBER_FILTERS
 from metroline.flow.templates.sizes import FILTER_SIZES, bounded_list, is_slow_search, replaced_size
 from metroline.flow.templates.times import TIME_FILTERS
-from metroline.limits import check_room, track, try_in_a_child
+from metroline.formats.documents import write_json
 
 #: What they are given becomes text first, by our rules.
 TEXT_FILTERS = {

@@ -7,10 +7,10 @@ from pydantic_core import CoreSchema, core_schema
 
 from metroline.config.document import Unquoted
 from metroline.config.values import not_null
-from metroline.documents import write_json
 from metroline.flow.templates.compiler import compile_lone, parse, pieces_of
 from metroline.flow.templates.inline import Evaluate, inlined, json_path
 from metroline.flow.templates.text import Template
+from metroline.formats.documents import write_json
 from metroline.message import Message
 
 NULL_BLOCK = """Give it a block, or write "{{ null }}" for JSON's null."""

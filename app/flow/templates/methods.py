@@ -4,10 +4,10 @@ from typing import Any
 
 from jinja2.sandbox import modifies_known_mutable
 
+from metroline.core.limits import check_room, track, try_in_a_child
 from metroline.flow.templates.fields import TemplateFailed, defined, kind_of, look_up, quoting
 from metroline.flow.templates.numbers import format_braces
 from metroline.flow.templates.sizes import METHOD_SIZES, OwnDict, OwnList, is_slow_search, size_of
-from metroline.limits import check_room, track, try_in_a_child
 
 #: The size of what these make does not depend on their owner's.
 _REFUSED = ("to_bytes", "fromkeys")

@@ -11,7 +11,7 @@ from typing import Any
 
 from jinja2 import Undefined
 
-from metroline.exact_float import ExactFloat, exact
+from metroline.core.limits import LimitExceeded, check_room, check_time, track
 from metroline.flow.templates.fields import (
     NotText,
     TemplateFailed,
@@ -22,7 +22,7 @@ from metroline.flow.templates.fields import (
     text_of,
 )
 from metroline.flow.templates.sizes import OwnList, own, size_of
-from metroline.limits import LimitExceeded, check_room, check_time, track
+from metroline.formats.exact_float import ExactFloat, exact
 
 NUMBER_AS_TEXT = re.compile(r"\s*[-+]?[0-9][0-9.,]*\s*")
 #: Python writes no longer whole number as text, and arithmetic on longer ones cannot be stopped.

@@ -9,10 +9,10 @@ from typing import Any
 
 from jinja2 import Environment, Undefined, nodes
 
-from metroline.exact_float import ExactFloat
 from metroline.flow.templates.comparisons import COMPARISONS, compare
 from metroline.flow.templates.fields import FIELDS, READERS, look_up
 from metroline.flow.templates.inline import Evaluate, JsonPath, inlined
+from metroline.formats.exact_float import ExactFloat
 from metroline.message import Message
 
 #: What `look_up` gives as it finds it.

@@ -5,8 +5,8 @@ from typing import Any
 
 from jinja2.utils import generate_lorem_ipsum
 
-from metroline.exact_float import ExactFloat
-from metroline.limits import check_room, check_time
+from metroline.core.limits import check_room, check_time
+from metroline.formats.exact_float import ExactFloat
 
 #: The bytes of a list's reference to an item, and of a small object with that reference.
 _REFERENCE, _OBJECT = 8, 64

@@ -4,7 +4,7 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from metroline.failure import CommandFailed
+from metroline.core.errors import CommandFailed
 from metroline.local.demo import consumers, instalments, letters, metro, triggers
 from metroline.local.demo.stage import Stage
 

@@ -13,8 +13,8 @@ import requests
 from rich.console import Console
 
 from metroline.config.brokers import Broker
-from metroline.failure import CommandFailed
-from metroline.kafka.admin import Admin
+from metroline.core.errors import CommandFailed
+from metroline.kafka.admin.admin import Admin
 from metroline.kafka.producer import Producer
 from metroline.kafka.reader import read_topic
 from metroline.kafka.records import Outgoing, Record, TopicPartition

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from metroline.failure import Failure
+from metroline.core.errors import Failure
 
 # QuickJS calls the script "<input>"; frames of the bootstrap and the prelude have another name.
 _POSITION = r"<input>:(?P<line>\d+):(?P<column>\d+)"

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import msgspec
 import wasmtime
 
-from metroline.failure import Failure
+from metroline.core.errors import Failure
 from metroline.scripts.sandbox.errors import (
     CpuLimitExceeded,
     MemoryLimitExceeded,

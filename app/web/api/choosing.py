@@ -12,8 +12,8 @@ from metroline.flow.decoding import Decoder
 from metroline.tables.browse import ITEMS_PER_TURN, disk_of
 from metroline.tables.dead_letters import keys, view
 from metroline.tables.dead_letters.commands import parse_id, partition_of
-from metroline.tables.dead_letters.heads import head_of, target_of
 from metroline.tables.dead_letters.keys import State
+from metroline.tables.dead_letters.summaries import head_of, target_of
 from metroline.tables.dead_letters.view import Search
 from metroline.web.api.decoding import Texts
 from metroline.web.api.letters import SEARCH_SECONDS

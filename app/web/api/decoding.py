@@ -7,15 +7,15 @@ from typing import Protocol
 
 from msgspec import UNSET
 
-from metroline.agents.all import Agents
 from metroline.config.schemas import Subject
-from metroline.documents import InvalidJson, write_json
-from metroline.failure import Failure, UndecodableValue
+from metroline.connectors.registry.registry import DoesNotFit, Registry, as_key, id_of
+from metroline.connectors.service.service import Service
+from metroline.core.errors import Failure, UndecodableValue
 from metroline.flow.decoding import Decoder
+from metroline.formats.documents import InvalidJson, write_json
+from metroline.formats.schemas.codec import BadSchema, UnknownSchema
 from metroline.message import Message
-from metroline.schemas.codec import BadSchema, UnknownSchema
-from metroline.schemas.registry import DoesNotFit, Registry, as_key, id_of
-from metroline.services.service import Service
+from metroline.runtime import Agents
 from metroline.tables.browse import Bytes
 from metroline.web.problems import Problem
 

@@ -9,10 +9,10 @@ from typing import Annotated
 import msgspec
 from aiohttp import web
 
-from metroline.agents.all import Agents
 from metroline.config.values import topic_name
 from metroline.kafka.errors import BROKER_ERRORS, describe
 from metroline.kafka.records import Outgoing
+from metroline.runtime import Agents
 from metroline.tables.metro import exits
 from metroline.tables.metro.commands import OPERATION_BYTES, SLOT_BYTES, Exit, partition_of
 from metroline.tables.metro.exits import Outcome, Survey

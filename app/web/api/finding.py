@@ -8,10 +8,10 @@ import msgspec
 from aiohttp import web
 from pydantic import TypeAdapter
 
-from metroline.agents.all import Agents
 from metroline.config.values import MILLISECOND, Duration
 from metroline.find.items import Found
 from metroline.find.questions import Questions
+from metroline.runtime import Agents
 from metroline.web.api.lists import Asked
 from metroline.web.api.searching import Search
 from metroline.web.peers import Peers

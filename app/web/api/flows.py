@@ -9,11 +9,11 @@ from typing import Annotated, Literal
 import msgspec
 from aiohttp import web
 
-from metroline.agents.all import Agents
 from metroline.agents.consumer import Consumer
 from metroline.agents.schedule import Schedule
 from metroline.agents.trigger import Trigger
 from metroline.config.retry import dead_letter_topic
+from metroline.runtime import Agents
 from metroline.tables.browse import Shown, as_time
 from metroline.web.access import VISITOR
 from metroline.web.api.letters import LettersApi

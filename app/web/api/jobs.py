@@ -9,15 +9,15 @@ from typing import Annotated
 import msgspec
 from aiohttp import web
 
-from metroline.agents.all import Agents
 from metroline.agents.consumer import Consumer
 from metroline.agents.dead_letters import now
 from metroline.agents.reprocessing import chooser, records_of
 from metroline.agents.trigger import Trigger
 from metroline.config.services import per_second
-from metroline.kafka.admin import Admin
+from metroline.kafka.admin.admin import Admin
 from metroline.kafka.errors import BROKER_ERRORS, describe
 from metroline.kafka.records import HeldUp, Outgoing
+from metroline.runtime import Agents
 from metroline.tables.browse import Rows, Shown, Window, as_time
 from metroline.tables.dead_letters import jobs
 from metroline.tables.dead_letters.commands import Cancel, Reprocess

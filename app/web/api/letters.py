@@ -13,7 +13,9 @@ from aiohttp import web
 from metroline.agents.dead_letters import DeadLetters
 from metroline.flow.decoding import Decoder
 from metroline.tables.browse import Rows, Shown, Window, as_time
-from metroline.tables.dead_letters import census, fates, view
+from metroline.tables.dead_letters import counts as census
+from metroline.tables.dead_letters import resolution as fates
+from metroline.tables.dead_letters import view
 from metroline.tables.dead_letters.commands import Source, parse_id, partition_of
 from metroline.tables.dead_letters.keys import Cause, State
 from metroline.tables.dead_letters.view import Letter, Search

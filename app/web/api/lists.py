@@ -7,10 +7,10 @@ from typing import Annotated, Generic, TypeVar
 import msgspec
 from aiohttp import web
 
-from metroline.agents.all import Agents
 from metroline.agents.consumer import Consumer
 from metroline.agents.table import Table
 from metroline.agents.trigger import Trigger
+from metroline.runtime import Agents
 from metroline.tables.browse import Rows, Shown, Window, join
 from metroline.web.peers import Gathered
 from metroline.web.problems import Problem

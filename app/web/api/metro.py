@@ -8,10 +8,10 @@ from typing import Annotated, Literal
 import msgspec
 from aiohttp import web
 
-from metroline.agents.all import Agents
 from metroline.agents.table import Table
+from metroline.connectors.registry.registry import Registry
 from metroline.flow.step import Target
-from metroline.schemas.registry import Registry
+from metroline.runtime import Agents
 from metroline.tables.browse import Rows, Shown, Window
 from metroline.tables.matching import as_sought
 from metroline.tables.metro import view

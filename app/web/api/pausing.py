@@ -4,10 +4,10 @@ import asyncio
 
 from aiohttp import web
 
-from metroline.agents.all import Agents
 from metroline.agents.dead_letters import now
-from metroline.agents.pauses import Paused
+from metroline.cluster.pauses import Paused
 from metroline.kafka.errors import BROKER_ERRORS, describe
+from metroline.runtime import Agents
 from metroline.tables.browse import Shown
 from metroline.web.access import operator
 from metroline.web.api.lists import Asked, Note, flow_in

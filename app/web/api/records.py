@@ -5,12 +5,12 @@ from datetime import datetime
 
 from aiohttp import web
 
-from metroline.agents.all import Agents
 from metroline.agents.consumer import Consumer
 from metroline.agents.trigger import Trigger
 from metroline.kafka.errors import BROKER_ERRORS, describe
 from metroline.kafka.reader import read_one
 from metroline.kafka.records import Record, TopicPartition
+from metroline.runtime import Agents
 from metroline.tables.browse import Bytes, Header, Shown, as_time, cut
 from metroline.tables.format import store_headers
 from metroline.tables.topics import COMMAND_BYTES

@@ -10,12 +10,12 @@ from datetime import datetime
 import msgspec
 from aiohttp import web
 
-from metroline.agents.all import Agents
-from metroline.agents.blockage import STUCK_SECONDS, Blockage
 from metroline.agents.consumer import Consumer
 from metroline.agents.trigger import Trigger
+from metroline.delivery.blocking_retry import STUCK_SECONDS, Blockage
 from metroline.kafka.records import HeldUp
 from metroline.kafka.retry_headers import read_dead, texts_of
+from metroline.runtime import Agents
 from metroline.tables.browse import Bytes, Shown, as_time, cut
 from metroline.tables.dead_letters.view import Error
 from metroline.web.api.decoding import add_known

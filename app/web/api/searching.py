@@ -7,7 +7,6 @@ from typing import Any
 
 from aiohttp import web
 
-from metroline.agents.all import Agents
 from metroline.agents.consumer import Consumer
 from metroline.agents.table import Table
 from metroline.agents.trigger import Trigger
@@ -17,6 +16,7 @@ from metroline.find.progress import Progress
 from metroline.find.questions import Questions
 from metroline.find.stored import SCAN_SECONDS
 from metroline.find.timeline import Route, Timeline, oldest_first
+from metroline.runtime import Agents
 from metroline.tables.browse import as_time
 from metroline.tables.dead_letters.commands import family_of
 from metroline.web.api.lists import unserved, wholeness

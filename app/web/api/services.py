@@ -4,8 +4,8 @@ from datetime import datetime
 
 from aiohttp import web
 
-from metroline.agents.all import Agents
-from metroline.services.system import State
+from metroline.connectors.connector import State
+from metroline.runtime import Agents
 from metroline.tables.browse import Shown, as_time
 from metroline.web.api.lists import Paged
 from metroline.web.peers import Peers

@@ -3,7 +3,7 @@
 import msgspec
 from aiohttp import web
 
-from metroline.agents.all import Agents
+from metroline.runtime import Agents
 from metroline.tables.browse import Shown
 from metroline.web.api.lists import Asked, flow_in
 from metroline.web.peers import Peers

@@ -4,11 +4,11 @@ import logging
 
 from aiohttp import web
 
-from metroline import logs
-from metroline.agents.all import Agents
 from metroline.agents.consumer import Consumer
+from metroline.core import logs
 from metroline.kafka.lane import LaneClosed
 from metroline.kafka.producer import NotWritten
+from metroline.runtime import Agents
 from metroline.tables.browse import Shown
 from metroline.web.access import operator
 from metroline.web.actions import patience

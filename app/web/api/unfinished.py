@@ -5,14 +5,14 @@ from contextlib import aclosing
 
 from aiohttp import web
 
-from metroline.agents.all import Agents
 from metroline.agents.consumer import Consumer
 from metroline.agents.trigger import Trigger
 from metroline.find.progress import Progress
 from metroline.kafka import retry_headers
-from metroline.kafka.commit_note import Position
+from metroline.kafka.group.commit_metadata import Position
 from metroline.kafka.reader import read_range
 from metroline.kafka.records import TopicPartition
+from metroline.runtime import Agents
 from metroline.tables.dead_letters.commands import Reprocess, Unfinished
 from metroline.web.api.lists import unserved
 from metroline.web.peers import Peers

@@ -7,15 +7,15 @@ from typing import Literal
 
 from aiohttp import web
 
-from metroline.agents.all import Agents
 from metroline.agents.consumer import Consumer
-from metroline.agents.held_lane import HeldLane
-from metroline.failure import Failure
+from metroline.core.errors import Failure
+from metroline.delivery.held_lane import HeldLane
 from metroline.kafka import retry_headers
 from metroline.kafka.errors import BROKER_ERRORS, describe
 from metroline.kafka.lane import LaneClosed
 from metroline.kafka.reader import read_range
 from metroline.kafka.records import HeldUp, Record, TopicPartition
+from metroline.runtime import Agents
 from metroline.tables.browse import ITEMS_PER_TURN, Bytes, Shown, as_time, cut
 from metroline.tables.dead_letters.view import Error
 from metroline.tables.held import name_of

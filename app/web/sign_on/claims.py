@@ -7,8 +7,8 @@ from joserfc.errors import ClaimError, ExpiredTokenError, InvalidKeyIdError, Jos
 from joserfc.jws import JWSRegistry
 
 from metroline.config.web import Oidc
-from metroline.failure import Failure
-from metroline.printable import printable
+from metroline.core.errors import Failure
+from metroline.core.printable import printable
 from metroline.web.sign_on.issuer import Issuer, Published
 
 #: How far the issuer's clock may differ from ours.

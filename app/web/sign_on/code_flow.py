@@ -11,11 +11,11 @@ import msgspec
 from aiohttp import web
 from yarl import URL
 
-from metroline import logs
 from metroline.config.model import Config
-from metroline.failure import Failure
+from metroline.core import logs
+from metroline.core.errors import Failure
+from metroline.core.printable import quoted
 from metroline.http import NoReply
-from metroline.printable import quoted
 from metroline.web.problems import Problem
 from metroline.web.routes import Route
 from metroline.web.sign_on.claims import BadToken, Person, person_in

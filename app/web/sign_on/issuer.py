@@ -12,11 +12,11 @@ from joserfc.jwk import KeySet
 from yarl import URL
 
 from metroline.config.web import DISCOVERY, Oidc, is_private
-from metroline.failure import Failure
-from metroline.health import Concern
+from metroline.core.errors import Failure
+from metroline.core.health import Concern
+from metroline.core.printable import quoted
 from metroline.http import Http, NoReply, Reply, Request
 from metroline.http.tokens import basic
-from metroline.printable import quoted
 
 PATIENCE_SECONDS = 4.0
 #: However many tokens name a key that is not known, the issuer is not asked more often.

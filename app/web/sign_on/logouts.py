@@ -12,10 +12,10 @@ from urllib.parse import quote
 import msgspec
 from aiohttp import web
 
-from metroline import logs
-from metroline.agents.all import Agents
+from metroline.core import logs
 from metroline.kafka.errors import BROKER_ERRORS, describe
 from metroline.kafka.producer import NotWritten
+from metroline.runtime import Agents
 from metroline.web.access import VISITOR
 from metroline.web.peers import Peers
 from metroline.web.sign_on.session import Session

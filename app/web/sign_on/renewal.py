@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 
-from metroline.failure import Failure
+from metroline.core.errors import Failure
 from metroline.web.sign_on.claims import BadToken, groups_in, person_in
 from metroline.web.sign_on.issuer import GrantRefused, Issuer
 from metroline.web.sign_on.session import Grant

@@ -8,10 +8,10 @@ import msgspec
 from aiohttp import web
 from msgspec.structs import replace
 
-from metroline import logs
 from metroline.config.model import Config
-from metroline.failure import Failure
-from metroline.health import Health
+from metroline.core import logs
+from metroline.core.errors import Failure
+from metroline.core.health import Health
 from metroline.http import NoReply
 from metroline.web.access import Visitor
 from metroline.web.problems import Problem

@@ -10,7 +10,7 @@ from metroline.config.web import User
 from metroline.http.tokens import basic
 from metroline.web.access import Visitor
 from metroline.web.sign_on.cookies import Seal
-from metroline.web.sign_on.guesses import Guesses
+from metroline.web.sign_on.login_throttle import Guesses
 from metroline.web.sign_on.session import Session
 
 

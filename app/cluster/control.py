@@ -1,0 +1,140 @@
+"""Keys on one compacted topic, which every worker reads whole: pauses, shares of rates, log-outs.
+
+Where the topic does not exist there are no keys, so a deployment that uses none needs no topic.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import aclosing, suppress
+
+from metroline.config.model import Config
+from metroline.core.health import Concern
+from metroline.kafka.admin.admin import Admin
+from metroline.kafka.admin.create_topics import create_missing
+from metroline.kafka.connection import Connection
+from metroline.kafka.errors import BROKER_ERRORS, describe
+from metroline.kafka.producer import NotWritten, Sender
+from metroline.kafka.reader import read_range
+from metroline.kafka.records import Outgoing, Record, TopicPartition
+from metroline.tables.topics import LONGEST_CONTROL_READ_MS, control_topic
+
+LOOK_SECONDS = 1.0
+
+
+class Control:
+    """On one cluster. Its keys are a kind, a space, and what the kind needs."""
+
+    def __init__(self, config: Config, connection: Connection, sender: Sender) -> None:
+        self.spec = control_topic(config)
+        self.connection = connection
+        self.values: dict[str, bytes] = {}
+        #: Set once `values` has been whole.
+        self.is_read = asyncio.Event()
+        self.exists = False
+        #: Each is told of a key that has been written.
+        self.listeners: list[Callable[[str, bytes | None], None]] = []
+        self._place = TopicPartition(self.spec.name, 0)
+        self._sender = sender
+        self._read_up_to = 0
+        self._look_now = asyncio.Event()
+
+    async def put(self, key: str, value: bytes | None) -> None:
+        """Raises NotWritten."""
+        await self._sender.send(self.spec.name, Outgoing(key.encode(), value, (), 0))
+        self._look_now.set()  # It may have been created since the last look.
+
+    async def create(self) -> None:
+        """Unless it exists. Raises NotWritten, or one of BROKER_ERRORS."""
+        admin, name = self.connection.topics.reachable_admin(), self.spec.name
+        listing = await admin.list([name])
+        refusals = await create_missing(admin, [self.spec], listing)
+        if name not in listing.partitions:
+            raise NotWritten(
+                f"The topic {name} cannot be created on {self.connection.name}: "
+                f"{refusals.get(name, 'an ACL denies it')}. Ask for it with one partition and "
+                "cleanup.policy=compact, and for the rights Read and Write on it"
+            )
+        policy = (await admin.setting("cleanup.policy", [name])).get(name)
+        if why := self.spec.misfit(listing.partitions, policy, admin.broker):
+            raise NotWritten(f"{name} cannot be used: {why.rstrip('.')}")
+
+    async def catch_up(self) -> None:
+        """Return once all that has been written is in `values`. The caller bounds it."""
+        end = None
+        while end is None or not (self.exists and self._read_up_to >= end):
+            if not self.exists:
+                self._look_now.set()
+            if end is None:
+                with suppress(*BROKER_ERRORS):  # A topic that was just created has no leader yet.
+                    admin = self.connection.topics.reachable_admin()
+                    end = (await admin.offsets([self._place], "latest"))[self._place]
+            await asyncio.sleep(0.02)
+
+    async def run(self) -> None:
+        name, topics = self.spec.name, self.connection.topics
+        with self.connection.health.concern(f"Looking for pauses on {name}.") as concern:
+            while True:
+                self._look_now.clear()
+                try:
+                    if admin := topics.admin:
+                        await self._look(admin, concern)
+                except BROKER_ERRORS as error:
+                    if topics.admin and (self.exists or not self.is_read.is_set()):
+                        concern.report(f"Cannot read the pauses on {name}: {describe(error)}.")
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(LOOK_SECONDS if topics.admin else 0.02):
+                        await self._look_now.wait()
+
+    async def _look(self, admin: Admin, concern: Concern) -> None:
+        listing = await admin.list([self.spec.name])
+        if listing.denied and self.values:  # What was paused stays so.
+            concern.report(f"Cannot read the pauses on {self.spec.name}: an ACL denies it.")
+            return
+        self._read_up_to, self.exists = 0, bool(listing.partitions)
+        began = time.time()  # Unlike the monotonic clock, it counts a machine's suspension.
+        records, end = await self._read_whole(admin) if self.exists else ([], 0)
+        latest = {_key_of(record): record.value for record in records}
+        for key, value in (dict.fromkeys(self.values) | latest).items():
+            self._apply(key, value)
+        self._read_up_to = end
+        self.is_read.set()
+        concern.resolve()
+        # During a slow read, a value may have been seen whose tombstone was then compacted away.
+        if self.exists and (time.time() - began) * 1000 < LONGEST_CONTROL_READ_MS:
+            await self._follow(admin)
+
+    async def _follow(self, admin: Admin) -> None:
+        """Return at a gap in the offsets, so that the topic is read whole again.
+
+        A gap means that compaction has overtaken this worker, as when it was frozen or cut off.
+        What it missed may be a tombstone, such as the end of a pause.
+        """
+        async with aclosing(read_range(admin, self._place, self._read_up_to, None)) as chunks:
+            async for chunk in chunks:
+                if chunk[-1].offset >= self._read_up_to + len(chunk):
+                    self._look_now.set()
+                    return
+                for record in chunk:
+                    self._apply(_key_of(record), record.value)
+                self._read_up_to = chunk[-1].offset + 1
+
+    async def _read_whole(self, admin: Admin) -> tuple[list[Record], int]:
+        place, latest = self._place, dict[bytes | None, Record]()
+        start = (await admin.offsets([place], "earliest"))[place]
+        end = (await admin.offsets([place], "latest"))[place]
+        async for chunk in read_range(admin, place, start, end):
+            latest |= {record.key: record for record in chunk}
+        return list(latest.values()), end
+
+    def _apply(self, key: str, value: bytes | None) -> None:
+        if value is None:
+            self.values.pop(key, None)
+        else:
+            self.values[key] = value
+        for listener in self.listeners:
+            listener(key, value)
+
+
+def _key_of(record: Record) -> str:
+    return (record.key or b"").decode(errors="replace")

@@ -1,0 +1,141 @@
+"""What the workers tell each other of a service: their claims on its rate, and its Retry-After."""
+
+import asyncio
+import secrets
+import time
+from contextlib import suppress
+
+import msgspec
+
+from metroline.cluster.control import Control
+from metroline.connectors.connector import System
+from metroline.connectors.rate_limiter import Pace
+from metroline.connectors.rate_shares import Claim, Ledger
+from metroline.connectors.throttle import LONGEST_SECONDS, Throttle
+from metroline.core.health import Concern
+from metroline.kafka.producer import NotWritten
+
+BEAT_SECONDS = 0.4
+#: How soon a claim follows a great change, of this worker's need or of the others' claims.
+LOOK_SECONDS = 0.05
+#: A dead worker's claim is removed from the topic after this.
+FORGET_SECONDS = 30.0
+#: A worker that has not had to wait asks for this much more than it has used.
+HEADROOM = 1.5
+LEAST_WISH = 0.02
+
+
+class Sharing:
+    def __init__(self, service: System, control: Control) -> None:
+        self._service = service
+        self._control = control
+        self._ledger = Ledger()
+        self._claims = f"share {service.name} "
+        self._own = self._claims + secrets.token_hex(6)
+        self._throttles = f"throttle {service.name}"
+        self._read_back = asyncio.Event()
+        self._untold: asyncio.Queue[Throttle] = asyncio.Queue(1)
+        service.on_throttle = self._tell
+        control.listeners.append(self._on_key)
+
+    async def run(self) -> None:
+        await self._control.is_read.wait()
+        with self._control.connection.health.optional().concern() as concern:
+            works = [self._tell_of_throttles(concern)]
+            if self._service.pace:
+                works.append(self._claim(self._service.pace, concern))
+            await asyncio.gather(*works)
+
+    def _on_key(self, key: str, value: bytes | None) -> None:
+        now = time.monotonic()
+        with suppress(msgspec.DecodeError, UnicodeDecodeError):  # It is not ours, and says nothing.
+            if key == self._throttles and value:
+                until, cause, sender = msgspec.json.decode(value, type=tuple[float, str, str])
+                if sender != self._own and (seconds := until - time.time()) > 0:
+                    self._service.throttle(Throttle(min(seconds, LONGEST_SECONDS), cause))
+            elif key.startswith(self._claims):
+                claim = msgspec.json.decode(value, type=Claim) if value else None
+                if key != self._own:
+                    self._ledger.read_other(key, claim, now)
+                elif claim:
+                    self._ledger.read_own(claim, now)
+                    self._grant()
+                    self._read_back.set()
+
+    def _grant(self) -> None:
+        if (pace := self._service.pace) and (rate := self._service.limits.rate):
+            pace.grant(rate * self._ledger.share, self._ledger.until)
+
+    async def _claim(self, pace: Pace, concern: Concern) -> None:
+        """An idle worker writes nothing but its first record."""
+        if self._control.exists:  # That takes a new client half a second, in which none would call.
+            await self._put(self._own, None, concern)
+        while True:
+            await pace.wanted.wait()
+            try:
+                await self._claim_while_busy(pace, concern)
+                pace.wanted.clear()
+            finally:  # Also at a stop, or the next worker would wait for the lease to end.
+                self._ledger.claim(0, time.monotonic())
+                self._grant()
+                with suppress(TimeoutError):  # Then it does.
+                    async with asyncio.timeout(BEAT_SECONDS):
+                        await self._put(self._own, None, concern)
+
+    async def _claim_while_busy(self, pace: Pace, concern: Concern) -> None:
+        ledger, rate = self._ledger, self._service.limits.rate or 1
+        used, began, taken = 0.0, time.monotonic() - BEAT_SECONDS, pace.taken
+
+        def wish() -> float:
+            if pace.waiting:
+                return 1.0
+            return min(LEAST_WISH + (0 if pace.is_deserted else HEADROOM * used), 1.0)
+
+        while not pace.is_full or pace.taken != taken or wish() > (1 + HEADROOM) * LEAST_WISH:
+            now = time.monotonic()
+            weight = min((now - began) / BEAT_SECONDS, 1) / 2
+            used += weight * ((pace.taken - taken) / (now - began) / rate - used)
+            began, taken = now, pace.taken
+            is_heard = await self._beat(ledger.claim(wish(), now), concern)
+            for key in ledger.forget_the_silent(now - FORGET_SECONDS):
+                await self._put(key, None, concern)
+            await asyncio.sleep(LOOK_SECONDS)
+            while (now := time.monotonic()) < began + BEAT_SECONDS:
+                if is_heard and ledger.is_outdated(wish(), now):
+                    break
+                await asyncio.sleep(LOOK_SECONDS)
+
+    async def _beat(self, claim: Claim, concern: Concern) -> bool:
+        """Whether it has been read back."""
+        self._grant()
+        self._read_back.clear()
+        if await self._put(self._own, msgspec.json.encode(claim), concern):
+            with suppress(TimeoutError):  # Control says why.
+                async with asyncio.timeout(5 * BEAT_SECONDS):
+                    await self._read_back.wait()
+        return self._read_back.is_set()
+
+    def _tell(self, throttle: Throttle) -> None:
+        if self._control.exists and not self._untold.full():
+            self._untold.put_nowait(throttle)
+
+    async def _tell_of_throttles(self, concern: Concern) -> None:
+        while True:
+            seconds, cause = await self._untold.get()
+            value = msgspec.json.encode((time.time() + seconds, cause, self._own))
+            await self._put(self._throttles, value, concern)
+
+    async def end_the_throttle(self) -> None:
+        """Or a worker that starts would obey it. Raises NotWritten."""
+        if self._throttles in self._control.values:
+            await self._control.put(self._throttles, None)
+
+    async def _put(self, key: str, value: bytes | None, concern: Concern) -> bool:
+        try:
+            await self._control.put(key, value)
+        except NotWritten as refusal:
+            name = self._service.name
+            concern.report(f"The workers cannot share the limits of {name}: {refusal}.")
+            return False
+        concern.resolve()
+        return True

@@ -1,0 +1,106 @@
+"""Wakes and starts processes: once, however often a message is delivered, or directly."""
+
+from functools import partial
+from typing import Protocol
+
+from metroline.config.model import Bpms
+from metroline.connectors.engine.failures import UnknownProcess
+from metroline.connectors.engine.instances import Info as Info
+from metroline.connectors.engine.instances import Instances
+from metroline.connectors.engine.markers import Markers
+from metroline.connectors.engine.matching import Match
+from metroline.connectors.engine.races import Races
+from metroline.connectors.engine.rest import Refusal, Rest
+from metroline.connectors.engine.variables import Variables, typed
+from metroline.connectors.engine.waking import Waking
+from metroline.core.errors import Failure
+from metroline.http import Caller
+
+
+class Processes(Protocol):
+    """A `marker` is a variable's name that is the same whenever that call is repeated."""
+
+    #: False if markers are ignored, and so need not be made.
+    once: bool
+
+    async def correlate(
+        self, instance: str, name: str, variables: Variables, marker: str
+    ) -> None: ...
+    async def correlate_match(
+        self, match: Match, name: str, variables: Variables, local: Variables, marker: str
+    ) -> None: ...
+    async def start(
+        self,
+        key: str,
+        business_key: str | None,
+        variables: Variables,
+        marker: str,
+        tenant: str | None = None,
+    ) -> str: ...
+    async def instance_of(self, match: Match) -> str: ...
+    async def process_info(self, instance: str) -> Info: ...
+    async def user_task_info(self, instance: str) -> Info: ...
+
+
+class Engine:
+    def __init__(self, settings: Bpms, http: Caller) -> None:
+        self.once = settings.delivery == "once"
+        self._rest = Rest(settings, http)
+        self._races = Races()
+        self._instances = Instances(self._rest)
+        self.markers = Markers(self._rest)
+        self._waking = Waking(self._rest, self.markers, self.once)
+
+    async def correlate(self, instance: str, name: str, variables: Variables, marker: str) -> None:
+        await self._waking.correlate(instance, name, variables, marker)
+
+    async def correlate_match(
+        self, match: Match, name: str, variables: Variables, local: Variables, marker: str
+    ) -> None:
+        await self._waking.correlate_match(match, name, variables, local, marker)
+
+    async def instance_of(self, match: Match) -> str:
+        return await self._instances.instance_of(match)
+
+    async def process_info(self, instance: str) -> Info:
+        return await self._instances.process_info(instance)
+
+    async def user_task_info(self, instance: str) -> Info:
+        return await self._instances.user_task_info(instance)
+
+    async def start(
+        self,
+        key: str,
+        business_key: str | None,
+        variables: Variables,
+        marker: str,
+        tenant: str | None = None,
+    ) -> str:
+        if self.once:
+            if marked := await self.markers.instance_with(marker):
+                return marked
+            variables = {**variables, marker: True}
+        body = {"businessKey": business_key, "variables": typed(variables)}
+        within = ("tenant-id", tenant) if tenant else ()
+        path = ("process-definition", "key", key, *within, "start")
+        try:
+            # A start that may be under way must not be sent again, so it risks no idle connection.
+            post = partial(self._rest.post, *path, body=body, fresh=True)
+            started = await self._races.win(post, post)  # No other call shares its instance.
+        except Refusal as refusal:
+            if refusal.status == 404:
+                raise await self._not_deployed(key, tenant) from None
+            raise
+        if self.once:
+            self.markers.note(started["id"], marker)
+        return str(started["id"])
+
+    async def _not_deployed(self, key: str, tenant: str | None) -> Failure:
+        text = f"no process definition {key} is deployed"
+        found = await self._rest.list("process-definition", key=key, latestVersion="true")
+        if others := sorted({one["tenantId"] for one in found} - {None, tenant}):
+            where = f"for the tenant {tenant}" if tenant else "without a tenant"
+            advice = "Name one in bpms.tenant, or as tenantId"
+            return UnknownProcess(f"{text} {where}, but for {', '.join(others)}. {advice}")
+        text += f" for the tenant {tenant}" if tenant else ""
+        return self._instances.unless_hidden(UnknownProcess(text), "READ")

@@ -1,0 +1,1 @@
+"""A service that flows call over HTTP, with its login."""

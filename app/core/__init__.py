@@ -1,0 +1,1 @@
+"""What every other package uses: errors, logs, health, limits, and how a message waits."""

@@ -1,0 +1,62 @@
+"""What a `-held` topic holds, as anyone can read it without fencing its owners."""
+
+from collections import defaultdict
+from contextlib import aclosing
+
+from metroline.kafka.admin.admin import Admin
+from metroline.kafka.errors import BROKER_ERRORS, DENIED, code_of
+from metroline.kafka.reader import read_range
+from metroline.kafka.records import TopicPartition
+from metroline.tables.held import MARK, TALLY, namespace_of, read_tally
+from metroline.tables.storage.restore import turn_to_read
+
+_TALLY_AT = len(namespace_of(""))
+
+
+async def is_foreign(admin: Admin, place: TopicPartition) -> bool:
+    """A name such as `payments-held` can be anyone's."""
+    start, end = await _bounds(admin, place)
+    reading = aclosing(read_range(admin, place, start, end, is_ours=True))
+    async with turn_to_read("start", end - start), reading as chunks:
+        async for chunk in chunks:
+            return not (chunk[0].key or b"").startswith(MARK)
+    return False
+
+
+async def _bounds(admin: Admin, place: TopicPartition) -> tuple[int, int]:
+    start = (await admin.offsets([place], "earliest"))[place]
+    return start, (await admin.offsets([place], "latest", is_committed=False))[place]
+
+
+class Tallies:
+    """A later look reads only what is new."""
+
+    def __init__(self) -> None:
+        self._read_up_to: dict[TopicPartition, int] = {}
+        self._counts: dict[TopicPartition, dict[str, int]] = defaultdict(dict)
+
+    async def of(self, admin: Admin, place: TopicPartition) -> dict[str, int]:
+        """How many messages each group holds that has any. Raises one of BROKER_ERRORS.
+
+        A topic that we may not read, or did not write, holds none of ours.
+        """
+        counts = self._counts[place]
+        try:
+            start, end = await _bounds(admin, place)
+            known = self._read_up_to.get(place, 0)
+            start = max(start, known if known <= end else 0)
+            reading = aclosing(read_range(admin, place, start, end, is_ours=True))
+            async with turn_to_read("tallies", end - start), reading as chunks:
+                async for chunk in chunks:
+                    if not (chunk[0].key or b"").startswith(MARK):
+                        return {}
+                    for record in chunk:
+                        if (record.key or b"")[_TALLY_AT:] == TALLY:
+                            tally = read_tally(record.value)
+                            counts[tally.group] = tally.messages
+        except BROKER_ERRORS as error:
+            if code_of(error) != DENIED:
+                raise
+            return {}
+        self._read_up_to[place] = end
+        return {group: count for group, count in counts.items() if count}

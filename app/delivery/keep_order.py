@@ -1,0 +1,141 @@
+"""Gives each of a consumer's partitions its held keys, before the first record is read."""
+
+import asyncio
+import ctypes
+import os
+import platform
+from contextlib import closing, suppress
+from hashlib import blake2b
+
+from metroline.agents.retry_timer import Hurry
+from metroline.config.retry import held_topic
+from metroline.delivery.attempts import Attempts
+from metroline.delivery.held_lane import Commit, HeldLane
+from metroline.delivery.held_tallies import Tallies, is_foreign
+from metroline.gate.gate import Way
+from metroline.gate.inlet import Inlet
+from metroline.kafka.connection import Connection
+from metroline.kafka.lane import Lane, LaneClosed
+from metroline.kafka.lone_lane import LoneLane
+from metroline.kafka.records import HeldUp, TopicPartition
+from metroline.tables.held import INDEXES, HeldKeys, holds_messages, namespace_of
+from metroline.tables.storage.changelog import Changelog
+from metroline.tables.storage.state_store import StateStore
+from metroline.tables.storage.writer import Share
+
+#: Between transactions, so that changes gather.
+REST_SECONDS = 0.01
+_M_ARENA_MAX = -8
+
+
+def _keep_one_heap() -> None:
+    """glibc gives threads heaps of their own, and what is freed in one serves no other.
+
+    Each partition's writer, reader and disk work on further threads. Call it before they start.
+    """
+    if platform.libc_ver()[0] == "glibc" and "MALLOC_ARENA_MAX" not in os.environ:
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+
+
+class KeepOrder:
+    def __init__(
+        self, attempts: Attempts, connection: Connection, hurry: Hurry, source: Inlet, timer: Inlet
+    ) -> None:
+        self.is_on = attempts.policy.keep_order
+        if self.is_on:
+            _keep_one_heap()
+        self.topic = held_topic(attempts.settings.topic)
+        #: The partitions that are being served. Those that can hold nothing have None.
+        self.lanes: dict[int, HeldLane | None] = {}
+        #: How the records of a HeldLane's two lanes pass the gate.
+        self.ways: dict[Lane, Way] = {}
+        self._attempts = attempts
+        self._connection = connection
+        self._hurry = hurry
+        self._left = Tallies()
+        self._source, self._timer = source, timer
+
+    @property
+    def tallies(self) -> dict[int, tuple[int, int]]:
+        """By partition, the keys and the messages that are held."""
+        return {
+            number: (lane.keys.tally.keys, lane.keys.tally.messages) if lane else (0, 0)
+            for number, lane in self.lanes.items()
+        }
+
+    @property
+    def may_hold(self) -> bool:
+        """On any worker."""
+        exists = self.topic in self._connection.topics.partitions
+        return self.is_on or exists or any(self.lanes.values())
+
+    async def serve(self, lane: Lane) -> None:
+        place, group = TopicPartition(self.topic, lane.partition), self._attempts.group
+        if not await lane.unless_closed(self._is_needed(place)):
+            self.lanes[lane.partition] = None
+            try:
+                await self._source.serve(lane)
+            finally:
+                self.lanes.pop(lane.partition, None)
+            return
+        whose = blake2b(f"{self._connection.name} {group}".encode(), digest_size=8).hexdigest()
+        folder = self._attempts.flow.config.data_dir / self.topic / f"{whose}-{lane.partition}"
+        share = Share(place, group, namespace_of(group))
+        admin = self._connection.topics.reachable_admin
+        # Once a restore has failed, its reason is the better one.
+        first_try = None if lane.concern.reason else f"{place} is restoring."
+        with (
+            self._connection.health.concern(first_try) as concern,
+            closing(StateStore(folder, INDEXES, is_small=True)) as disk,
+            closing(Changelog(lane, admin, share, disk, concern)) as changelog,
+        ):
+            await lane.unless_closed(changelog.open(holds_messages))
+            await self.hold(lane, LoneLane(place), disk, changelog.commit, REST_SECONDS)
+
+    async def _is_needed(self, place: TopicPartition) -> bool:
+        """Without the option, only for what it has left. The last owner may have had it on."""
+        admin = self._connection.topics.reachable_admin()
+        listing = await admin.list([self.topic])
+        exists = place.partition < listing.partitions.get(self.topic, 0)
+        if not self.is_on:
+            with self._connection.health.concern(f"Reading {place}." if exists else None):
+                return exists and self._attempts.group in await self._left.of(admin, place)
+        if not exists:
+            raise HeldUp(f"{place} does not exist, or an ACL denies it. Run `metroline check`")
+        if await is_foreign(admin, place):
+            raise HeldUp(f"{self.topic} has another use: Metroline did not write its records")
+        return True
+
+    async def hold(
+        self, lane: Lane, own: Lane, disk: StateStore, commit: Commit, rest_seconds: float = 0
+    ) -> None:
+        """Serve the lane, with a disk that is up to date. What has run is committed at the end."""
+        keys = HeldKeys(disk, self._attempts.group, lane.start.note.topic_id)
+        self.lanes[lane.partition] = held = HeldLane(lane, own, keys, self._attempts, self._hurry)
+        order = self._attempts.settings.ordering
+        together = held.first_of_all if self._attempts.can_batch else None
+        self.ways |= {lane: Way(held.first, order, together=together), own: Way(held.again, order)}
+        feeds = [
+            asyncio.create_task(self._source.serve(lane)),
+            asyncio.create_task(self._timer.serve(own, held.due())),
+        ]
+        closed = asyncio.create_task(lane.wait(asyncio.Future()))
+        keeping = asyncio.create_task(held.keep(commit, rest_seconds))
+        tasks = [*feeds, closed, keeping]
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            own.stop_intake()
+            lane.stop_intake()
+            await asyncio.wait(feeds)
+            held.end()
+            await asyncio.wait([keeping])
+        finally:
+            own.stop_intake()
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)  # Their errors are raised below.
+            del self.ways[lane], self.ways[own]
+            self.lanes.pop(lane.partition, None)
+        for task in tasks:
+            with suppress(LaneClosed, asyncio.CancelledError):
+                task.result()

@@ -1,0 +1,1 @@
+"""Asking a cluster about its topics and groups, and creating topics."""

@@ -1,0 +1,1 @@
+"""How a connection logs in to its brokers: passwords, certificates, OAuth and Kerberos."""

@@ -1,0 +1,145 @@
+"""All the agents of one worker."""
+
+import asyncio
+import random
+import time
+from collections.abc import Callable, Coroutine, Mapping
+from typing import Any
+
+from metroline.agents.consumer import Consumer
+from metroline.agents.dead_letters import DeadLetters
+from metroline.agents.dlt_copier import DltCopier
+from metroline.agents.metro import Metro
+from metroline.agents.replays import Replays
+from metroline.agents.reprocessing import Reprocessing
+from metroline.agents.schedule import Schedule
+from metroline.agents.trigger import Trigger
+from metroline.cluster.control import Control
+from metroline.cluster.offset_backup import OffsetBackup
+from metroline.cluster.pauses import Pause
+from metroline.cluster.rate_quota import Sharing
+from metroline.config.model import Config
+from metroline.connectors.connector import System
+from metroline.core.health import Health
+from metroline.delivery.attempts import Attempts
+from metroline.flow.flow import Flow
+from metroline.gate.inlet import Inlet
+from metroline.kafka.connection import Connection
+from metroline.kafka.group.rank import Rank
+from metroline.kafka.producer import Sender
+from metroline.topology.inventory import take_inventory
+from metroline.topology.retention import watch_retention
+from metroline.topology.stranded import watch_for_stranded
+
+
+class Agents:
+    def __init__(
+        self,
+        config: Config,
+        flows: Mapping[str, Flow],
+        senders: Mapping[str, Sender],
+        services: Mapping[str, System],
+        clock: Callable[[], float] = time.time,
+        chance: Callable[[], float] = random.random,
+    ) -> None:
+        self.config = config
+        self.rank = Rank(config.data_dir)
+        self.health = health = Health()
+        self.connections = connections = Connection.for_each(config, self.rank, health)
+        self.tables_sender = senders[config.tables_broker]
+        self.metro = Metro(config, flows, connections) if config.metro.lines else None
+        self.letters = DeadLetters(config, connections, self.tables_sender, health.optional())
+        self.consumers = {
+            name: (Schedule if name in config.schedules else Consumer)(
+                Attempts(flows[name], senders[config.broker_of(of)], health, clock, chance),
+                connections,
+            )
+            for name, of in config.all_consumers.items()
+        }
+        self.triggers = {
+            name: Trigger(flows[name], connections, self.letters) for name in config.triggers
+        }
+        self.flows: dict[str, Consumer | Trigger] = {**self.consumers, **self.triggers}
+        self.letters.gates = {name: agent.gate for name, agent in self.flows.items()}
+        self._replays = Replays(config, self.flows, self.letters, connections)
+        self._reprocessing = Reprocessing(self.flows, self.letters, health.optional())
+        self.services = services
+        clusters = [agent.connection.cluster for agent in self.flows.values()]
+        home = connections[config.tables_broker].cluster
+        self.controls = controls = {
+            one: Control(config, one, senders[one.name]) for one in dict.fromkeys([*clusters, home])
+        }
+        self._backups = {one: OffsetBackup(config, control) for one, control in controls.items()}
+        for cluster, backup in self._backups.items():
+            cluster.backup = backup
+        self.pauses = {
+            name: Pause(name, controls[agent.connection.cluster], agent.gate.pause)
+            for name, agent in self.flows.items()
+        }
+        self.sharings = {name: Sharing(one, controls[home]) for name, one in services.items()}
+        for agent in self.flows.values():
+            for outage in filter(None, (service.outage for service in agent.flow.services)):
+                outage.probers.append(agent.gate.probe)
+        self._copiers = self._copiers_of_dlts()
+
+    def _copiers_of_dlts(self) -> list[DltCopier]:
+        """Each DLT is read once, on the connection of its first flow."""
+        health = self.health.optional()
+        every = {
+            connection: DltCopier(self.config, connection, self.letters, health)
+            for connection in self.connections.values()
+        }
+        firsts: dict[tuple[Connection, str], Connection] = {}
+        for agent in self.flows.values():
+            topic = agent.settings.topic
+            first = firsts.setdefault((agent.connection.cluster, topic), agent.connection)
+            every[first].readers[topic] += [agent] if isinstance(agent, Consumer) else []
+        return [copier for copier in every.values() if copier.readers]
+
+    @property
+    def url(self) -> str:
+        return self.rank.url
+
+    @property
+    def inlets(self) -> list[Inlet]:
+        """Each becomes a Faust agent."""
+        tables = [self.letters.table, *([self.metro.table] if self.metro else [])]
+        return [
+            *(inlet for agent in self.flows.values() for inlet in agent.inlets),
+            *(table.inlet for table in tables),
+            *(copier.inlet for copier in self._copiers),
+            self._replays.inlet,
+            self._reprocessing.inlet,
+        ]
+
+    def runs(self) -> list[Coroutine[Any, Any, None]]:
+        needed = take_inventory(self.config, {name: one.flow for name, one in self.flows.items()})
+        return [
+            *(pause.hold_until_known() for pause in self.pauses.values()),
+            *(one.run() for one in self.controls.values()),
+            *(one.run() for one in self._backups.values()),
+            *(one.run() for one in self.sharings.values()),
+            *(agent.run() for agent in self.consumers.values()),
+            *(one.run(self.pauses[name].control.is_read) for name, one in self.triggers.items()),
+            self._reprocessing.run(),
+            *([self.metro.run()] if self.metro else []),
+            self.letters.table.open(),
+            *(copier.run() for copier in self._copiers),
+            self._replays.run(self.health.optional()),
+            *(watch_for_stranded(self.config, one) for one in self.connections.values()),
+            *(watch_retention(one, needed[name]) for name, one in self.connections.items()),
+        ]
+
+    async def drain(self) -> None:
+        await asyncio.gather(
+            *(connection.stop() for connection in self.connections.values()),
+            *(trigger.stop() for trigger in self.triggers.values()),
+            self._reprocessing.stop(),
+        )
+        await asyncio.gather(*(backup.stop() for backup in self._backups.values()))
+
+    def addresses(self) -> set[str]:
+        """Those of the workers that share a group with this one, and its own."""
+        members = [member for c in self.connections.values() for member in c.groups.values()]
+        urls = {peer.url for member in members for peer in member.peers if peer.url}
+        return urls | {self.url}

@@ -1,0 +1,154 @@
+"""Compares what a case expects with what has happened."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from multidict import CIMultiDict
+
+from metroline.config.problems import KeyPath
+from metroline.config.values import Section
+from metroline.core.suggestions import suggest
+from metroline.formats.documents import InvalidJson, read_json
+from metroline.kafka import retry_headers
+from metroline.kafka.records import Record
+from metroline.message import as_text
+from metroline.tables.format import load_headers
+from metroline.tables.metro import keys
+from metroline.tables.metro.commands import read_put
+from metroline.testing.model import Expect
+from metroline.testing.schemas import decoded, text_of
+from metroline.testing.simulator import World
+
+Fields = dict[str, Any]
+
+
+class Difference(NamedTuple):
+    path: KeyPath
+    expected: Any
+    actual: Any
+
+
+def differences(expect: Expect, world: World) -> Iterator[Difference]:
+    """Only what is named is compared. A list must match in length and in order."""
+    stand_ins, named = world.stand_ins, expect.model_fields_set
+    letters = [
+        {"consumer": name, **_fields(world, record), "error": _error(record)}
+        for name, record in world.dead_letters
+    ]
+    lists = {
+        "correlated": stand_ins.engine.correlated,
+        "started": stand_ins.engine.started,
+        "calls": [call | _content(world, "body", call["body"]) for call in stand_ins.calls],
+        "statements": stand_ins.statements,
+        "dead_letters": letters,
+        "held": _held(world),
+    }
+    for name in lists.keys() & named:
+        yield from _compare((name.replace("_", "-"),), getattr(expect, name), lists[name])
+    for topic, records in expect.topics.items():
+        found = [_fields(world, record) for record in world.topics[topic]]
+        yield from _compare(("topics", topic), records, found)
+    for line, parked in expect.parked.items():
+        if line in world.config.metro.lines:
+            yield from _compare(("parked", line), parked, _parked(world, line))
+        else:
+            yield Difference(
+                ("parked", line), "a line", f"none. {suggest(line, world.config.metro.lines)}"
+            )
+    blocked = world.blocked
+    if "blocked" in named and blocked != sorted(expect.blocked):
+        yield Difference(("blocked",), expect.blocked, blocked)
+
+
+def _compare(path: KeyPath, wanted: Sequence[Section], found: list[Fields]) -> Iterator[Difference]:
+    expected = [{_key(one, name): getattr(one, name) for name in _named(one)} for one in wanted]
+    if len(expected) != len(found) or not all(map(_matches, expected, found)):
+        shown = list(dict.fromkeys(key for one in expected for key in one))
+        yield Difference(path, expected, [_excerpt(one, shown) for one in found])
+
+
+def _named(one: Section) -> list[str]:
+    return [name for name in type(one).model_fields if name in one.model_fields_set]
+
+
+def _key(one: Section, name: str) -> str:
+    return type(one).model_fields[name].alias or name
+
+
+def _matches(expected: Fields, found: Fields) -> bool:
+    def holds(key: str, wanted: Any) -> bool:
+        if key == "headers":
+            headers = CIMultiDict(found[key]) if "url" in found else found[key]
+            return all(name in headers and headers[name] == text for name, text in wanted.items())
+        if key == "error":
+            return (wanted or "") in found[key]
+        if key == "statement":
+            return " ".join((wanted or "").split()) in found[key]
+        return key in found and _same(wanted, found[key])
+
+    return all(holds(key, wanted) for key, wanted in expected.items())
+
+
+def _same(one: Any, other: Any) -> bool:
+    """To Python, true is 1."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(_same(one[key], other[key]) for key in one)
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(map(_same, one, other))
+    return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)
+
+
+def _excerpt(found: Fields, keys: list[str]) -> Fields:
+    if keys and all(key in found for key in keys):
+        return {key: found[key] for key in keys}
+    return {key: value for key, value in found.items() if key != "json" and value != {}}
+
+
+def _content(world: World, name: str, data: bytes | None) -> Fields:
+    fields: Fields = {name: text_of(world, data)}
+    with suppress(InvalidJson):
+        fields["json"] = read_json(fields[name])
+    return fields
+
+
+def _fields(world: World, record: Record) -> Fields:
+    record = decoded(world, record)
+    headers = {name: as_text(value) for name, value in retry_headers.users_own(record.headers)}
+    return {
+        "key": as_text(record.key),
+        **_content(world, "value", record.value),
+        "headers": headers,
+    }
+
+
+def _error(record: Record) -> str:
+    headers = dict(record.headers)
+    kind, text = (
+        retry_headers.text(headers, name) or ""
+        for name in (retry_headers.ERROR_TYPE, retry_headers.ERROR_MESSAGE)
+    )
+    return text if kind in text else f"{text} ({kind})"
+
+
+def _held(world: World) -> list[Fields]:
+    """Key by key. Those behind a head have no error, and their first attempt is to come."""
+    found = []
+    for consumer, held in world.held():
+        for _, name in held.by_offset(0, held.tally.keys):
+            if queue := held.queue(name):
+                state = {"attempt": queue.attempt, "error": queue.error[1] if queue.error else ""}
+                for record in held.records(name, queue):
+                    found.append({"consumer": consumer, **_fields(world, record), **state})
+                    state = {"attempt": 1, "error": ""}
+    return found
+
+
+def _parked(world: World, line: str) -> list[Fields]:
+    disk = world.metro.disk
+    puts = [read_put(disk.get(key)) for _, key in disk.under(keys.by_age(keys.PARKED, line))]
+    records = [Record(put.key, put.value, load_headers(put.headers)) for put in puts]
+    return [
+        {"correlation": p.correlation, **_fields(world, r)}
+        for p, r in zip(puts, records, strict=True)
+    ]

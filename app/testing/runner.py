@@ -1,0 +1,166 @@
+"""Runs cases, and says how each went."""
+
+import asyncio
+import logging
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, redirect_stdout
+from dataclasses import dataclass, field
+from io import StringIO
+from itertools import zip_longest
+from pathlib import Path
+
+import msgspec
+from lxml import etree
+
+from metroline.config.document import Document
+from metroline.config.problems import ConfigError, KeyPath, Problem
+from metroline.config.project import WITHOUT_LOGINS, Project
+from metroline.config.values import MILLISECOND
+from metroline.core.errors import Failure
+from metroline.core.printable import printable
+from metroline.core.suggestions import suggest
+from metroline.formats.documents import write_json
+from metroline.kafka.records import Outgoing
+from metroline.message import as_bytes
+from metroline.testing import schemas
+from metroline.testing.expecting import Difference, differences
+from metroline.testing.model import Action, Case, Expect, PlayedOutage, Send, Stubs, read_cases
+from metroline.testing.simulator import Endless, World
+
+LOG_LINES = 20
+_LOG_FORMAT = logging.Formatter("%(flow)s: %(message)s", defaults={"flow": "metro"})
+_SETTINGS = {**WITHOUT_LOGINS, ("log", "sensitive"): True, ("tables", "partitions"): 1}
+
+
+@dataclass
+class Outcome:
+    file: str
+    name: str
+    seconds: float = 0.0
+    #: Lines of text. There are none if it passed.
+    failure: list[str] = field(default_factory=list)
+
+
+def run_cases(config_file: Path | None, path: Path | None) -> Iterator[Outcome]:
+    """Raises a ConfigError."""
+    project = Project.load(config_file, _SETTINGS)
+    path = path or project.document.path.parent / "tests"
+    files = sorted([*path.glob("*.yaml"), *path.glob("*.yml")]) if path.is_dir() else [path]
+    read = [read_cases(file) for file in files if file.exists()]
+    if not any(cases for _, cases in read):
+        raise ConfigError(f"{path}: there are no cases. Write some in a .yaml file there.")
+    for document, cases in read:
+        for index, case in enumerate(cases):
+            yield _run(project, document, index, case)
+
+
+def _run(project: Project, document: Document, index: int, case: Case) -> Outcome:
+    outcome, began, log = Outcome(str(document.path), case.name), time.monotonic(), StringIO()
+    logging.basicConfig(stream=log, level=logging.INFO, force=True)
+    logging.root.handlers[0].setFormatter(_LOG_FORMAT)
+    with tempfile.TemporaryDirectory() as folder, redirect_stdout(log):
+        world = World(project, case.stubs, Path(folder))
+        with closing(world):
+            outcome.failure = asyncio.run(_play(world, document, (index,), case))
+    if outcome.failure and (lines := log.getvalue().splitlines()[-LOG_LINES:]):
+        outcome.failure += ["The flows logged:", *(f"  {line}" for line in lines)]
+    outcome.failure = list(map(printable, outcome.failure))
+    outcome.seconds = time.monotonic() - began
+    return outcome
+
+
+async def _play(world: World, document: Document, path: KeyPath, case: Case) -> list[str]:
+    actions = [((*path, "steps", at), action) for at, action in enumerate(case.steps)]
+    start, end = Action.model_construct(), Action.model_construct(expect=case.expect)
+    if strays := list(_stray_stubs(world, path, case.stubs)):
+        return document.describe(strays)
+    try:
+        await schemas.load_all(world)
+    except Failure as failure:
+        return [f"{failure.message}."]
+    for place, action in [(path, start), *actions, (path, end)]:
+        if action.send and (unread := await _send(world, place, action.send)):
+            return document.describe([unread])
+        if action.outage and (unknown := _begin_outage(world, place, action.outage)):
+            return document.describe([unknown])
+        if action.expect and (stray := _stray_topic(world, place, action.expect)):
+            return document.describe([stray])
+        try:
+            await world.advance(action.advance // MILLISECOND if action.advance else 0)
+        except Endless as endless:
+            return document.describe([Problem(place, str(endless))])
+        if world.stand_ins.unstubbed:
+            return document.describe([Problem(place, world.stand_ins.unstubbed[0])])
+        found = sorted(differences(action.expect, world), key=str) if action.expect else []
+        if found:
+            return [line for one in found for line in _show(document, (*place, "expect"), one)]
+    return []
+
+
+async def _send(world: World, place: KeyPath, send: Send) -> Problem | None:
+    if home := world.home_of(send.topic, send.broker):
+        headers = [(name, as_bytes(text)) for name, text in send.headers.items()]
+        try:
+            key, value = await schemas.content_of(world, home, send)
+        except Failure as failure:
+            return Problem((*place, "send"), f"{failure.message}.")
+        world.append(home, send.topic, Outgoing(key, value, headers))
+        return None
+    hint = suggest(send.topic, {flow.topic for _, flow in world.config.flows()})
+    where = f" on {send.broker}" if send.broker else ""
+    return Problem((*place, "send", "topic"), f"no flow reads it{where}. {hint}")
+
+
+def _begin_outage(world: World, place: KeyPath, outage: PlayedOutage) -> Problem | None:
+    known = {name: one for name, one in world.services.items() if one.limits.outage}
+    if service := known.get(outage.service):
+        service.stop_for(outage.for_.total_seconds())
+        return None
+    text = f"no such service has `outage` on. {suggest(outage.service, known)}"
+    return Problem((*place, "outage", "service"), text)
+
+
+def _stray_stubs(world: World, path: KeyPath, stubs: Stubs) -> Iterator[Problem]:
+    """Those of `http` would answer for a misspelt service, and the case could pass."""
+    for kind in ("services", "databases"):
+        known = getattr(world.config, kind)
+        for name in getattr(stubs, kind).keys() - known.keys():
+            text = f"there is none of that name. {suggest(name, known)}"
+            yield Problem((*path, "stubs", kind, name), text)
+
+
+def _stray_topic(world: World, place: KeyPath, expect: Expect) -> Problem | None:
+    """A misspelt topic would stay empty, and the case could pass."""
+    for topic in expect.topics:
+        if world.all_topics and topic not in world.all_topics:
+            text = f"no flow reads or writes it. {suggest(topic, sorted(world.all_topics))}"
+            return Problem((*place, "expect", "topics", topic), text)
+    return None
+
+
+def _show(document: Document, path: KeyPath, difference: Difference) -> Iterator[str]:
+    yield from document.describe([Problem((*path, *difference.path), "differs")])
+    left, right = (
+        [title, *msgspec.json.format(write_json(content)).decode().split("\n")]
+        for title, content in (("expected", difference.expected), ("actual", difference.actual))
+    )
+    width = min(max(map(len, left)), 60)
+    for row, (one, other) in enumerate(zip_longest(left, right, fillvalue="")):
+        yield f"  {one:{width}} {'≠' if row and one != other else ' '} {other}".rstrip()
+
+
+def as_junit(outcomes: Sequence[Outcome]) -> bytes:
+    failures = sum(bool(outcome.failure) for outcome in outcomes)
+    suite = etree.Element(
+        "testsuite", name="metroline", tests=str(len(outcomes)), failures=str(failures)
+    )
+    for outcome in outcomes:
+        names = {"classname": printable(outcome.file), "name": printable(outcome.name)}
+        case = etree.SubElement(suite, "testcase", names, time=f"{outcome.seconds:.3f}")
+        if outcome.failure:
+            etree.SubElement(case, "failure", message=outcome.failure[0]).text = "\n".join(
+                outcome.failure
+            )
+    return etree.tostring(suite, encoding="utf-8", xml_declaration=True, pretty_print=True)

@@ -1,0 +1,74 @@
+"""A case gives and expects JSON, also where a topic has a schema; and text, in any encoding."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from metroline.config.flows import FlowSettings
+from metroline.config.schemas import Subject
+from metroline.connectors.registry.registry import as_key, id_of
+from metroline.core.errors import Failure, UndecodableValue
+from metroline.formats import charsets
+from metroline.formats.documents import write_json
+from metroline.kafka.records import Record
+from metroline.message import as_bytes
+from metroline.testing.model import Send
+from metroline.testing.simulator import World
+
+
+async def content_of(world: World, home: str, send: Send) -> tuple[bytes | None, bytes | None]:
+    """Its key and value. Raises a Failure."""
+    flows = [flow for _, flow in world.config.flows() if flow.topic == send.topic]
+    key, value = as_bytes(send.key), send.raw_value
+    has_key = any(flow.key_format == "registry" for flow in flows)
+    has_value = any(flow.format == "registry" for flow in flows)
+    if value and not (has_value or send.schema_):
+        value = _in_their_encoding(world, flows, send.value or value.decode()) or value
+    if not (registry := world.registries.get(home)):
+        return key, value
+    if send.key is not None and (send.key_schema or has_key):
+        subject = send.key_schema or Subject(f"{send.topic}-key")
+        key = (await registry.of(subject)).write_text(send.key, "the key", subject)
+    if value is not None and (send.schema_ or (has_value and send.value is None)):
+        subject = send.schema_ or Subject(f"{send.topic}-value")
+        value = (await registry.of(subject)).write_text(value.decode(), "the value", subject)
+    return key, value
+
+
+def _in_their_encoding(world: World, flows: Sequence[FlowSettings], text: str) -> bytes | None:
+    for flow in flows:
+        if "encoding" in flow.model_fields_set:
+            try:
+                data = text.encode(flow.encoding)
+            except UnicodeEncodeError as error:
+                lacks = f"which has no {text[error.start]}"
+                raise Failure(f"{flow.topic} is read as {flow.encoding}, {lacks}") from None
+            world.texts[data] = text
+            return data
+    return None
+
+
+def text_of(world: World, data: bytes | None) -> str | None:
+    return None if data is None else world.texts.get(data) or charsets.decode(data)
+
+
+def decoded(world: World, record: Record) -> Record:
+    key, value = record.key, record.value
+    for registry in world.registries.values():
+        with suppress(UndecodableValue):  # Its bytes are shown.
+            if key and (schema := registry.known.get(id_of(key))):
+                key = as_key(schema.read(key, "it")).encode()
+            if value and (schema := registry.known.get(id_of(value))):
+                value = write_json(schema.read(value, "it"))
+    return record._replace(key=key, value=value)
+
+
+async def load_all(world: World) -> None:
+    """A case's clock would not wait for protoc. Raises a Failure."""
+    for name, registry in world.registries.items():
+        settings = world.config.brokers[name].schema_registry
+        for subject, paths in settings.files.items() if settings else ():
+            for version, path in enumerate(paths, 1):
+                try:
+                    await registry.of(Subject(subject, version))
+                except Failure as failure:
+                    raise Failure(f"{path}: {failure.message}") from None

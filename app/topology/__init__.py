@@ -1,0 +1,1 @@
+"""The topics, groups and rights that a configuration needs."""

@@ -1,0 +1,97 @@
+"""Finds records that Kafka's retention would delete before they are read, while there is time.
+
+A worker shows them as warnings, and `check` fails on those of the topics that Metroline keeps.
+"""
+
+import asyncio
+import math
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Mapping
+from typing import NamedTuple
+
+from metroline.core.health import Concern
+from metroline.kafka.admin.admin import Admin, Listing
+from metroline.kafka.admin.retention import BY_TIME, limit, span
+from metroline.kafka.connection import Connection
+from metroline.kafka.errors import BROKER_ERRORS, describe
+from metroline.kafka.records import TopicPartition
+from metroline.topology.inventory import Inventory
+
+#: The pause between looks doubles, so that topics which are created at the start are seen soon.
+FIRST_PAUSE_SECONDS = 2.0
+LONGEST_PAUSE_SECONDS = 300.0
+
+
+class Risk(NamedTuple):
+    text: str
+    #: False for a source, whose retention is for its owner to choose.
+    is_ours: bool
+
+
+async def risks(name: str, inventory: Inventory, admin: Admin) -> AsyncIterator[Risk]:
+    """On one connection. It leaves out topics that hide their settings. Raises BROKER_ERRORS."""
+    listing = await admin.list(inventory.topics)
+    settings = await admin.settings(listing.partitions)
+    for topic, actual in settings.items():
+        if why := inventory.topics[topic].forgets_too_soon(actual, admin.broker):
+            yield Risk(f"{topic} on {name}: {why}", True)
+    old = await _past_half_time(inventory, admin, listing, settings)
+    by_group = defaultdict(list)
+    for place in old:
+        for group in inventory.readers[place.topic]:
+            by_group[group].append(place)
+    for group, places in by_group.items():
+        committed = await admin.committed_if_allowed(group, places) or {}
+        for topic in sorted({place.topic for place, at in committed.items() if at < old[place]}):
+            spec, kept = inventory.topics[topic], limit(settings[topic][BY_TIME])
+            yield Risk(
+                f"{topic} on {name}: the group {group} has not finished records that have used "
+                f"up over half of its retention ({span(kept)}). Resume or mend their flow, or run "
+                f"`{spec.command_to_set({BY_TIME: str(int(2 * kept))}, admin.broker)}`.",
+                spec.wait_ms is not None,
+            )
+
+
+async def _past_half_time(
+    inventory: Inventory, admin: Admin, listing: Listing, settings: Mapping[str, Mapping[str, str]]
+) -> dict[TopicPartition, int]:
+    """The offsets before which records have used up half the time that they may be late by."""
+    now, by_time = int(time.time() * 1000), defaultdict(list)
+    for place in listing.places():
+        actual = settings.get(place.topic, {})
+        kept, wait = limit(actual.get(BY_TIME)), inventory.topics[place.topic].wait_ms or 0
+        deletes = "delete" in actual.get("cleanup.policy", "")
+        if deletes and wait < kept < math.inf and place.topic in inventory.readers:
+            by_time[max(now - int(wait + kept) // 2, 0)].append(place)
+    every = [place for places in by_time.values() for place in places]
+    firsts, ends = await admin.offsets(every, "earliest"), await admin.offsets(every, "latest")
+    old = {}
+    for since, places in by_time.items():
+        for place, at in (await admin.offsets(places, since)).items():
+            if (stop := ends[place] if at < 0 else at) > firsts[place]:
+                old[place] = stop
+    return old
+
+
+async def watch_retention(connection: Connection, inventory: Inventory) -> None:
+    concerns: dict[str, Concern] = defaultdict(connection.health.optional().concern)
+    pause, has_failed = FIRST_PAUSE_SECONDS, False
+    cannot_look = f"Cannot check the retention of topics on {connection.name}"
+    while True:
+        await asyncio.sleep(pause)
+        if not (admin := connection.topics.admin):
+            continue
+        pause = min(pause * 2, LONGEST_PAUSE_SECONDS)
+        try:
+            texts = [risk.text async for risk in risks(connection.name, inventory, admin)]
+            has_failed = False
+        except BROKER_ERRORS as error:
+            texts = [text for text in concerns if not text.startswith(cannot_look)]
+            if has_failed:  # Once is no cause for alarm: a new topic has no leader yet.
+                texts.append(f"{cannot_look}: {describe(error)}.")
+            has_failed = True
+        for text in concerns.keys() - texts:
+            concerns.pop(text).resolve()
+        for text in texts:
+            concerns[text].report(text)

@@ -1,0 +1,123 @@
+"""The open letters, counted by where they came from.
+
+The counts are in memory, and follow from the disk alone, so they are right whoever wrote it.
+"""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import islice
+
+from metroline.tables.browse import ITEMS_PER_TURN, Disks, disk_of
+from metroline.tables.dead_letters import keys
+from metroline.tables.dead_letters.causes import cause_id
+from metroline.tables.dead_letters.commands import Source
+from metroline.tables.dead_letters.keys import Cause
+from metroline.tables.dead_letters.owners import Owners
+from metroline.tables.dead_letters.summaries import head_of
+from metroline.tables.storage.state_store import Changes, StateStore, end_of
+
+MOST_STRAYS_NAMED = 10
+_OPEN = keys.summaries("open")
+_END = end_of(_OPEN)
+
+
+class Census:
+    """Of one disk. It reads each letter once, and from then on follows what is written."""
+
+    def __init__(self) -> None:
+        self.counts: Counter[Source] = Counter()
+        #: By the cause that the letters were stored with.
+        self.causes: dict[Source, Counter[bytes]] = defaultdict(Counter)
+        #: The keys before this one are counted.
+        self._reached = _OPEN
+
+    def read_on(self, disk: StateStore) -> bool:
+        """Count a few more, and return whether that was all."""
+        if self._reached == _END:
+            return True
+        items = list(islice(disk.items(self._reached, _END), ITEMS_PER_TURN))
+        for key, stored in items:
+            self._count(disk, key, stored, 1)
+            self._reached = key + b"\0"
+        if len(items) < ITEMS_PER_TURN:
+            self._reached = _END
+        return self._reached == _END
+
+    def __call__(self, disk: StateStore, changes: Changes, sign: int) -> None:
+        for key in changes:
+            if _OPEN <= key < self._reached and (stored := disk.get(key)):
+                self._count(disk, key, stored, sign)
+
+    def _count(self, disk: StateStore, key: bytes, stored: bytes, change: int) -> None:
+        source, cause = head_of(disk, key[keys.PLACE]).source, keys.read_summary(stored).cause
+        self.counts[source] += change
+        self.causes[source][cause] += change
+        if not self.counts[source]:
+            del self.counts[source], self.causes[source]
+        elif not self.causes[source][cause]:
+            del self.causes[source][cause]
+
+
+async def census_of(disks: Disks, partition: int) -> Census:
+    """A caller that gives up loses nothing: the next one goes on from there."""
+    while True:
+        disk = disk_of(disks, partition)
+        if not isinstance(census := disk.watcher, Census):
+            disk.watcher = census = Census()
+        if census.read_on(disk):
+            return census
+        await asyncio.sleep(0)
+
+
+async def open_counts(disks: Disks, partitions: Sequence[int]) -> Counter[Source]:
+    counts: Counter[Source] = Counter()
+    for partition in partitions:
+        counts.update((await census_of(disks, partition)).counts)
+    return counts
+
+
+async def causes(disks: Disks, partitions: Sequence[int], owners: Owners) -> dict[str, Cause]:
+    """By their ids, under the flows that have the letters now."""
+    found: dict[str, Cause] = {}
+    for partition in partitions:
+        census = await census_of(disks, partition)
+        counted = [(one, *item) for one, of in census.causes.items() for item in of.items()]
+        for index, (source, name, count) in enumerate(counted):
+            if stored := disk_of(disks, partition).get(keys.CAUSE + name):
+                cause = keys.read_cause(stored)
+                cause.consumer, cause.count = owners.of(source).flow, count
+                add_cause(found, cause_id(cause.consumer, cause.type, cause.text).hex(), cause)
+            if not index % ITEMS_PER_TURN:
+                await asyncio.sleep(0)
+    return found
+
+
+def add_cause(found: dict[str, Cause], name: str, cause: Cause) -> None:
+    if (known := found.setdefault(name, cause)) is not cause:
+        known.count += cause.count
+        known.last_failed_at = max(known.last_failed_at, cause.last_failed_at)
+
+
+def by_flow(counts: Mapping[Source, int], owners: Owners) -> Counter[str]:
+    """Those that no flow has are under the empty name."""
+    found: Counter[str] = Counter()
+    for source, count in counts.items():
+        found[owners.of(source).flow] += count
+    return found
+
+
+def strays(counts: Mapping[Source, int], owners: Owners) -> list[str]:
+    """What to tell an operator of the letters that no flow has."""
+    found: Counter[str] = Counter()
+    for source, count in counts.items():
+        if reason := owners.of(source).reason:
+            found[reason] += count
+    named = found.most_common(MOST_STRAYS_NAMED)
+    if rest := found.total() - sum(count for _, count in named):
+        named.append(("they are of yet other topics and groups", rest))
+    return [
+        f"No flow has {count:,} open dead letter{'s' * (count != 1)}: {reason}. "
+        "See `metroline dlt list --no-flow`, and replay --into a flow, or discard."
+        for reason, count in named
+    ]

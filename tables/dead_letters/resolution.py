@@ -1,0 +1,64 @@
+"""What has become of a letter: who has resolved it, and whether its replay has failed again."""
+
+from datetime import datetime
+
+import msgspec
+
+from metroline.tables.browse import Shown, as_time
+from metroline.tables.dead_letters import keys
+from metroline.tables.dead_letters.commands import Action, Add, Event
+from metroline.tables.dead_letters.keys import Summary
+from metroline.tables.dead_letters.owners import Owners
+from metroline.tables.dead_letters.summaries import head_of
+from metroline.tables.storage.state_store import StateStore
+
+
+class Step(Shown):
+    at: datetime
+    action: Action
+    by: str | None
+    note: str | None
+    edited: list[str]
+
+
+def summary_of(disk: StateStore, letter: bytes) -> Summary | None:
+    key = disk.get(keys.ID + letter)
+    return keys.read_summary(disk.get(key)) if key else None
+
+
+def step_of(event: Event) -> Step:
+    by, note = event.by or None, event.note or None
+    return Step(as_time(event.at), event.action, by, note, event.edited)
+
+
+def resolution_of(summary: Summary) -> Step | None:
+    """A replay that was queued has its note from then."""
+    found, note = None, None
+    for step in map(step_of, summary.history if summary.state != "open" else ()):
+        if step.action == summary.state:
+            found, step.note = step, step.note or note
+        note = step.note if step.action == "queued" else None
+    return found
+
+
+def failed_again(disk: StateStore, summary: Summary, add: Add) -> str | None:
+    """The new letter, if it was filed under the same name."""
+    ids = add.ids(add.origin.replays + 1) if summary.state == "replayed" else ()
+    for later in filter(None, (summary_of(disk, id) for id in ids)):
+        if head_of(disk, later.key[keys.PLACE]).add.group == add.group:
+            return later.id.hex()
+    return None
+
+
+def successors(disk: StateStore, owners: Owners, letter: bytes) -> list[bytes]:
+    """The ids that its failed replay would have in each flow, such as one that was renamed."""
+    if not (summary := summary_of(disk, letter)):
+        return []
+    add, found = head_of(disk, summary.key[keys.PLACE]).add, list[bytes]()
+    readers = owners.readers(add.source)
+    for name in [flow] if (flow := owners.of(add.source).flow) else owners.flows:
+        address = owners.address(name)
+        origin = add.origin if name in readers else add.origin._replace(topic=address.topic)
+        again = msgspec.structs.replace(add, consumer=name, origin=origin, group=address.group)
+        found += again.ids(add.origin.replays + 1)[name == add.consumer :]
+    return found
