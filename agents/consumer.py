@@ -3,12 +3,13 @@
 import time
 from collections.abc import AsyncIterator, Mapping
 
-from metroline.agents.retry_timer import Hurry, RetryTimer
+from metroline.agents.retry_timer import RetryNow, RetryTimer
 from metroline.config.retry import retry_number
 from metroline.delivery.attempts import Attempts
 from metroline.delivery.keep_order import KeepOrder
 from metroline.delivery.retry_topics import RetryTopics
-from metroline.gate.gate import Gate, Way
+from metroline.gate.delivery_mode import DeliveryMode
+from metroline.gate.gate import Gate
 from metroline.gate.inlet import Chunk, Inlet
 from metroline.gate.key_queues import Order
 from metroline.kafka import retry_headers
@@ -28,7 +29,7 @@ class Consumer:
         holds = [service.hold for service in flow.services]
         self.gate = Gate(settings.concurrency, settings.limits.waiting, flow.burst, holds)
         self.order: Order = settings.ordering
-        self.hurry = Hurry()
+        self.retry_now = RetryNow()
         self.timers: dict[Lane, RetryTimer] = {}
         self.needs = self.required_topics(flow, connections)
         self._config = flow.config
@@ -37,24 +38,24 @@ class Consumer:
         self.source = Inlet(flow.name, settings.topic, self.consume)
         self.retries = Inlet(f"{flow.name}.retries", f"{settings.topic}-retry-*", self.retry)
         self.inlets = [self.source, self.retries]
-        self.keep_order = KeepOrder(attempts, self.connection, self.hurry, *self.inlets)
+        self.keep_order = KeepOrder(attempts, self.connection, self.retry_now, *self.inlets)
 
     async def consume(self, chunks: AsyncIterator[Chunk]) -> None:
         """A record is finished once it is handled, or its retry or dead letter is confirmed."""
         attempts = self.attempts
         together = attempts.first_of_all if attempts.can_batch else None
-        way = Way(attempts.first, self.order, together=together)
+        way = DeliveryMode(attempts.first, self.order, together=together)
         async for chunk in chunks:
             self.gate.admit(chunk, self.keep_order.ways.get(chunk.feed.lane, way))
 
     async def retry(self, chunks: AsyncIterator[Chunk]) -> None:
         """Tries a failed message again, once it is due."""
-        way = Way(self._try_again, self.order)
+        way = DeliveryMode(self._try_again, self.order)
         async for chunk in chunks:
             self.gate.admit(chunk, self.keep_order.ways.get(chunk.feed.lane, way))
 
     async def _try_again(self, lane: Lane, record: Record) -> None:
-        retry = retry_headers.read(lane.place, record)
+        retry = retry_headers.read(lane.topic_partition, record)
         if retry.due:
             self.flow.stats.lateness.observe(max(time.time() - retry.due / 1000, 0))
         attempt = retry.attempt or (retry_number(self.settings.topic, lane.topic) or 0) + 2
@@ -73,7 +74,7 @@ class Consumer:
         await self.keep_order.serve(lane)
 
     async def _serve_retries(self, lane: Lane) -> None:
-        timer = RetryTimer(lane, self.attempts, self.hurry, self.connection.health)
+        timer = RetryTimer(lane, self.attempts, self.retry_now, self.connection.health)
         self.timers[lane] = timer
         try:
             await self.retries.serve(lane, timer.due(await self.retry_topics.start_of(lane)))

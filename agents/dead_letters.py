@@ -57,7 +57,7 @@ class DeadLetters:
     async def send(self, command: Outgoing) -> None:
         """Raises NotWritten."""
         if not self.table.need.met.is_set():
-            raise NotWritten(str(self.table.need.concern.reason).rstrip("."))
+            raise NotWritten(str(self.table.need.condition.reason).rstrip("."))
         await self._sender.send(self.table.commands, command)
 
     async def add(self, letter: Add) -> None:

@@ -12,7 +12,8 @@ from metroline.config.retry import dead_letter_topic
 from metroline.core import logs
 from metroline.core.health import Health
 from metroline.delivery.retry_topics import once_they_exist
-from metroline.gate.gate import Gate, Way
+from metroline.gate.delivery_mode import DeliveryMode
+from metroline.gate.gate import Gate
 from metroline.gate.inlet import Chunk, Inlet
 from metroline.kafka import retry_headers
 from metroline.kafka.connection import Connection
@@ -49,14 +50,14 @@ class DltCopier:
 
     async def copy(self, chunks: AsyncIterator[Chunk]) -> None:
         """A record of a DLT is finished once the command that adds its letter is confirmed."""
-        gate, way = Gate(CONCURRENCY, WAITING_BYTES, BURST), Way(self._add, "none")
+        gate, way = Gate(CONCURRENCY, WAITING_BYTES, BURST), DeliveryMode(self._add, "none")
         async for chunk in chunks:
             gate.admit(chunk, way)
 
     async def _add(self, lane: Lane, record: Record) -> None:
-        retry, failure = retry_headers.read_dead(lane.place, record)
+        retry, failure = retry_headers.read_dead(lane.topic_partition, record)
         event = Event(record.timestamp if record.timestamp > 0 else now(), "failed")
-        location = Location(self._connection.name, *lane.place, record.offset)
+        location = Location(self._connection.name, *lane.topic_partition, record.offset)
         letter = letter_of("", record, retry, failure, location, event)
         if size := retry_headers.left_out(record):
             letter.content, letter.size = None, size
@@ -90,9 +91,11 @@ class DltCopier:
             if admin := self._connection.topics.admin:
                 try:
                     count = (await admin.list([dlt])).partitions.get(dlt, 0)
-                    places = [TopicPartition(dlt, number) for number in range(count)]
+                    topic_partitions = [TopicPartition(dlt, number) for number in range(count)]
                     return bool(
-                        await admin.committed_if_allowed(copier_group(self._config), places)
+                        await admin.committed_if_allowed(
+                            copier_group(self._config), topic_partitions
+                        )
                     )
                 except BROKER_ERRORS as error:
                     _rarely.error(f"The offsets on {dlt} cannot be read: {describe(error)}")

@@ -12,7 +12,8 @@ from metroline.agents.trigger import Trigger
 from metroline.config.model import Config
 from metroline.core.health import Health
 from metroline.delivery.replay_attempt import run_again
-from metroline.gate.gate import Gate, Way
+from metroline.gate.delivery_mode import DeliveryMode
+from metroline.gate.gate import Gate
 from metroline.gate.inlet import Chunk, Inlet
 from metroline.kafka.connection import Connection
 from metroline.kafka.lane import Lane
@@ -65,12 +66,12 @@ class Replays:
                     name, reason, _ = self._flow_for(read_replay(record.value))
                     by_flow["" if reason else name].append(record)
                 except Unreadable as error:
-                    place = feed.lane.place
-                    log.error("%s: offset %d is no replay, as %s", place, record.offset, error)
+                    tp = feed.lane.topic_partition
+                    log.error("%s: offset %d is no replay, as %s", tp, record.offset, error)
                     feed.lane.finish(record.offset)
             for name, its in by_flow.items():
                 gate = self._agents[name].gate if name else self._gate
-                gate.admit(Chunk(feed, its), Way(self._attempt, is_replay=True))
+                gate.admit(Chunk(feed, its), DeliveryMode(self._attempt, is_replay=True))
 
     async def _attempt(self, lane: Lane, record: Record) -> None:
         require_unpacked(record)
@@ -113,16 +114,16 @@ class Replays:
         connection = self._connections.get(location.connection, its_flows)
         if not (admin := connection.topics.admin):
             raise HeldUp(f"{connection.name} cannot be reached")
-        place = TopicPartition(location.topic, location.partition)
-        record = await read_one(admin, place, location.offset)
-        return record if record and _is_of(replay.origin, place, record) else None
+        tp = TopicPartition(location.topic, location.partition)
+        record = await read_one(admin, tp, location.offset)
+        return record if record and _is_of(replay.origin, tp, record) else None
 
     async def _reopen(self, replay: Replay, why: str) -> None:
         await self._letters.send(Reopen(replay.letter, why).record(self._letters.partitions))
 
 
-def _is_of(origin: Origin, place: TopicPartition, record: Record) -> bool:
+def _is_of(origin: Origin, topic_partition: TopicPartition, record: Record) -> bool:
     """A topic that was created anew has other records at the same offsets."""
-    own = (place.partition, record.offset, record.timestamp)
+    own = (topic_partition.partition, record.offset, record.timestamp)
     is_untimed = not origin.timestamp  # Its letter was made of a batch that was not unpacked.
-    return is_untimed or origin[1:4] in (own, read_dead(place, record)[0].origin[1:4])
+    return is_untimed or origin[1:4] in (own, read_dead(topic_partition, record)[0].origin[1:4])

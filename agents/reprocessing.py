@@ -16,12 +16,12 @@ from metroline.agents.consumer import Consumer
 from metroline.agents.dead_letters import DeadLetters
 from metroline.agents.schedule import Schedule
 from metroline.agents.trigger import Trigger
-from metroline.connectors.rate_limiter import Pace
+from metroline.connectors.rate_limiter import RateLimiter
 from metroline.core.errors import Failure
-from metroline.core.health import Concern, Health
-from metroline.delivery.due_times import Sieve
+from metroline.core.health import Health, HealthCondition
+from metroline.delivery.due_times import DueTimeFilter
 from metroline.delivery.replay_attempt import run_again
-from metroline.gate.gate import Way
+from metroline.gate.delivery_mode import DeliveryMode
 from metroline.gate.inlet import Chunk, Inlet
 from metroline.kafka.admin.admin import Admin
 from metroline.kafka.errors import BROKER_ERRORS, describe
@@ -44,11 +44,11 @@ MOST_AHEAD = 2000
 
 async def records_of(admin: Admin, job: Reprocess, number: int) -> AsyncIterator[list[Record]]:
     """What is left of one partition, in chunks as they were read. See `chooser`."""
-    place, (start, stop) = TopicPartition(job.topic, number), job.ranges[number]
-    first = (await admin.offsets([place], "earliest"))[place]
+    tp, (start, stop) = TopicPartition(job.topic, number), job.ranges[number]
+    first = (await admin.offsets([tp], "earliest"))[tp]
     if start < min(first, stop):
-        log.error("%s: offsets %d to %d were deleted before their turn", place, start, first - 1)
-    async with aclosing(read_range(admin, place, max(start, first), stop)) as chunks:
+        log.error("%s: offsets %d to %d were deleted before their turn", tp, start, first - 1)
+    async with aclosing(read_range(admin, tp, max(start, first), stop)) as chunks:
         async for chunk in chunks:
             yield chunk
 
@@ -57,7 +57,7 @@ def chooser(
     job: Reprocess, agent: Consumer | Trigger
 ) -> Callable[[list[Record]], Awaitable[list[Record]]]:
     """Which records of each chunk were asked for. It is given one partition's chunks in order."""
-    passed = Sieve().passed if isinstance(agent, Schedule) else None
+    passed = DueTimeFilter().passed if isinstance(agent, Schedule) else None
 
     async def choose(chunk: list[Record]) -> list[Record]:
         """Raises HeldUp."""
@@ -87,17 +87,17 @@ class Reprocessing:
         """Gives old records that an operator has asked for to the gate of their flow."""
         async for chunk in chunks:
             run = next(run for run in self._runs.values() if run.lane is chunk.feed.lane)
-            run.agent.gate.admit(chunk, Way(run.attempt, run.agent.order, is_replay=True))
+            run.agent.gate.admit(chunk, DeliveryMode(run.attempt, run.agent.order, is_replay=True))
 
     async def run(self) -> None:
-        with self._health.concern() as concern:
+        with self._health.condition() as condition:
             while True:
                 await asyncio.sleep(LOOK_SECONDS)
                 with suppress(HeldUp):  # The table reports its disk.
-                    self._look(concern)
+                    self._look(condition)
 
-    def _look(self, concern: Concern) -> None:
-        here = {job.id: job for job in jobs.reprocessings(self._letters.table.disks.values())}
+    def _look(self, condition: HealthCondition) -> None:
+        here = {job.id: job for job in jobs.reprocessings(self._letters.table.stores.values())}
         for id, run in list(self._runs.items()):
             if id not in here:
                 run.stop()
@@ -109,7 +109,7 @@ class Reprocessing:
                 self._runs[job.id] = _Run(job, agent, self._letters, self.inlet, self._health)
             else:
                 strays.append(f"The job {job.id.hex()} waits for a flow {job.flow} on {job.topic}.")
-        concern.report(strays[0]) if strays else concern.resolve()
+        condition.report(strays[0]) if strays else condition.resolve()
 
     async def stop(self) -> None:
         for run in self._runs.values():
@@ -132,17 +132,19 @@ class _Run:
         self.lane: LoneLane | None = None
         self._letters = letters
         self._inlet = inlet
-        self._pace = Pace(job.rate) if job.rate else None
+        self._rate_limiter = RateLimiter(job.rate) if job.rate else None
         self._stopping = asyncio.Event()
         self._given = 0
         self._ahead: deque[int] = deque()
         self._saved = _copy(job)
         self.stop = self._stopping.set
-        self.task = asyncio.create_task(self._run(health.concern()))
+        self.task = asyncio.create_task(self._run(health.condition()))
 
     async def attempt(self, lane: Lane, record: Record) -> None:
-        origin = Origin(*lane.place, record.offset, record.timestamp, record.timestamp_type)
-        location = Location(self.agent.connection.name, *lane.place, record.offset)
+        origin = Origin(
+            *lane.topic_partition, record.offset, record.timestamp, record.timestamp_type
+        )
+        location = Location(self.agent.connection.name, *lane.topic_partition, record.offset)
         record = as_new(record, self.job.id.hex()[-8:] if self.job.as_new else "")
         try:
             await run_again(self.agent, self._letters, lane, record, origin, location)
@@ -150,17 +152,17 @@ class _Run:
             raise HeldUp(str(refusal)) from None
         self._given -= 1
 
-    async def _run(self, concern: Concern) -> None:
-        with concern:
+    async def _run(self, condition: HealthCondition) -> None:
+        with condition:
             while not (self._stopping.is_set() or self._saved.is_done):
                 try:
                     left = (n for n, (start, stop) in self.job.ranges.items() if start < stop)
                     if (number := next(left, None)) is not None:
                         await self._work_off(number)
                     await self._save()
-                    concern.resolve()
+                    condition.resolve()
                 except (*BROKER_ERRORS, HeldUp, NotWritten) as error:
-                    concern.report(f"Reprocessing {self.job.flow} is held up: {describe(error)}.")
+                    condition.report(f"Reprocessing {self.job.flow} is held up: {describe(error)}.")
                     await self._rest()
 
     async def _work_off(self, number: int) -> None:
@@ -193,7 +195,7 @@ class _Run:
         choose = chooser(self.job, self.agent)
         while chunk := await lane.unless_closed(_next(chunks)):
             wanted = self.job.finished_of(lane.partition, await choose(chunk))
-            size = 1 if self._pace else 256
+            size = 1 if self._rate_limiter else 256
             for part in (wanted[at : at + size] for at in range(0, len(wanted), size)):
                 await self._await_room(lane)
                 self._given += len(part)
@@ -207,13 +209,13 @@ class _Run:
     async def _await_room(self, lane: Lane) -> None:
         """With a rate, nothing piles up at the gate to go through it at once later."""
         gate, settings = self.agent.gate, self.agent.settings
-        most = settings.concurrency if self._pace else MOST_AHEAD
+        most = settings.concurrency if self._rate_limiter else MOST_AHEAD
         self._advance(lane)
         while self._given >= (1 if gate.reason else most) or len(self._ahead) >= MOST_AHEAD:
             await lane.sleep(0.02)
             self._advance(lane)
-        if self._pace and not self._pace.take_at_once():
-            await lane.unless_closed(self._pace.take())
+        if self._rate_limiter and not self._rate_limiter.take_at_once():
+            await lane.unless_closed(self._rate_limiter.take())
 
     async def _rest(self, is_over: Callable[[], bool] = lambda: False) -> None:
         for _ in range(20):

@@ -58,7 +58,7 @@ class Waiting(NamedTuple):
     jitter: float = 0.0
 
 
-class Hurry:
+class RetryNow:
     """An operator's wish that all which waits be due now."""
 
     def __init__(self) -> None:
@@ -78,11 +78,11 @@ class Hurry:
 
 
 class RetryTimer:
-    def __init__(self, lane: Lane, attempts: Attempts, hurry: Hurry, health: Health) -> None:
-        self._hurry = hurry
+    def __init__(self, lane: Lane, attempts: Attempts, retry_now: RetryNow, health: Health) -> None:
+        self._retry_now = retry_now
         self._lane = lane
         self._attempts = attempts
-        self._concern = health.optional().concern()
+        self._condition = health.optional().condition()
         number, delays = retry_number(attempts.settings.topic, lane.topic), attempts.policy.delays
         is_written = number is not None and number < len(delays)
         #: Nothing is promised on a topic that we no longer write to.
@@ -100,7 +100,7 @@ class RetryTimer:
                 if released := self._release(now := time.time()):
                     yield released
                 elif not waiting and not self._sorted:
-                    self._concern.resolve()
+                    self._condition.resolve()
                     self._take(await (coming or anext(chunks)))
                     coming = None
                 elif waiting and self._is_in_the_way():
@@ -108,14 +108,14 @@ class RetryTimer:
                 else:
                     seconds = self._seconds_to_the_next(now)
                     if waiting and not self._looks_ahead(now):
-                        await self._lane.sleep(seconds, until=self._hurry.next())
+                        await self._lane.sleep(seconds, until=self._retry_now.next())
                         continue
                     coming = coming or asyncio.ensure_future(anext(chunks))
                     if (await asyncio.wait([coming], timeout=min(seconds, 1)))[0]:
                         self._take(coming.result())
                         coming = None
         finally:
-            self._concern.withdraw()
+            self._condition.withdraw()
             if coming:
                 coming.cancel()
                 await asyncio.gather(coming, return_exceptions=True)  # The lane has ended.
@@ -129,7 +129,7 @@ class RetryTimer:
         return min(firsts, key=lambda one: one[0], default=None)
 
     def _release(self, now: float) -> list[Record]:
-        waiting, by_time, hurried = self._waiting, self._sorted, self._hurry.at
+        waiting, by_time, hurried = self._waiting, self._sorted, self._retry_now.at
         released = []
         while waiting and (waiting[0].due <= now or waiting[0].record.timestamp <= hurried):
             record, due, _, jitter = waiting[0]
@@ -159,7 +159,7 @@ class RetryTimer:
     def _take(self, chunk: list[Record]) -> None:
         now = time.time()
         for record in chunk:
-            retry = retry_headers.read(self._lane.place, record)
+            retry = retry_headers.read(self._lane.topic_partition, record)
             if retry.group not in (None, self._attempts.group):
                 self._lane.finish(record.offset)
                 continue
@@ -171,7 +171,7 @@ class RetryTimer:
             if due < written > now and not self._has_shortened:
                 self._has_shortened = True
                 text = "%s: retries that were given a longer delay now get this topic's, %g s"
-                log.info(text, self._lane.place, self._delay)
+                log.info(text, self._lane.topic_partition, self._delay)
             self._waiting.append(Waiting(record, due - jitter, is_ours, jitter))
 
     def _is_in_the_way(self) -> bool:
@@ -184,7 +184,7 @@ class RetryTimer:
         """Only while a retry that is written now would be due before the first."""
         first = self._waiting[0]
         if first.is_ours or first.due <= now + self._delay + SLACK_SECONDS[0]:
-            self._concern.resolve()
+            self._condition.resolve()
             return False
         size = sum(
             len(one.record.value or b"") + sum(len(value or b"") for _, value in one.record.headers)
@@ -198,7 +198,9 @@ class RetryTimer:
     async def _go_to_the_back(self) -> None:
         record, lane = self._waiting[0].record, self._lane
         headers = list(record.headers)
-        if retry_headers.read(lane.place, record).group is None:  # Other groups have had it.
+        if (
+            retry_headers.read(lane.topic_partition, record).group is None
+        ):  # Other groups have had it.
             headers.append((retry_headers.GROUP, self._attempts.group.encode()))
         try:
             copy = Outgoing(record.key, record.value, headers, lane.partition)
@@ -211,7 +213,7 @@ class RetryTimer:
             await lane.sleep(0)
 
     def _report(self, why: str) -> None:
-        self._concern.report(
-            f"New retries of {self._attempts.flow.name} on {self._lane.place} wait longer than "
-            f"{self._delay:g} s, behind Spring's with a longer delay: {why}."
+        self._condition.report(
+            f"New retries of {self._attempts.flow.name} on {self._lane.topic_partition} wait "
+            f"longer than {self._delay:g} s, behind Spring's with a longer delay: {why}."
         )

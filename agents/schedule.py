@@ -12,7 +12,7 @@ from metroline.agents.consumer import Consumer
 from metroline.config.values import MILLISECOND
 from metroline.delivery.attempts import Attempts
 from metroline.delivery.due_times import (
-    Sieve,
+    DueTimeFilter,
     begun_record,
     due_between,
     due_record,
@@ -56,8 +56,8 @@ class Schedule(Consumer):
         super().__init__(attempts, connections)
         self.times = self._config.schedules[self.flow.name]
         hand_over = self.connection.broker.session_timeout + self._config.drain_timeout
-        self._patience = hand_over // MILLISECOND + SLACK_MS
-        self._sieves: dict[Lane, Sieve] = {}
+        self._grace = hand_over // MILLISECOND + SLACK_MS
+        self._due_filters: dict[Lane, DueTimeFilter] = {}
         #: The latest due time that this worker has left out, in milliseconds since 1970.
         self.last_skipped: int | None = None
 
@@ -76,9 +76,9 @@ class Schedule(Consumer):
     async def _sifted(self, chunks: AsyncIterator[Chunk]) -> AsyncIterator[Chunk]:
         async for feed, records in chunks:
             lane, kept = feed.lane, []
-            sieve = self._sieves.get(lane) or Sieve()
+            due_filter = self._due_filters.get(lane) or DueTimeFilter()
             for record in records:
-                if passed := sieve.passed(record):
+                if passed := due_filter.passed(record):
                     kept.append(passed)
                     sensors = lane.on_finish.get(record.offset)
                     lane.on_finish[record.offset] = partial(_finished, lane, sensors)
@@ -89,10 +89,12 @@ class Schedule(Consumer):
 
     async def serve(self, lane: Lane) -> None:
         admin, start = self.connection.topics.reachable_admin(), lane.start.offset
-        end = (await lane.unless_closed(admin.offsets([lane.place], "latest")))[lane.place]
+        end = (await lane.unless_closed(admin.offsets([lane.topic_partition], "latest")))[
+            lane.topic_partition
+        ]
         earlier = await lane.unless_closed(self._before(lane, min(start, end)))
         latest = earlier if start >= end else await lane.unless_closed(self._before(lane, end))
-        self._sieves[lane] = Sieve(earlier)
+        self._due_filters[lane] = DueTimeFilter(earlier)
         winding = asyncio.create_task(self._wind(lane, latest))
         winding.add_done_callback(lambda _: lane.stop_intake())
         try:
@@ -102,14 +104,14 @@ class Schedule(Consumer):
                 winding.result()  # It may be why the lane has closed.
             raise
         finally:
-            del self._sieves[lane]
+            del self._due_filters[lane]
             winding.cancel()
             await asyncio.gather(winding, return_exceptions=True)
 
     async def _before(self, lane: Lane, stop: int) -> list[Record]:
         admin = self.connection.topics.reachable_admin()
-        first = (await admin.offsets([lane.place], "earliest"))[lane.place]
-        chunks = read_range(admin, lane.place, max(first, stop - LOOK_BACK_RECORDS), stop)
+        first = (await admin.offsets([lane.topic_partition], "earliest"))[lane.topic_partition]
+        chunks = read_range(admin, lane.topic_partition, max(first, stop - LOOK_BACK_RECORDS), stop)
         return [record._replace(value=None) async for chunk in chunks for record in chunk]
 
     async def _wind(self, lane: Lane, latest: list[Record]) -> None:
@@ -124,7 +126,7 @@ class Schedule(Consumer):
             if stamp:
                 text = "%s had the times %s until %s. Any that it has missed since then do not run."
                 log.warning(text, name, stamp.rule, times.local(last).isoformat())
-            last = max(last, joined, self._now() - self._patience)
+            last = max(last, joined, self._now() - self._grace)
             await self._write(lane, begun_record(times, last))
         if last > self._now() + SLACK_MS:
             text = "%s has run for %s already, and waits until then. Is a worker's clock wrong?"
@@ -133,7 +135,7 @@ class Schedule(Consumer):
             due = times.due_after(last)
             while (left := due - self._now()) > 0:
                 await lane.sleep(min(left / 1000, LOOK_SECONDS))
-            for time in owed(times, last, self._now(), joined, self._patience):
+            for time in owed(times, last, self._now(), joined, self._grace):
                 if time > due:
                     self._report_skipped(last, time)
                 await self._write(lane, due_record(name, times, time))
@@ -154,7 +156,7 @@ class Schedule(Consumer):
         )
 
     async def _write(self, lane: Lane, record: Outgoing) -> None:
-        with self.connection.health.concern() as concern:
+        with self.connection.health.condition() as condition:
             while True:
                 try:
                     await self.attempts.sender.send(lane.topic, record)
@@ -162,10 +164,10 @@ class Schedule(Consumer):
                     if record.timestamp:  # A topic can refuse old ones. The header has the time.
                         record = replace(record, timestamp=0)
                         continue
-                    concern.report(f"The schedule {self.flow.name} is held up: {refusal}.")
+                    condition.report(f"The schedule {self.flow.name} is held up: {refusal}.")
                     await lane.sleep(LOOK_SECONDS)
                 else:
-                    concern.resolve()
+                    condition.resolve()
                     return
 
 

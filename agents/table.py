@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing, suppress
 from typing import NamedTuple
 
 from metroline.config.model import Config
-from metroline.core.health import Concern, Health
+from metroline.core.health import Health, HealthCondition
 from metroline.gate.inlet import Chunk, Inlet
 from metroline.kafka.admin.topic_spec import TopicSpec
 from metroline.kafka.connection import Connection
@@ -54,7 +54,7 @@ class Table:
         self.need = connection.topics.need(definition.title, definition.needs, health)
         self.inlet = Inlet(f"metroline.{definition.name}", self.commands, self.apply)
         #: The committed state of the ready partitions. Never keep one across an await.
-        self.disks: dict[int, StateStore] = {}
+        self.stores: dict[int, StateStore] = {}
         self._definition = definition
         self._group = topics.group
         self._connection = connection
@@ -67,7 +67,7 @@ class Table:
     async def apply(self, chunks: AsyncIterator[Chunk]) -> None:
         """A command is finished once its changes and its results have been committed together."""
         async for feed, commands in chunks:
-            feed.waiting[self] = task = self._tasks[feed.lane.place]
+            feed.waiting[self] = task = self._tasks[feed.lane.topic_partition]
             task.add(commands, feed.look_for_room)
 
     async def open(self) -> None:
@@ -79,11 +79,13 @@ class Table:
     def owners(self) -> dict[int, str]:
         """The address of each partition's worker, as of the last rebalance."""
         peers = self._member.peers if self._member else ()
-        return {place.partition: peer.url for peer in peers if peer.url for place in peer.places}
+        return {
+            tp.partition: peer.url for peer in peers if peer.url for tp in peer.topic_partitions
+        }
 
     def has_applied_all(self, partitions: Collection[int], before: int) -> bool:
         """Of the commands that were written by then, in milliseconds since 1970."""
-        tasks = (task for place, task in self._tasks.items() if place.partition in partitions)
+        tasks = (task for tp, task in self._tasks.items() if tp.partition in partitions)
         return all(task.caught_up_at >= before for task in tasks)
 
     async def _keep_time(self) -> None:
@@ -92,8 +94,8 @@ class Table:
             await asyncio.sleep(CLOCK_SECONDS)
             at, led = time.time_ns() // 1_000_000, self._tasks.keys() - topics.leaderless_since
             with suppress(*BROKER_ERRORS):  # Then time stands still. Topics reports the cause.
-                for place, end in (await topics.reachable_admin().offsets(led, "latest")).items():
-                    if task := self._tasks.get(place):
+                for tp, end in (await topics.reachable_admin().offsets(led, "latest")).items():
+                    if task := self._tasks.get(tp):
                         task.note_end(end, at)
 
     async def _serve(self, lane: Lane) -> None:
@@ -101,25 +103,34 @@ class Table:
             return  # It was added by mistake, which is reported. No command goes there.
         changelog = TopicPartition(self.changelog, lane.partition)
         # Once a restore has failed, its reason is the better one.
-        first_try = None if lane.concern.reason else f"{changelog} is restoring."
+        first_try = None if lane.condition.reason else f"{changelog} is restoring."
         with ExitStack() as stack:
-            restoring = stack.enter_context(self._health.concern(first_try))
-            disk = StateStore(self._folder / str(lane.partition), self._definition.indexes)
-            stack.callback(disk.close)
+            restoring = stack.enter_context(self._health.condition(first_try))
+            store = StateStore(self._folder / str(lane.partition), self._definition.indexes)
+            stack.callback(store.close)
             admin, share = self._connection.topics.reachable_admin, Share(changelog, self._group)
             while True:
                 with closing(Writer(admin, share, self.refusals)) as writer:
-                    restore = Restore(lane, admin(), share, disk)
+                    restore = Restore(lane, admin(), share, store)
                     checkpoint = await lane.unless_closed(restore.run(writer))
-                    if lane.place not in self._tasks:
-                        self._begin(lane, disk, checkpoint, restoring, stack)
-                    await _for_an_epoch(self._tasks[lane.place], writer, checkpoint, changelog)
+                    if lane.topic_partition not in self._tasks:
+                        self._begin(lane, store, checkpoint, restoring, stack)
+                    await _for_an_epoch(
+                        self._tasks[lane.topic_partition], writer, checkpoint, changelog
+                    )
 
     def _begin(
-        self, lane: Lane, disk: StateStore, at: Checkpoint, restoring: Concern, stack: ExitStack
+        self,
+        lane: Lane,
+        store: StateStore,
+        at: Checkpoint,
+        restoring: HealthCondition,
+        stack: ExitStack,
     ) -> None:
-        self._tasks[lane.place] = TableTask(lane, disk, self.refusals, self._definition.rules, at)
-        self.disks[lane.partition] = disk
+        self._tasks[lane.topic_partition] = TableTask(
+            lane, store, self.refusals, self._definition.rules, at
+        )
+        self.stores[lane.partition] = store
         chunks = lane.chunks(at.next_offset, MOST_COMMANDS)
         feeding = asyncio.create_task(self.inlet.serve(lane, chunks))
         stack.callback(self._end, lane, feeding)
@@ -127,7 +138,7 @@ class Table:
         restoring.withdraw()
 
     def _end(self, lane: Lane, feeding: asyncio.Task[None]) -> None:
-        del self._tasks[lane.place], self.disks[lane.partition]
+        del self._tasks[lane.topic_partition], self.stores[lane.partition]
         if not feeding.cancel():
             with suppress(LaneClosed):
                 feeding.result()

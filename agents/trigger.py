@@ -12,10 +12,11 @@ from metroline.agents.dead_letters import DeadLetters, now
 from metroline.core import logs
 from metroline.core.errors import Failure
 from metroline.core.run_context import current_turn
-from metroline.delivery.blocking_retry import STUCK_SECONDS, Blockage, Current
+from metroline.delivery.blocking_retry import STUCK_SECONDS, BlockingRetry, Current
 from metroline.flow.flow import Flow
 from metroline.flow.outcome import Handled
-from metroline.gate.gate import Gate, Way
+from metroline.gate.delivery_mode import DeliveryMode
+from metroline.gate.gate import Gate
 from metroline.gate.inlet import Chunk, Inlet
 from metroline.gate.key_queues import Order
 from metroline.kafka.connection import Connection
@@ -38,7 +39,7 @@ class Trigger:
         self._letters = letters
         self.needs = RequiredTopics(flow, connections)
         #: By partition.
-        self.blockages: dict[int, Blockage] = {}
+        self.blockages: dict[int, BlockingRetry] = {}
         self.current: dict[int, Current] = {}
         self.connection = connections[flow.config.broker_of(settings)]
         holds = [service.hold for service in flow.services]
@@ -52,7 +53,7 @@ class Trigger:
 
     async def run(self, pauses_read: asyncio.Event) -> None:
         config, name = self.flow.config, self.flow.name
-        with self.connection.health.before(name).concern(f"{name} is starting."):
+        with self.connection.health.before(name).condition(f"{name} is starting."):
             await self.needs.met()
             await pauses_read.wait()
             await asyncio.sleep(0)  # The gate learns of them too.
@@ -68,7 +69,7 @@ class Trigger:
 
     async def transfer(self, chunks: AsyncIterator[Chunk]) -> None:
         """The offset moves only once the flow has succeeded, and the next record waits for that."""
-        way = Way(self._insist, self.order)
+        way = DeliveryMode(self._insist, self.order)
         async for chunk in chunks:
             self.gate.admit(chunk, way)
 
@@ -90,7 +91,9 @@ class Trigger:
         await lane.commit()
 
     async def _persist(self, lane: Lane, current: Current, failure: Failure) -> None:
-        blockage = Blockage(self.flow, lane, current, self.settings.max_backoff.total_seconds())
+        blockage = BlockingRetry(
+            self.flow, lane, current, self.settings.max_backoff.total_seconds()
+        )
         try:
             while failure.retryable or self.settings.rejected == "block":
                 self.blockages[lane.partition] = blockage
@@ -121,7 +124,7 @@ class Trigger:
 
     async def set_off(self, chunks: AsyncIterator[Chunk]) -> None:
         """The offset moves as soon as the flow has started."""
-        way = Way(self._start, self.order, is_detached=True)
+        way = DeliveryMode(self._start, self.order, is_detached=True)
         async for chunk in chunks:
             self.gate.admit(chunk, way)
 

@@ -14,10 +14,10 @@ LOOK_SECONDS = 1.0
 
 
 async def renew_from_files(project: Project, health: Health) -> None:
-    concerns = {one: health.concern() for one in await in_thread(lambda: watched_in(project))}
+    concerns = {one: health.condition() for one in await in_thread(lambda: watched_in(project))}
     while concerns:
         await asyncio.sleep(LOOK_SECONDS)
         for renewed in await in_thread(lambda: [one for one in concerns if one.look()]):
             log.info("Renewed %s from its files", renewed.name)
-        for one, concern in concerns.items():
-            concern.report(one.trouble) if one.trouble else concern.resolve()
+        for one, condition in concerns.items():
+            condition.report(one.trouble) if one.trouble else condition.resolve()

@@ -17,9 +17,9 @@ from metroline.agents.trigger import Trigger
 from metroline.cluster.control import Control
 from metroline.cluster.offset_backup import OffsetBackup
 from metroline.cluster.pauses import Pause
-from metroline.cluster.rate_quota import Sharing
+from metroline.cluster.rate_quota import RateQuota
 from metroline.config.model import Config
-from metroline.connectors.connector import System
+from metroline.connectors.connector import Connector
 from metroline.core.health import Health
 from metroline.delivery.attempts import Attempts
 from metroline.flow.flow import Flow
@@ -38,7 +38,7 @@ class Agents:
         config: Config,
         flows: Mapping[str, Flow],
         senders: Mapping[str, Sender],
-        services: Mapping[str, System],
+        services: Mapping[str, Connector],
         clock: Callable[[], float] = time.time,
         chance: Callable[[], float] = random.random,
     ) -> None:
@@ -76,7 +76,7 @@ class Agents:
             name: Pause(name, controls[agent.connection.cluster], agent.gate.pause)
             for name, agent in self.flows.items()
         }
-        self.sharings = {name: Sharing(one, controls[home]) for name, one in services.items()}
+        self.rate_quotas = {name: RateQuota(one, controls[home]) for name, one in services.items()}
         for agent in self.flows.values():
             for outage in filter(None, (service.outage for service in agent.flow.services)):
                 outage.probers.append(agent.gate.probe)
@@ -118,7 +118,7 @@ class Agents:
             *(pause.hold_until_known() for pause in self.pauses.values()),
             *(one.run() for one in self.controls.values()),
             *(one.run() for one in self._backups.values()),
-            *(one.run() for one in self.sharings.values()),
+            *(one.run() for one in self.rate_quotas.values()),
             *(agent.run() for agent in self.consumers.values()),
             *(one.run(self.pauses[name].control.is_read) for name, one in self.triggers.items()),
             self._reprocessing.run(),

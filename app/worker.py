@@ -17,11 +17,11 @@ from metroline.connectors.registry.registry import registries_of
 from metroline.connectors.service.service import Service
 from metroline.connectors.sql.database import Database
 from metroline.core import logs
-from metroline.core.errors import Mistake
+from metroline.core.errors import UsageError
 from metroline.flow.build import build_flows
 from metroline.flow.flow import Flow
 from metroline.flow.reloading import reload_scripts
-from metroline.flow.step import Outside
+from metroline.flow.step import Resources
 from metroline.host.app import Host, new_loop
 from metroline.http import Http
 from metroline.kafka.auth.login import login_of
@@ -44,15 +44,15 @@ def make_app(project: Project, vet: Callable[[Flow], None] = lambda _: None) -> 
     logs.set_up(config.log.level, config.log.format)
     for name, broker in config.brokers.items():
         if lack := login_of(broker).lack:
-            raise Mistake(f"Cannot reach {name}: {lack}.")
+            raise UsageError(f"Cannot reach {name}: {lack}.")
     traces = _traces_of(project)
     clients = Clients(config, traces)
-    flows = build_flows(project, clients.outside)
+    flows = build_flows(project, clients.resources)
     for flow in flows.values():
         vet(flow)
     flows = traces.around(flows) if traces else flows
     loop = new_loop()
-    agents = Agents(config, flows, clients.producers, clients.outside.systems)
+    agents = Agents(config, flows, clients.producers, clients.resources.systems)
     if traces:
         traces.follow_metro(agents)
     return Host(agents, loop, partial(Worker, agents, flows, clients, project=project))
@@ -68,7 +68,7 @@ def _traces_of(project: Project) -> "Traces | None":
 
 
 def inventory_of(project: Project) -> dict[str, Inventory]:
-    return take_inventory(project.config, build_flows(project, Clients(project.config).outside))
+    return take_inventory(project.config, build_flows(project, Clients(project.config).resources))
 
 
 class Clients:
@@ -84,10 +84,10 @@ class Clients:
         services |= {one.service.name: one.service for one in registries.values() if one.service}
         databases = {name: Database(name, of) for name, of in config.databases.items()}
         systems = (services, registries, databases)
-        self.outside = Outside(self.producers, self.http, self.engine, None, *systems)
+        self.resources = Resources(self.producers, self.http, self.engine, None, *systems)
 
     async def close(self) -> None:
-        for database in self.outside.databases.values():
+        for database in self.resources.databases.values():
             database.close()
         clients = (self.http, self.outbox, *self.producers.values())
         await asyncio.gather(*(client.close() for client in clients if client))
@@ -108,7 +108,7 @@ class Worker(mode.Service):
         self._clients = clients
         self._flows = flows
         self._agents, agents.rank.url = agents, url
-        self._site = Site(self._agents, application, clients.outside.registries)
+        self._site = Site(self._agents, application, clients.resources.registries)
 
     async def on_start(self) -> None:
         log.info("The console is at %s", self._agents.url)
@@ -117,7 +117,7 @@ class Worker(mode.Service):
         runs = [*self._agents.runs(), self._site.run()]
         if self._project:
             runs.append(renew_from_files(self._project, self._agents.health.optional()))
-        runs += self._site.door.runs()
+        runs += self._site.authenticator.runs()
         if self._agents.config.reload_scripts:
             runs.append(reload_scripts(self._flows.values(), self._agents.health.optional()))
         if (engine := self._clients.engine) and engine.once:
@@ -129,7 +129,7 @@ class Worker(mode.Service):
     async def on_stop(self) -> None:
         """Flows may write on any connection until all have drained, so the clients close last."""
         log.info("Stopping")
-        self._agents.health.concern("The worker is stopping.")
+        self._agents.health.condition("The worker is stopping.")
         for run in self._runs:
             run.cancel()
         await self._agents.drain()

@@ -120,34 +120,36 @@ class PartitionMoved(Exception):
     pass
 
 
-def disk_of(disks: Disks, partition: int) -> StateStore:
-    if partition not in disks:
+def disk_of(stores: Disks, partition: int) -> StateStore:
+    if partition not in stores:
         raise PartitionMoved
-    return disks[partition]
+    return stores[partition]
 
 
-async def scan(disks: Disks, partition: int, start: bytes, end: bytes) -> AsyncIterator[list[Item]]:
+async def scan(
+    stores: Disks, partition: int, start: bytes, end: bytes
+) -> AsyncIterator[list[Item]]:
     """The items of a range, a few at a time."""
     while start < end and (
-        items := list(islice(disk_of(disks, partition).items(start, end), ITEMS_PER_TURN))
+        items := list(islice(disk_of(stores, partition).items(start, end), ITEMS_PER_TURN))
     ):
         yield items
         start = items[-1][0] + b"\0"
         await asyncio.sleep(0)
 
 
-def keys_under(disks: Disks, prefix: bytes) -> Iterator[tuple[int, bytes]]:
+def keys_under(stores: Disks, prefix: bytes) -> Iterator[tuple[int, bytes]]:
     """Each with its partition. The caller may await between two of them."""
     end = end_of(prefix)
-    for partition in list(disks):
+    for partition in list(stores):
         start = prefix
-        while items := list(islice(disk_of(disks, partition).items(start, end), ITEMS_PER_TURN)):
+        while items := list(islice(disk_of(stores, partition).items(start, end), ITEMS_PER_TURN)):
             yield from ((partition, key) for key, _ in items)
             start = items[-1][0] + b"\0"
 
 
 async def page(
-    disks: Disks,
+    stores: Disks,
     partitions: Sequence[int],
     window: Window,
     ranges: Sequence[Range],
@@ -161,10 +163,10 @@ async def page(
             stream, found = partition * len(ranges) + index, []
             if stream in window.after:
                 start = max(start, window.after[stream] + b"\0")
-            async for items in scan(disks, partition, start, end):
-                disk = disks[partition]
+            async for items in scan(stores, partition, start, end):
+                store = stores[partition]
                 for key, value in items:
-                    if (order := order_if_wanted(disk, key, value)) is not None:
+                    if (order := order_if_wanted(store, key, value)) is not None:
                         found.append((order, stream, key, value))
                 if len(found) > window.limit:
                     break
@@ -174,7 +176,7 @@ async def page(
     for order, stream, key, value in heapq.merge(*streams):
         if len(rows) == window.limit or size >= PAGE_BYTES:
             return Rows(rows, has_more=True)
-        if item := load(disk_of(disks, stream // len(ranges)), key, value):
+        if item := load(disk_of(stores, stream // len(ranges)), key, value):
             rows.append(Row(order, stream, key, item))
             size += len(msgspec.json.encode(item))
     return Rows(rows, has_more=any(len(found) > window.limit for found in streams))

@@ -93,20 +93,20 @@ def _indexes(key: bytes, value: bytes) -> tuple[Item, ...]:
 INDEXES = Indexes(_indexes, by_value=QUEUE, changing=QUEUE)
 
 
-def holds_messages(disk: StateStore) -> bool:
-    return (stored := disk.get(TALLY)) is not None and read_tally(stored).messages > 0
+def holds_messages(store: StateStore) -> bool:
+    return (stored := store.get(TALLY)) is not None and read_tally(stored).messages > 0
 
 
 class HeldKeys:
     """Reads see all changes, whether or not they have been confirmed."""
 
-    def __init__(self, disk: StateStore, group: str, topic_id: str) -> None:
-        self.tally = read_tally(stored) if (stored := disk.get(TALLY)) else Tally(group)
+    def __init__(self, store: StateStore, group: str, topic_id: str) -> None:
+        self.tally = read_tally(stored) if (stored := store.get(TALLY)) else Tally(group)
         #: False only if no key is held, and the changelog knows that too.
         self.may_hold = self.tally.keys > 0
         #: Count the transactions.
         self.taken = self.confirmed = 0
-        self._disk = disk
+        self._store = store
         self._topic_id = topic_id
         self._queues: dict[bytes, Queue | None] = {}
         self._entries: dict[bytes, bytes | None] = {}
@@ -122,7 +122,7 @@ class HeldKeys:
             return self._queues[name]
         if name in self._sent_queues:
             return self._sent_queues[name]
-        return read_queue(stored) if (stored := self._disk.get(QUEUE + name)) else None
+        return read_queue(stored) if (stored := self._store.get(QUEUE + name)) else None
 
     def is_unconfirmed(self, name: bytes) -> bool:
         return name in self._queues or name in self._sent_queues
@@ -131,7 +131,7 @@ class HeldKeys:
         """From the head on, as they came from the source."""
         for serial in range(queue.first, queue.next):
             key = ENTRY + name + number(serial)
-            stored = self._entries.get(key) or self._sent_entries.get(key) or self._disk.get(key)
+            stored = self._entries.get(key) or self._sent_entries.get(key) or self._store.get(key)
             entry = read_entry(stored)
             content = (entry.key, entry.value, load_headers(entry.headers))
             size = len(stored or b"") + OVERHEAD_BYTES * (1 + len(entry.headers))
@@ -140,7 +140,7 @@ class HeldKeys:
     def due(self, now: int, busy: Container[bytes], most: int) -> tuple[list[bytes], int | None]:
         """The names that are due, and when to look again unless a transaction ends before."""
         names: list[bytes] = []
-        for index, _ in self._disk.head(BY_DUE):
+        for index, _ in self._store.head(BY_DUE):
             due, name = int.from_bytes(index[1:-NAME_BYTES]), index[-NAME_BYTES:]
             if due > now or len(names) == most:
                 return names, due
@@ -150,7 +150,7 @@ class HeldKeys:
 
     def by_offset(self, start: int, most: int) -> list[tuple[int, bytes]]:
         """The confirmed heads from this source offset on, with their names."""
-        items = islice(self._disk.items(BY_OFFSET + number(start), end_of(BY_OFFSET)), most)
+        items = islice(self._store.items(BY_OFFSET + number(start), end_of(BY_OFFSET)), most)
         return [(int.from_bytes(key[1:-NAME_BYTES]), key[-NAME_BYTES:]) for key, _ in items]
 
     # Changing.

@@ -36,8 +36,8 @@ def check_project(
             project, problems = Project.read(config_file, overrides, opening)
             if stand_ins.try_others(problems):
                 continue
-            outside = Clients(project.config).outside
-            flows, of_steps = try_to_build(project, outside)
+            resources = Clients(project.config).resources
+            flows, of_steps = try_to_build(project, resources)
             if not stand_ins.try_others(of_steps):
                 break
     except ConfigError as error:
@@ -58,7 +58,7 @@ def check_project(
         findings += asyncio.run(look_at_engine(project))
         findings += asyncio.run(look_at_issuer(project.config.web.oidc))
         findings += asyncio.run(look_at_services(project.config))
-        written = {name: registry.written for name, registry in outside.registries.items()}
+        written = {name: registry.written for name, registry in resources.registries.items()}
         findings += asyncio.run(look_at_registries(project.config, flows.values(), written))
         findings += asyncio.run(look_at_databases(project))
         findings += look_at_collector(project.config)

@@ -28,13 +28,13 @@ _OPEN = keys.summaries("open")
 async def look_at_letters(config: Config, name: str, admin: Admin) -> AsyncIterator[Finding]:
     """Those on one connection."""
     try:
-        async with asyncio.timeout(PATIENCE_SECONDS) as patience:
+        async with asyncio.timeout(PATIENCE_SECONDS) as timeout:
             texts = await _left_on_dlts(config, name, admin)
             if name == config.tables_broker:
                 changelog = TableTopics.of(config, DEAD_LETTERS).changelog.name
                 texts += strays(await _open_letters(admin, changelog), Owners(config))
     except (*BROKER_ERRORS, TimeoutError) as error:
-        why = "they take too long to read" if patience.expired() else describe(error)
+        why = "they take too long to read" if timeout.expired() else describe(error)
         texts = [_UNKNOWN.format(name, why)]
     except (NewerFormat, Unreadable):
         texts = [_UNKNOWN.format(name, "this release cannot read them")]

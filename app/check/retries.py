@@ -36,16 +36,16 @@ async def _other_group(
     config: Config, name: str, topic: str, partitions: int, admin: Admin
 ) -> AsyncIterator[str]:
     group, other = config.groups_on(config.all_consumers[name], topic)
-    places = [TopicPartition(topic, number) for number in range(partitions)]
-    own = await admin.committed_if_allowed(group, places) or {}
-    theirs = await admin.committed_if_allowed(other, places)
+    topic_partitions = [TopicPartition(topic, number) for number in range(partitions)]
+    own = await admin.committed_if_allowed(group, topic_partitions) or {}
+    theirs = await admin.committed_if_allowed(other, topic_partitions)
     if theirs is None:
         if not own and any(at.lag for at in (await admin.progress(None, [topic])).values()):
             yield (
                 f"An ACL hides the group {other}, so {name} would run again any retries on {topic} "
                 "that it has run. Grant Describe on that group."
             )
-    elif any(offset > own.get(place, -1) for place, offset in theirs.items()):
+    elif any(offset > own.get(tp, -1) for tp, offset in theirs.items()):
         style = "shared" if other == config.group_of(config.all_consumers[name]) else "suffixed"
         yield (
             f"{name} goes on from the offsets of the group {other} on {topic}, but commits in "

@@ -20,7 +20,7 @@ from metroline.cli.tail import tail
 from metroline.cli.test import test
 from metroline.cli.topics import topics
 from metroline.cli.worker import worker
-from metroline.core.errors import Mistake
+from metroline.core.errors import UsageError
 
 
 class _Commands(click.Group):
@@ -32,7 +32,7 @@ class _Commands(click.Group):
             sys.stdout.reconfigure(errors="backslashreplace")
         try:
             return super().invoke(ctx)
-        except Mistake as mistake:
+        except UsageError as mistake:
             click.echo(mistake, err=True)
             ctx.exit(mistake.exit_status)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from metroline.core.errors import Mistake
+from metroline.core.errors import UsageError
 
 if TYPE_CHECKING:
     from metroline.config.brokers import Broker
@@ -27,14 +27,14 @@ def connection_for(config_file: Path | None, name: str | None, topic: str) -> "t
     try:
         topic_name(topic)
     except ValueError as error:
-        raise Mistake(f"TOPIC {error}") from None
+        raise UsageError(f"TOPIC {error}") from None
     config = Project.load(config_file, overrides_for(config_file)).config
     homes = {
         config.broker_of(flow) for _, flow in config.flows() if topic in config.topics_of(flow)
     }
     name = name or (homes.pop() if len(homes) == 1 else None)
     if not (found := config.find_broker(name)):
-        raise Mistake(f"--broker {unknown_broker(config, name)}")
+        raise UsageError(f"--broker {unknown_broker(config, name)}")
     return found, config.brokers[found]
 
 

@@ -11,7 +11,7 @@ import click
 
 from metroline.cli.options import config_option, json_option
 from metroline.cli.output import show_json, show_table
-from metroline.core.errors import CommandFailed, Mistake
+from metroline.core.errors import CommandFailed, UsageError
 from metroline.core.printable import printable
 
 DEFAULT_URL = "http://127.0.0.1:6066"
@@ -40,9 +40,9 @@ class Remote:
         self._session.trust_env = False
         ca_file, token = os.environ.get("METROLINE_CA_FILE"), os.environ.get("METROLINE_TOKEN", "")
         if ca_file and not Path(ca_file).is_file():
-            raise Mistake(f"METROLINE_CA_FILE: there is no file {ca_file}.")
+            raise UsageError(f"METROLINE_CA_FILE: there is no file {ca_file}.")
         if not token.strip().isprintable():
-            raise Mistake("METROLINE_TOKEN must be one line.")
+            raise UsageError("METROLINE_TOKEN must be one line.")
         self._session.verify = ca_file or True
         if token.strip():
             self._session.headers["Authorization"] = f"Bearer {token.strip()}".encode()
@@ -51,7 +51,7 @@ class Remote:
             address = URL(url if "://" in url else f"http://{url}")
             self.url = str(address.with_user(None)).rstrip("/")
         except ValueError:
-            raise Mistake(f"--url must be an address such as {DEFAULT_URL}.") from None
+            raise UsageError(f"--url must be an address such as {DEFAULT_URL}.") from None
         if address.user:
             self._session.auth = (address.user, address.password or "")
 
@@ -132,7 +132,7 @@ class Remote:
         except requests.exceptions.SSLError:
             raise CommandFailed(f"{self.url} is not trusted. Set METROLINE_CA_FILE.") from None
         except requests.exceptions.InvalidJSONError:
-            raise Mistake("A number must be finite.") from None
+            raise UsageError("A number must be finite.") from None
         except (OSError, UnicodeError) as error:
             is_unsent = isinstance(error, ValueError) or isinstance(error.args[0], MaxRetryError)
             text = f"No worker answers at {self.url}. Start one, or set --url."
@@ -150,7 +150,7 @@ class Remote:
             raise CommandFailed(f"{self.url} needs a user's token. Set METROLINE_TOKEN.")
         if not response.ok:
             detail = printable(str(body.get("detail", response.reason)))
-            raise Mistake(detail) if status == 400 else CommandFailed(detail)
+            raise UsageError(detail) if status == 400 else CommandFailed(detail)
         if body.get("complete") is False:
             self.shortfall = body.get("reason") or "Some workers or partitions did not answer."
         return body

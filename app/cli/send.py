@@ -9,7 +9,7 @@ import click
 
 from metroline.cli.connection import broker_option, connection_for, registry_for
 from metroline.cli.options import config_option
-from metroline.core.errors import CommandFailed, Failure, Mistake
+from metroline.core.errors import CommandFailed, Failure, UsageError
 from metroline.core.printable import printable
 
 if TYPE_CHECKING:
@@ -96,7 +96,7 @@ async def _framer(
         return lambda data: data
     async with registry_for(name, broker) as registry:
         if not registry:
-            raise Mistake(f"A schema needs a registry. Add `schema-registry` to brokers.{name}.")
+            raise UsageError(f"A schema needs a registry. Add `schema-registry` to brokers.{name}.")
         try:
             schema = await registry.of(Subject(subject))
         except Failure as failure:
@@ -129,5 +129,5 @@ def _lines() -> Iterator[list[bytes | None]]:
 
 def _bounded(value: bytes) -> bytes:
     if len(value) > MOST_BYTES:
-        raise Mistake(f"A value may be up to {MOST_BYTES >> 20} MB.")
+        raise UsageError(f"A value may be up to {MOST_BYTES >> 20} MB.")
     return value

@@ -48,8 +48,8 @@ def tail(
             records = read_topic(
                 admin, topic, last=None if from_start else last, follow=not then_exit
             )
-            async for place, record in records:
-                shown = _as_data(place, record)
+            async for tp, record in records:
+                shown = _as_data(tp, record)
                 for part, data in (("key", record.key), ("value", record.value)):
                     if registry and data and id_of(data) is not None:
                         its = registry.about(f"{_first_topic(record) or topic}-{part}")
@@ -77,7 +77,7 @@ async def _decoded(registry: "Registry", part: str, data: bytes) -> dict[str, st
         return {"undecoded": failure.message}
 
 
-def _as_data(place: "TopicPartition", record: "Record") -> Any:
+def _as_data(topic_partition: "TopicPartition", record: "Record") -> Any:
     import msgspec
 
     from metroline.kafka.records import not_unpacked
@@ -95,7 +95,11 @@ def _as_data(place: "TopicPartition", record: "Record") -> Any:
         "value": Bytes.of(record.value),
         "headers": headers,
     }
-    where = {**place._asdict(), "offset": record.offset, "timestamp": as_time(record.timestamp)}
+    where = {
+        **topic_partition._asdict(),
+        "offset": record.offset,
+        "timestamp": as_time(record.timestamp),
+    }
     if not_unpacked(record.headers):
         content |= {"headers": [], "unread": "its batch is damaged, or over max-batch"}
     return msgspec.to_builtins(where | content)

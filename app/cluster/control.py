@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import aclosing, suppress
 
 from metroline.config.model import Config
-from metroline.core.health import Concern
+from metroline.core.health import HealthCondition
 from metroline.kafka.admin.admin import Admin
 from metroline.kafka.admin.create_topics import create_missing
 from metroline.kafka.connection import Connection
@@ -34,7 +34,7 @@ class Control:
         self.exists = False
         #: Each is told of a key that has been written.
         self.listeners: list[Callable[[str, bytes | None], None]] = []
-        self._place = TopicPartition(self.spec.name, 0)
+        self._topic_partition = TopicPartition(self.spec.name, 0)
         self._sender = sender
         self._read_up_to = 0
         self._look_now = asyncio.Event()
@@ -68,28 +68,30 @@ class Control:
             if end is None:
                 with suppress(*BROKER_ERRORS):  # A topic that was just created has no leader yet.
                     admin = self.connection.topics.reachable_admin()
-                    end = (await admin.offsets([self._place], "latest"))[self._place]
+                    end = (await admin.offsets([self._topic_partition], "latest"))[
+                        self._topic_partition
+                    ]
             await asyncio.sleep(0.02)
 
     async def run(self) -> None:
         name, topics = self.spec.name, self.connection.topics
-        with self.connection.health.concern(f"Looking for pauses on {name}.") as concern:
+        with self.connection.health.condition(f"Looking for pauses on {name}.") as condition:
             while True:
                 self._look_now.clear()
                 try:
                     if admin := topics.admin:
-                        await self._look(admin, concern)
+                        await self._look(admin, condition)
                 except BROKER_ERRORS as error:
                     if topics.admin and (self.exists or not self.is_read.is_set()):
-                        concern.report(f"Cannot read the pauses on {name}: {describe(error)}.")
+                        condition.report(f"Cannot read the pauses on {name}: {describe(error)}.")
                 with suppress(TimeoutError):
                     async with asyncio.timeout(LOOK_SECONDS if topics.admin else 0.02):
                         await self._look_now.wait()
 
-    async def _look(self, admin: Admin, concern: Concern) -> None:
+    async def _look(self, admin: Admin, condition: HealthCondition) -> None:
         listing = await admin.list([self.spec.name])
         if listing.denied and self.values:  # What was paused stays so.
-            concern.report(f"Cannot read the pauses on {self.spec.name}: an ACL denies it.")
+            condition.report(f"Cannot read the pauses on {self.spec.name}: an ACL denies it.")
             return
         self._read_up_to, self.exists = 0, bool(listing.partitions)
         began = time.time()  # Unlike the monotonic clock, it counts a machine's suspension.
@@ -99,7 +101,7 @@ class Control:
             self._apply(key, value)
         self._read_up_to = end
         self.is_read.set()
-        concern.resolve()
+        condition.resolve()
         # During a slow read, a value may have been seen whose tombstone was then compacted away.
         if self.exists and (time.time() - began) * 1000 < LONGEST_CONTROL_READ_MS:
             await self._follow(admin)
@@ -110,7 +112,9 @@ class Control:
         A gap means that compaction has overtaken this worker, as when it was frozen or cut off.
         What it missed may be a tombstone, such as the end of a pause.
         """
-        async with aclosing(read_range(admin, self._place, self._read_up_to, None)) as chunks:
+        async with aclosing(
+            read_range(admin, self._topic_partition, self._read_up_to, None)
+        ) as chunks:
             async for chunk in chunks:
                 if chunk[-1].offset >= self._read_up_to + len(chunk):
                     self._look_now.set()
@@ -120,10 +124,10 @@ class Control:
                 self._read_up_to = chunk[-1].offset + 1
 
     async def _read_whole(self, admin: Admin) -> tuple[list[Record], int]:
-        place, latest = self._place, dict[bytes | None, Record]()
-        start = (await admin.offsets([place], "earliest"))[place]
-        end = (await admin.offsets([place], "latest"))[place]
-        async for chunk in read_range(admin, place, start, end):
+        tp, latest = self._topic_partition, dict[bytes | None, Record]()
+        start = (await admin.offsets([tp], "earliest"))[tp]
+        end = (await admin.offsets([tp], "latest"))[tp]
+        async for chunk in read_range(admin, tp, start, end):
             latest |= {record.key: record for record in chunk}
         return list(latest.values()), end
 

@@ -37,8 +37,8 @@ STOP_SECONDS = 1.0
 _read = msgspec.json.Decoder(tuple[int, int | None, str]).decode
 
 
-def _key(group: str, place: TopicPartition) -> str:
-    return f"offset {group} {place.topic} {place.partition}"
+def _key(group: str, topic_partition: TopicPartition) -> str:
+    return f"offset {group} {topic_partition.topic} {topic_partition.partition}"
 
 
 class OffsetBackup:
@@ -54,30 +54,30 @@ class OffsetBackup:
 
     def keep(self, group: str, positions: Positions) -> None:
         """A partition's first offset, and the last one of its owner, do not wait for their turn."""
-        for place, at in positions.items() if group not in self._left_out else ():
-            self._unwritten[key := _key(group, place)] = at
+        for tp, at in positions.items() if group not in self._left_out else ():
+            self._unwritten[key := _key(group, tp)] = at
             self._has_news.set()
             if not at.note.owner or key not in self._control.values:
                 self._is_urgent.set()
 
-    async def find(self, group: str, places: Collection[TopicPartition]) -> Positions:
+    async def find(self, group: str, topic_partitions: Collection[TopicPartition]) -> Positions:
         """Raises TimeoutError while the topic has not been read."""
         if group in self._left_out:
             return {}
         async with asyncio.timeout(CALL_SECONDS):
             await self._control.is_read.wait()
         found = {}
-        for place in places:
-            if value := self._control.values.get(_key(group, place)):
+        for tp in topic_partitions:
+            if value := self._control.values.get(_key(group, tp)):
                 try:
-                    found[place] = Position.decode(*_read(value))
+                    found[tp] = Position.decode(*_read(value))
                 except ValueError:
-                    log.error("%s: the backup of the offset of %s is unreadable", place, group)
+                    log.error("%s: the backup of the offset of %s is unreadable", tp, group)
         return found
 
     async def run(self) -> None:
         control, backoff = self._control, RETRY_SECONDS
-        with control.connection.health.optional().concern() as concern:
+        with control.connection.health.optional().condition() as condition:
             await control.is_read.wait()
             while True:
                 await self._has_news.wait()
@@ -87,7 +87,7 @@ class OffsetBackup:
                 except (NotWritten, *BROKER_ERRORS) as error:
                     # A topic that was just created has no leader yet. Topics reports an outage.
                     if backoff > RETRY_SECONDS and control.connection.topics.admin:
-                        concern.report(
+                        condition.report(
                             "Offsets have no backup, so Kafka deletes those of a flow that is "
                             f"stopped for 7 days. {describe(error)}."
                         )
@@ -95,7 +95,7 @@ class OffsetBackup:
                     backoff = min(2 * backoff, LONGEST_PAUSE_SECONDS)
                     continue
                 backoff = RETRY_SECONDS
-                concern.resolve()
+                condition.resolve()
                 with suppress(TimeoutError):
                     async with asyncio.timeout(pause):
                         await self._is_urgent.wait()

@@ -8,11 +8,11 @@ from contextlib import suppress
 import msgspec
 
 from metroline.cluster.control import Control
-from metroline.connectors.connector import System
-from metroline.connectors.rate_limiter import Pace
+from metroline.connectors.connector import Connector
+from metroline.connectors.rate_limiter import RateLimiter
 from metroline.connectors.rate_shares import Claim, Ledger
 from metroline.connectors.throttle import LONGEST_SECONDS, Throttle
-from metroline.core.health import Concern
+from metroline.core.health import HealthCondition
 from metroline.kafka.producer import NotWritten
 
 BEAT_SECONDS = 0.4
@@ -25,8 +25,8 @@ HEADROOM = 1.5
 LEAST_WISH = 0.02
 
 
-class Sharing:
-    def __init__(self, service: System, control: Control) -> None:
+class RateQuota:
+    def __init__(self, service: Connector, control: Control) -> None:
         self._service = service
         self._control = control
         self._ledger = Ledger()
@@ -40,10 +40,10 @@ class Sharing:
 
     async def run(self) -> None:
         await self._control.is_read.wait()
-        with self._control.connection.health.optional().concern() as concern:
-            works = [self._tell_of_throttles(concern)]
-            if self._service.pace:
-                works.append(self._claim(self._service.pace, concern))
+        with self._control.connection.health.optional().condition() as condition:
+            works = [self._tell_of_throttles(condition)]
+            if self._service.rate_limiter:
+                works.append(self._claim(self._service.rate_limiter, condition))
             await asyncio.gather(*works)
 
     def _on_key(self, key: str, value: bytes | None) -> None:
@@ -63,53 +63,59 @@ class Sharing:
                     self._read_back.set()
 
     def _grant(self) -> None:
-        if (pace := self._service.pace) and (rate := self._service.limits.rate):
-            pace.grant(rate * self._ledger.share, self._ledger.until)
+        if (rate_limiter := self._service.rate_limiter) and (rate := self._service.limits.rate):
+            rate_limiter.grant(rate * self._ledger.share, self._ledger.until)
 
-    async def _claim(self, pace: Pace, concern: Concern) -> None:
+    async def _claim(self, rate_limiter: RateLimiter, condition: HealthCondition) -> None:
         """An idle worker writes nothing but its first record."""
         if self._control.exists:  # That takes a new client half a second, in which none would call.
-            await self._put(self._own, None, concern)
+            await self._put(self._own, None, condition)
         while True:
-            await pace.wanted.wait()
+            await rate_limiter.wanted.wait()
             try:
-                await self._claim_while_busy(pace, concern)
-                pace.wanted.clear()
+                await self._claim_while_busy(rate_limiter, condition)
+                rate_limiter.wanted.clear()
             finally:  # Also at a stop, or the next worker would wait for the lease to end.
                 self._ledger.claim(0, time.monotonic())
                 self._grant()
                 with suppress(TimeoutError):  # Then it does.
                     async with asyncio.timeout(BEAT_SECONDS):
-                        await self._put(self._own, None, concern)
+                        await self._put(self._own, None, condition)
 
-    async def _claim_while_busy(self, pace: Pace, concern: Concern) -> None:
+    async def _claim_while_busy(
+        self, rate_limiter: RateLimiter, condition: HealthCondition
+    ) -> None:
         ledger, rate = self._ledger, self._service.limits.rate or 1
-        used, began, taken = 0.0, time.monotonic() - BEAT_SECONDS, pace.taken
+        used, began, taken = 0.0, time.monotonic() - BEAT_SECONDS, rate_limiter.taken
 
         def wish() -> float:
-            if pace.waiting:
+            if rate_limiter.waiting:
                 return 1.0
-            return min(LEAST_WISH + (0 if pace.is_deserted else HEADROOM * used), 1.0)
+            return min(LEAST_WISH + (0 if rate_limiter.is_deserted else HEADROOM * used), 1.0)
 
-        while not pace.is_full or pace.taken != taken or wish() > (1 + HEADROOM) * LEAST_WISH:
+        while (
+            not rate_limiter.is_full
+            or rate_limiter.taken != taken
+            or wish() > (1 + HEADROOM) * LEAST_WISH
+        ):
             now = time.monotonic()
             weight = min((now - began) / BEAT_SECONDS, 1) / 2
-            used += weight * ((pace.taken - taken) / (now - began) / rate - used)
-            began, taken = now, pace.taken
-            is_heard = await self._beat(ledger.claim(wish(), now), concern)
+            used += weight * ((rate_limiter.taken - taken) / (now - began) / rate - used)
+            began, taken = now, rate_limiter.taken
+            is_heard = await self._beat(ledger.claim(wish(), now), condition)
             for key in ledger.forget_the_silent(now - FORGET_SECONDS):
-                await self._put(key, None, concern)
+                await self._put(key, None, condition)
             await asyncio.sleep(LOOK_SECONDS)
             while (now := time.monotonic()) < began + BEAT_SECONDS:
                 if is_heard and ledger.is_outdated(wish(), now):
                     break
                 await asyncio.sleep(LOOK_SECONDS)
 
-    async def _beat(self, claim: Claim, concern: Concern) -> bool:
+    async def _beat(self, claim: Claim, condition: HealthCondition) -> bool:
         """Whether it has been read back."""
         self._grant()
         self._read_back.clear()
-        if await self._put(self._own, msgspec.json.encode(claim), concern):
+        if await self._put(self._own, msgspec.json.encode(claim), condition):
             with suppress(TimeoutError):  # Control says why.
                 async with asyncio.timeout(5 * BEAT_SECONDS):
                     await self._read_back.wait()
@@ -119,23 +125,23 @@ class Sharing:
         if self._control.exists and not self._untold.full():
             self._untold.put_nowait(throttle)
 
-    async def _tell_of_throttles(self, concern: Concern) -> None:
+    async def _tell_of_throttles(self, condition: HealthCondition) -> None:
         while True:
             seconds, cause = await self._untold.get()
             value = msgspec.json.encode((time.time() + seconds, cause, self._own))
-            await self._put(self._throttles, value, concern)
+            await self._put(self._throttles, value, condition)
 
     async def end_the_throttle(self) -> None:
         """Or a worker that starts would obey it. Raises NotWritten."""
         if self._throttles in self._control.values:
             await self._control.put(self._throttles, None)
 
-    async def _put(self, key: str, value: bytes | None, concern: Concern) -> bool:
+    async def _put(self, key: str, value: bytes | None, condition: HealthCondition) -> bool:
         try:
             await self._control.put(key, value)
         except NotWritten as refusal:
             name = self._service.name
-            concern.report(f"The workers cannot share the limits of {name}: {refusal}.")
+            condition.report(f"The workers cannot share the limits of {name}: {refusal}.")
             return False
-        concern.resolve()
+        condition.resolve()
         return True

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from pydantic import Field, SecretStr, field_validator
 
-from metroline.config.services import Limited, Outage
+from metroline.config.services import Limited, OutageSettings
 from metroline.config.values import Timeout
 
 #: As SQLAlchemy divides it. That is an extra, and the configuration is read without it.
@@ -28,7 +28,7 @@ class DatabaseSettings(Limited):
     """The most that one worker opens. SQLite gets one."""
     timeout: Timeout = timedelta(seconds=30)
     """For each statement, without the wait for its turn."""
-    outage: Outage | None = Field(default_factory=Outage)
+    outage: OutageSettings | None = Field(default_factory=OutageSettings)
     """When its flows stop and wait for it. `false` turns that off."""
 
     @field_validator("url")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from metroline.core.errors import Mistake
+from metroline.core.errors import UsageError
 from metroline.core.suggestions import nearest, suggest
 
 KeyPath = tuple[str | int, ...]
@@ -19,7 +19,7 @@ class Problem(NamedTuple):
     line: int | None = None
 
 
-class ConfigError(Mistake):
+class ConfigError(UsageError):
     """One line of text for each problem."""
 
     def __init__(self, *lines: str) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import AfterValidator, Field, PlainValidator
 from pydantic.json_schema import SkipJsonSchema
 
-from metroline.config.services import Outage, Remote
+from metroline.config.services import OutageSettings, Remote
 from metroline.config.values import AnyCase, File, HttpUrl, OneOrMore, Section, Text, Timeout
 
 KINDS: dict[str, Literal["AVRO", "PROTOBUF", "JSON"]] = {
@@ -44,7 +44,7 @@ class RegistrySettings(Remote):
     the registry."""
     timeout: Timeout = timedelta(seconds=10)
     """For each request."""
-    outage: Outage | None = Field(default_factory=Outage)
+    outage: OutageSettings | None = Field(default_factory=OutageSettings)
     """Its first failed request begins one, whatever `after` says. `false` turns that off."""
     concurrency: Annotated[int, Field(ge=1, le=10_000)] | None = 4
     """The most requests that one worker has under way."""

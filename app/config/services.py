@@ -103,7 +103,7 @@ class OAuth2(Section):
         return self
 
 
-class Outage(Section):
+class OutageSettings(Section):
     after: Annotated[int, Field(ge=2, le=100)] = 5
     """Calls in a row, for different messages, that find the service down."""
     probe_every: Timeout = timedelta(seconds=5)
@@ -118,7 +118,7 @@ class Limited(Section):
     concurrency: Annotated[int, Field(ge=1, le=10_000)] | None = None
     """The most calls that one worker has under way."""
     timeout: Timeout
-    outage: Outage | None
+    outage: OutageSettings | None
 
     @field_validator("outage", mode="before")
     @classmethod
@@ -195,7 +195,7 @@ class ServiceSettings(Remote):
     """A step's `path` is added to it."""
     timeout: Timeout = timedelta(seconds=30)
     """For each call, without the wait for its turn."""
-    outage: Outage | None = Field(default_factory=Outage)
+    outage: OutageSettings | None = Field(default_factory=OutageSettings)
     """When its flows stop and wait for it. `false` turns that off."""
     reject: Statuses = ()
     """Statuses that no retry can help, so the message goes straight to the DLT."""
@@ -206,7 +206,7 @@ class Bpms(Remote):
     """The engine's REST API. It usually ends in /engine-rest."""
     timeout: Timeout = timedelta(seconds=10)
     """For each request."""
-    outage: Outage | None = None
+    outage: OutageSettings | None = None
     """When its flows stop and wait for it. It is off unless it is set; `true` will do."""
     delivery: Annotated[Literal["once", "direct"], AnyCase] = "once"
     """`once` leaves a marker, so that a repeated message has no second effect."""

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from metroline.config.services import Outage as Settings
+from metroline.config.services import OutageSettings as Settings
 from metroline.core.run_context import Turn
 
 #: How long a failed call waits to see whether others fail too.

@@ -11,7 +11,7 @@ from typing import Literal
 
 from metroline.config.services import Limited
 from metroline.connectors.circuit_breaker import Outage
-from metroline.connectors.rate_limiter import Pace
+from metroline.connectors.rate_limiter import RateLimiter
 from metroline.connectors.throttle import Throttle
 from metroline.core import logs
 from metroline.core.errors import Failure, Interrupted
@@ -59,7 +59,7 @@ class Leave:
             await self.turn.wait_while_shut()
 
 
-class System:
+class Connector:
     """Another system, as all the flows of one worker see it."""
 
     #: What people call it.
@@ -76,7 +76,7 @@ class System:
         self.cause: str | None = None
         #: By how they ended.
         self.calls: Counter[str] = Counter()
-        self.pace = Pace() if limits.rate else None
+        self.rate_limiter = RateLimiter() if limits.rate else None
         timeout = limits.timeout.total_seconds()
         #: If so, its first failed call begins an outage.
         self.blames_no_message = False
@@ -132,8 +132,10 @@ class System:
     ) -> bool:
         """False if the leave has lapsed before. It takes no turn then, or the probe would wait."""
         has_its_turn = not leave.has_lapsed
-        if has_its_turn and self.pace and not self.pace.take_at_once():
-            has_its_turn = await wait_in_turn(self.pace.take(prepare, lambda: leave.has_lapsed))
+        if has_its_turn and self.rate_limiter and not self.rate_limiter.take_at_once():
+            has_its_turn = await wait_in_turn(
+                self.rate_limiter.take(prepare, lambda: leave.has_lapsed)
+            )
         leave.began = time.monotonic()
         return has_its_turn
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 SLACK_SECONDS = 0.05
 
 
-class Pace:
+class RateLimiter:
     """A call costs a token. Tokens grow only at the rate that is granted, while it is."""
 
     def __init__(self, rate: float = 0.0) -> None:

@@ -74,13 +74,13 @@ class Interrupted(Exception):
     """Not the message's fault, so it is no Failure, and no script can catch it."""
 
 
-class Mistake(Exception):
+class UsageError(Exception):
     """Ends a command with its text and no traceback, because the user can mend it."""
 
     exit_status = 2
 
 
-class CommandFailed(Mistake):
+class CommandFailed(UsageError):
     """The command was right, but a check or an operation failed."""
 
     exit_status = 1

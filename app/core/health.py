@@ -17,8 +17,8 @@ LOSS_WARNING_SECONDS = 24 * 3600
 
 class Health:
     def __init__(self) -> None:
-        self._reasons: dict[Concern, str] = {}
-        self._warnings: dict[Concern, str] = {}
+        self._reasons: dict[HealthCondition, str] = {}
+        self._warnings: dict[HealthCondition, str] = {}
         self._logged_at: dict[str, float] = {}
         self._is_optional = False
         self._flow: str | None = None
@@ -75,26 +75,26 @@ class Health:
             "Have their records sent again, and raise the topic's retention.ms or retention.bytes."
         )
 
-    def concern(self, until_then: str | None = None) -> "Concern":
+    def condition(self, until_then: str | None = None) -> "HealthCondition":
         """Something that can go wrong. With `until_then`, it starts out not ready, but quietly."""
-        concern = Concern(self)
+        condition = HealthCondition(self)
         if until_then:
-            self._reasons[concern] = until_then
-        return concern
+            self._reasons[condition] = until_then
+        return condition
 
-    def _report(self, concern: "Concern", reason: str) -> None:
+    def _report(self, condition: "HealthCondition", reason: str) -> None:
         shown = self._warnings if self._is_optional else self._reasons
-        if shown.get(concern) != reason:
-            self._withdraw(concern)
-            shown[concern] = reason
+        if shown.get(condition) != reason:
+            self._withdraw(condition)
+            shown[condition] = reason
         now = time.monotonic()
         if reason not in self._logged_at or now - self._logged_at[reason] > REMINDER_SECONDS:
             self._logged_at[reason] = now
             log.log(logging.WARNING if self._is_optional else logging.ERROR, "%s", reason)
 
-    def _withdraw(self, concern: "Concern") -> str | None:
+    def _withdraw(self, condition: "HealthCondition") -> str | None:
         """Return the concern's reason if it was logged and no other concern shares it."""
-        reason = self._reasons.pop(concern, None) or self._warnings.pop(concern, None)
+        reason = self._reasons.pop(condition, None) or self._warnings.pop(condition, None)
         if (
             reason is None
             or reason not in self._logged_at
@@ -105,7 +105,7 @@ class Health:
         return reason
 
 
-class Concern:
+class HealthCondition:
     """Holds at most one reason. However many concerns share it, it is logged once, then rarely."""
 
     def __init__(self, health: Health) -> None:

@@ -158,17 +158,17 @@ class Attempts:
         self, topic: str, forms: list[Outgoing], sleep: Sleep, is_replay: bool
     ) -> None:
         """Hold the record, and so its partition's offset, for as long as it cannot be written."""
-        with self._health.concern() as concern:
+        with self._health.condition() as condition:
             while True:
                 try:
                     await self._send(topic, forms)
                 except NotWritten as refusal:
                     if isinstance(refusal, RecordTooLarge) and is_replay:
                         raise
-                    concern.report(f"{self.flow.name} is holding a failed message: {refusal}.")
+                    condition.report(f"{self.flow.name} is holding a failed message: {refusal}.")
                     await sleep(HOLD_SECONDS)
                 else:
-                    concern.resolve()
+                    condition.resolve()
                     return
 
     async def _send(self, topic: str, forms: list[Outgoing]) -> None:

@@ -37,7 +37,7 @@ def pause_seconds(failures: int, longest: float) -> float:
     return min(FIRST_PAUSE_SECONDS * 2.0 ** min(failures - 1, 64), longest)
 
 
-class Blockage:
+class BlockingRetry:
     failure: Failure
 
     def __init__(self, flow: Flow, lane: Lane, current: Current, longest_pause: float) -> None:
@@ -99,10 +99,10 @@ class Blockage:
         return None
 
     async def _keep(self, letters: DeadLetters, event: Event) -> None:
-        flow, record, place = self._flow, self._record, self._lane.place
-        origin = Origin(*place, record.offset, record.timestamp, record.timestamp_type)
+        flow, record, tp = self._flow, self._record, self._lane.topic_partition
+        origin = Origin(*tp, record.offset, record.timestamp, record.timestamp_type)
         retry = Retry(origin, self.message.attempt + 1, None, flow.config.group_of(flow.settings))
-        location = Location(flow.config.broker_of(flow.settings), *place, record.offset)
+        location = Location(flow.config.broker_of(flow.settings), *tp, record.offset)
         await letters.add(letter_of(flow.name, record, retry, self.failure, location, event))
 
     def close(self) -> None:

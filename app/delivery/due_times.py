@@ -56,7 +56,7 @@ def begun_record(settings: ScheduleSettings, time: int) -> Outgoing:
     return Outgoing(None, None, [(BEGUN, f"{time} {settings.rule}".encode())], 0, time)
 
 
-class Sieve:
+class DueTimeFilter:
     """It is given the topic's records in order."""
 
     def __init__(self, earlier: Iterable[Record] = ()) -> None:
@@ -78,19 +78,17 @@ def due_between(settings: ScheduleSettings, after: int, until: int) -> Iterator[
         yield after
 
 
-def owed(
-    settings: ScheduleSettings, last: int, now: int, joined: int, patience: int
-) -> Iterator[int]:
+def owed(settings: ScheduleSettings, last: int, now: int, joined: int, grace: int) -> Iterator[int]:
     """The due times after the `last` that was written.
 
     Of those that were missed it gives only the last, unless the schedule has `missed: all`. None is
     missed while a worker that had `joined` only waited for a dead one's partition, which takes no
-    longer than `patience`.
+    longer than `grace`.
     """
     if settings.missed == "all":
         return due_between(settings, last, now)
     start = min(max(last, joined), max(last, now))
-    if settings.due_after(start) < now - patience:
+    if settings.due_after(start) < now - grace:
         start = now
     times = [missed] if (missed := settings.last_due(last, start)) else []
     return chain(times, due_between(settings, start, now))

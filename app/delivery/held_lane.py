@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from itertools import islice
 
-from metroline.agents.retry_timer import LONGEST_SLEEP_SECONDS, Hurry
+from metroline.agents.retry_timer import LONGEST_SLEEP_SECONDS, RetryNow
 from metroline.core.errors import Failure
 from metroline.core.run_context import OneAtATime, current_turn
 from metroline.delivery.attempts import Attempts, HoldKey
@@ -39,11 +39,11 @@ class HeldLane:
     """`source` brings new records. Held ones go to the gate on `own`, which closes with it."""
 
     def __init__(
-        self, source: Lane, own: Lane, keys: HeldKeys, attempts: Attempts, hurry: Hurry
+        self, source: Lane, own: Lane, keys: HeldKeys, attempts: Attempts, retry_now: RetryNow
     ) -> None:
         self.source, self.own, self.keys = source, own, keys
         self._attempts = attempts
-        self._hurry = hurry
+        self._retry_now = retry_now
         #: With the option taken away, what is held only drains.
         self._begin = self._begin_to_hold if attempts.policy.keep_order else None
         self._alone = OneAtATime() if attempts.settings.ordering == "partition" else None
@@ -132,8 +132,8 @@ class HeldLane:
         """Each key's head when its time has come, and those behind it once it has ended."""
         hurried_for, hurried_to = -float("inf"), None
         while True:
-            if self._hurry.at > hurried_for:
-                hurried_for, hurried_to = self._hurry.at, 0
+            if self._retry_now.at > hurried_for:
+                hurried_for, hurried_to = self._retry_now.at, 0
             names, at = self.keys.due(now := self._now(), self._batches, CHUNK_RECORDS)
             chunk: list[Record] = []
             self._take_out(names, chunk)
@@ -144,7 +144,7 @@ class HeldLane:
             elif hurried_to is not None:
                 await self.own.sleep(0)
             else:
-                self._alarm = alarm = self._hurry.next()
+                self._alarm = alarm = self._retry_now.next()
                 if at is None:
                     await self.own.wait(alarm)
                 else:

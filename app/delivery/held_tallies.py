@@ -13,19 +13,21 @@ from metroline.tables.storage.restore import turn_to_read
 _TALLY_AT = len(namespace_of(""))
 
 
-async def is_foreign(admin: Admin, place: TopicPartition) -> bool:
+async def is_foreign(admin: Admin, topic_partition: TopicPartition) -> bool:
     """A name such as `payments-held` can be anyone's."""
-    start, end = await _bounds(admin, place)
-    reading = aclosing(read_range(admin, place, start, end, is_ours=True))
+    start, end = await _bounds(admin, topic_partition)
+    reading = aclosing(read_range(admin, topic_partition, start, end, is_ours=True))
     async with turn_to_read("start", end - start), reading as chunks:
         async for chunk in chunks:
             return not (chunk[0].key or b"").startswith(MARK)
     return False
 
 
-async def _bounds(admin: Admin, place: TopicPartition) -> tuple[int, int]:
-    start = (await admin.offsets([place], "earliest"))[place]
-    return start, (await admin.offsets([place], "latest", is_committed=False))[place]
+async def _bounds(admin: Admin, topic_partition: TopicPartition) -> tuple[int, int]:
+    start = (await admin.offsets([topic_partition], "earliest"))[topic_partition]
+    return start, (await admin.offsets([topic_partition], "latest", is_committed=False))[
+        topic_partition
+    ]
 
 
 class Tallies:
@@ -35,17 +37,17 @@ class Tallies:
         self._read_up_to: dict[TopicPartition, int] = {}
         self._counts: dict[TopicPartition, dict[str, int]] = defaultdict(dict)
 
-    async def of(self, admin: Admin, place: TopicPartition) -> dict[str, int]:
+    async def of(self, admin: Admin, topic_partition: TopicPartition) -> dict[str, int]:
         """How many messages each group holds that has any. Raises one of BROKER_ERRORS.
 
         A topic that we may not read, or did not write, holds none of ours.
         """
-        counts = self._counts[place]
+        counts = self._counts[topic_partition]
         try:
-            start, end = await _bounds(admin, place)
-            known = self._read_up_to.get(place, 0)
+            start, end = await _bounds(admin, topic_partition)
+            known = self._read_up_to.get(topic_partition, 0)
             start = max(start, known if known <= end else 0)
-            reading = aclosing(read_range(admin, place, start, end, is_ours=True))
+            reading = aclosing(read_range(admin, topic_partition, start, end, is_ours=True))
             async with turn_to_read("tallies", end - start), reading as chunks:
                 async for chunk in chunks:
                     if not (chunk[0].key or b"").startswith(MARK):
@@ -58,5 +60,5 @@ class Tallies:
             if code_of(error) != DENIED:
                 raise
             return {}
-        self._read_up_to[place] = end
+        self._read_up_to[topic_partition] = end
         return {group: count for group, count in counts.items() if count}

@@ -7,12 +7,12 @@ import platform
 from contextlib import closing, suppress
 from hashlib import blake2b
 
-from metroline.agents.retry_timer import Hurry
+from metroline.agents.retry_timer import RetryNow
 from metroline.config.retry import held_topic
 from metroline.delivery.attempts import Attempts
 from metroline.delivery.held_lane import Commit, HeldLane
 from metroline.delivery.held_tallies import Tallies, is_foreign
-from metroline.gate.gate import Way
+from metroline.gate.delivery_mode import DeliveryMode
 from metroline.gate.inlet import Inlet
 from metroline.kafka.connection import Connection
 from metroline.kafka.lane import Lane, LaneClosed
@@ -39,7 +39,12 @@ def _keep_one_heap() -> None:
 
 class KeepOrder:
     def __init__(
-        self, attempts: Attempts, connection: Connection, hurry: Hurry, source: Inlet, timer: Inlet
+        self,
+        attempts: Attempts,
+        connection: Connection,
+        retry_now: RetryNow,
+        source: Inlet,
+        timer: Inlet,
     ) -> None:
         self.is_on = attempts.policy.keep_order
         if self.is_on:
@@ -48,10 +53,10 @@ class KeepOrder:
         #: The partitions that are being served. Those that can hold nothing have None.
         self.lanes: dict[int, HeldLane | None] = {}
         #: How the records of a HeldLane's two lanes pass the gate.
-        self.ways: dict[Lane, Way] = {}
+        self.ways: dict[Lane, DeliveryMode] = {}
         self._attempts = attempts
         self._connection = connection
-        self._hurry = hurry
+        self._retry_now = retry_now
         self._left = Tallies()
         self._source, self._timer = source, timer
 
@@ -70,8 +75,8 @@ class KeepOrder:
         return self.is_on or exists or any(self.lanes.values())
 
     async def serve(self, lane: Lane) -> None:
-        place, group = TopicPartition(self.topic, lane.partition), self._attempts.group
-        if not await lane.unless_closed(self._is_needed(place)):
+        tp, group = TopicPartition(self.topic, lane.partition), self._attempts.group
+        if not await lane.unless_closed(self._is_needed(tp)):
             self.lanes[lane.partition] = None
             try:
                 await self._source.serve(lane)
@@ -80,41 +85,52 @@ class KeepOrder:
             return
         whose = blake2b(f"{self._connection.name} {group}".encode(), digest_size=8).hexdigest()
         folder = self._attempts.flow.config.data_dir / self.topic / f"{whose}-{lane.partition}"
-        share = Share(place, group, namespace_of(group))
+        share = Share(tp, group, namespace_of(group))
         admin = self._connection.topics.reachable_admin
         # Once a restore has failed, its reason is the better one.
-        first_try = None if lane.concern.reason else f"{place} is restoring."
+        first_try = None if lane.condition.reason else f"{tp} is restoring."
         with (
-            self._connection.health.concern(first_try) as concern,
-            closing(StateStore(folder, INDEXES, is_small=True)) as disk,
-            closing(Changelog(lane, admin, share, disk, concern)) as changelog,
+            self._connection.health.condition(first_try) as condition,
+            closing(StateStore(folder, INDEXES, is_small=True)) as store,
+            closing(Changelog(lane, admin, share, store, condition)) as changelog,
         ):
             await lane.unless_closed(changelog.open(holds_messages))
-            await self.hold(lane, LoneLane(place), disk, changelog.commit, REST_SECONDS)
+            await self.hold(lane, LoneLane(tp), store, changelog.commit, REST_SECONDS)
 
-    async def _is_needed(self, place: TopicPartition) -> bool:
+    async def _is_needed(self, topic_partition: TopicPartition) -> bool:
         """Without the option, only for what it has left. The last owner may have had it on."""
         admin = self._connection.topics.reachable_admin()
         listing = await admin.list([self.topic])
-        exists = place.partition < listing.partitions.get(self.topic, 0)
+        exists = topic_partition.partition < listing.partitions.get(self.topic, 0)
         if not self.is_on:
-            with self._connection.health.concern(f"Reading {place}." if exists else None):
-                return exists and self._attempts.group in await self._left.of(admin, place)
+            with self._connection.health.condition(
+                f"Reading {topic_partition}." if exists else None
+            ):
+                return exists and self._attempts.group in await self._left.of(
+                    admin, topic_partition
+                )
         if not exists:
-            raise HeldUp(f"{place} does not exist, or an ACL denies it. Run `metroline check`")
-        if await is_foreign(admin, place):
+            raise HeldUp(
+                f"{topic_partition} does not exist, or an ACL denies it. Run `metroline check`"
+            )
+        if await is_foreign(admin, topic_partition):
             raise HeldUp(f"{self.topic} has another use: Metroline did not write its records")
         return True
 
     async def hold(
-        self, lane: Lane, own: Lane, disk: StateStore, commit: Commit, rest_seconds: float = 0
+        self, lane: Lane, own: Lane, store: StateStore, commit: Commit, rest_seconds: float = 0
     ) -> None:
         """Serve the lane, with a disk that is up to date. What has run is committed at the end."""
-        keys = HeldKeys(disk, self._attempts.group, lane.start.note.topic_id)
-        self.lanes[lane.partition] = held = HeldLane(lane, own, keys, self._attempts, self._hurry)
+        keys = HeldKeys(store, self._attempts.group, lane.start.note.topic_id)
+        self.lanes[lane.partition] = held = HeldLane(
+            lane, own, keys, self._attempts, self._retry_now
+        )
         order = self._attempts.settings.ordering
         together = held.first_of_all if self._attempts.can_batch else None
-        self.ways |= {lane: Way(held.first, order, together=together), own: Way(held.again, order)}
+        self.ways |= {
+            lane: DeliveryMode(held.first, order, together=together),
+            own: DeliveryMode(held.again, order),
+        }
         feeds = [
             asyncio.create_task(self._source.serve(lane)),
             asyncio.create_task(self._timer.serve(own, held.due())),

@@ -44,19 +44,19 @@ class CatchUp:
     async def _wait_for(self, flow: Flow) -> None:
         config, settings = flow.config, flow.settings
         connection = self._connections[config.broker_of(settings)]
-        patience = connection.broker.session_timeout.total_seconds() + PATIENCE_SECONDS
+        grace = connection.broker.session_timeout.total_seconds() + PATIENCE_SECONDS
         ends: dict[TopicPartition, int] | None = None
-        least, deadline, cause = math.inf, time.monotonic() + patience, "it makes no progress"
+        least, deadline, cause = math.inf, time.monotonic() + grace, "it makes no progress"
         while time.monotonic() < deadline:
             try:
                 if admin := connection.topics.admin:
                     now = await admin.progress(config.group_of(settings), [settings.topic])
-                    ends = ends or {place: progress.end for place, progress in now.items()}
+                    ends = ends or {tp: progress.end for tp, progress in now.items()}
                     left = sum(max(ends.get(p, 0) - now[p].position, 0) for p in now)
                     if not left:
                         return
                     if left < least:
-                        least, deadline = left, time.monotonic() + patience
+                        least, deadline = left, time.monotonic() + grace
             except BROKER_ERRORS as error:
                 cause = describe(error)
             await asyncio.sleep(POLL_SECONDS)

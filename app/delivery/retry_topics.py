@@ -74,9 +74,9 @@ class RetryTopics:
 
     async def _holds_retries(self, admin: Admin, topic: str) -> bool:
         progress = await admin.progress(None, [topic])
-        for place, at in progress.items():
+        for tp, at in progress.items():
             start = max(at.start, at.end - PEEK_OFFSETS)
-            async with aclosing(read_range(admin, place, start, at.end)) as chunks:
+            async with aclosing(read_range(admin, tp, start, at.end)) as chunks:
                 async for chunk in chunks:
                     if any(retry_headers.came_from(one, self._consumer.topic) for one in chunk):
                         return True
@@ -92,20 +92,22 @@ class RetryTopics:
             raise HeldUp(f"{self._connection.name} cannot be reached")
         further = await lane.unless_closed(_further(admin, other, lane, own))
         if further > own:
-            log.info("%s: going on at offset %d, from the group %s", lane.place, further, other)
+            log.info(
+                "%s: going on at offset %d, from the group %s", lane.topic_partition, further, other
+            )
         return further
 
 
 async def _further(admin: Admin, group: str, lane: Lane, own: int) -> int:
-    offsets = await admin.committed_if_allowed(group, [lane.place])
+    offsets = await admin.committed_if_allowed(group, [lane.topic_partition])
     may_repeat = offsets is None and lane.is_new
-    offset = (offsets or {}).get(lane.place, 0)
+    offset = (offsets or {}).get(lane.topic_partition, 0)
     if offset <= own and not may_repeat:
         return own
-    at = (await admin.progress(None, [lane.topic])).get(lane.place)
+    at = (await admin.progress(None, [lane.topic])).get(lane.topic_partition)
     if at and at.lag and may_repeat:
         text = "%s: an ACL hides the group %s. Any retries that it has run here will run again"
-        log.warning(text, lane.place, group)
+        log.warning(text, lane.topic_partition, group)
     return offset if at and own < offset <= at.end else own
 
 
@@ -121,14 +123,14 @@ async def once_they_exist(connection: Connection, topics: Collection[str]) -> As
 
 
 async def furthest(
-    admin: Admin, groups: Collection[str], places: Collection[TopicPartition]
+    admin: Admin, groups: Collection[str], topic_partitions: Collection[TopicPartition]
 ) -> tuple[dict[TopicPartition, int], list[str]]:
     """How far any of the groups has come, and those of them that an ACL hides."""
     offsets: dict[TopicPartition, int] = {}
     hidden = []
     for group in groups:
-        if (found := await admin.committed_if_allowed(group, places)) is None:
+        if (found := await admin.committed_if_allowed(group, topic_partitions)) is None:
             hidden.append(group)
-        for place, offset in (found or {}).items():
-            offsets[place] = max(offset, offsets.get(place, 0))
+        for tp, offset in (found or {}).items():
+            offsets[tp] = max(offset, offsets.get(tp, 0))
     return offsets, hidden

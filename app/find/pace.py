@@ -35,13 +35,13 @@ class Pace:
         self._turn_began = time.thread_time()
 
     async def scan(
-        self, disk: Callable[[], StateStore], prefix: bytes, holding: bytes = b""
+        self, store: Callable[[], StateStore], prefix: bytes, holding: bytes = b""
     ) -> AsyncIterator[Item]:
         """Those with these bytes in their values. The disk can go while it rests."""
         start, end, is_done = prefix, end_of(prefix), False
         while not is_done:
             found, until = list[Item](), time.monotonic() + TURN_SECONDS / 2
-            for key, value in disk().items(start, end):
+            for key, value in store().items(start, end):
                 if holding in value:
                     found.append((key, value))
                 if time.monotonic() > until:

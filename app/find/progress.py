@@ -70,18 +70,20 @@ class Progress:
         deadline = asyncio.get_running_loop().time() + ASK_SECONDS
 
         async def ask(group: str) -> None:
-            places = [place for place in self._listing.places() if place.topic in topics[group]]
+            topic_partitions = [
+                tp for tp in self._listing.topic_partitions() if tp.topic in topics[group]
+            ]
             try:
                 async with asyncio.timeout_at(deadline), turns:
-                    found = await self._connection.topics.reachable_admin().positions(group, places)
+                    found = await self._connection.topics.reachable_admin().positions(
+                        group, topic_partitions
+                    )
             except BROKER_ERRORS as error:
                 self.problems.append(f"The group {group}'s offsets are unknown: {describe(error)}.")
                 return
             ids = self._listing.ids  # An offset means nothing on a topic that was made again.
             self.commits[group] = {
-                place: at
-                for place, at in found.items()
-                if at.note.topic_id in ("", ids[place.topic])
+                tp: at for tp, at in found.items() if at.note.topic_id in ("", ids[tp.topic])
             }
 
         await asyncio.gather(*map(ask, topics))
@@ -91,7 +93,7 @@ class Progress:
             return
         try:
             admin = self._connection.topics.reachable_admin()
-            hidden = await hidden_ranges(admin, self._listing.places())
+            hidden = await hidden_ranges(admin, self._listing.topic_partitions())
             ranges = await self._ranges(since)
         except BROKER_ERRORS as error:
             self._give_up(error)
@@ -114,11 +116,13 @@ class Progress:
 
     async def _note_deletions(self) -> None:
         failures = {topic for route in self.routes for topic in route.failures}
-        places = [place for place in self._listing.places() if place.topic in failures]
+        topic_partitions = [tp for tp in self._listing.topic_partitions() if tp.topic in failures]
         try:
             async with asyncio.timeout(ASK_SECONDS):
                 admin = self._connection.topics.reachable_admin()
-                self.deleted_until = await deleted_until(admin, places, self.commits.values())
+                self.deleted_until = await deleted_until(
+                    admin, topic_partitions, self.commits.values()
+                )
         except BROKER_ERRORS as error:
             cause = f"what retention has deleted is unknown: {describe(error)}"
             self.reading.unread |= dict.fromkeys(failures - self.reading.unread.keys(), cause)
@@ -130,29 +134,31 @@ class Progress:
 
     async def _ranges(self, since: int) -> dict[TopicPartition, tuple[int, int]]:
         """From `since` on, and any retry that still waits."""
-        admin, places = self._connection.topics.reachable_admin(), self._listing.places()
-        firsts, timely = await asyncio.gather(
-            admin.offsets(places, "earliest"), admin.offsets(places, max(since, 0))
+        admin, topic_partitions = (
+            self._connection.topics.reachable_admin(),
+            self._listing.topic_partitions(),
         )
-        ends = await admin.offsets(places, "latest")
-        starts = {place: ends[place] if at < 0 else at for place, at in timely.items()}
+        firsts, timely = await asyncio.gather(
+            admin.offsets(topic_partitions, "earliest"),
+            admin.offsets(topic_partitions, max(since, 0)),
+        )
+        ends = await admin.offsets(topic_partitions, "latest")
+        starts = {tp: ends[tp] if at < 0 else at for tp, at in timely.items()}
 
         def undone(group: str, topic: str) -> dict[TopicPartition, int]:
             commits = self.commits.get(group)
             return {
-                place: max(commits[place].offset if place in commits else 0, firsts[place])
-                for place in places
-                if place.topic == topic and commits is not None
+                tp: max(commits[tp].offset if tp in commits else 0, firsts[tp])
+                for tp in topic_partitions
+                if tp.topic == topic and commits is not None
             }
 
         for route in self.routes:
             for topic, group in route.retries.items():
-                starts |= {
-                    place: min(at, starts[place]) for place, at in undone(group, topic).items()
-                }
-            if any(at < starts[place] for place, at in undone(route.group, route.source).items()):
+                starts |= {tp: min(at, starts[tp]) for tp, at in undone(group, topic).items()}
+            if any(at < starts[tp] for tp, at in undone(route.group, route.source).items()):
                 self.problems.append(
                     f"{route.flow} has not finished some records that are older than `since`. "
                     "Give an earlier one to search those too."
                 )
-        return {place: (at, ends[place]) for place, at in starts.items() if at < ends[place]}
+        return {tp: (at, ends[tp]) for tp, at in starts.items() if at < ends[tp]}

@@ -30,18 +30,18 @@ class Questions:
         return found | {n: await holding.held(c, wanted, pace) for n, c in agents.consumers.items()}
 
     async def letters_of_key(self, partitions: list[int], key: str) -> Part:
-        stored = Stored(self._letters.table.disks, partitions, key, self._registries)
+        stored = Stored(self._letters.table.stores, partitions, key, self._registries)
         is_behind = await _stays_behind(self._letters.table, partitions)
         return replace(await stored.letters(self._letters.owners), is_behind=is_behind)
 
     async def letters_of_messages(self, partitions: list[int], families: list[bytes]) -> Part:
-        stored = Stored(self._letters.table.disks, partitions, "", ())
+        stored = Stored(self._letters.table.stores, partitions, "", ())
         return await stored.letters_of(self._letters.owners, families, self._letters.partitions)
 
     async def parked_of_key(self, partitions: list[int], key: str) -> Part:
         assert self._agents.metro
         table = self._agents.metro.table
-        stored = Stored(table.disks, partitions, key, self._registries)
+        stored = Stored(table.stores, partitions, key, self._registries)
         is_behind = await _stays_behind(table, partitions)
         return replace(await stored.in_metro(), is_behind=is_behind)
 

@@ -18,13 +18,13 @@ from pydantic import BaseModel
 from metroline.config.brokers import Broker
 from metroline.config.logins import Kerberos
 from metroline.connectors.registry.registry import Registry
-from metroline.delivery.due_times import Sieve
+from metroline.delivery.due_times import DueTimeFilter
 from metroline.find.wanted import Wanted
 from metroline.http import Http
 from metroline.kafka import retry_headers
 from metroline.kafka.auth.login import login_of
 from metroline.kafka.errors import describe
-from metroline.kafka.key_scanner import Sifting
+from metroline.kafka.key_scanner import KeyScanner
 from metroline.kafka.records import Record, TopicPartition
 from metroline.kafka.retry_headers import Origin, Retry
 
@@ -54,7 +54,7 @@ class Order(NamedTuple):
 class Hit(NamedTuple):
     """A record of the key. Or, with no key, a dead letter that was too large to be copied."""
 
-    place: TopicPartition
+    topic_partition: TopicPartition
     offset: int
     timestamp: int
     key: bytes | None
@@ -80,7 +80,7 @@ async def read(order: Order) -> Reading:
         cause = "the search took too long"
     except OSError as error:
         cause = f"the process that reads it failed ({error})"
-    return Reading(unread={place.topic: cause for place in order.ranges})
+    return Reading(unread={tp.topic: cause for tp in order.ranges})
 
 
 async def _ask_a_process(order: Order) -> Reading:
@@ -129,7 +129,7 @@ async def _read_here(order: Order) -> Reading:
     try:
         await login_of(order.broker).require()
     except ConnectionError as error:
-        return Reading(unread={place.topic: describe(error) for place in order.ranges})
+        return Reading(unread={tp.topic: describe(error) for tp in order.ranges})
     wanted, http, settings = Wanted(order.typed), Http(), order.broker.schema_registry
     registry = Registry(order.connection, settings, http) if settings and order.framed else None
     sources = [topic for topic in order.framed if order.kinds[topic] != "failures"]
@@ -143,31 +143,31 @@ async def _read_here(order: Order) -> Reading:
             chosen.update([key for key in keys if await wanted.is_key(key, registries)])
         return chosen
 
-    sifting, reading = Sifting(order.broker, order.ranges), Reading(defaultdict(list))
-    sieves: dict[str, Sieve] = defaultdict(Sieve)
-    async for place, record, epoch in sifting.records(choose, READ_SECONDS):
-        is_due = order.kinds[place.topic] == "schedule"
-        kept = sieves[place.topic].passed(record) if is_due else record
+    scanner, reading = KeyScanner(order.broker, order.ranges), Reading(defaultdict(list))
+    sieves: dict[str, DueTimeFilter] = defaultdict(DueTimeFilter)
+    async for tp, record, epoch in scanner.records(choose, READ_SECONDS):
+        is_due = order.kinds[tp.topic] == "schedule"
+        kept = sieves[tp.topic].passed(record) if is_due else record
         if kept and (kept.key is not None or retry_headers.left_out(kept)):
-            hit = _hit(place, kept, order.kinds[place.topic])
-            reading.hits[place.topic].append(hit._replace(epoch=epoch))
-            _trim(reading, place.topic, 2 * MOST_HITS)
+            hit = _hit(tp, kept, order.kinds[tp.topic])
+            reading.hits[tp.topic].append(hit._replace(epoch=epoch))
+            _trim(reading, tp.topic, 2 * MOST_HITS)
     for topic in reading.hits:
         _trim(reading, topic, MOST_HITS)
     for cause in wanted.trouble.values():
         reading.unread |= dict.fromkeys(order.framed, f"its keys cannot be decoded: {cause}")
-    reading.unread |= {place.topic: cause for place, cause in sifting.unread.items()}
+    reading.unread |= {tp.topic: cause for tp, cause in scanner.unread.items()}
     await http.close()
     return reading
 
 
-def _hit(place: TopicPartition, record: Record, kind: Kind) -> Hit:
-    retry, failure = Retry(Origin(*place, *record[3:6]), None, None, None), None
+def _hit(topic_partition: TopicPartition, record: Record, kind: Kind) -> Hit:
+    retry, failure = Retry(Origin(*topic_partition, *record[3:6]), None, None, None), None
     if kind == "failures":
-        retry, failure = retry_headers.read_dead(place, record)
+        retry, failure = retry_headers.read_dead(topic_partition, record)
     error = (failure.message or failure.type)[:ERROR_CHARACTERS] if failure else None
     renewal = retry_headers.renewal_of(record.headers) if kind == "failures" else ""
-    return Hit(place, record.offset, record.timestamp, record.key, retry, renewal, error)
+    return Hit(topic_partition, record.offset, record.timestamp, record.key, retry, renewal, error)
 
 
 def _trim(reading: Reading, topic: str, above: int) -> None:

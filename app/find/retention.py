@@ -22,14 +22,14 @@ READS_AT_ONCE = 8
 
 async def deleted_until(
     admin: Admin,
-    places: Collection[TopicPartition],
+    topic_partitions: Collection[TopicPartition],
     commits: Iterable[Mapping[TopicPartition, Position]],
 ) -> dict[str, float]:
     """By topic that has lost records, the latest timestamp that one can have had.
 
     `commits` are those of the groups that read them. Raises one of BROKER_ERRORS.
     """
-    firsts = {p: at for p, at in (await admin.offsets(places, "earliest")).items() if at}
+    firsts = {p: at for p, at in (await admin.offsets(topic_partitions, "earliest")).items() if at}
     ends, settings = (
         await admin.offsets(firsts, "latest"),
         await admin.settings({p.topic for p in firsts}),
@@ -38,22 +38,26 @@ async def deleted_until(
 
     # By when records were deleted unread. A note remembers that after its offset has moved on.
     lost: dict[TopicPartition, float] = {}
-    for place, commit in (pair for of_group in commits for pair in of_group.items()):
-        if when := math.inf if commit.offset < firsts.get(place, 0) else commit.note.lost_at:
-            lost[place] = max(when, lost.get(place, when))
+    for topic_partition, commit in (pair for of_group in commits for pair in of_group.items()):
+        if (
+            when := math.inf
+            if commit.offset < firsts.get(topic_partition, 0)
+            else commit.note.lost_at
+        ):
+            lost[topic_partition] = max(when, lost.get(topic_partition, when))
 
-    async def of(place: TopicPartition) -> float:
-        actual = settings.get(place.topic, {})
+    async def of(topic_partition: TopicPartition) -> float:
+        actual = settings.get(topic_partition.topic, {})
         kept = limit(actual.get(BY_TIME))
         only_by_time = kept < math.inf == limit(actual.get(BY_SIZE))
-        latest = max(now - kept, lost.get(place, 0)) if only_by_time else math.inf
+        latest = max(now - kept, lost.get(topic_partition, 0)) if only_by_time else math.inf
         if latest > now - kept:  # What was deleted was written before the oldest that is left.
-            log = read_range(admin, place, firsts[place], ends[place])
+            log = read_range(admin, topic_partition, firsts[topic_partition], ends[topic_partition])
             async with turns, aclosing(log) as chunks:
                 async for chunk in chunks:
                     return min(latest, chunk[0].timestamp)
         return latest
 
-    for place, at in zip(firsts, await asyncio.gather(*map(of, firsts)), strict=True):
-        until[place.topic] = max(until.get(place.topic, at), at)
+    for topic_partition, at in zip(firsts, await asyncio.gather(*map(of, firsts)), strict=True):
+        until[topic_partition.topic] = max(until.get(topic_partition.topic, at), at)
     return until

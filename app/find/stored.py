@@ -30,9 +30,9 @@ class Stored:
     """For one search of one table. Its methods raise PartitionMoved or HeldUp."""
 
     def __init__(
-        self, disks: Disks, partitions: Sequence[int], typed: str, registries: Collection[Registry]
+        self, stores: Disks, partitions: Sequence[int], typed: str, registries: Collection[Registry]
     ) -> None:
-        self._disks = [partial(disk_of, disks, number) for number in partitions]
+        self._stores = [partial(disk_of, stores, number) for number in partitions]
         self._numbers = partitions
         self._wanted = Wanted(typed)
         self._registries = registries
@@ -46,11 +46,11 @@ class Stored:
         """Those whose record has the key."""
 
         async def search() -> AsyncIterator[Sighting | None]:
-            for disk in self._disks:
-                async for key, stored in self._pace.scan(disk, letter_keys.BODY, self._holding):
+            for store in self._stores:
+                async for key, stored in self._pace.scan(store, letter_keys.BODY, self._holding):
                     content = read_add(stored).content
                     if content and await self._wanted.is_key(content.key, self._registries):
-                        yield _letter(disk(), owners, key[-16:])
+                        yield _letter(store(), owners, key[-16:])
 
         return await self._collect(search())
 
@@ -58,11 +58,11 @@ class Stored:
         """Those of known messages. One may have lost its key, or have had it mended."""
 
         async def search() -> AsyncIterator[Sighting | None]:
-            disks = dict(zip(self._numbers, self._disks, strict=True))
+            stores = dict(zip(self._numbers, self._stores, strict=True))
             for family in families:
-                if disk := disks.get(partition_of(family, count)):
-                    async for key, _ in self._pace.scan(disk, letter_keys.ID + family):
-                        yield _letter(disk(), owners, key[-16:])
+                if store := stores.get(partition_of(family, count)):
+                    async for key, _ in self._pace.scan(store, letter_keys.ID + family):
+                        yield _letter(store(), owners, key[-16:])
 
         return await self._collect(search())
 
@@ -71,14 +71,14 @@ class Stored:
 
         async def search() -> AsyncIterator[Sighting]:
             texts, kinds = self._wanted.texts, (metro_keys.PARKED, metro_keys.WAITING)
-            for disk in self._disks:
-                lines = [key[1:].decode() for key, _ in disk().under(metro_keys.TALLY)]
+            for store in self._stores:
+                lines = [key[1:].decode() for key, _ in store().under(metro_keys.TALLY)]
                 slots = [slot_of(line, text) for line in lines for text in texts]
                 for prefix in (kind + slot for slot in slots for kind in kinds):
-                    async for key, stored in self._pace.scan(disk, prefix):
+                    async for key, stored in self._pace.scan(store, prefix):
                         yield _entry(key, _carrier(key, stored))
-            for disk, kind in ((disk, kind) for disk in self._disks for kind in kinds):
-                async for key, stored in self._pace.scan(disk, kind, self._holding):
+            for store, kind in ((store, kind) for store in self._stores for kind in kinds):
+                async for key, stored in self._pace.scan(store, kind, self._holding):
                     one = _carrier(key, stored)
                     is_new = one.correlation not in texts
                     if is_new and await self._wanted.is_key(one.key, self._registries):
@@ -101,12 +101,12 @@ class Stored:
         return part
 
 
-def _letter(disk: StateStore, owners: Owners, id: bytes) -> Sighting | None:
-    if not (key := disk.get(letter_keys.ID + id)):
+def _letter(store: StateStore, owners: Owners, id: bytes) -> Sighting | None:
+    if not (key := store.get(letter_keys.ID + id)):
         return None
     summary, add = (
-        letter_keys.read_summary(disk.get(key)),
-        head_of(disk, key[letter_keys.PLACE]).add,
+        letter_keys.read_summary(store.get(key)),
+        head_of(store, key[letter_keys.PLACE]).add,
     )
     renewal = renewal_of(load_headers(add.content.headers)) if add.content else ""
     return Sighting(

@@ -69,7 +69,7 @@ class Timeline:
         placed, unknown = {(one.message_id, 0) for one in holding.items}, 0
         heads = {(partition, key): offset for partition, key, offset in holding.heads}
         for run, hits in self._runs.items():
-            dead = [hit for hit in hits if hit.place.topic == self._route.dlt]
+            dead = [hit for hit in hits if hit.topic_partition.topic == self._route.dlt]
             if dead and run not in failed_at:  # It has not been made a letter yet.
                 items.append(self._item(last := max(dead, key=_age), "dead-letter"))
                 failed_at[run] = as_time(last.timestamp)
@@ -86,19 +86,21 @@ class Timeline:
             open_hits = [hit for hit in live if not self._is_finished(hit)]
             last = max(open_hits or live, key=_age)
             ending: Whereabouts = "handled" if last.timestamp > self._trail_starts else "unknown"
-            if last.place.topic != self._route.source:
+            if last.topic_partition.topic != self._route.source:
                 items.append(self._item(last, "waiting" if open_hits else ending))
-            elif last.offset >= heads.get((last.place.partition, last.key), last.offset + 1):
+            elif last.offset >= heads.get(
+                (last.topic_partition.partition, last.key), last.offset + 1
+            ):
                 items.append(self._item(last, "not-read-yet" if open_hits else "held"))
             else:
                 items.append(self._item(last, "not-read-yet" if open_hits else ending))
         return items, unknown
 
     def _group_on(self, hit: Hit) -> str:
-        return self._route.retries.get(hit.place.topic, self._route.group)
+        return self._route.retries.get(hit.topic_partition.topic, self._route.group)
 
     def _is_finished(self, hit: Hit) -> bool:
-        at = self._commits[self._group_on(hit)].get(hit.place)
+        at = self._commits[self._group_on(hit)].get(hit.topic_partition)
         return bool(at and at.has_finished(hit.offset, hit.key, hit.epoch))
 
     def _item(self, hit: Hit, state: Whereabouts) -> Sighting:
@@ -119,7 +121,7 @@ class Timeline:
 
 def _as_first(hit: Hit) -> Hit:
     """On a source, headers that tell of a failure are another flow's."""
-    origin = Origin(*hit.place, hit.offset, hit.timestamp)
+    origin = Origin(*hit.topic_partition, hit.offset, hit.timestamp)
     return hit._replace(retry=Retry(origin, None, None, None), renewal="", error=None)
 
 

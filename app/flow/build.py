@@ -10,13 +10,13 @@ from metroline.config.flows import FlowSettings, Steps
 from metroline.config.problems import KeyPath, Problem, problems_of
 from metroline.config.project import Project
 from metroline.config.values import Text
-from metroline.connectors.connector import System
+from metroline.connectors.connector import Connector
 from metroline.core.suggestions import suggest
 from metroline.flow.decoding import Decoder, registry_of
 from metroline.flow.flow import Flow
 from metroline.flow.stages import Stage
 from metroline.flow.stats import Stats
-from metroline.flow.step import Outside, Site, Target
+from metroline.flow.step import Resources, StepContext, Target
 from metroline.flow.steps import CALLING_STEPS, LAST_STEPS, STEPS, options_of
 from metroline.flow.steps.split import Split
 from metroline.flow.templates import Condition
@@ -24,17 +24,17 @@ from metroline.flow.templates import Condition
 _BESIDE_ANY_STEP = {"name": Text, "when": Condition}
 
 
-def build_flows(project: Project, outside: Outside) -> dict[str, Flow]:
+def build_flows(project: Project, resources: Resources) -> dict[str, Flow]:
     """Raises a ConfigError that lists the problems of all flows."""
-    flows, problems = try_to_build(project, outside)
+    flows, problems = try_to_build(project, resources)
     project.document.refuse(problems)
     return flows
 
 
-def try_to_build(project: Project, outside: Outside) -> tuple[dict[str, Flow], list[Problem]]:
+def try_to_build(project: Project, resources: Resources) -> tuple[dict[str, Flow], list[Problem]]:
     problems: list[Problem] = []
     flows = {
-        str(path[-1]): _Builder(project, outside, path, settings, problems).flow()
+        str(path[-1]): _Builder(project, resources, path, settings, problems).flow()
         for path, settings in project.config.flows()
     }
     return flows, problems
@@ -44,13 +44,13 @@ class _Builder:
     def __init__(
         self,
         project: Project,
-        outside: Outside,
+        resources: Resources,
         path: KeyPath,
         settings: FlowSettings,
         problems: list[Problem],
     ) -> None:
         self._project = project
-        self._outside = outside
+        self._resources = resources
         self._path = path
         self._name = str(path[-1])
         self._settings = settings
@@ -58,7 +58,7 @@ class _Builder:
         self._labels: Counter[str] = Counter()
         self._identities: Counter[str] = Counter()
         self._targets: set[Target] = set()
-        self._services: set[System] = set()
+        self._services: set[Connector] = set()
         self._stats = Stats()
 
     def flow(self) -> Flow:
@@ -69,7 +69,7 @@ class _Builder:
         on_failure = self._stages((*path, "on-failure"), settings.on_failure, "on-failure ")
         config, decoder = self._project.config, self._decoder()
         services = sorted(self._services, key=lambda service: service.name)
-        parts = (stages, on_failure, self._targets, services, decoder, self._outside.clock)
+        parts = (stages, on_failure, self._targets, services, decoder, self._resources.clock)
         return Flow(self._name, settings, config, *parts, self._stats)
 
     def _decoder(self) -> Decoder | None:
@@ -77,7 +77,7 @@ class _Builder:
         if "registry" not in (settings.format, settings.key_format):
             return None
         try:
-            registry = registry_of(self._outside, self._project.config.broker_of(settings))
+            registry = registry_of(self._resources, self._project.config.broker_of(settings))
         except ValueError as error:
             key = "format" if settings.format == "registry" else "key-format"
             self._problems.append(Problem((*self._path, key), str(error)))
@@ -112,11 +112,11 @@ class _Builder:
             self._problems.append(Problem((*path, "name"), text))
         if len(self._problems) > known_problems:
             return None
-        flow = (self._project, self._outside, self._name, self._settings)
+        flow = (self._project, self._resources, self._name, self._settings)
         shared = (self._identities, self._targets, self._services, self._stats)
-        site = Site(*flow, label, "name" in parts, *shared)
+        context = StepContext(*flow, label, "name" in parts, *shared)
         try:
-            step = STEPS[kind](parts[kind], site)
+            step = STEPS[kind](parts[kind], context)
         except ValueError as error:
             self._problems.append(Problem((*path, kind), str(error)))
             return None

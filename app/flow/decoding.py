@@ -7,14 +7,14 @@ import msgspec
 from metroline.config.flows import FlowSettings
 from metroline.connectors.registry.registry import KEY, NotAtHand, Registry, as_key
 from metroline.core.errors import UndecodableValue
-from metroline.flow.step import Outside
+from metroline.flow.step import Resources
 from metroline.formats.schemas.codec import BadSchema
 from metroline.message import Message
 
 
-def registry_of(outside: Outside, connection: str) -> Registry:
+def registry_of(resources: Resources, connection: str) -> Registry:
     """Raises a ValueError."""
-    if not (registry := outside.registries.get(connection)):
+    if not (registry := resources.registries.get(connection)):
         raise ValueError(f"needs a registry. Add `schema-registry` to brokers.{connection}.")
     return registry
 

@@ -13,7 +13,7 @@ import msgspec
 
 from metroline.config.flows import FlowSettings
 from metroline.config.model import Config
-from metroline.connectors.connector import System
+from metroline.connectors.connector import Connector
 from metroline.core import logs
 from metroline.core.errors import Failure
 from metroline.core.limits import LimitExceeded, Limits
@@ -50,7 +50,7 @@ class Flow:
     stages: list[Stage]
     on_failure: list[Stage]
     targets: set[Target]
-    services: Sequence[System]
+    services: Sequence[Connector]
     decoder: Decoder | None = None
     clock: Callable[[], int] | None = None
     stats: Stats = field(default_factory=Stats)

@@ -5,7 +5,7 @@ from msgspec import UNSET
 from metroline.config.schemas import Subject
 from metroline.connectors.registry.registry import KEY, Registry, Schema, id_of
 from metroline.core.errors import UndecodableValue
-from metroline.flow.step import Site
+from metroline.flow.step import StepContext
 from metroline.formats.schemas.codec import Branches
 from metroline.message import Message
 
@@ -13,25 +13,25 @@ from metroline.message import Message
 class Reframer:
     """Its methods raise NotAtHand."""
 
-    def __init__(self, site: Site, home: Registry, target: Registry) -> None:
-        settings, is_foreign = site.settings, home.address != target.address
+    def __init__(self, context: StepContext, home: Registry, target: Registry) -> None:
+        settings, is_foreign = context.settings, home.address != target.address
         self._target = target
         self._keys = home.about(f"{settings.topic}-key")
         self._values = home.about(f"{settings.topic}-value")
         # A flow that only copies records need not say that they are framed.
         self._guesses_keys = is_foreign and settings.key_format != "registry"
         self._guesses_values = is_foreign and settings.format != "registry"
-        site.services.update(filter(None, [home.service, target.service]))
+        context.services.update(filter(None, [home.service, target.service]))
 
     @classmethod
-    def of(cls, site: Site, connection: str) -> "Reframer | None":
+    def of(cls, context: StepContext, connection: str) -> "Reframer | None":
         """None if the records that this flow writes to the connection can stay as they are."""
-        settings, registries = site.settings, site.outside.registries
-        home = registries.get(site.project.config.broker_of(settings))
+        settings, registries = context.settings, context.resources.registries
+        home = registries.get(context.project.config.broker_of(settings))
         if not home or not (target := registries.get(connection)):
             return None
         decodes = "registry" in (settings.format, settings.key_format)
-        return cls(site, home, target) if decodes or home.address != target.address else None
+        return cls(context, home, target) if decodes or home.address != target.address else None
 
     def key_for(self, topic: str, message: Message) -> bytes | None:
         if message.decoded_key is None and not self._guesses_keys:

@@ -21,7 +21,7 @@ async def reload_scripts(flows: Iterable[Flow], health: Health) -> None:
 
 
 async def _watch(script: RunScript, health: Health) -> None:
-    concern = health.concern()
+    condition = health.condition()
     loaded = seen = [*map(_version, script.files)]
     while True:
         await asyncio.sleep(POLL_SECONDS)
@@ -31,11 +31,11 @@ async def _watch(script: RunScript, health: Health) -> None:
             try:
                 script.load()
             except ValueError as error:
-                concern.report(
+                condition.report(
                     f"The old {script.path.name} stays, as the new one is wrong: {error}"
                 )
             else:
-                concern.withdraw()
+                condition.withdraw()
                 log.info("Reloaded %s", script.path.name)
 
 

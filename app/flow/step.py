@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 from metroline.config.flows import FlowSettings
 from metroline.config.project import Project
-from metroline.connectors.connector import System
+from metroline.connectors.connector import Connector
 from metroline.connectors.engine.engine import Processes
 from metroline.connectors.registry.registry import Registry
 from metroline.connectors.service.service import Service
@@ -21,7 +21,7 @@ from metroline.message import Message
 
 
 @dataclass(frozen=True)
-class Outside:
+class Resources:
     """All that flows can reach."""
 
     #: By the name of the connection.
@@ -37,7 +37,7 @@ class Outside:
     databases: Mapping[str, Database] = field(default_factory=dict)
 
     @property
-    def systems(self) -> dict[str, System]:
+    def systems(self) -> dict[str, Connector]:
         """All that has limits and outages."""
         return {**self.services, **self.databases}
 
@@ -51,11 +51,11 @@ class Target(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Site:
+class StepContext:
     """Where a step stands."""
 
     project: Project
-    outside: Outside
+    resources: Resources
     flow: str
     settings: FlowSettings
     #: Its `name`, or else its kind.
@@ -64,7 +64,7 @@ class Site:
     #: These four are shared by the steps of one flow.
     identities: Counter[str]
     targets: set[Target]
-    services: set[System]
+    services: set[Connector]
     stats: Stats
 
     def identity(self, subject: str = "") -> str:
@@ -78,7 +78,7 @@ class Site:
 class Step(Protocol):
     """Its block is checked against the type that `__init__` declares for `options`."""
 
-    def __init__(self, options: Any, site: Site) -> None:
+    def __init__(self, options: Any, context: StepContext) -> None:
         """Raise a ValueError to refuse the configuration."""
 
     async def run(self, message: Message) -> Message:

@@ -14,7 +14,7 @@ Attempt = Callable[[Lane, Record], Awaitable[bool | None]]
 Together = Callable[[Lane, list[Record]], Awaitable[dict[int, Attempt]]]
 
 
-class Way(NamedTuple):
+class DeliveryMode(NamedTuple):
     attempt: Attempt
     order: Order = "key"
     #: They have a concurrency of their own, so that they and live records never starve each other.

@@ -3,11 +3,9 @@
 from collections.abc import Sequence
 
 from metroline.core.run_context import Hold
-from metroline.gate.delivery_mode import Way
+from metroline.gate.delivery_mode import DeliveryMode
 from metroline.gate.inlet import Chunk
 from metroline.gate.scheduler import LaneQueue, Runners
-
-__all__ = ["Gate", "Way"]
 
 
 class Gate:
@@ -31,7 +29,7 @@ class Gate:
     def running(self) -> int:
         return self._live.running + self._replays.running
 
-    def admit(self, chunk: Chunk, way: Way) -> None:
+    def admit(self, chunk: Chunk, way: DeliveryMode) -> None:
         """It does not wait: the chunk's lane does, until there is room."""
         feed, records = chunk
         if not isinstance(queue := feed.waiting.get(self), LaneQueue):

@@ -8,7 +8,7 @@ from operator import attrgetter
 from typing import Any, TypeVar
 
 from metroline.core.run_context import current_turn, time_limit, uncounted
-from metroline.gate.delivery_mode import Attempt, Way
+from metroline.gate.delivery_mode import Attempt, DeliveryMode
 from metroline.gate.inlet import Feed
 from metroline.gate.key_queues import KeyQueues
 from metroline.kafka.records import Record
@@ -34,7 +34,7 @@ _SIZE = attrgetter("size")
 class LaneQueue:
     """What waits at one gate of one lane."""
 
-    def __init__(self, feed: Feed, way: Way, runners: "Runners") -> None:
+    def __init__(self, feed: Feed, way: DeliveryMode, runners: "Runners") -> None:
         self.feed, self.lane, self.way = feed, feed.lane, way
         self.keys = KeyQueues(way.order)
         self.bytes = 0

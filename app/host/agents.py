@@ -29,7 +29,8 @@ class LaneChannel(faust.Channel[Chunk]):
 def message_of(lane: Lane, record: Record) -> Message:
     key, value, headers, offset, timestamp, kind, _ = record
     when, content = (timestamp / 1000, kind), (list(headers), key, value, None)
-    return Message(*lane.place, offset, *when, *content, tp=TP(*lane.place), generation_id=0)  # type: ignore[arg-type]
+    tp = TP(*lane.topic_partition)
+    return Message(*tp, offset, *when, *content, tp=tp, generation_id=0)  # type: ignore[arg-type]
 
 
 def declare(app: faust.App, inlet: Inlet, sensors: Sequence[SensorT]) -> None:

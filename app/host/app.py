@@ -18,7 +18,7 @@ from faust.types import SensorT, ServiceT
 from faust.web.drivers.aiohttp import Web
 
 from metroline.core import logs
-from metroline.core.errors import Mistake
+from metroline.core.errors import UsageError
 from metroline.host import user_agents
 from metroline.host.agents import declare
 from metroline.host.tables import ReadOnlyTable, declare_tables
@@ -65,7 +65,7 @@ class _BareWeb(Web):
         except OSError as error:
             address = f"{conf.web_bind}:{conf.web_port}"
             reason = str(error.strerror).rpartition(": ")[2]
-            raise Mistake(
+            raise UsageError(
                 f"Cannot listen on {address}: {reason}. Choose another port with --web-port."
             ) from None
 
@@ -86,7 +86,7 @@ class _Process(faust.Worker):
         )
         try:
             self.loop.run_until_complete(self._run())
-        except Mistake as mistake:
+        except UsageError as mistake:
             print(mistake, file=sys.stderr)
             sys.exit(mistake.exit_status)
         sys.exit(1 if self.app.crash_reason else 0)
@@ -151,9 +151,9 @@ class Host(faust.App):
     async def on_started(self) -> None:
         conf = self.conf  # Faust's options have had their say by now.
         if refusal := self.config.web.refusal_to_bind(conf.web_bind):
-            raise Mistake(refusal)
+            raise UsageError(refusal)
         if own := [name for name, it in self.tables.items() if not isinstance(it, ReadOnlyTable)]:
-            raise Mistake(f"app.Table({own[0]!r}) is not supported. Keep state in a Metro line.")
+            raise UsageError(f"app.Table({own[0]!r}) is not supported. Keep state in a Metro line.")
         self._users_sensors += [one for one in self.sensors if type(one) is not faust.Monitor]
         self.flow_control.resume()  # Faust leaves this to table recovery.
         server = self.web

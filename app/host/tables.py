@@ -70,15 +70,15 @@ def declare_tables(app: faust.App, agents: Agents) -> None:
     def declare(name: str, help: str, of: Table, find: Any, keys_here: Any) -> None:
         table = ReadOnlyTable(app, name=name, help=help, changelog_topic=app.topic(of.changelog))
         table.store = store = ReadOnlyStore("rocksdb://", app, table)
-        store.data = _Committed(partial(find, of.disks, of.partitions), keys_here)
+        store.data = _Committed(partial(find, of.stores, of.partitions), keys_here)
         app.tables.add(table)
 
     for line in agents.config.metro.lines if agents.metro else ():
         assert agents.metro
         of, help = agents.metro.table, "A Metro line: what is parked or waiting, by correlation."
-        find, keys = partial(metro.under, line), partial(metro.correlations, line, of.disks)
+        find, keys = partial(metro.under, line), partial(metro.correlations, line, of.stores)
         declare(line, help, of, find, keys)
     of, owners = agents.letters.table, agents.letters.owners
     name = "metroline.dead-letters" if "dead-letters" in app.tables else "dead-letters"
-    by_id, ids = partial(letters.by_id, owners), partial(letters.ids, of.disks)
+    by_id, ids = partial(letters.by_id, owners), partial(letters.ids, of.stores)
     declare(name, "The dead letters, by id.", of, by_id, ids)

@@ -7,8 +7,9 @@ import faust
 from faust.exceptions import DecodeError
 from faust.types import TP, ChannelT, EventT, FutureMessage, Message, RecordMetadata, StreamT
 
-from metroline.core.errors import Mistake
-from metroline.gate.gate import Gate, Way
+from metroline.core.errors import UsageError
+from metroline.gate.delivery_mode import DeliveryMode
+from metroline.gate.gate import Gate
 from metroline.gate.inlet import Chunk, Feed
 from metroline.host.agents import message_of
 from metroline.kafka.admin.topic_spec import TopicSpec
@@ -36,10 +37,10 @@ class Topic(faust.Topic):
         return fut
 
     def send_soon(self, **_: Any) -> NoReturn:
-        raise Mistake("send_soon would not wait for the broker. Use `await topic.send(...)`.")
+        raise UsageError("send_soon would not wait for the broker. Use `await topic.send(...)`.")
 
     def derive_topic(self, **_: Any) -> NoReturn:
-        raise Mistake("group_by is not supported. Send to a topic, and give that its own agent.")
+        raise UsageError("group_by is not supported. Send to a topic, and give that its own agent.")
 
     async def declare(self) -> None:
         """Like a flow's source, it is created if `create-topics` says so."""
@@ -73,10 +74,10 @@ class Agent(faust.Agent):
     async def read_from(self, connection: Connection) -> None:
         topic: Any = self.channel
         if topic.pattern or self.isolated_partitions:
-            raise Mistake(f"{self.name}: patterns and isolated_partitions are not supported.")
+            raise UsageError(f"{self.name}: patterns and isolated_partitions are not supported.")
         specs = [TopicSpec(name) for name in topic.topics]
         await connection.topics.need(self.name, specs).met.wait()
-        gate, way = Gate(MOST_UNACKED, WAITING_BYTES), Way(self._deliver, "none")
+        gate, way = Gate(MOST_UNACKED, WAITING_BYTES), DeliveryMode(self._deliver, "none")
 
         def admit(chunk: Chunk) -> None:
             gate.admit(chunk, way)

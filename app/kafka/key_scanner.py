@@ -21,10 +21,10 @@ SILENT_SECONDS = 8.0
 OUT_OF_TIME = "there is too much to read in one search. Give a later `since`"
 
 
-class Sifting:
+class KeyScanner:
     def __init__(self, broker: Broker, ranges: Mapping[TopicPartition, tuple[int, int]]) -> None:
-        self._stops = {place: stop for place, (_, stop) in ranges.items()}
-        self._next = {place: start for place, (start, _) in ranges.items()}
+        self._stops = {tp: stop for tp, (_, stop) in ranges.items()}
+        self._next = {tp: start for tp, (start, _) in ranges.items()}
         self._broker, self._limit = broker, ReceiveLimit(broker.max_batch)
         self._connect()
         #: Why a partition was not read to its end.
@@ -33,7 +33,7 @@ class Sifting:
     def _connect(self) -> None:
         self._consumer = new_consumer(self._broker, CLIENT_ID, self._limit, 10)
         self._consumer.incremental_assign(
-            [ck.TopicPartition(*place, self._next[place]) for place in self._stops]
+            [ck.TopicPartition(*tp, self._next[tp]) for tp in self._stops]
         )
 
     async def records(
@@ -48,49 +48,53 @@ class Sifting:
             if self._limit.has_grown:
                 in_background(self._consumer.close)
                 self._connect()
-            for place, messages in _by_partition(poll(self._consumer, 0.1)):
-                for (error, epoch), run in runs_of(messages) if place in self._stops else ():
+            for tp, messages in _by_partition(poll(self._consumer, 0.1)):
+                for (error, epoch), run in runs_of(messages) if tp in self._stops else ():
                     heard_at = time.monotonic()
                     if error and error.name() == "_BAD_COMPRESSION":
-                        self._pass_over(place, run[0].offset())
+                        self._pass_over(tp, run[0].offset())
                         break
                     if error:
-                        self._meet(place, error)
+                        self._meet(tp, error)
                         continue
                     keys = list(map(ck.Message.key, run))
-                    if wanted := await choose(place.topic, set(keys)):
+                    if wanted := await choose(tp.topic, set(keys)):
                         for message in compress(run, map(wanted.__contains__, keys)):
-                            yield place, record_of(message), epoch
-                    self._next[place] = run[-1].offset() + 1
-                    if self._next[place] >= self._stops.get(place, 2**63):
-                        self._end(place)
+                            yield tp, record_of(message), epoch
+                    self._next[tp] = run[-1].offset() + 1
+                    if self._next[tp] >= self._stops.get(tp, 2**63):
+                        self._end(tp)
         self.unread |= dict.fromkeys(self._stops, OUT_OF_TIME)
         in_background(self._consumer.close)
 
-    def _pass_over(self, place: TopicPartition, batch: int) -> None:
+    def _pass_over(self, topic_partition: TopicPartition, batch: int) -> None:
         """The client does not tell where a batch ends, so it is passed one offset at a time."""
-        if place in self._stops:
-            self.unread[place] = f"the batch at offset {batch} is damaged, or over max-batch"
-            self._next[place] = max(batch, self._next[place]) + 1
-            self._consumer.seek(ck.TopicPartition(*place, self._next[place]))
+        if topic_partition in self._stops:
+            self.unread[topic_partition] = (
+                f"the batch at offset {batch} is damaged, or over max-batch"
+            )
+            self._next[topic_partition] = max(batch, self._next[topic_partition]) + 1
+            self._consumer.seek(ck.TopicPartition(*topic_partition, self._next[topic_partition]))
 
-    def _meet(self, place: TopicPartition, error: KafkaError) -> None:
-        if place in self._stops and error.name() != "_PARTITION_EOF":
+    def _meet(self, topic_partition: TopicPartition, error: KafkaError) -> None:
+        if topic_partition in self._stops and error.name() != "_PARTITION_EOF":
             is_gone = error.name() == "_AUTO_OFFSET_RESET"
             cause = "records were deleted meanwhile" if is_gone else describe(KafkaException(error))
-            self.unread[place] = cause
-        self._end(place)
+            self.unread[topic_partition] = cause
+        self._end(topic_partition)
 
-    def _end(self, place: TopicPartition) -> None:
-        if self._stops.pop(place, None) is not None:
-            self._consumer.incremental_unassign([ck.TopicPartition(*place)])
+    def _end(self, topic_partition: TopicPartition) -> None:
+        if self._stops.pop(topic_partition, None) is not None:
+            self._consumer.incremental_unassign([ck.TopicPartition(*topic_partition)])
 
 
 def _by_partition(messages: list[Any]) -> list[tuple[TopicPartition, list[Any]]]:
-    places = zip(map(ck.Message.topic, messages), map(ck.Message.partition, messages), strict=True)
+    topic_partitions = zip(
+        map(ck.Message.topic, messages), map(ck.Message.partition, messages), strict=True
+    )
     runs, start = [], 0
-    for place, run in groupby(places):
+    for tp, run in groupby(topic_partitions):
         end = start + len(list(run))
-        runs.append((TopicPartition._make(place), messages[start:end]))
+        runs.append((TopicPartition._make(tp), messages[start:end]))
         start = end
     return runs

@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from metroline.core.errors import Interrupted
-from metroline.core.health import Concern
+from metroline.core.health import HealthCondition
 from metroline.kafka.group.commit_metadata import Position
 from metroline.kafka.group.offsets import Offsets
 from metroline.kafka.records import Record, TopicPartition
@@ -52,13 +52,17 @@ class LaneOwner(Protocol):
 
 class Lane:
     def __init__(
-        self, owner: LaneOwner, place: TopicPartition, start: Position, concern: Concern
+        self,
+        owner: LaneOwner,
+        topic_partition: TopicPartition,
+        start: Position,
+        condition: HealthCondition,
     ) -> None:
-        self.place = place
-        self.topic, self.partition = place
+        self.topic_partition = topic_partition
+        self.topic, self.partition = topic_partition
         self.start = start
         #: For what keeps this partition from being read.
-        self.concern = concern
+        self.condition = condition
         #: True if the group had no offset on this partition.
         self.is_new = False
         #: Its agent has asked for records, so whatever it needed to begin is done.
@@ -197,7 +201,7 @@ class Lane:
                 self._arrival.set_result(None)
 
     def open(self, serve: Serve) -> None:
-        self._task = asyncio.create_task(self._serve(serve), name=f"lane {self.place}")
+        self._task = asyncio.create_task(self._serve(serve), name=f"lane {self.topic_partition}")
 
     async def _serve(self, serve: Serve) -> None:
         try:
@@ -221,5 +225,7 @@ class Lane:
         if self._task:
             await asyncio.wait([self._task], timeout=drain_seconds)
             if self._task.cancel():
-                log.warning("%s: unfinished work was cut off, and will be repeated", self.place)
+                log.warning(
+                    "%s: unfinished work was cut off, and will be repeated", self.topic_partition
+                )
                 await asyncio.wait([self._task], timeout=CANCEL_GRACE_SECONDS)

@@ -21,9 +21,9 @@ class _NoGroup:
 
 
 class LoneLane(Lane):
-    def __init__(self, place: TopicPartition, offset: int = 0) -> None:
+    def __init__(self, topic_partition: TopicPartition, offset: int = 0) -> None:
         self._no_group = _NoGroup()
-        super().__init__(self._no_group, place, Position(offset), Health().concern())
+        super().__init__(self._no_group, topic_partition, Position(offset), Health().condition())
 
     @property
     def error(self) -> BaseException | None:

@@ -23,7 +23,7 @@ PATIENCE_SECONDS = 45.0
 
 async def read_range(
     admin: Admin,
-    place: TopicPartition,
+    topic_partition: TopicPartition,
     start: int,
     stop: int | None,
     group: str = CLIENT_ID,
@@ -43,12 +43,12 @@ async def read_range(
     consumer, heard_at = new_consumer(admin.broker, group, limit, wait_ms), time.monotonic()
     polling, edition = None, (login := login_of(admin.broker)).edition
     try:
-        consumer.assign([ck.TopicPartition(*place, start)])
+        consumer.assign([ck.TopicPartition(*topic_partition, start)])
         while start < stop:
             if edition != (edition := login.edition) or limit.has_grown:
                 in_background(consumer.close)
                 consumer = new_consumer(admin.broker, group, limit, wait_ms)
-                consumer.assign([ck.TopicPartition(*place, start)])
+                consumer.assign([ck.TopicPartition(*topic_partition, start)])
             polling = in_thread(partial(poll, consumer, seconds))
             before, records = start, []
             for message in await asyncio.shield(polling):
@@ -61,9 +61,11 @@ async def read_range(
                     if (start := max(start, message.offset())) >= stop:
                         break
                     if is_ours:
-                        raise OSError(0, f"the batch at offset {start} of {place} is damaged")
+                        raise OSError(
+                            0, f"the batch at offset {start} of {topic_partition} is damaged"
+                        )
                     records.append(stand_in(start, admin.broker))
-                    consumer.seek(ck.TopicPartition(*place, start := start + 1))
+                    consumer.seek(ck.TopicPartition(*topic_partition, start := start + 1))
                     break
                 elif limit.has_grown:
                     break  # Hanging up on the large response has failed other requests too.
@@ -74,7 +76,9 @@ async def read_range(
             if start > before or is_endless:
                 heard_at = time.monotonic()
             elif time.monotonic() - heard_at > PATIENCE_SECONDS:
-                raise OSError(0, f"{place} cannot be read, or an open transaction hides it")
+                raise OSError(
+                    0, f"{topic_partition} cannot be read, or an open transaction hides it"
+                )
     finally:
         if polling and not polling.done():
             polling.add_done_callback(lambda _: in_background(consumer.close))
@@ -82,11 +86,13 @@ async def read_range(
             in_background(consumer.close)
 
 
-async def read_one(admin: Admin, place: TopicPartition, offset: int) -> Record | None:
+async def read_one(admin: Admin, topic_partition: TopicPartition, offset: int) -> Record | None:
     """None if it is no longer there."""
-    if place.partition < (await admin.list([place.topic])).partitions.get(place.topic, 0):
+    if topic_partition.partition < (await admin.list([topic_partition.topic])).partitions.get(
+        topic_partition.topic, 0
+    ):
         try:
-            async with aclosing(read_range(admin, place, offset, offset + 1)) as chunks:
+            async with aclosing(read_range(admin, topic_partition, offset, offset + 1)) as chunks:
                 async for chunk in chunks:
                     return chunk[0]
         except KafkaException as error:
@@ -108,17 +114,19 @@ async def read_topic(
     if topic not in listing.partitions:
         code = DENIED if topic in listing.denied else MISSING
         raise CommandFailed(f"Cannot read {topic}: {describe(failure(code))}.")
-    places = [TopicPartition(topic, number) for number in range(listing.partitions[topic])]
-    positions = await admin.offsets(places, "earliest")
+    topic_partitions = [
+        TopicPartition(topic, number) for number in range(listing.partitions[topic])
+    ]
+    positions = await admin.offsets(topic_partitions, "earliest")
     if last is not None:
-        ends = await admin.offsets(places, "latest")
-        positions = {place: max(start, ends[place] - last) for place, start in positions.items()}
+        ends = await admin.offsets(topic_partitions, "latest")
+        positions = {tp: max(start, ends[tp] - last) for tp, start in positions.items()}
     while True:
-        for place, end in sorted((await admin.offsets(places, "latest")).items()):
-            async for chunk in read_range(admin, place, positions[place], end, is_ours=is_ours):
+        for tp, end in sorted((await admin.offsets(topic_partitions, "latest")).items()):
+            async for chunk in read_range(admin, tp, positions[tp], end, is_ours=is_ours):
                 for record in chunk:
-                    yield place, record
-            positions[place] = end
+                    yield tp, record
+            positions[tp] = end
         if not follow:
             return
         await asyncio.sleep(POLL_SECONDS)

@@ -81,9 +81,9 @@ def as_new(record: Record, mark: str) -> Record:
     return record._replace(headers=headers) if mark else record
 
 
-def read(place: TopicPartition, record: Record) -> Retry:
+def read(topic_partition: TopicPartition, record: Record) -> Retry:
     """A record that does not say where it came from is its own origin."""
-    return _read(place, record, dict(record.headers))
+    return _read(topic_partition, record, dict(record.headers))
 
 
 def is_ours(record: Record) -> bool:
@@ -101,20 +101,22 @@ def came_from(record: Record, source: str) -> bool:
     return any(name in names and value == wanted for name, value in record.headers)
 
 
-def read_dead(place: TopicPartition, record: Record) -> tuple[Retry, Failure | None]:
+def read_dead(topic_partition: TopicPartition, record: Record) -> tuple[Retry, Failure | None]:
     """Without retry topics, Spring writes the same headers with `dlt-` in their names."""
     last = {name.replace("kafka_dlt-", "kafka_"): value for name, value in record.headers}
     last |= record.headers
     kind, message = text(last, ERROR_CAUSE) or text(last, ERROR_TYPE), text(last, ERROR_MESSAGE)
     failure = Failure(message or "", type=kind or "Unknown", trace=text(last, ERROR_TRACE) or "")
-    return _read(place, record, last), failure if kind or message else None
+    return _read(topic_partition, record, last), failure if kind or message else None
 
 
-def _read(place: TopicPartition, record: Record, last: Mapping[str, bytes | None]) -> Retry:
+def _read(
+    topic_partition: TopicPartition, record: Record, last: Mapping[str, bytes | None]
+) -> Retry:
     topic = text(last, TOPIC)
     partition, offset = _number(last, PARTITION, 4, 4), _number(last, OFFSET, 8, 8)
     if topic is None or partition is None or offset is None:
-        origin = Origin(*place, record.offset, record.timestamp, record.timestamp_type)
+        origin = Origin(*topic_partition, record.offset, record.timestamp, record.timestamp_type)
     else:
         timestamps = (_number(last, TIMESTAMP, 8, 8), _number(last, FIRST_TIMESTAMP, 1, 8))
         timestamp = next((at for at in timestamps if at is not None), record.timestamp)

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from metroline.config.project import WITHOUT_LOGINS, Project
-from metroline.core.errors import Mistake
+from metroline.core.errors import UsageError
 from metroline.flow.flow import Flow
 from metroline.local.engine import LocalEngine, port_is_taken
 from metroline.local.kafka import LocalKafka
@@ -61,7 +61,7 @@ def develop(
 def _refuse_a_bridge(flow: Flow) -> None:
     topic, home = flow.settings.topic, flow.config.broker_of(flow.settings)
     if any(target.topic == topic and target.connection != home for target in flow.targets):
-        raise Mistake(
+        raise UsageError(
             f"{flow.name} copies {topic} to another connection. Here one Kafka stands in for all, "
             "so it would feed itself. Give the copy another name, such as with ${NAME:default}."
         )

@@ -7,7 +7,7 @@ from typing import Any
 
 import requests
 
-from metroline.core.errors import CommandFailed, Mistake
+from metroline.core.errors import CommandFailed, UsageError
 from metroline.local.java import QUICK_START, java_command
 from metroline.local.process import Child, free_port, is_listening
 
@@ -26,8 +26,8 @@ _CONFIGURATIONS = [
 ]
 
 
-def port_is_taken(port: int) -> Mistake:
-    return Mistake(
+def port_is_taken(port: int) -> UsageError:
+    return UsageError(
         f"Port {port} is taken, perhaps by another engine, and only our own is used. Stop that "
         "program, or choose another port with --engine-port."
     )

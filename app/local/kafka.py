@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from metroline.core.errors import Mistake
+from metroline.core.errors import UsageError
 from metroline.local.java import QUICK_START, java_command
 from metroline.local.process import Child, free_port, is_listening
 
@@ -51,7 +51,7 @@ class LocalKafka:
     def start(self) -> Child:
         """Return at once. `wait` returns when the broker listens."""
         if is_listening(self.port):
-            raise Mistake(f"The port {self.port} is taken. Choose another with --kafka-port.")
+            raise UsageError(f"The port {self.port} is taken. Choose another with --kafka-port.")
         self._folder.mkdir(parents=True, exist_ok=True)
         file, log = self._folder / "server.properties", self._folder / "kafka.log"
         lines = "".join(f"{key}={value}\n" for key, value in self.settings.items())

@@ -5,7 +5,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from metroline.check.schema import cases_schema, config_schema
-from metroline.core.errors import Mistake
+from metroline.core.errors import UsageError
 
 EXAMPLE = Path(__file__).parent / "example"
 #: Git and Docker read these patterns alike.
@@ -50,7 +50,7 @@ def create(folder: Path) -> list[str]:
         "editor/cases.schema.json": _as_json(cases_schema()),
     }
     if taken := [name for name in contents if (folder / name).exists()]:
-        raise Mistake(f"{folder / taken[0]} exists already. Choose a new folder.")
+        raise UsageError(f"{folder / taken[0]} exists already. Choose a new folder.")
     try:
         for name, text in contents.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -58,7 +58,7 @@ def create(folder: Path) -> list[str]:
         for name, patterns in _IGNORED.items():
             _add_lines(folder / name, patterns)
     except OSError as error:
-        raise Mistake(f"{error.filename} cannot be written: {error.strerror}.") from None
+        raise UsageError(f"{error.filename} cannot be written: {error.strerror}.") from None
     return [*contents, *_IGNORED]
 
 

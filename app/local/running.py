@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from metroline.config.project import WITHOUT_LOGINS, Overrides, Project
-from metroline.core.errors import Mistake
+from metroline.core.errors import UsageError
 
 
 class Dev(NamedTuple):
@@ -42,7 +42,7 @@ def announce(folder: Path, dev: Dev) -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / "running.json").open("a") as file:
         if not _lock(file, fcntl.LOCK_EX):
-            raise Mistake("`metroline dev` is already running on this project.")
+            raise UsageError("`metroline dev` is already running on this project.")
         file.truncate(0)
         print(json.dumps(dev), file=file, flush=True)
         yield

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import msgspec
 
-from metroline.core.errors import Mistake
+from metroline.core.errors import UsageError
 from metroline.processes.orders import Orders, Report
 
 _PR_SET_PDEATHSIG = 1
@@ -50,7 +50,7 @@ def main(orders: Orders) -> None:
     try:
         project = Project.load(Path(orders.config_file))
         app = make_app(project.with_options(orders.web_port, orders.own_data_dir))
-    except Mistake as mistake:
+    except UsageError as mistake:
         report(Report(str(mistake)))
         sys.exit(mistake.exit_status)
     report(Report())

@@ -17,7 +17,7 @@ from metroline.config.model import Config
 from metroline.config.project import Project
 from metroline.config.web import Web
 from metroline.core import logs
-from metroline.core.errors import CommandFailed, Mistake
+from metroline.core.errors import CommandFailed, UsageError
 from metroline.processes.orders import Orders, Report
 
 log = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ def supervise(project: Project, count: int) -> None:
         try:
             place = cleanup.enter_context(TemporaryDirectory(prefix="metroline-"))
         except OSError:
-            raise Mistake("--processes needs a temporary folder. Name one in TMPDIR.") from None
+            raise UsageError("--processes needs a temporary folder. Name one in TMPDIR.") from None
         shared = (str(project.document.path), config.web.port, str(config.data_dir))
         every = (Orders(n + 1, count, *shared, listeners, place) for n in range(count))
         asyncio.run(_keep([Process(one) for one in every], _stop_seconds(config)))
@@ -46,14 +46,14 @@ def supervise(project: Project, count: int) -> None:
 
 def _listen(web: Web) -> Iterator[socket.socket]:
     if refusal := web.refusal_to_bind(web.bind):
-        raise Mistake(refusal)
+        raise UsageError(refusal)
     try:
         found = socket.getaddrinfo(web.bind, web.port, type=socket.SOCK_STREAM)
         for family, address in dict.fromkeys((one[0], one[4]) for one in found):
             yield socket.create_server(address, family=family)
     except OSError as error:
         reason = str(error.strerror).partition(" (")[0].lower()
-        raise Mistake(
+        raise UsageError(
             f"Cannot listen on {web.bind}:{web.port}: {reason}. "
             "Choose another port with --web-port."
         ) from None
@@ -105,7 +105,7 @@ class Process:
             )
         report = await self._report()
         if report and report.mistake and not self._has_started:
-            raise Mistake(report.mistake)
+            raise UsageError(report.mistake)
         self._has_started |= bool(report)
         status = await running.wait()
         if status > 0 and not self._has_started:  # As it would end a single worker.

@@ -9,7 +9,7 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from metroline.config.services import HTTP_TOKEN, ServiceSettings
-from metroline.connectors.connector import NotTried, System
+from metroline.connectors.connector import Connector, NotTried
 from metroline.connectors.service.service import Service
 from metroline.core.errors import Failure
 from metroline.core.redaction import redact_echo
@@ -44,7 +44,7 @@ class Asked(NamedTuple):
 
 class ServiceCalls:
     def __init__(
-        self, declared: Mapping[str, ServiceSettings], watched: Collection[System]
+        self, declared: Mapping[str, ServiceSettings], watched: Collection[Connector]
     ) -> None:
         """The flow stops for the outages of those that are `watched`, so it may call no other."""
         self._declared = declared

@@ -18,7 +18,7 @@ from metroline.tables.metro import keys
 from metroline.tables.metro.commands import read_put
 from metroline.testing.model import Expect
 from metroline.testing.schemas import decoded, text_of
-from metroline.testing.simulator import World
+from metroline.testing.simulator import Simulator
 
 Fields = dict[str, Any]
 
@@ -29,34 +29,34 @@ class Difference(NamedTuple):
     actual: Any
 
 
-def differences(expect: Expect, world: World) -> Iterator[Difference]:
+def differences(expect: Expect, simulator: Simulator) -> Iterator[Difference]:
     """Only what is named is compared. A list must match in length and in order."""
-    stand_ins, named = world.stand_ins, expect.model_fields_set
+    stand_ins, named = simulator.stand_ins, expect.model_fields_set
     letters = [
-        {"consumer": name, **_fields(world, record), "error": _error(record)}
-        for name, record in world.dead_letters
+        {"consumer": name, **_fields(simulator, record), "error": _error(record)}
+        for name, record in simulator.dead_letters
     ]
     lists = {
         "correlated": stand_ins.engine.correlated,
         "started": stand_ins.engine.started,
-        "calls": [call | _content(world, "body", call["body"]) for call in stand_ins.calls],
+        "calls": [call | _content(simulator, "body", call["body"]) for call in stand_ins.calls],
         "statements": stand_ins.statements,
         "dead_letters": letters,
-        "held": _held(world),
+        "held": _held(simulator),
     }
     for name in lists.keys() & named:
         yield from _compare((name.replace("_", "-"),), getattr(expect, name), lists[name])
     for topic, records in expect.topics.items():
-        found = [_fields(world, record) for record in world.topics[topic]]
+        found = [_fields(simulator, record) for record in simulator.topics[topic]]
         yield from _compare(("topics", topic), records, found)
     for line, parked in expect.parked.items():
-        if line in world.config.metro.lines:
-            yield from _compare(("parked", line), parked, _parked(world, line))
+        if line in simulator.config.metro.lines:
+            yield from _compare(("parked", line), parked, _parked(simulator, line))
         else:
             yield Difference(
-                ("parked", line), "a line", f"none. {suggest(line, world.config.metro.lines)}"
+                ("parked", line), "a line", f"none. {suggest(line, simulator.config.metro.lines)}"
             )
-    blocked = world.blocked
+    blocked = simulator.blocked
     if "blocked" in named and blocked != sorted(expect.blocked):
         yield Difference(("blocked",), expect.blocked, blocked)
 
@@ -105,19 +105,19 @@ def _excerpt(found: Fields, keys: list[str]) -> Fields:
     return {key: value for key, value in found.items() if key != "json" and value != {}}
 
 
-def _content(world: World, name: str, data: bytes | None) -> Fields:
-    fields: Fields = {name: text_of(world, data)}
+def _content(simulator: Simulator, name: str, data: bytes | None) -> Fields:
+    fields: Fields = {name: text_of(simulator, data)}
     with suppress(InvalidJson):
         fields["json"] = read_json(fields[name])
     return fields
 
 
-def _fields(world: World, record: Record) -> Fields:
-    record = decoded(world, record)
+def _fields(simulator: Simulator, record: Record) -> Fields:
+    record = decoded(simulator, record)
     headers = {name: as_text(value) for name, value in retry_headers.users_own(record.headers)}
     return {
         "key": as_text(record.key),
-        **_content(world, "value", record.value),
+        **_content(simulator, "value", record.value),
         "headers": headers,
     }
 
@@ -131,24 +131,24 @@ def _error(record: Record) -> str:
     return text if kind in text else f"{text} ({kind})"
 
 
-def _held(world: World) -> list[Fields]:
+def _held(simulator: Simulator) -> list[Fields]:
     """Key by key. Those behind a head have no error, and their first attempt is to come."""
     found = []
-    for consumer, held in world.held():
+    for consumer, held in simulator.held():
         for _, name in held.by_offset(0, held.tally.keys):
             if queue := held.queue(name):
                 state = {"attempt": queue.attempt, "error": queue.error[1] if queue.error else ""}
                 for record in held.records(name, queue):
-                    found.append({"consumer": consumer, **_fields(world, record), **state})
+                    found.append({"consumer": consumer, **_fields(simulator, record), **state})
                     state = {"attempt": 1, "error": ""}
     return found
 
 
-def _parked(world: World, line: str) -> list[Fields]:
-    disk = world.metro.disk
-    puts = [read_put(disk.get(key)) for _, key in disk.under(keys.by_age(keys.PARKED, line))]
+def _parked(simulator: Simulator, line: str) -> list[Fields]:
+    store = simulator.metro.store
+    puts = [read_put(store.get(key)) for _, key in store.under(keys.by_age(keys.PARKED, line))]
     records = [Record(put.key, put.value, load_headers(put.headers)) for put in puts]
     return [
-        {"correlation": p.correlation, **_fields(world, r)}
+        {"correlation": p.correlation, **_fields(simulator, r)}
         for p, r in zip(puts, records, strict=True)
     ]

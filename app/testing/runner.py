@@ -27,7 +27,7 @@ from metroline.message import as_bytes
 from metroline.testing import schemas
 from metroline.testing.expecting import Difference, differences
 from metroline.testing.model import Action, Case, Expect, PlayedOutage, Send, Stubs, read_cases
-from metroline.testing.simulator import Endless, World
+from metroline.testing.simulator import Endless, Simulator
 
 LOG_LINES = 20
 _LOG_FORMAT = logging.Formatter("%(flow)s: %(message)s", defaults={"flow": "metro"})
@@ -61,9 +61,9 @@ def _run(project: Project, document: Document, index: int, case: Case) -> Outcom
     logging.basicConfig(stream=log, level=logging.INFO, force=True)
     logging.root.handlers[0].setFormatter(_LOG_FORMAT)
     with tempfile.TemporaryDirectory() as folder, redirect_stdout(log):
-        world = World(project, case.stubs, Path(folder))
-        with closing(world):
-            outcome.failure = asyncio.run(_play(world, document, (index,), case))
+        simulator = Simulator(project, case.stubs, Path(folder))
+        with closing(simulator):
+            outcome.failure = asyncio.run(_play(simulator, document, (index,), case))
     if outcome.failure and (lines := log.getvalue().splitlines()[-LOG_LINES:]):
         outcome.failure += ["The flows logged:", *(f"  {line}" for line in lines)]
     outcome.failure = list(map(printable, outcome.failure))
@@ -71,50 +71,50 @@ def _run(project: Project, document: Document, index: int, case: Case) -> Outcom
     return outcome
 
 
-async def _play(world: World, document: Document, path: KeyPath, case: Case) -> list[str]:
+async def _play(simulator: Simulator, document: Document, path: KeyPath, case: Case) -> list[str]:
     actions = [((*path, "steps", at), action) for at, action in enumerate(case.steps)]
     start, end = Action.model_construct(), Action.model_construct(expect=case.expect)
-    if strays := list(_stray_stubs(world, path, case.stubs)):
+    if strays := list(_stray_stubs(simulator, path, case.stubs)):
         return document.describe(strays)
     try:
-        await schemas.load_all(world)
+        await schemas.load_all(simulator)
     except Failure as failure:
         return [f"{failure.message}."]
     for place, action in [(path, start), *actions, (path, end)]:
-        if action.send and (unread := await _send(world, place, action.send)):
+        if action.send and (unread := await _send(simulator, place, action.send)):
             return document.describe([unread])
-        if action.outage and (unknown := _begin_outage(world, place, action.outage)):
+        if action.outage and (unknown := _begin_outage(simulator, place, action.outage)):
             return document.describe([unknown])
-        if action.expect and (stray := _stray_topic(world, place, action.expect)):
+        if action.expect and (stray := _stray_topic(simulator, place, action.expect)):
             return document.describe([stray])
         try:
-            await world.advance(action.advance // MILLISECOND if action.advance else 0)
+            await simulator.advance(action.advance // MILLISECOND if action.advance else 0)
         except Endless as endless:
             return document.describe([Problem(place, str(endless))])
-        if world.stand_ins.unstubbed:
-            return document.describe([Problem(place, world.stand_ins.unstubbed[0])])
-        found = sorted(differences(action.expect, world), key=str) if action.expect else []
+        if simulator.stand_ins.unstubbed:
+            return document.describe([Problem(place, simulator.stand_ins.unstubbed[0])])
+        found = sorted(differences(action.expect, simulator), key=str) if action.expect else []
         if found:
             return [line for one in found for line in _show(document, (*place, "expect"), one)]
     return []
 
 
-async def _send(world: World, place: KeyPath, send: Send) -> Problem | None:
-    if home := world.home_of(send.topic, send.broker):
+async def _send(simulator: Simulator, place: KeyPath, send: Send) -> Problem | None:
+    if home := simulator.home_of(send.topic, send.broker):
         headers = [(name, as_bytes(text)) for name, text in send.headers.items()]
         try:
-            key, value = await schemas.content_of(world, home, send)
+            key, value = await schemas.content_of(simulator, home, send)
         except Failure as failure:
             return Problem((*place, "send"), f"{failure.message}.")
-        world.append(home, send.topic, Outgoing(key, value, headers))
+        simulator.append(home, send.topic, Outgoing(key, value, headers))
         return None
-    hint = suggest(send.topic, {flow.topic for _, flow in world.config.flows()})
+    hint = suggest(send.topic, {flow.topic for _, flow in simulator.config.flows()})
     where = f" on {send.broker}" if send.broker else ""
     return Problem((*place, "send", "topic"), f"no flow reads it{where}. {hint}")
 
 
-def _begin_outage(world: World, place: KeyPath, outage: PlayedOutage) -> Problem | None:
-    known = {name: one for name, one in world.services.items() if one.limits.outage}
+def _begin_outage(simulator: Simulator, place: KeyPath, outage: PlayedOutage) -> Problem | None:
+    known = {name: one for name, one in simulator.services.items() if one.limits.outage}
     if service := known.get(outage.service):
         service.stop_for(outage.for_.total_seconds())
         return None
@@ -122,20 +122,20 @@ def _begin_outage(world: World, place: KeyPath, outage: PlayedOutage) -> Problem
     return Problem((*place, "outage", "service"), text)
 
 
-def _stray_stubs(world: World, path: KeyPath, stubs: Stubs) -> Iterator[Problem]:
+def _stray_stubs(simulator: Simulator, path: KeyPath, stubs: Stubs) -> Iterator[Problem]:
     """Those of `http` would answer for a misspelt service, and the case could pass."""
     for kind in ("services", "databases"):
-        known = getattr(world.config, kind)
+        known = getattr(simulator.config, kind)
         for name in getattr(stubs, kind).keys() - known.keys():
             text = f"there is none of that name. {suggest(name, known)}"
             yield Problem((*path, "stubs", kind, name), text)
 
 
-def _stray_topic(world: World, place: KeyPath, expect: Expect) -> Problem | None:
+def _stray_topic(simulator: Simulator, place: KeyPath, expect: Expect) -> Problem | None:
     """A misspelt topic would stay empty, and the case could pass."""
     for topic in expect.topics:
-        if world.all_topics and topic not in world.all_topics:
-            text = f"no flow reads or writes it. {suggest(topic, sorted(world.all_topics))}"
+        if simulator.all_topics and topic not in simulator.all_topics:
+            text = f"no flow reads or writes it. {suggest(topic, sorted(simulator.all_topics))}"
             return Problem((*place, "expect", "topics", topic), text)
     return None
 

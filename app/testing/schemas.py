@@ -12,18 +12,20 @@ from metroline.formats.documents import write_json
 from metroline.kafka.records import Record
 from metroline.message import as_bytes
 from metroline.testing.model import Send
-from metroline.testing.simulator import World
+from metroline.testing.simulator import Simulator
 
 
-async def content_of(world: World, home: str, send: Send) -> tuple[bytes | None, bytes | None]:
+async def content_of(
+    simulator: Simulator, home: str, send: Send
+) -> tuple[bytes | None, bytes | None]:
     """Its key and value. Raises a Failure."""
-    flows = [flow for _, flow in world.config.flows() if flow.topic == send.topic]
+    flows = [flow for _, flow in simulator.config.flows() if flow.topic == send.topic]
     key, value = as_bytes(send.key), send.raw_value
     has_key = any(flow.key_format == "registry" for flow in flows)
     has_value = any(flow.format == "registry" for flow in flows)
     if value and not (has_value or send.schema_):
-        value = _in_their_encoding(world, flows, send.value or value.decode()) or value
-    if not (registry := world.registries.get(home)):
+        value = _in_their_encoding(simulator, flows, send.value or value.decode()) or value
+    if not (registry := simulator.registries.get(home)):
         return key, value
     if send.key is not None and (send.key_schema or has_key):
         subject = send.key_schema or Subject(f"{send.topic}-key")
@@ -34,7 +36,9 @@ async def content_of(world: World, home: str, send: Send) -> tuple[bytes | None,
     return key, value
 
 
-def _in_their_encoding(world: World, flows: Sequence[FlowSettings], text: str) -> bytes | None:
+def _in_their_encoding(
+    simulator: Simulator, flows: Sequence[FlowSettings], text: str
+) -> bytes | None:
     for flow in flows:
         if "encoding" in flow.model_fields_set:
             try:
@@ -42,18 +46,18 @@ def _in_their_encoding(world: World, flows: Sequence[FlowSettings], text: str) -
             except UnicodeEncodeError as error:
                 lacks = f"which has no {text[error.start]}"
                 raise Failure(f"{flow.topic} is read as {flow.encoding}, {lacks}") from None
-            world.texts[data] = text
+            simulator.texts[data] = text
             return data
     return None
 
 
-def text_of(world: World, data: bytes | None) -> str | None:
-    return None if data is None else world.texts.get(data) or charsets.decode(data)
+def text_of(simulator: Simulator, data: bytes | None) -> str | None:
+    return None if data is None else simulator.texts.get(data) or charsets.decode(data)
 
 
-def decoded(world: World, record: Record) -> Record:
+def decoded(simulator: Simulator, record: Record) -> Record:
     key, value = record.key, record.value
-    for registry in world.registries.values():
+    for registry in simulator.registries.values():
         with suppress(UndecodableValue):  # Its bytes are shown.
             if key and (schema := registry.known.get(id_of(key))):
                 key = as_key(schema.read(key, "it")).encode()
@@ -62,10 +66,10 @@ def decoded(world: World, record: Record) -> Record:
     return record._replace(key=key, value=value)
 
 
-async def load_all(world: World) -> None:
+async def load_all(simulator: Simulator) -> None:
     """A case's clock would not wait for protoc. Raises a Failure."""
-    for name, registry in world.registries.items():
-        settings = world.config.brokers[name].schema_registry
+    for name, registry in simulator.registries.items():
+        settings = simulator.config.brokers[name].schema_registry
         for subject, paths in settings.files.items() if settings else ():
             for version, path in enumerate(paths, 1):
                 try:

@@ -8,7 +8,7 @@ from typing import Any
 
 from metroline.config.databases import DatabaseSettings
 from metroline.config.services import Remote
-from metroline.connectors.connector import System
+from metroline.connectors.connector import Connector
 from metroline.connectors.service.service import Service
 from metroline.connectors.sql.database import Database
 from metroline.connectors.sql.statement import Result, Statement
@@ -19,7 +19,7 @@ from metroline.testing.lanes import After
 from metroline.testing.stubs import StandIns
 
 
-class Stoppable(System):
+class Stoppable(Connector):
     _after: After
     _stops = 0
 

@@ -19,7 +19,7 @@ from metroline.connectors.registry.registry import registries_of
 from metroline.delivery.due_times import due_record
 from metroline.flow.build import build_flows
 from metroline.flow.stages import Stage
-from metroline.flow.step import Outside
+from metroline.flow.step import Resources
 from metroline.flow.steps.python import RunPython
 from metroline.gate.inlet import Inlet
 from metroline.kafka import retry_headers
@@ -56,17 +56,17 @@ class _Stubbed(NamedTuple):
 
 
 class _Connection(NamedTuple):
-    world: "World"
+    simulator: "Simulator"
     name: str
 
     def send(self, topic: str, record: Outgoing) -> asyncio.Future[None]:
-        self.world.append(self.name, topic, record)
+        self.simulator.append(self.name, topic, record)
         confirmed: asyncio.Future[None] = asyncio.Future()
         confirmed.set_result(None)
         return confirmed
 
 
-class World:
+class Simulator:
     def __init__(self, project: Project, stubs: Stubs, folder: Path) -> None:
         self.config = config = project.config
         self.now = START
@@ -92,13 +92,13 @@ class World:
         }
         self.services: dict[str, Stoppable] = {**services, **databases}
         systems = (services, registries, databases)
-        outside = Outside(senders, self.stand_ins, engine, lambda: self.now, *systems)
-        self._flows = build_flows(project, outside)
+        resources = Resources(senders, self.stand_ins, engine, lambda: self.now, *systems)
+        self._flows = build_flows(project, resources)
         clock, chance = lambda: self.now / 1000, lambda: 0.0
         self._agents = Agents(config, self._flows, senders, self.services, clock, chance)
         self._agents.letters.table.need.met.set()
         self._folder = folder
-        self._disks = [self.metro.disk]
+        self._stores = [self.metro.store]
         #: By flow and topic.
         self._lanes: dict[tuple[str, str], CaseLane] = {}
         self._running: dict[Inlet, asyncio.Task[None]] = {}
@@ -120,8 +120,8 @@ class World:
         self._at(schedule.due_after(self.now), partial(self._strike, name))
 
     def close(self) -> None:
-        for disk in self._disks:
-            disk.close()
+        for store in self._stores:
+            store.close()
 
     def held(self) -> Iterator[tuple[str, HeldKeys]]:
         for name, consumer in self._agents.consumers.items():
@@ -188,7 +188,7 @@ class World:
                 self._count_a_run()
                 if isinstance(work := heapq.heappop(self._events)[2](), Awaitable):
                     await work
-                await lanes.settle(self._lanes.values(), 2 if self._disks[1:] else 1)
+                await lanes.settle(self._lanes.values(), 2 if self._stores[1:] else 1)
         self.now = end
 
     def _count_a_run(self) -> None:
@@ -234,22 +234,24 @@ class World:
         return self._lanes[name, topic]
 
     def _keeping_order(self, agent: Consumer) -> Serve:
-        self._disks.append(disk := StateStore(self._folder / str(len(self._disks)), held.INDEXES))
+        self._stores.append(
+            store := StateStore(self._folder / str(len(self._stores)), held.INDEXES)
+        )
 
         async def commit(changes: Changes) -> None:
-            disk.write(changes)
+            store.write(changes)
 
         own = self._new_lane(agent.flow.name, agent.keep_order.topic)
-        return partial(agent.keep_order.hold, own=own, disk=disk, commit=commit)
+        return partial(agent.keep_order.hold, own=own, store=store, commit=commit)
 
     def _run_metro(self, *commands: Record) -> None:
         for topic, result in self.metro.run(self.now, commands):
             self.append(self.config.tables_broker, topic, result)
 
     def _metro_due(self) -> int | None:
-        timer = next(self.metro.disk.head(keys.TIMER), None)
+        timer = next(self.metro.store.head(keys.TIMER), None)
         times = [int.from_bytes(timer[1][keys.DUE])] if timer else []
-        for name, size in view.sizes([self.metro.disk]).items():
+        for name, size in view.sizes([self.metro.store]).items():
             if size.oldest and (exit := self.config.metro.lines[name].exit):
                 every = exit.every // MILLISECOND
                 times.append(size.oldest - size.oldest % every + every)

@@ -151,5 +151,7 @@ def _add_table(
     for spec in specs:
         home.add(spec, f"for {title}", _OURS if spec.essential else ["Write"])
     home.groups.add(group)
-    places = (TopicPartition(changelog.name, number) for number in range(config.tables.partitions))
-    home.transactional_ids += (Share(place, group).transactional_id for place in places)
+    topic_partitions = (
+        TopicPartition(changelog.name, number) for number in range(config.tables.partitions)
+    )
+    home.transactional_ids += (Share(tp, group).transactional_id for tp in topic_partitions)

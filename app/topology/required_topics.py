@@ -41,7 +41,7 @@ def topics_needed(flow: Flow) -> dict[str, list[TopicSpec]]:
         like = source if connection == home else None
         is_metros = topic == commands.name
         specs[connection].append(commands if is_metros else TopicSpec(topic, like, essential=False))
-    if any(service.pace for service in flow.services):
+    if any(service.rate_limiter for service in flow.services):
         specs[config.tables_broker].append(control_topic(config))
     return specs
 
@@ -63,11 +63,11 @@ class RequiredTopics:
     @property
     def reason(self) -> str | None:
         """Why they are not met."""
-        return next(filter(None, (need.concern.reason for need in self._needs)), None)
+        return next(filter(None, (need.condition.reason for need in self._needs)), None)
 
     async def met(self) -> None:
         for need in self._needs:
-            patience = None if any(spec.essential for spec in need.specs) else COURTESY_SECONDS
+            timeout = None if any(spec.essential for spec in need.specs) else COURTESY_SECONDS
             with suppress(TimeoutError):
-                async with asyncio.timeout(patience):
+                async with asyncio.timeout(timeout):
                     await need.met.wait()

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping
 from typing import NamedTuple
 
-from metroline.core.health import Concern
+from metroline.core.health import HealthCondition
 from metroline.kafka.admin.admin import Admin, Listing
 from metroline.kafka.admin.retention import BY_TIME, limit, span
 from metroline.kafka.connection import Connection
@@ -38,12 +38,12 @@ async def risks(name: str, inventory: Inventory, admin: Admin) -> AsyncIterator[
             yield Risk(f"{topic} on {name}: {why}", True)
     old = await _past_half_time(inventory, admin, listing, settings)
     by_group = defaultdict(list)
-    for place in old:
-        for group in inventory.readers[place.topic]:
-            by_group[group].append(place)
-    for group, places in by_group.items():
-        committed = await admin.committed_if_allowed(group, places) or {}
-        for topic in sorted({place.topic for place, at in committed.items() if at < old[place]}):
+    for tp in old:
+        for group in inventory.readers[tp.topic]:
+            by_group[group].append(tp)
+    for group, topic_partitions in by_group.items():
+        committed = await admin.committed_if_allowed(group, topic_partitions) or {}
+        for topic in sorted({tp.topic for tp, at in committed.items() if at < old[tp]}):
             spec, kept = inventory.topics[topic], limit(settings[topic][BY_TIME])
             yield Risk(
                 f"{topic} on {name}: the group {group} has not finished records that have used "
@@ -58,24 +58,24 @@ async def _past_half_time(
 ) -> dict[TopicPartition, int]:
     """The offsets before which records have used up half the time that they may be late by."""
     now, by_time = int(time.time() * 1000), defaultdict(list)
-    for place in listing.places():
-        actual = settings.get(place.topic, {})
-        kept, wait = limit(actual.get(BY_TIME)), inventory.topics[place.topic].wait_ms or 0
+    for tp in listing.topic_partitions():
+        actual = settings.get(tp.topic, {})
+        kept, wait = (limit(actual.get(BY_TIME)), inventory.topics[tp.topic].wait_ms or 0)
         deletes = "delete" in actual.get("cleanup.policy", "")
-        if deletes and wait < kept < math.inf and place.topic in inventory.readers:
-            by_time[max(now - int(wait + kept) // 2, 0)].append(place)
-    every = [place for places in by_time.values() for place in places]
+        if deletes and wait < kept < math.inf and tp.topic in inventory.readers:
+            by_time[max(now - int(wait + kept) // 2, 0)].append(tp)
+    every = [tp for topic_partitions in by_time.values() for tp in topic_partitions]
     firsts, ends = await admin.offsets(every, "earliest"), await admin.offsets(every, "latest")
     old = {}
-    for since, places in by_time.items():
-        for place, at in (await admin.offsets(places, since)).items():
-            if (stop := ends[place] if at < 0 else at) > firsts[place]:
-                old[place] = stop
+    for since, topic_partitions in by_time.items():
+        for tp, at in (await admin.offsets(topic_partitions, since)).items():
+            if (stop := ends[tp] if at < 0 else at) > firsts[tp]:
+                old[tp] = stop
     return old
 
 
 async def watch_retention(connection: Connection, inventory: Inventory) -> None:
-    concerns: dict[str, Concern] = defaultdict(connection.health.optional().concern)
+    concerns: dict[str, HealthCondition] = defaultdict(connection.health.optional().condition)
     pause, has_failed = FIRST_PAUSE_SECONDS, False
     cannot_look = f"Cannot check the retention of topics on {connection.name}"
     while True:

@@ -14,7 +14,7 @@ from metroline.agents.dlt_copier import copier_group
 from metroline.config.flows import ConsumerSettings, FlowSettings
 from metroline.config.model import Config
 from metroline.config.retry import dead_letter_topic, held_topic, retry_number, source_of, suffix_of
-from metroline.core.health import Concern
+from metroline.core.health import HealthCondition
 from metroline.delivery.held_tallies import Tallies
 from metroline.delivery.retry_topics import furthest, is_read_by_name, may_be_springs
 from metroline.kafka import retry_headers
@@ -37,7 +37,7 @@ LATER_RECORDS = 100
 async def watch_for_stranded(config: Config, connection: Connection) -> None:
     health, pause = connection.health.optional(), FIRST_PAUSE_SECONDS
     look = Stranded(config, connection.name, trusts_live_groups=True)
-    concerns: dict[str, Concern] = defaultdict(health.concern)
+    concerns: dict[str, HealthCondition] = defaultdict(health.condition)
     has_failed = False
     while True:
         await asyncio.sleep(pause)
@@ -96,13 +96,13 @@ class Stranded:
         if not (watched := self._sources.keys() & existing.keys()):
             return
         progress: dict[str, dict[TopicPartition, Progress]] = defaultdict(dict)
-        for place, at in (await admin.progress(None, watched)).items():
-            progress[place.topic][place] = at
+        for tp, at in (await admin.progress(None, watched)).items():
+            progress[tp.topic][tp] = at
         for topic in sorted(progress):
             source = self._sources[topic]
             try:
-                for place, at in progress[topic].items():
-                    await self._read(admin, source, place, at)
+                for tp, at in progress[topic].items():
+                    await self._read(admin, source, tp, at)
             except BROKER_ERRORS as error:
                 if source_of(topic):
                     yield f"Retries may wait on {topic}, which cannot be read: {describe(error)}."
@@ -163,35 +163,37 @@ class Stranded:
         # We once read a source if one of our groups has offsets on it, or on its DLT.
         signs = {name for one in others.values() for name in (one, dead_letter_topic(one))}
         groups = {config.id, copier_group(config), *(config.group_of(f) for _, f in config.flows())}
-        places = [TopicPartition(topic, 0) for topic in signs & existing.keys()]
-        read = {place.topic for place in (await furthest(admin, groups, places))[0]}
+        topic_partitions = [TopicPartition(topic, 0) for topic in signs & existing.keys()]
+        read = {tp.topic for tp in (await furthest(admin, groups, topic_partitions))[0]}
         for topic, source in others.items():
             if source in read or dead_letter_topic(source) in read:
                 self._sources[topic] = source
         self._known |= new
 
-    async def _read(self, admin: Admin, source: str, place: TopicPartition, at: Progress) -> None:
-        topic, before = place.topic, self._read_up_to.get(place)
+    async def _read(
+        self, admin: Admin, source: str, topic_partition: TopicPartition, at: Progress
+    ) -> None:
+        topic, before = topic_partition.topic, self._read_up_to.get(topic_partition)
         start = max(at.start, before or 0, at.end - (LATER_RECORDS if before else FIRST_RECORDS))
         if topic not in self._sources or start == at.end:
             return
         is_certain = retry_number(source, topic) is not None or topic in self._named()
         is_named = is_certain or source_of(topic) == source
         is_numbered = topic.rpartition("-")[2].isdigit()
-        async with aclosing(read_range(admin, place, start, at.end)) as chunks:
+        async with aclosing(read_range(admin, topic_partition, start, at.end)) as chunks:
             async for chunk in chunks:
                 for record in chunk:
-                    retry, _ = retry_headers.read_dead(place, record)
+                    retry, _ = retry_headers.read_dead(topic_partition, record)
                     if not (is_certain or retry_headers.came_from(record, source)):
                         if not is_named:  # It only has a similar name.
                             del self._sources[topic]
                             return
                         continue
-                    self._last[topic].setdefault(retry.group, {})[place] = record.offset
+                    self._last[topic].setdefault(retry.group, {})[topic_partition] = record.offset
                     if is_named or (retry.due and (is_numbered or retry.due > record.timestamp)):
                         self._for_retries.add(topic)
                 await asyncio.sleep(0)  # Heartbeats share the event loop.
-        self._read_up_to[place] = at.end
+        self._read_up_to[topic_partition] = at.end
 
     async def _judge(
         self, admin: Admin, source: str, topic: str, progress: Mapping[TopicPartition, Progress]
@@ -218,9 +220,9 @@ class Stranded:
             groups = list(dict.fromkeys([group, group + suffix_of(source, topic)]))
             done, hidden = await furthest(admin, groups, last)
             if not any(
-                max(done.get(place, 0), progress[place].start) <= offset < progress[place].end
-                for place, offset in last.items()
-                if place in progress
+                max(done.get(tp, 0), progress[tp].start) <= offset < progress[tp].end
+                for tp, offset in last.items()
+                if tp in progress
             ):
                 continue
             if self._trusts_live_groups and any([await admin.is_reading(g, topic) for g in groups]):

@@ -118,13 +118,13 @@ class Outbox(BatchSpanProcessor):
             self.dropped += 1
 
     async def watch(self, health: Health) -> None:
-        concern, told, told_at = health.concern(), 0, -math.inf
+        condition, told, told_at = health.condition(), 0, -math.inf
         while True:
             await asyncio.sleep(EVERY_SECONDS)
             if trouble := self._sender.trouble:
-                concern.report(f"{trouble} Spans are dropped, and the flows go on.")
+                condition.report(f"{trouble} Spans are dropped, and the flows go on.")
                 continue
-            concern.resolve()
+            condition.resolve()
             lost, now = self.dropped + self._sender.lost, asyncio.get_running_loop().time()
             if lost > told and now - told_at > REMINDER_SECONDS:
                 text = "%d spans were dropped, as the collector was away or they came too fast"

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from metroline.agents.consumer import Consumer
 from metroline.agents.trigger import Trigger
-from metroline.core.health import Concern, Health
+from metroline.core.health import Health, HealthCondition
 from metroline.kafka.admin.open_transactions import Hidden, hidden_ranges, lasting
 from metroline.kafka.connection import Connection
 from metroline.kafka.errors import BROKER_ERRORS, describe
@@ -86,20 +86,20 @@ class Lags:
 
 async def _watch(connection: Connection, topics: set[str], health: Health) -> None:
     before: Hidden = {}
-    concerns: dict[TopicPartition, Concern] = {}
+    concerns: dict[TopicPartition, HealthCondition] = {}
     while True:
         await asyncio.sleep(WATCH_SECONDS)
         try:
             admin = connection.topics.reachable_admin()
-            now = await hidden_ranges(admin, (await admin.list(topics)).places())
+            now = await hidden_ranges(admin, (await admin.list(topics)).topic_partitions())
         except BROKER_ERRORS:  # Topics reports a cluster that is away.
             continue
         stuck, before = lasting(before, now), now
-        for place in concerns.keys() - stuck.keys():
-            concerns.pop(place).resolve()
-        for place, hidden in stuck.items():
-            concerns.setdefault(place, health.concern()).report(
-                f"An open transaction hides {place} on {connection.name} from offset "
+        for tp in concerns.keys() - stuck.keys():
+            concerns.pop(tp).resolve()
+        for tp, hidden in stuck.items():
+            concerns.setdefault(tp, health.condition()).report(
+                f"An open transaction hides {tp} on {connection.name} from offset "
                 f"{hidden.start} on. Flows go on when its producer ends it, or it times out. "
                 "`kafka-transactions.sh describe-producers` names the producer."
             )
@@ -116,11 +116,11 @@ async def _ask(connection: Connection, group: str, topics: list[str]) -> dict[Re
     except BROKER_ERRORS as error:
         log.debug("The lag of %s is not known: %s", group, describe(error))
         return None if isinstance(error, OSError) else {}
-    for place, progress in found.items():
+    for tp, progress in found.items():
         lag, hidden = progress.lag, 0
-        if at := ranges.get(place):
+        if at := ranges.get(tp):
             lag = max(at.stop - progress.position, 0)
             hidden = min(lag, len(at))
-        so_far = lags[reading := Reading(connection, group, place.topic)]
+        so_far = lags[reading := Reading(connection, group, tp.topic)]
         lags[reading] = Lag(so_far.total + lag, so_far.hidden + hidden)
     return lags

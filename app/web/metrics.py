@@ -125,7 +125,7 @@ class Metrics:
     async def _letters(self) -> Metric:
         letters, counts = self._agents.letters, Counter(dict.fromkeys(self._agents.flows, 0))
         try:
-            sources = await open_counts(letters.table.disks, list(letters.table.disks))
+            sources = await open_counts(letters.table.stores, list(letters.table.stores))
             counts.update(by_flow(sources, letters.owners))
         except PartitionMoved:
             counts.clear()
@@ -135,7 +135,7 @@ class Metrics:
         if not (metro := self._agents.metro):
             return
         lines = dict.fromkeys(self._agents.config.metro.lines, LineSize())
-        lines |= sizes(list(metro.table.disks.values()))
+        lines |= sizes(list(metro.table.stores.values()))
         for field in ("parked", "bytes", "waiting", "stuck"):
             values = {line: getattr(size, field) for line, size in lines.items()}
             yield _gauges(f"metro_{field}", "In this worker's partitions.", "line", values)

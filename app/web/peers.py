@@ -59,7 +59,7 @@ class Peers:
 
     def offer_for(self, table: Table, question: TableQuestion[Any, Any]) -> None:
         async def answer(_: web.Request, asked: tuple[list[int], Any]) -> Any:
-            ready = [number for number in asked[0] if number in table.disks]
+            ready = [number for number in asked[0] if number in table.stores]
             try:
                 return ready, await question(ready, asked[1])
             except (PartitionMoved, HeldUp):

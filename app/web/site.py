@@ -34,7 +34,7 @@ from metroline.web.lags import Lags
 from metroline.web.metrics import Metrics
 from metroline.web.peers import Peers
 from metroline.web.problems import as_problems
-from metroline.web.sign_on.authenticator import Door
+from metroline.web.sign_on.authenticator import Authenticator
 
 _MEDIA_TYPES = {
     ".html": "text/html",
@@ -74,7 +74,7 @@ class Site:
         self._peers, self._actions = peers, Actions(peers)
         self._runs = (flows.reporter.keep_history, lags.watch_transactions)
         application.middlewares.append(as_problems)
-        self.door = Door(agents, peers, application)
+        self.authenticator = Authenticator(agents, peers, application)
         application.middlewares.append(self._actions.follow)
         application.add_routes(
             [

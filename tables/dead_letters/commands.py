@@ -7,7 +7,7 @@ from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 
-from metroline.kafka.group.commit_metadata import Ahead
+from metroline.kafka.group.commit_metadata import CompletedOffsets
 from metroline.kafka.records import Outgoing, Record
 from metroline.kafka.retry_headers import Origin
 from metroline.message import size_of
@@ -188,7 +188,7 @@ class Progress(Stored, tag=6):
 class Unfinished(Stored):
     """What a flow had not finished of one partition of its source, when a job was ordered."""
 
-    #: The group's offset, and from its note what was finished beyond that. See `Ahead`.
+    #: The group's offset, and from its note what was finished beyond that. See `CompletedOffsets`.
     committed: int
     stop: int = 0
     bounds: tuple[int, ...] = ()
@@ -200,7 +200,7 @@ class Unfinished(Stored):
 
     def has(self, record: Record) -> bool:
         offset, key = record.offset, record.key
-        if offset >= self.committed and not Ahead(self.stop, self.bounds, self.keys).has(
+        if offset >= self.committed and not CompletedOffsets(self.stop, self.bounds, self.keys).has(
             offset, key
         ):
             return True

@@ -32,25 +32,25 @@ class Census:
         #: The keys before this one are counted.
         self._reached = _OPEN
 
-    def read_on(self, disk: StateStore) -> bool:
+    def read_on(self, store: StateStore) -> bool:
         """Count a few more, and return whether that was all."""
         if self._reached == _END:
             return True
-        items = list(islice(disk.items(self._reached, _END), ITEMS_PER_TURN))
+        items = list(islice(store.items(self._reached, _END), ITEMS_PER_TURN))
         for key, stored in items:
-            self._count(disk, key, stored, 1)
+            self._count(store, key, stored, 1)
             self._reached = key + b"\0"
         if len(items) < ITEMS_PER_TURN:
             self._reached = _END
         return self._reached == _END
 
-    def __call__(self, disk: StateStore, changes: Changes, sign: int) -> None:
+    def __call__(self, store: StateStore, changes: Changes, sign: int) -> None:
         for key in changes:
-            if _OPEN <= key < self._reached and (stored := disk.get(key)):
-                self._count(disk, key, stored, sign)
+            if _OPEN <= key < self._reached and (stored := store.get(key)):
+                self._count(store, key, stored, sign)
 
-    def _count(self, disk: StateStore, key: bytes, stored: bytes, change: int) -> None:
-        source, cause = head_of(disk, key[keys.PLACE]).source, keys.read_summary(stored).cause
+    def _count(self, store: StateStore, key: bytes, stored: bytes, change: int) -> None:
+        source, cause = head_of(store, key[keys.PLACE]).source, keys.read_summary(stored).cause
         self.counts[source] += change
         self.causes[source][cause] += change
         if not self.counts[source]:
@@ -59,32 +59,32 @@ class Census:
             del self.causes[source][cause]
 
 
-async def census_of(disks: Disks, partition: int) -> Census:
+async def census_of(stores: Disks, partition: int) -> Census:
     """A caller that gives up loses nothing: the next one goes on from there."""
     while True:
-        disk = disk_of(disks, partition)
-        if not isinstance(census := disk.watcher, Census):
-            disk.watcher = census = Census()
-        if census.read_on(disk):
+        store = disk_of(stores, partition)
+        if not isinstance(census := store.watcher, Census):
+            store.watcher = census = Census()
+        if census.read_on(store):
             return census
         await asyncio.sleep(0)
 
 
-async def open_counts(disks: Disks, partitions: Sequence[int]) -> Counter[Source]:
+async def open_counts(stores: Disks, partitions: Sequence[int]) -> Counter[Source]:
     counts: Counter[Source] = Counter()
     for partition in partitions:
-        counts.update((await census_of(disks, partition)).counts)
+        counts.update((await census_of(stores, partition)).counts)
     return counts
 
 
-async def causes(disks: Disks, partitions: Sequence[int], owners: Owners) -> dict[str, Cause]:
+async def causes(stores: Disks, partitions: Sequence[int], owners: Owners) -> dict[str, Cause]:
     """By their ids, under the flows that have the letters now."""
     found: dict[str, Cause] = {}
     for partition in partitions:
-        census = await census_of(disks, partition)
+        census = await census_of(stores, partition)
         counted = [(one, *item) for one, of in census.causes.items() for item in of.items()]
         for index, (source, name, count) in enumerate(counted):
-            if stored := disk_of(disks, partition).get(keys.CAUSE + name):
+            if stored := disk_of(stores, partition).get(keys.CAUSE + name):
                 cause = keys.read_cause(stored)
                 cause.consumer, cause.count = owners.of(source).flow, count
                 add_cause(found, cause_id(cause.consumer, cause.type, cause.text).hex(), cause)

@@ -46,15 +46,15 @@ def cancel(transaction: Transaction, id: bytes, by: str) -> None:
 
 def audit(transaction: Transaction, entry: Audit) -> None:
     transaction.put(keys.AUDIT + keys.age(entry.at) + entry.id, entry.encode())
-    old = transaction.disk.items(
+    old = transaction.store.items(
         keys.AUDIT + keys.age(entry.at - KEEP_AUDIT_MS), end_of(keys.AUDIT)
     )
     for key, _ in list(islice(old, 10)):
         transaction.delete(key)
 
 
-def reprocessings(disks: Iterable[StateStore]) -> list[Reprocess]:
-    return [_read_reprocess(stored) for disk in disks for _, stored in disk.head(keys.REPROCESS)]
+def reprocessings(stores: Iterable[StateStore]) -> list[Reprocess]:
+    return [_read_reprocess(stored) for store in stores for _, stored in store.head(keys.REPROCESS)]
 
 
 class ShownJob(Shown):
@@ -75,17 +75,17 @@ class ShownJob(Shown):
     cancelled: bool = False
 
 
-async def under_way(disks: Disks, partitions: Sequence[int]) -> list[ShownJob]:
+async def under_way(stores: Disks, partitions: Sequence[int]) -> list[ShownJob]:
     """A replay has a part in each partition."""
     found = []
     for number in partitions:
-        for one in reprocessings([browse.disk_of(disks, number)]):
+        for one in reprocessings([browse.disk_of(stores, number)]):
             left = None if one.count is None else max(one.count - one.done, 0)
             head = (one.flow, one.by, _start_of(one.id), one.done, left, one.rate, one.as_new)
             found.append(ShownJob(one.id.hex(), "reprocess", *head))
-        for key, stored in list(disks[number].under(keys.JOB)):
+        for key, stored in list(stores[number].under(keys.JOB)):
             id, job, queue = key[1:], keys.read_job(stored), keys.QUEUED + key[1:]
-            left = sum([len(i) async for i in browse.scan(disks, number, queue, end_of(queue))])
+            left = sum([len(i) async for i in browse.scan(stores, number, queue, end_of(queue))])
             rate = 1e6 / job.interval if job.interval else None
             rest = (job.done, left, rate, job.as_new, bool(job.cancelled_by))
             found.append(
@@ -108,13 +108,13 @@ class Entry(Shown):
     note: str | None
 
 
-async def entries(disks: Disks, partitions: Sequence[int], window: Window) -> Rows[Entry]:
+async def entries(stores: Disks, partitions: Sequence[int], window: Window) -> Rows[Entry]:
     """Newest first."""
 
-    def load(_disk: StateStore, _key: bytes, stored: bytes) -> Entry:
+    def load(_store: StateStore, _key: bytes, stored: bytes) -> Entry:
         one = _read_audit(stored)
         texts = (one.action, one.subject or None, one.what, one.note or None)
         return Entry(as_time(one.at), one.by, *texts)
 
     whole = [(keys.AUDIT, end_of(keys.AUDIT))]
-    return await browse.page(disks, partitions, window, whole, lambda _, key, __: key, load)
+    return await browse.page(stores, partitions, window, whole, lambda _, key, __: key, load)

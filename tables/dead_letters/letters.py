@@ -26,7 +26,7 @@ class Letters:
     def head(self, summary: Summary) -> Head:
         place = summary.key[keys.PLACE]
         new = self._transaction.changes.get(keys.BODY + place)
-        return Head.of(read_add(new)) if new else head_of(self._transaction.disk, place)
+        return Head.of(read_add(new)) if new else head_of(self._transaction.store, place)
 
     def add(self, add: Add, stored: bytes) -> None:
         """A message that has failed is open afterwards, unless this failure was known."""

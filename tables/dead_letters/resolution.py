@@ -21,9 +21,9 @@ class Step(Shown):
     edited: list[str]
 
 
-def summary_of(disk: StateStore, letter: bytes) -> Summary | None:
-    key = disk.get(keys.ID + letter)
-    return keys.read_summary(disk.get(key)) if key else None
+def summary_of(store: StateStore, letter: bytes) -> Summary | None:
+    key = store.get(keys.ID + letter)
+    return keys.read_summary(store.get(key)) if key else None
 
 
 def step_of(event: Event) -> Step:
@@ -41,20 +41,20 @@ def resolution_of(summary: Summary) -> Step | None:
     return found
 
 
-def failed_again(disk: StateStore, summary: Summary, add: Add) -> str | None:
+def failed_again(store: StateStore, summary: Summary, add: Add) -> str | None:
     """The new letter, if it was filed under the same name."""
     ids = add.ids(add.origin.replays + 1) if summary.state == "replayed" else ()
-    for later in filter(None, (summary_of(disk, id) for id in ids)):
-        if head_of(disk, later.key[keys.PLACE]).add.group == add.group:
+    for later in filter(None, (summary_of(store, id) for id in ids)):
+        if head_of(store, later.key[keys.PLACE]).add.group == add.group:
             return later.id.hex()
     return None
 
 
-def successors(disk: StateStore, owners: Owners, letter: bytes) -> list[bytes]:
+def successors(store: StateStore, owners: Owners, letter: bytes) -> list[bytes]:
     """The ids that its failed replay would have in each flow, such as one that was renamed."""
-    if not (summary := summary_of(disk, letter)):
+    if not (summary := summary_of(store, letter)):
         return []
-    add, found = head_of(disk, summary.key[keys.PLACE]).add, list[bytes]()
+    add, found = head_of(store, summary.key[keys.PLACE]).add, list[bytes]()
     readers = owners.readers(add.source)
     for name in [flow] if (flow := owners.of(add.source).flow) else owners.flows:
         address = owners.address(name)

@@ -142,22 +142,22 @@ class LetterRules:
             transaction.put(keys.JOB + request, job.encode())
 
     def tick(self, now: int) -> bool:
-        transaction, disk = self._transaction, self._transaction.disk
-        for key, stored in disk.head(keys.JOB):
+        transaction, store = self._transaction, self._transaction.store
+        for key, stored in store.head(keys.JOB):
             self._advance(key[1:], keys.read_job(stored), now)
-        for key, _ in disk.head(keys.PURGE, keys.PURGE + moment(now)):
+        for key, _ in store.head(keys.PURGE, keys.PURGE + moment(now)):
             if transaction.is_filled(SHARE):
                 break
             if summary := self._letters.find(key[-16:]):
                 self._letters.purge(summary)
-        old_receipts = disk.head(keys.RECEIPT, keys.RECEIPT + moment(now - KEEP_RECEIPTS_MS))
+        old_receipts = store.head(keys.RECEIPT, keys.RECEIPT + moment(now - KEEP_RECEIPTS_MS))
         for key, _ in islice(old_receipts, 100):
             transaction.delete(key)
         return transaction.is_filled(SHARE)
 
     def _advance(self, request: bytes, job: Job, now: int) -> None:
         transaction = self._transaction
-        for key, _ in transaction.disk.under(keys.QUEUED + request):
+        for key, _ in transaction.store.under(keys.QUEUED + request):
             is_early = job.interval and job.next_at > now * 1000 and not job.cancelled_by
             if transaction.is_filled(SHARE) or is_early:
                 return

@@ -48,16 +48,16 @@ class Head(Stored):
 _read_head = Reader[Head](Head).read
 
 
-def head_of(disk: StateStore, place: bytes) -> Head:
+def head_of(store: StateStore, place: bytes) -> Head:
     """A body never changes, so what was dear to work out is kept beside it."""
-    if kept := disk.get(keys.HEAD + place):
+    if kept := store.get(keys.HEAD + place):
         return _read_head(kept)
-    head = Head.of(read_add(disk.get(keys.BODY + place)))
+    head = Head.of(read_add(store.get(keys.BODY + place)))
     inherits = head.add.lacks_its_group
-    if inherits and (earlier := disk.get(keys.ID + (earlier_id(head.add.id) or b""))):
-        head.add.group = head_of(disk, earlier[keys.PLACE]).add.group
+    if inherits and (earlier := store.get(keys.ID + (earlier_id(head.add.id) or b""))):
+        head.add.group = head_of(store, earlier[keys.PLACE]).add.group
     if inherits or head.is_cut:
-        disk.write({keys.HEAD + place: head.encode()})
+        store.write({keys.HEAD + place: head.encode()})
     return head
 
 

@@ -116,7 +116,7 @@ class Search(msgspec.Struct):
         return prefix + keys.age(self.until), end_of(prefix + keys.age(self.since))
 
     def order_if_wanted(
-        self, owners: Owners, texts: Texts, disk: StateStore, key: bytes, stored: bytes
+        self, owners: Owners, texts: Texts, store: StateStore, key: bytes, stored: bytes
     ) -> bytes | None:
         """Looks at the bytes before it decodes them, since most letters do not match."""
         place = key[keys.PLACE]
@@ -125,13 +125,13 @@ class Search(msgspec.Struct):
         if (self.error or self.without_queued) and not self._matches(keys.read_summary(stored)):
             return None
         if self.consumer or self.cause or self.no_flow:
-            flow = owners.of(head_of(disk, place).source).flow
+            flow = owners.of(head_of(store, place).source).flow
             if self.consumer not in (None, flow) or (self.no_flow and flow):
                 return None
             if self.cause and self.cause != _cause(keys.read_summary(stored), flow):
                 return None
         if self.text and not _has_noted(stored, self.text):
-            add = _as_far_as_shown(disk, place).add
+            add = _as_far_as_shown(store, place).add
             if not _holds(add, self.text, partial(texts, owners.of(add.source).flow)):
                 return None
         return place
@@ -149,11 +149,11 @@ def _cause(summary: Summary, flow: str) -> bytes:
     return cause_id(flow, summary.error_type, cause_of(summary.error_type, summary.error_message))
 
 
-def _as_far_as_shown(disk: StateStore, place: bytes) -> Head:
+def _as_far_as_shown(store: StateStore, place: bytes) -> Head:
     """With all of its content, unless that is too large."""
-    head = head_of(disk, place)
+    head = head_of(store, place)
     if head.is_cut and not head.is_too_large:
-        head.add.content, head.is_cut = read_add(disk.get(keys.BODY + place)).content, False
+        head.add.content, head.is_cut = read_add(store.get(keys.BODY + place)).content, False
     return head
 
 
@@ -175,7 +175,7 @@ def _message_id(add: Add) -> str:
 
 
 async def letters(
-    disks: Disks,
+    stores: Disks,
     partitions: Sequence[int],
     owners: Owners,
     window: Window,
@@ -184,34 +184,34 @@ async def letters(
 ) -> Rows[Letter]:
     """Newest first."""
     order, load = partial(search.order_if_wanted, owners, texts), partial(_load, owners)
-    return await browse.page(disks, partitions, window, [search.range], order, load)
+    return await browse.page(stores, partitions, window, [search.range], order, load)
 
 
 async def select(
-    disks: Disks, partition: int, owners: Owners, search: Search, texts: Texts = _as_they_are
+    stores: Disks, partition: int, owners: Owners, search: Search, texts: Texts = _as_they_are
 ) -> list[bytes]:
     """The ids of all that match, oldest first."""
     found = []
-    async for items in browse.scan(disks, partition, *search.range):
-        wanted = partial(search.order_if_wanted, owners, texts, disks[partition])
+    async for items in browse.scan(stores, partition, *search.range):
+        wanted = partial(search.order_if_wanted, owners, texts, stores[partition])
         found += [key[-16:] for key, stored in items if wanted(key, stored)]
     return found[::-1]
 
 
-def content_of(disk: StateStore, summary: Summary) -> Content | None:
+def content_of(store: StateStore, summary: Summary) -> Content | None:
     """None if it is too large."""
-    head = _as_far_as_shown(disk, summary.key[keys.PLACE])
+    head = _as_far_as_shown(store, summary.key[keys.PLACE])
     return None if head.is_too_large else head.add.content
 
 
-def whole_letter(disk: StateStore, owners: Owners, letter: bytes) -> Letter | None:
-    if not (summary := summary_of(disk, letter)):
+def whole_letter(store: StateStore, owners: Owners, letter: bytes) -> Letter | None:
+    if not (summary := summary_of(store, letter)):
         return None
-    head = _as_far_as_shown(disk, summary.key[keys.PLACE])
-    shown = _show(disk, summary, head, owners)
+    head = _as_far_as_shown(store, summary.key[keys.PLACE])
+    shown = _show(store, summary, head, owners)
     shown.error.stack_trace = head.add.error_trace
     shown.history, shown.mended = list(map(step_of, summary.history)), None
-    if stored := disk.get(keys.EDIT + letter):
+    if stored := store.get(keys.EDIT + letter):
         edit = read_content(stored)
         shown.mended = Mended(
             Bytes.of(edit.key), Bytes.of(edit.value), Header.list_of(edit.headers)
@@ -219,29 +219,29 @@ def whole_letter(disk: StateStore, owners: Owners, letter: bytes) -> Letter | No
     return shown
 
 
-def by_id(owners: Owners, disks: Disks, partitions: int, id: str) -> Letter | None:
+def by_id(owners: Owners, stores: Disks, partitions: int, id: str) -> Letter | None:
     try:
         letter = bytes.fromhex(id)
     except ValueError:
         return None
-    return whole_letter(browse.disk_of(disks, partition_of(letter, partitions)), owners, letter)
+    return whole_letter(browse.disk_of(stores, partition_of(letter, partitions)), owners, letter)
 
 
-def ids(disks: Disks) -> Iterator[str]:
-    return (key[len(keys.ID) :].hex() for _, key in browse.keys_under(disks, keys.ID))
+def ids(stores: Disks) -> Iterator[str]:
+    return (key[len(keys.ID) :].hex() for _, key in browse.keys_under(stores, keys.ID))
 
 
-def receipts(disk: StateStore, request: bytes) -> list[int]:
-    return [int.from_bytes(count) for _, count in disk.under(keys.RECEIPT + request)]
+def receipts(store: StateStore, request: bytes) -> list[int]:
+    return [int.from_bytes(count) for _, count in store.under(keys.RECEIPT + request)]
 
 
-def _load(owners: Owners, disk: StateStore, key: bytes, _: bytes) -> Letter | None:
-    if not (stored := disk.get(key)):
+def _load(owners: Owners, store: StateStore, key: bytes, _: bytes) -> Letter | None:
+    if not (stored := store.get(key)):
         return None
-    return _show(disk, keys.read_summary(stored), head_of(disk, key[keys.PLACE]), owners)
+    return _show(store, keys.read_summary(stored), head_of(store, key[keys.PLACE]), owners)
 
 
-def _show(disk: StateStore, summary: Summary, head: Head, owners: Owners) -> Letter:
+def _show(store: StateStore, summary: Summary, head: Head, owners: Owners) -> Letter:
     add, owner = head.add, owners.of(head.source)
     content, origin, location = add.content or _NO_CONTENT, add.origin, add.location
     return Letter(
@@ -265,5 +265,5 @@ def _show(disk: StateStore, summary: Summary, head: Head, owners: Owners) -> Let
         owner.reason,
         head.is_cut,
         resolved=resolution_of(summary),
-        failed_again=failed_again(disk, summary, add),
+        failed_again=failed_again(store, summary, add),
     )

@@ -46,7 +46,7 @@ class Drains:
         self._transaction = transaction = lines.transaction
         self.under_way: dict[bytes, Drain] = {}
         self._stopped: dict[bytes, Drain] = {}
-        for key, value in transaction.disk.head(keys.DRAIN):
+        for key, value in transaction.store.head(keys.DRAIN):
             self._file(key, read_drain(value))
 
     def _file(self, key: bytes, drain: Drain) -> None:
@@ -70,7 +70,7 @@ class Drains:
 
     def release(self, line: str, place: bytes, to: str) -> None:
         """One message, unless a drain has claimed it."""
-        for key, _ in list(self._transaction.disk.under(keys.PARKED + place))[:1]:
+        for key, _ in list(self._transaction.store.under(keys.PARKED + place))[:1]:
             unclaimed = self.first_unclaimed(line, key[keys.QUEUE][1:])
             if key[keys.LINE] == line.encode() and int.from_bytes(key[keys.NUMBER]) >= unclaimed:
                 self._move(key, to, None)
@@ -129,9 +129,9 @@ class Drains:
         return True
 
     def _claimed(self, drain: Drain) -> Iterator[bytes]:
-        disk = self._transaction.disk
+        store = self._transaction.store
         prefix = keys.PARKED + drain.slot if drain.slot else keys.by_age(keys.PARKED, drain.line)
-        items = disk.items(prefix + number(drain.start), prefix + number(drain.stop))
+        items = store.items(prefix + number(drain.start), prefix + number(drain.stop))
         return (key if drain.slot else value for key, value in items)
 
     def _move(self, key: bytes, to: str, asker: Get | None) -> bool:

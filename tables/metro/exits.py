@@ -37,42 +37,42 @@ def _range(exit: Exit, before: int) -> browse.Range:
     return prefix, prefix + number(before)
 
 
-async def _count(disks: Disks, partition: int, exit: Exit, before: int) -> int:
-    scan = browse.scan(disks, partition, *_range(exit, before))
+async def _count(stores: Disks, partition: int, exit: Exit, before: int) -> int:
+    scan = browse.scan(stores, partition, *_range(exit, before))
     return sum([len(items) async for items in scan])
 
 
-def _keys(disk: StateStore, exit: Exit, before: int) -> Iterator[bytes]:
-    items = disk.items(*_range(exit, before))
+def _keys(store: StateStore, exit: Exit, before: int) -> Iterator[bytes]:
+    items = store.items(*_range(exit, before))
     return (key if key.startswith(keys.PARKED) else value for key, value in items)
 
 
-async def survey(disks: Disks, partition: int, exit: Exit, before: int | None) -> Survey:
-    disk = browse.disk_of(disks, partition)
-    mark = before or Checkpoint.decode(disk.get(CHECKPOINT)).last_number + 1
+async def survey(stores: Disks, partition: int, exit: Exit, before: int | None) -> Survey:
+    store = browse.disk_of(stores, partition)
+    mark = before or Checkpoint.decode(store.get(CHECKPOINT)).last_number + 1
     if exit.only:
-        return Survey(sum(k[keys.LINE] == exit.line.encode() for k in _keys(disk, exit, 0)), mark)
+        return Survey(sum(k[keys.LINE] == exit.line.encode() for k in _keys(store, exit, 0)), mark)
     if exit.correlation is not None:
-        return Survey(await _count(disks, partition, exit, mark), mark)
-    stored, prefix = disk.get(keys.TALLY + exit.line.encode()), _range(exit, mark)
+        return Survey(await _count(stores, partition, exit, mark), mark)
+    stored, prefix = store.get(keys.TALLY + exit.line.encode()), _range(exit, mark)
     parked = read_tally(stored).parked if stored else 0
-    newer = browse.scan(disks, partition, prefix[1], prefix[0] + number(_LAST))
+    newer = browse.scan(stores, partition, prefix[1], prefix[0] + number(_LAST))
     return Survey(max(parked - sum([len(items) async for items in newer]), 0), mark)
 
 
 async def outcome(
-    disks: Disks, partition: int, exit: Exit, before: int, refusals: RefusalCache
+    stores: Disks, partition: int, exit: Exit, before: int, refusals: RefusalCache
 ) -> Outcome:
-    disk = browse.disk_of(disks, partition)
-    if disk.get(keys.OPERATION + exit.operation) is None:
+    store = browse.disk_of(stores, partition)
+    if store.get(keys.OPERATION + exit.operation) is None:
         return Outcome(False)
-    if not (key := next(_keys(disk, exit, before), None)):
+    if not (key := next(_keys(store, exit, before), None)):
         return Outcome(True)
-    refusal = refusals.refusal(exit.to, results.taken(read_put(disk.get(key))))
+    refusal = refusals.refusal(exit.to, results.taken(read_put(store.get(key))))
     is_stopped = bool(refusal and not refusal.of_the_record and not exit.before)
-    drains = (read_drain(stored) for _, stored in disk.head(keys.DRAIN))
+    drains = (read_drain(stored) for _, stored in store.head(keys.DRAIN))
     alike = ((drain.line, drain.to, drain.ends_if_stopped) for drain in drains)
     if not (is_stopped or exit.only) and (exit.line, exit.to, bool(exit.before)) in alike:
         return Outcome(False)
     cause = refusal.cause if refusal else refusals.last_causes.get(exit.to)
-    return Outcome(True, await _count(disks, partition, exit, before), cause)
+    return Outcome(True, await _count(stores, partition, exit, before), cause)

@@ -37,8 +37,8 @@ class Lines:
     def sweep(self, prefix: bytes, most: int) -> Iterator[bytes]:
         """The keys in an index. Each sweep goes on where the last one ran out of room."""
         transaction, name, self.refused_bytes = self.transaction, prefix.hex(), 0
-        resume, disk = transaction.hints.pop(name, None), transaction.disk
-        items = disk.items(resume, end_of(prefix)) if resume else disk.head(prefix)
+        resume, store = transaction.hints.pop(name, None), transaction.store
+        items = store.items(resume, end_of(prefix)) if resume else store.head(prefix)
         for count, (place, key) in enumerate(items):
             if (
                 count == most

@@ -77,7 +77,7 @@ class MetroRules:
         operation = command.operation
         if operation in self._operations:
             return
-        if self._transaction.disk.get(keys.OPERATION + operation) is not None:
+        if self._transaction.store.get(keys.OPERATION + operation) is not None:
             return
         self._operations.add(operation)
         self._remember_until = max(self._remember_until, now + command.window)

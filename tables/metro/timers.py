@@ -36,7 +36,7 @@ def end_partial_merges(lines: Lines, slot: bytes, now: int, merge: MergeTheRest)
 
 def _end_what_is_due(lines: Lines, now: int, merge: MergeTheRest) -> bool:
     transaction = lines.transaction
-    for _, key in transaction.disk.head(keys.TIMER, keys.TIMER + moment(now + 1)):
+    for _, key in transaction.store.head(keys.TIMER, keys.TIMER + moment(now + 1)):
         if transaction.is_filled(SHARE):
             return True
         _end(lines, key, merge)
@@ -66,7 +66,7 @@ def _end(lines: Lines, key: bytes, merge: MergeTheRest) -> bool:
 
 def _forget(lines: Lines, now: int) -> bool:
     transaction, budget = lines.transaction, FORGOTTEN_PER_TICK
-    for key, _ in transaction.disk.head(keys.OPERATIONS, keys.OPERATIONS + moment(now)):
+    for key, _ in transaction.store.head(keys.OPERATIONS, keys.OPERATIONS + moment(now)):
         if not budget:
             return True
         transaction.delete(key)

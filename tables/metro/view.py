@@ -86,27 +86,27 @@ class Choice(msgspec.Struct):
     text: bytes | None = None
 
 
-def sizes(disks: Sequence[StateStore]) -> dict[str, LineSize]:
+def sizes(stores: Sequence[StateStore]) -> dict[str, LineSize]:
     """Reads one record and seeks once for each line, however much is parked."""
     found: dict[str, LineSize] = {}
-    for disk in disks:
-        for key, stored in disk.under(keys.TALLY):
+    for store in stores:
+        for key, stored in store.under(keys.TALLY):
             line, tally = key[1:].decode(), read_tally(stored)
-            first = next(disk.head(keys.by_age(keys.PARKED, line)), None) if tally.parked else None
+            first = next(store.head(keys.by_age(keys.PARKED, line)), None) if tally.parked else None
             oldest = int.from_bytes(first[1][keys.SINCE]) if first else None
             size = LineSize(tally.parked, tally.bytes, tally.waiting, tally.stuck, oldest)
             found[line] = found.get(line, LineSize()) + size
     return found
 
 
-async def count(disks: Disks, partitions: Sequence[int], line: str, correlation: str) -> int:
+async def count(stores: Disks, partitions: Sequence[int], line: str, correlation: str) -> int:
     queue = keys.PARKED + slot_of(line, correlation)
-    scans = (browse.scan(disks, partition, queue, end_of(queue)) for partition in partitions)
+    scans = (browse.scan(stores, partition, queue, end_of(queue)) for partition in partitions)
     return sum([len(items) for scan in scans async for items in scan])
 
 
 async def entries(
-    disks: Disks,
+    stores: Disks,
     partitions: Sequence[int],
     window: Window,
     choice: Choice,
@@ -125,35 +125,35 @@ async def entries(
         return value if correlation is None else key
 
     rows = await browse.page(
-        disks,
+        stores,
         partitions,
         window,
         [(prefix, end_of(prefix)) for prefix in prefixes],
-        lambda disk, key, value: _order_if_wanted(choice, disk, own_key(key, value)),
-        lambda disk, key, value: _load(disk, own_key(key, value), causes),
+        lambda store, key, value: _order_if_wanted(choice, store, own_key(key, value)),
+        lambda store, key, value: _load(store, own_key(key, value), causes),
     )
-    await _count_parts(disks, [(row.stream // len(prefixes), row.item) for row in rows.rows])
+    await _count_parts(stores, [(row.stream // len(prefixes), row.item) for row in rows.rows])
     return rows
 
 
 async def whole_entry(
-    disks: Disks, partition: int, line: str, id: bytes, causes: Mapping[str, str]
+    stores: Disks, partition: int, line: str, id: bytes, causes: Mapping[str, str]
 ) -> Entry | None:
-    disk = browse.disk_of(disks, partition)
-    found = [key for kind in (keys.PARKED, keys.WAITING) for key, _ in disk.under(kind + id)]
+    store = browse.disk_of(stores, partition)
+    found = [key for kind in (keys.PARKED, keys.WAITING) for key, _ in store.under(kind + id)]
     for key in found:
-        if key[keys.LINE] == line.encode() and (entry := _load(disk, key, causes, is_whole=True)):
-            await _count_parts(disks, [(partition, entry)])
+        if key[keys.LINE] == line.encode() and (entry := _load(store, key, causes, is_whole=True)):
+            await _count_parts(stores, [(partition, entry)])
             return entry
     return None
 
 
-def _order_if_wanted(choice: Choice, disk: StateStore, key: bytes) -> bytes | None:
+def _order_if_wanted(choice: Choice, store: StateStore, key: bytes) -> bytes | None:
     is_left_out = choice.kind == "stuck" and not key[keys.STUCK_AT]
     if is_left_out or key[keys.LINE] != choice.line.encode():
         return None
     if choice.text:
-        if not (message := _message(disk, key)):
+        if not (message := _message(store, key)):
             return None
         parts = ((message.correlation or "").encode(), message.key, message.value)
         if not any(holds(part, choice.text) for part in parts if part):
@@ -161,38 +161,38 @@ def _order_if_wanted(choice: Choice, disk: StateStore, key: bytes) -> bytes | No
     return key[keys.SINCE]
 
 
-async def _count_parts(disks: Disks, found: Sequence[tuple[int, Entry]]) -> None:
+async def _count_parts(stores: Disks, found: Sequence[tuple[int, Entry]]) -> None:
     counts: dict[bytes, int] = {}
     now = moment(time.time_ns() // 1_000_000)
     for partition, entry in found:
         if entry.kind == "merge" and entry.id:
             queue = (keys.PARKED + bytes.fromhex(entry.id))[keys.QUEUE]
             if queue not in counts:
-                scan = browse.scan(disks, partition, queue, end_of(queue))
+                scan = browse.scan(stores, partition, queue, end_of(queue))
                 current = [sum(keys.is_current(k, now) for k, _ in items) async for items in scan]
                 counts[queue] = sum(current)
             entry.has = counts[queue]
 
 
-def under(line: str, disks: Disks, partitions: int, correlation: str) -> list[Entry]:
+def under(line: str, stores: Disks, partitions: int, correlation: str) -> list[Entry]:
     slot = slot_of(line, correlation)
-    disk = browse.disk_of(disks, partition_of(slot, partitions))
-    items = (item for kind in (keys.PARKED, keys.WAITING) for item in disk.under(kind + slot))
-    return [entry for key, _ in islice(items, MOST_READ) if (entry := _load(disk, key))]
+    store = browse.disk_of(stores, partition_of(slot, partitions))
+    items = (item for kind in (keys.PARKED, keys.WAITING) for item in store.under(kind + slot))
+    return [entry for key, _ in islice(items, MOST_READ) if (entry := _load(store, key))]
 
 
-def correlations(line: str, disks: Disks) -> Iterator[str]:
+def correlations(line: str, stores: Disks) -> Iterator[str]:
     seen = set()
     for kind, read in ((keys.PARKED, read_put), (keys.WAITING, read_asker)):
-        for partition, key in browse.keys_under(disks, kind):
+        for partition, key in browse.keys_under(stores, kind):
             is_new = key[keys.LINE] == line.encode() and (slot := key[keys.QUEUE][1:]) not in seen
-            if is_new and (stored := browse.disk_of(disks, partition).get(key)):
+            if is_new and (stored := browse.disk_of(stores, partition).get(key)):
                 seen.add(slot)
                 yield read(stored).correlation or ""
 
 
-def _message(disk: StateStore, key: bytes) -> Put | Get | Merge | None:
-    if (stored := disk.get(key)) is None:
+def _message(store: StateStore, key: bytes) -> Put | Get | Merge | None:
+    if (stored := store.get(key)) is None:
         return None
     return read_put(stored) if key.startswith(keys.PARKED) else read_asker(stored)
 
@@ -206,9 +206,9 @@ def _why_stuck(key: bytes, message: Put | Get | Merge, causes: Mapping[str, str]
 
 
 def _load(
-    disk: StateStore, key: bytes, causes: Mapping[str, str] = {}, is_whole: bool = False
+    store: StateStore, key: bytes, causes: Mapping[str, str] = {}, is_whole: bool = False
 ) -> Entry | None:
-    if not (message := _message(disk, key)):
+    if not (message := _message(store, key)):
         return None
     content, correlation = (message.key, message.value, message.headers), message.correlation
     its_key, value, headers, is_cut = (*content, False)

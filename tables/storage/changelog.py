@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from metroline.core.health import Concern
+from metroline.core.health import HealthCondition
 from metroline.kafka.admin.admin import Admin
 from metroline.kafka.errors import BROKER_ERRORS, describe
 from metroline.kafka.lane import Lane, LaneClosed
@@ -26,30 +26,30 @@ class Changelog:
         lane: Lane,
         admin: Callable[[], Admin],
         share: Share,
-        disk: StateStore,
-        concern: Concern,
+        store: StateStore,
+        condition: HealthCondition,
     ) -> None:
         self._lane = lane
         self._share = share
-        self._disk = disk
-        self._concern = concern
+        self._store = store
+        self._condition = condition
         self._new_writer = partial(Writer, admin, share, RefusalCache())
         self._admin = admin
         self._writer: Writer | None = None
 
     def _restore(self) -> Restore:
-        return Restore(self._lane, self._admin(), self._share, self._disk)
+        return Restore(self._lane, self._admin(), self._share, self._store)
 
     async def open(self, is_precious: Callable[[StateStore], bool]) -> None:
         """Fence the last owner, and bring the disk up to date."""
         self._writer = self._new_writer()
         if not await self._restore().catch_up(self._writer):
-            if is_precious(self._disk):
+            if is_precious(self._store):
                 raise HeldUp(
-                    f"{self._share.place} is empty, so what it held is only on this worker's "
-                    "disk. To start afresh and lose that, move data-dir aside"
+                    f"{self._share.topic_partition} is empty, so what it held is only on this "
+                    "worker's disk. To start afresh and lose that, move data-dir aside"
                 )
-            self._disk.wipe()
+            self._store.wipe()
         await self.commit({})  # By this checkpoint an old owner that wakes knows to give up.
 
     async def commit(self, changes: Changes) -> None:
@@ -70,14 +70,16 @@ class Changelog:
                 self.close()
                 # Once is no cause for alarm: an id expires when it is idle.
                 if (failures := failures + 1) > 1:
-                    text = f"Messages of {self._lane.place} cannot be held: {describe(error)}."
-                    self._concern.report(f"{text} Their offsets stay.")
+                    text = f"Messages of {self._lane.topic_partition} cannot be held"
+                    self._condition.report(f"{text}: {describe(error)}. Their offsets stay.")
                     await self._lane.sleep(RETRY_SECONDS)
             else:
-                self._concern.resolve()
-                self._disk.write({**changes, CHECKPOINT_AT: offset.to_bytes(8)})
+                self._condition.resolve()
+                self._store.write({**changes, CHECKPOINT_AT: offset.to_bytes(8)})
                 return
-        raise HeldUp(f"{self._share.place} was re-created, or another worker has written to it")
+        raise HeldUp(
+            f"{self._share.topic_partition} was re-created, or another worker has written to it"
+        )
 
     async def _renew(self, sent: bytes) -> Writer | None:
         """None if the changelog is no longer as we left it. Changes can be written twice."""
@@ -85,7 +87,7 @@ class Changelog:
             raise LaneClosed  # Or we could fence the next owner.
         self._writer = writer = self._new_writer()
         last = await self._lane.unless_closed(self._restore().last_checkpoint(writer))
-        return writer if last in (sent, self._disk.get(CHECKPOINT)) else None
+        return writer if last in (sent, self._store.get(CHECKPOINT)) else None
 
     def close(self) -> None:
         if self._writer:

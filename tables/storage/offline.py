@@ -11,7 +11,7 @@ from metroline.tables.storage.transaction import Rules, Transaction
 
 class OfflineTask:
     def __init__(self, path: Path, rules: Callable[[Transaction], Rules], indexes: Indexes) -> None:
-        self.disk = StateStore(path, indexes)
+        self.store = StateStore(path, indexes)
         self.refusals = RefusalCache()
         self.problems: set[str] = set()
         self._rules = rules
@@ -30,7 +30,7 @@ class OfflineTask:
 
     def prepare(self, now: int, commands: Sequence[Record]) -> tuple[Transaction, int, bool]:
         """One transaction, how many commands it holds, and whether more may be due."""
-        transaction = Transaction(self.disk, self.refusals, self.last_number, self._hints)
+        transaction = Transaction(self.store, self.refusals, self.last_number, self._hints)
         rules = self._rules(transaction)
         has_more, applied = rules.tick(now), 0
         for command in commands:
@@ -42,7 +42,7 @@ class OfflineTask:
         return transaction, applied, has_more or applied > 0
 
     def commit(self, transaction: Transaction) -> list[tuple[str, Outgoing]]:
-        self.disk.write(transaction.changes)
+        self.store.write(transaction.changes)
         self.last_number, self._hints = transaction.last_number, transaction.hints
         self.problems |= transaction.problems
         return [(topic, record) for topic, all in transaction.outputs.items() for record in all]

@@ -40,7 +40,7 @@ class RefusalCache:
         self._lessons: dict[str, list[_Lesson]] = {}
         self._batch_bytes: dict[str, int] = {}
         #: The part of its usual bytes that a transaction may have.
-        self.pace = 1.0
+        self.rate_limiter = 1.0
         #: By topic, for operators. They outlast the lessons.
         self.last_causes: dict[str, str] = {}
         self._wary_until = 0.0
@@ -53,7 +53,7 @@ class RefusalCache:
             yield
         finally:
             factor = QUICK_SECONDS / max(time.monotonic() - began, QUICK_SECONDS / 2)
-            self.pace = min(max(self.pace * factor, 0.01), 1.0)
+            self.rate_limiter = min(max(self.rate_limiter * factor, 0.01), 1.0)
 
     def refusal(self, topic: str, record: Outgoing) -> Refusal | None:
         for refusal, _, sizes, culprits in self._lessons.get(topic, ()):

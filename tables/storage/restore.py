@@ -37,25 +37,25 @@ def turn_to_read(
 
 
 class Restore:
-    def __init__(self, lane: Lane, admin: Admin, share: Share, disk: StateStore) -> None:
+    def __init__(self, lane: Lane, admin: Admin, share: Share, store: StateStore) -> None:
         self._lane = lane
         self._admin = admin
         self._read = partial(read_range, admin, group=share.group, is_ours=True)
-        self._changelog = share.place
+        self._changelog = share.topic_partition
         self._namespace = share.namespace
         self._checkpoint = share.namespace + CHECKPOINT
-        self._disk = disk
+        self._store = store
 
     async def run(self, writer: Writer) -> Checkpoint:
         """For a table whose commands come on the lane."""
         if not await self.catch_up(writer) and (
-            self._disk.get(CHECKPOINT) or await self._commands_were_applied()
+            self._store.get(CHECKPOINT) or await self._commands_were_applied()
         ):
             raise HeldUp(  # The disk stays: it may be the last copy.
                 f"{self._changelog.topic} is empty though commands were applied, so its data is "
                 "lost. To start afresh, move data-dir aside and delete this group's offsets"
             )
-        stored = Checkpoint.decode(self._disk.get(CHECKPOINT))
+        stored = Checkpoint.decode(self._store.get(CHECKPOINT))
         return stored._replace(next_offset=await self._next_command(stored))
 
     async def catch_up(self, writer: Writer) -> bool:
@@ -72,7 +72,7 @@ class Restore:
     async def last_checkpoint(self, writer: Writer) -> bytes | None:
         """Take over, but leave the disk as it is."""
         first, barrier = await self._take_over(writer)
-        start, last = max(first, int.from_bytes(self._disk.get(CHECKPOINT_AT) or b"")), None
+        start, last = max(first, int.from_bytes(self._store.get(CHECKPOINT_AT) or b"")), None
         async for chunk in self._own(start, barrier):
             last = next((r.value for r in reversed(chunk) if r.key == self._checkpoint), last)
         return last
@@ -97,14 +97,14 @@ class Restore:
         Another cluster or a re-created topic never had that record. Compaction removes it before
         any tombstone that the disk has not seen, as those all follow a newer checkpoint.
         """
-        stored = self._disk.get(CHECKPOINT_AT)
+        stored = self._store.get(CHECKPOINT_AT)
         if stored is None or not first <= (offset := int.from_bytes(stored)) < barrier:
             return None
         record = await self._first_record(self._changelog, offset, offset + 1)
-        return offset if record and record.value == self._disk.get(CHECKPOINT) else None
+        return offset if record and record.value == self._store.get(CHECKPOINT) else None
 
     async def _commands_were_applied(self) -> bool:
-        return self._lane.committed > await self._start_of(self._lane.place)
+        return self._lane.committed > await self._start_of(self._lane.topic_partition)
 
     async def _holds_data(self, first: int, barrier: int) -> bool:
         async with (
@@ -121,7 +121,7 @@ class Restore:
             log.error("%s: its first %d offsets have been deleted", self._changelog, first)
         async with turn_to_read("whole", barrier - first):
             began = time.monotonic()
-            self._disk.wipe()
+            self._store.wipe()
             count = await self._replay(first, barrier, is_afresh=True)
         seconds = time.monotonic() - began
         log.info("%s: rebuilt the disk from %d records in %.1f s", self._changelog, count, seconds)
@@ -133,45 +133,45 @@ class Restore:
             if CHECKPOINT in changes:
                 checkpoint = next(r for r in reversed(chunk) if r.key == self._checkpoint)
                 del changes[CHECKPOINT]
-            self._disk.write(changes, defers=is_afresh)
+            self._store.write(changes, defers=is_afresh)
             count += len(chunk)
             await self._lane.sleep(0)  # Lets other work run, and a rebalance end this.
-        for _ in self._disk.index_the_deferred() if is_afresh else ():
+        for _ in self._store.index_the_deferred() if is_afresh else ():
             await self._lane.sleep(0)
         if checkpoint:  # Last, so that a replay that is cut short is done again.
             at = checkpoint.offset.to_bytes(8)
-            self._disk.write({CHECKPOINT: checkpoint.value, CHECKPOINT_AT: at})
+            self._store.write({CHECKPOINT: checkpoint.value, CHECKPOINT_AT: at})
         return count
 
     async def _next_command(self, stored: Checkpoint) -> int:
         """The checkpoint's offset, unless the commands' log is no longer the one that it means."""
-        place, expected = self._lane.place, stored.next_offset
-        first = await self._start_of(place)
+        tp, expected = self._lane.topic_partition, stored.next_offset
+        first = await self._start_of(tp)
         if expected <= first:
             if expected < first:
-                log.error(
-                    "%s: commands %d to %d were deleted unapplied", place, expected, first - 1
-                )
-                self._lane.concern.health.note_deleted_unread(*place, expected, first)
+                log.error("%s: commands %d to %d were deleted unapplied", tp, expected, first - 1)
+                self._lane.condition.health.note_deleted_unread(*tp, expected, first)
             return first
-        end = (await self._admin.offsets([place], "latest"))[place]
-        last = await self._first_record(place, expected - 1, min(expected, end))
+        end = (await self._admin.offsets([tp], "latest"))[tp]
+        last = await self._first_record(tp, expected - 1, min(expected, end))
         if last and last.timestamp == stored.timestamp:
             return expected
-        oldest = await self._first_record(place, first, end)
+        oldest = await self._first_record(tp, first, end)
         if oldest and oldest.timestamp <= stored.timestamp:
             raise HeldUp(
                 "it has lost its last applied command but holds older ones, which may have been "
                 "applied. To go on, delete this partition's records"
             )
-        log.error("%s was re-created, so its unapplied commands are lost", place)
+        log.error("%s was re-created, so its unapplied commands are lost", tp)
         return first
 
-    async def _start_of(self, place: TopicPartition) -> int:
-        return (await self._admin.offsets([place], "earliest"))[place]
+    async def _start_of(self, topic_partition: TopicPartition) -> int:
+        return (await self._admin.offsets([topic_partition], "earliest"))[topic_partition]
 
-    async def _first_record(self, place: TopicPartition, start: int, stop: int) -> Record | None:
-        async with aclosing(self._read(place, start, stop)) as chunks:
+    async def _first_record(
+        self, topic_partition: TopicPartition, start: int, stop: int
+    ) -> Record | None:
+        async with aclosing(self._read(topic_partition, start, stop)) as chunks:
             async for chunk in chunks:
                 return chunk[0]
         return None

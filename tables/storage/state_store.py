@@ -85,7 +85,7 @@ class StateStore:
         #: For a prefix, a key before which there is none.
         self._floors: dict[bytes, bytes] = {}
         #: Is called with -1 before each write, and with 1 after it.
-        self.watcher: Callable[[StateStore, Changes, int], None] = lambda disk, changes, sign: None
+        self.watcher: Callable[[StateStore, Changes, int], None] = lambda store, changes, sign: None
         try:
             self._open()
         except HeldUp as error:

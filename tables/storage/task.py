@@ -41,13 +41,13 @@ class TableTask:
     def __init__(
         self,
         lane: Lane,
-        disk: StateStore,
+        store: StateStore,
         refusals: RefusalCache,
         rules: Callable[[Transaction], Rules],
         checkpoint: Checkpoint,
     ) -> None:
         self._lane = lane
-        self._disk = disk
+        self._store = store
         self._refusals = refusals
         self._rules = rules
         self._checkpoint = checkpoint
@@ -116,7 +116,7 @@ class TableTask:
     async def _commit_a_batch(self) -> bool:
         """Return whether there is more to do at once."""
         checkpoint = self._checkpoint
-        transaction = Transaction(self._disk, self._refusals, checkpoint.last_number, self._hints)
+        transaction = Transaction(self._store, self._refusals, checkpoint.last_number, self._hints)
         rules = self._rules(transaction)
         if self._end and self._lane.offsets.safe >= self._end[0]:
             self.caught_up_at, self._end = self._end[1], None
@@ -159,4 +159,4 @@ class TableTask:
             offset = await self._writer.commit(changes, transaction.outputs)
         self._checkpoint = checkpoint
         changes[CHECKPOINT_AT] = offset.to_bytes(8)
-        self._disk.write(changes)
+        self._store.write(changes)

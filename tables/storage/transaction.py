@@ -19,9 +19,9 @@ KEYS_PER_SEEK = 16
 
 class Transaction:
     def __init__(
-        self, disk: StateStore, refusals: RefusalCache, last_number: int, hints: dict[str, bytes]
+        self, store: StateStore, refusals: RefusalCache, last_number: int, hints: dict[str, bytes]
     ) -> None:
-        self.disk = disk
+        self.store = store
         self.last_number = last_number
         #: Handed on to the next transaction, but never stored.
         self.hints = dict(hints)
@@ -33,7 +33,7 @@ class Transaction:
         self.refusal: Callable[[str, Outgoing], Refusal | None] = refusals.refusal
         self._records = 0
         self._bytes = 0
-        self._most_bytes = MOST_BYTES * refusals.pace
+        self._most_bytes = MOST_BYTES * refusals.rate_limiter
         #: For each queue, the keys that have been appended to it here.
         self._appended: dict[bytes, deque[bytes]] = {}
         self._new_keys: set[bytes] = set()
@@ -64,7 +64,7 @@ class Transaction:
             self._bytes += len(name) + len(value or b"")
 
     def get(self, key: bytes) -> bytes | None:
-        return self.changes[key] if key in self.changes else self.disk.get(key)
+        return self.changes[key] if key in self.changes else self.store.get(key)
 
     def put(self, key: bytes, value: bytes) -> None:
         self.changes[key] = value
@@ -94,7 +94,7 @@ class Transaction:
         # Resuming keeps many takes from one long queue linear.
         if self._may_be_on_disk(queue) and (resume := self._resume.get(queue, queue)) is not None:
             at_front = start <= resume
-            for item in self.disk.items(max(start, resume), end_of(queue)):
+            for item in self.store.items(max(start, resume), end_of(queue)):
                 if item[0] not in changes:
                     if at_front:
                         at_front, self._resume[queue] = False, item[0]
@@ -117,7 +117,7 @@ class Transaction:
             return queue in queues
         self._seeks[kind] += 1
         if (seeks := self._seeks[kind]) in LISTING_AFTER_SEEKS:
-            most, items = KEYS_PER_SEEK * seeks, self.disk.items(kind, end_of(kind), False)
+            most, items = KEYS_PER_SEEK * seeks, self.store.items(kind, end_of(kind), False)
             if len(found := [key[: len(queue)] for key, _ in islice(items, most)]) < most:
                 self._on_disk[kind] = set(found)
         return True

@@ -18,18 +18,22 @@ Queues = Mapping[str, Sequence[Outgoing]]
 class Share(NamedTuple):
     """A group's part of a changelog's partition. With no namespace, it is the only one there."""
 
-    place: TopicPartition
+    topic_partition: TopicPartition
     group: str
     #: Each of its keys starts with this on the topic, but not on the disk.
     namespace: bytes = b""
 
     @property
     def id_prefix(self) -> str:
-        return f"{self.place.topic}-{self.group}-" if self.namespace else f"{self.place.topic}-"
+        return (
+            f"{self.topic_partition.topic}-{self.group}-"
+            if self.namespace
+            else f"{self.topic_partition.topic}-"
+        )
 
     @property
     def transactional_id(self) -> str:
-        return f"{self.id_prefix}{self.place.partition}"
+        return f"{self.id_prefix}{self.topic_partition.partition}"
 
 
 class Refused(Exception):
@@ -42,10 +46,10 @@ class Writer:
     def __init__(self, admin: Callable[[], Admin], share: Share, refusals: RefusalCache) -> None:
         self._admin = admin
         self._share = share
-        self._changelog = share.place
+        self._changelog = share.topic_partition
         self._refusals = refusals
         self._transactions = Transactions(admin().broker, share.transactional_id)
-        self._existing = {share.place.topic}
+        self._existing = {share.topic_partition.topic}
         self._last_offset = -1
 
     def close(self) -> None:

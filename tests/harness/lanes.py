@@ -24,7 +24,7 @@ class Log(Lane):
     def __init__(self, partition=0):
         self.owner, self.end = Owner(), 0
         super().__init__(
-            self.owner, TopicPartition("t", partition), Position(0), Health().concern()
+            self.owner, TopicPartition("t", partition), Position(0), Health().condition()
         )
 
     def append(self, *keys, size=100):

@@ -89,7 +89,7 @@ class MetroTable(OfflineTask):
         return not (has_more or transaction.changes or transaction.outputs)
 
     def tally(self, line="a"):
-        return read_tally(self.disk.get(keys.TALLY + line.encode()) or Tally().encode())
+        return read_tally(self.store.get(keys.TALLY + line.encode()) or Tally().encode())
 
     def everything(self):
-        return list(self.disk.items(b"", b"\xff"))
+        return list(self.store.items(b"", b"\xff"))

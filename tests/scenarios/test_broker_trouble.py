@@ -12,7 +12,7 @@ from confluent_kafka.admin import NewTopic
 from metroline.config.brokers import Broker
 from metroline.kafka.admin.admin import Admin
 from metroline.kafka.errors import BROKER_ERRORS
-from metroline.kafka.group.commit_metadata import Note
+from metroline.kafka.group.commit_metadata import CommitMetadata
 from metroline.kafka.records import TopicPartition
 from metroline.local.process import free_port
 
@@ -127,7 +127,10 @@ def test_a_note_calls_no_record_finished_that_has_replaced_a_truncated_one(serve
     kafka.send(topic, *["cut"] * 10)
     worker = own.consume(topic)
     eventually(
-        lambda: Note.decode(kafka.commits(own.id, topic)[0].metadata).ahead[:2] == (13, (1, 2))
+        lambda: (
+            CommitMetadata.decode(kafka.commits(own.id, topic)[0].metadata).ahead[:2]
+            == (13, (1, 2))
+        )
     )
     worker.kill()
     server.child.kill()

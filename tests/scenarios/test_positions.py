@@ -2,7 +2,7 @@
 
 from confluent_kafka import KafkaException, TopicPartition
 
-from metroline.kafka.group.commit_metadata import Note
+from metroline.kafka.group.commit_metadata import CommitMetadata
 
 from harness import eventually
 from harness.metro import Metro
@@ -71,7 +71,7 @@ def test_the_backup_needs_no_topic_in_advance_and_outlasts_a_kill_but_not_its_so
 
 
 def _calls_finished(commits, stop):
-    return Note.decode(commits[0].metadata).ahead.stop == stop
+    return CommitMetadata.decode(commits[0].metadata).ahead.stop == stop
 
 
 def test_commits_that_are_copied_to_another_cluster_go_on_from_their_offsets(
@@ -117,7 +117,7 @@ def test_no_position_passes_deleted_records_or_an_unreadable_replay_unsaid(kafka
     app.with_tables().broker["max-batch"] = "4MB"
     worker = app.consume(topic)
     app.drain(topic)
-    assert Note.decode(kafka.commits(app.id, topic)[0].metadata).lost_at
+    assert CommitMetadata.decode(kafka.commits(app.id, topic)[0].metadata).lost_at
     assert f"2 offsets of {topic} were deleted unread" in worker.get("/readyz").text
     eventually(lambda: kafka.offsets(replays, replays) == [0, 0])
     packer = kafka.new_producer(**{"compression.type": "zstd", "message.max.bytes": 128 << 20})

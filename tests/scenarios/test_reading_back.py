@@ -43,12 +43,12 @@ class Fetching:
         self.task = asyncio.create_task(self.fetcher.run())
 
     def on_error(self, lane, error):
-        self.errors[lane.place] = error.name()
+        self.errors[lane.topic_partition] = error.name()
 
     def add(self, topic, partition=0, offset=0, epoch=None):
         place, start = records.TopicPartition(topic, partition), Position(offset, epoch)
         lane, values = (
-            Lane(None, place, start, Health().concern()),
+            Lane(None, place, start, Health().condition()),
             [],
         )
 

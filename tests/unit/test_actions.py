@@ -21,7 +21,7 @@ FOLLOWED = {"Prefer": "respond-async"}
 
 
 @pytest.fixture(autouse=True)
-def _hurry(monkeypatch):
+def _retry_now(monkeypatch):
     monkeypatch.setattr(actions, "ANSWER_SECONDS", 0.01)
     monkeypatch.setattr(actions, "FAREWELL_SECONDS", 60)
     monkeypatch.setattr(remote, "LOOK_SECONDS", 0)

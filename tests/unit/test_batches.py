@@ -10,7 +10,8 @@ from collections import defaultdict
 import pytest
 
 from metroline.flow.outcome import HANDLED
-from metroline.gate.gate import Gate, Way
+from metroline.gate.delivery_mode import DeliveryMode
+from metroline.gate.gate import Gate
 from metroline.gate.inlet import Inlet
 from metroline.kafka.producer import NotWritten, Producer
 from metroline.kafka.records import Record
@@ -96,7 +97,7 @@ class Steps:
 
         async def agent(chunks):
             async for chunk in chunks:
-                gate.admit(chunk, Way(self.attempt, together=self.together))
+                gate.admit(chunk, DeliveryMode(self.attempt, together=self.together))
 
         self.inlet = Inlet("flow", "t", agent)
         self.task = start(self.inlet)
@@ -174,7 +175,7 @@ def test_a_large_record_that_waits_holds_up_no_key_that_was_released_with_it():
             await asyncio.sleep(0.01)
             return {}
 
-        way, admit = Way(attempt, together=together), gate.admit
+        way, admit = DeliveryMode(attempt, together=together), gate.admit
         gate.admit = lambda chunk, _: admit(chunk, way)
         async with asyncio.timeout(30):
             while started != [b"a", b"b"]:

@@ -9,7 +9,7 @@ from lxml import etree
 from ruamel.yaml import YAML
 
 from metroline.config.problems import ConfigError
-from metroline.core.errors import Mistake
+from metroline.core.errors import UsageError
 from metroline.local.engine import LocalEngine
 from metroline.local.new_project import create
 from metroline.local.process import Child, free_port
@@ -221,7 +221,7 @@ def test_an_engine_that_takes_the_port_while_ours_starts_is_not_taken_for_ours(t
     engine = LocalEngine(tmp_path, int(endpoint.url.rpartition(":")[2]))
     engine.child = Child("The engine", ["sleep", "60"], tmp_path / "log")
     try:
-        with pytest.raises(Mistake, match="is taken, perhaps by another engine"):
+        with pytest.raises(UsageError, match="is taken, perhaps by another engine"):
             engine.wait()
     finally:
         engine.child.kill()

@@ -15,11 +15,11 @@ from harness.lanes import Log, settle
 class Group:
     def __init__(self, partitions):
         self.lanes = [Log(number) for number in range(partitions)]
-        self.assigned = {lane.place: lane for lane in self.lanes}
+        self.assigned = {lane.topic_partition: lane for lane in self.lanes}
         self.requests, self.refused, self.open = [], {}, asyncio.Event()
         self.open.set()
         self.health = Health()
-        self.commits = Commits(self.send, "g", self.assigned, self.health.concern())
+        self.commits = Commits(self.send, "g", self.assigned, self.health.condition())
         self.commits.owner = "me"
 
     async def send(self, positions):
@@ -53,8 +53,8 @@ def test_a_refused_commit_is_still_owed_and_a_lost_lane_commits_nothing():
         group = Group(3)
         for lane in group.lanes:
             lane.offsets.pass_up_to(5)
-        group.refused = {group.lanes[0].place: (refusal := OSError())}
-        del group.assigned[group.lanes[2].place]
+        group.refused = {group.lanes[0].topic_partition: (refusal := OSError())}
+        del group.assigned[group.lanes[2].topic_partition]
         assert await group.commits.now(group.lanes) is refusal
         assert await group.commits.let_go(group.lanes[2]) is None
         assert group.requests == [{0: (5, "me"), 1: (5, "me")}]
@@ -71,11 +71,11 @@ def test_only_a_commit_that_is_taken_resolves_a_failure(monkeypatch, caplog):
         group = Group(2)
         owing, idle = group.lanes
         owing.offsets.pass_up_to(5)
-        group.refused = {owing.place: OSError()}
+        group.refused = {owing.topic_partition: OSError()}
         for lane in (owing, owing, idle):
             await group.commits.now([lane])
         assert group.health.reasons
-        del group.assigned[owing.place]
+        del group.assigned[owing.topic_partition]
         await group.commits.now([idle])
         assert not group.health.reasons and "Resolved" not in caplog.text
 

@@ -8,7 +8,7 @@ from metroline.find.holding import Holding
 from metroline.find.reading import Hit
 from metroline.find.timeline import Route, Timeline
 from metroline.find.wanted import Wanted
-from metroline.kafka.group.commit_metadata import Ahead, Note, Position
+from metroline.kafka.group.commit_metadata import CommitMetadata, CompletedOffsets, Position
 from metroline.kafka.records import TopicPartition
 from metroline.kafka.retry_headers import Origin, Retry
 
@@ -28,7 +28,10 @@ def failed(topic, attempt, group="g", key=b"k", replays=0):
 
 
 def states(hits, done, holding=None):
-    by_topic = {hit.place.topic: [h for h in hits if h.place == hit.place] for hit in hits}
+    by_topic = {
+        hit.topic_partition.topic: [h for h in hits if h.topic_partition == hit.topic_partition]
+        for hit in hits
+    }
     commits = done if isinstance(done, dict) else {TopicPartition(t, 0): Position(9) for t in done}
     items, unknown = Timeline(ROUTE, by_topic, {"g": commits}).items([], holding or Holding())
     assert not unknown
@@ -59,7 +62,7 @@ def test_a_message_is_where_it_went_last(later, done, wanted):
 
 
 def test_the_commits_note_says_what_is_finished_beyond_its_offset():
-    note = Note(ahead=Ahead.of({3: b"other", 5: b"k"}, 7))
+    note = CommitMetadata(ahead=CompletedOffsets.of({3: b"other", 5: b"k"}, 7))
     found = states([first(4), first(5), first(6), first(7)], {SOURCE: Position(3, None, note)})
     assert found == ["handled", "not-read-yet", "handled", "not-read-yet"]
 
@@ -89,6 +92,6 @@ def test_a_key_is_found_as_it_is_shown_or_pasted(typed, key, is_it):
 
 
 def test_records_that_have_replaced_truncated_ones_are_not_handled():
-    at = Position(3, 1, Note(ahead=Ahead.of({3: None}, 7, ((3, 1),))))
+    at = Position(3, 1, CommitMetadata(ahead=CompletedOffsets.of({3: None}, 7, ((3, 1),))))
     hits = [first(offset)._replace(epoch=epoch) for offset, epoch in ((1, 1), (2, 2), (5, 2))]
     assert states(hits, {SOURCE: at}) == ["handled", "not-read-yet", "not-read-yet"]

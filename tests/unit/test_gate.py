@@ -7,7 +7,8 @@ from functools import wraps
 
 import pytest
 
-from metroline.gate.gate import Gate, Way
+from metroline.gate.delivery_mode import DeliveryMode
+from metroline.gate.gate import Gate
 from metroline.gate.inlet import Inlet
 from metroline.gate.scheduler import LANE_BYTES
 from metroline.testing.lanes import start
@@ -28,7 +29,7 @@ class Flow:
 
         async def agent(chunks):
             async for chunk in chunks:
-                gate.admit(chunk, Way(self.attempt, **way))
+                gate.admit(chunk, DeliveryMode(self.attempt, **way))
 
         self.inlet = Inlet("flow", "t", agent)
         self.task = start(self.inlet)

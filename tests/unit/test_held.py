@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from metroline.agents.retry_timer import Hurry, RetryTimer
+from metroline.agents.retry_timer import RetryNow, RetryTimer
 from metroline.config.problems import ConfigError
 from metroline.core.errors import Failure
 from metroline.core.health import Health
@@ -30,18 +30,18 @@ FLOW = "consumers: {c: {topic: t, steps: [log: x], retry: {%s}, %s}}"
 
 
 @pytest.fixture
-def disk(tmp_path):
-    with closing(StateStore(tmp_path / "disk", INDEXES)) as disk:
-        yield disk
+def store(tmp_path):
+    with closing(StateStore(tmp_path / "disk", INDEXES)) as store:
+        yield store
 
 
 class Owner:
     """One worker's time with a partition, from `offset` on. Its transactions end on request."""
 
-    def __init__(self, folder, disk, run, offset=0, more=""):
+    def __init__(self, folder, store, run, offset=0, more=""):
         retry = "keep-order: true, max-attempts: unlimited, initial-interval: 1s, multiplier: 1"
         config, flows = load(folder, FLOW % (retry, more))
-        self.now, self.disk, self.under_way = 1000.0, disk, None
+        self.now, self.store, self.under_way = 1000.0, store, None
         agents = Agents(config, flows, {"main": None}, {}, lambda: self.now)
         self.consumer = consumer = agents.consumers["c"]
         consumer.attempts.flow = flow = SimpleNamespace(**{n: getattr(flows["c"], n) for n in USED})
@@ -49,7 +49,9 @@ class Owner:
         self.lane = Log()
         self.lane.end = self.lane.offsets.read_up_to = offset
         self.tasks = [start(inlet) for inlet in consumer.inlets]
-        hold = consumer.keep_order.hold(self.lane, LoneLane(self.lane.place), disk, self._commit)
+        hold = consumer.keep_order.hold(
+            self.lane, LoneLane(self.lane.topic_partition), store, self._commit
+        )
         self.tasks.append(asyncio.create_task(hold))
 
     async def _commit(self, changes):
@@ -59,7 +61,7 @@ class Owner:
     def confirm(self):
         if self.under_way:
             (changes, done), self.under_way = self.under_way, None
-            self.disk.write(changes)
+            self.store.write(changes)
             done.set_result(None)
 
     def pass_time(self):
@@ -76,7 +78,7 @@ USED = ("first_delivery", "cause", "stats", "name")
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_order_holds_through_crashes_at_any_point(tmp_path, disk, seed):
+def test_order_holds_through_crashes_at_any_point(tmp_path, store, seed):
     chance, running, done = random.Random(seed), set(), defaultdict(list)
     log = [chance.choice([b"a", b"b", b"c"]) for _ in range(150)]
     by_partition = seed % 2
@@ -97,7 +99,7 @@ def test_order_holds_through_crashes_at_any_point(tmp_path, disk, seed):
 
     async def play():
         more = "ordering: partition, concurrency: 1" if by_partition else ""
-        owner, committed = Owner(tmp_path, disk, run, more=more), 0
+        owner, committed = Owner(tmp_path, store, run, more=more), 0
         for step in range(3000):
             for _ in range(chance.randrange(5, 30)):
                 await asyncio.sleep(0)
@@ -113,7 +115,7 @@ def test_order_holds_through_crashes_at_any_point(tmp_path, disk, seed):
                     if chance.random() < 0.5:  # It had reached the broker.
                         owner.confirm()
                     await owner.crash()
-                    owner = Owner(tmp_path, disk, run, committed, more)
+                    owner = Owner(tmp_path, store, run, committed, more)
                 case n if n < 10:
                     lane.append(*log[lane.end : lane.end + chance.randrange(5)])
                 case n if n < 25:
@@ -128,10 +130,10 @@ def test_order_holds_through_crashes_at_any_point(tmp_path, disk, seed):
     for key, offsets in done.items():
         its = [at for at, one in enumerate(log) if one == key]
         assert (sorted(set(offsets)), offsets[-1]) == (its, its[-1])
-    assert [key[:1] for key, _ in disk.items(b"\1", b"\xff")] == [b"n"]
+    assert [key[:1] for key, _ in store.items(b"\1", b"\xff")] == [b"n"]
 
 
-def test_a_key_is_free_only_once_the_changelog_knows_it(tmp_path, disk):
+def test_a_key_is_free_only_once_the_changelog_knows_it(tmp_path, store):
     ran = []
 
     async def run(message, is_last, rest):
@@ -139,7 +141,7 @@ def test_a_key_is_free_only_once_the_changelog_knows_it(tmp_path, disk):
         return HANDLED if ran[1:] else TryLater(Failure("no"))
 
     async def play():
-        owner = Owner(tmp_path, disk, run)
+        owner = Owner(tmp_path, store, run)
         owner.lane.append(b"a")
         await settle()
         assert owner.lane.offsets.safe == 0
@@ -160,7 +162,7 @@ async def fail(message, is_last, rest):
 
 
 @pytest.mark.parametrize("turns", range(6))
-def test_two_skips_of_one_head_set_only_that_aside(tmp_path, disk, turns, monkeypatch):
+def test_two_skips_of_one_head_set_only_that_aside(tmp_path, store, turns, monkeypatch):
     aside = []
 
     async def set_aside(lane, record, *_):
@@ -169,7 +171,7 @@ def test_two_skips_of_one_head_set_only_that_aside(tmp_path, disk, turns, monkey
             await asyncio.sleep(0)
 
     async def play():
-        owner = Owner(tmp_path, disk, fail)
+        owner = Owner(tmp_path, store, fail)
         owner.consumer.attempts.set_aside = set_aside
         owner.lane.append(b"a", b"a", b"a")
         await settle()
@@ -185,9 +187,9 @@ def test_two_skips_of_one_head_set_only_that_aside(tmp_path, disk, turns, monkey
     asyncio.run(play())
 
 
-def test_headers_that_a_flow_never_sees_do_not_let_a_record_pass_its_queue(tmp_path, disk):
+def test_headers_that_a_flow_never_sees_do_not_let_a_record_pass_its_queue(tmp_path, store):
     async def play():
-        owner = Owner(tmp_path, disk, fail, more="limits: {record: 1KB}")
+        owner = Owner(tmp_path, store, fail, more="limits: {record: 1KB}")
         owner.lane.append(b"a")
         await settle()
         trace = [(retry_headers.ERROR_TRACE, b"x" * 2000)]
@@ -205,16 +207,16 @@ def test_headers_that_a_flow_never_sees_do_not_let_a_record_pass_its_queue(tmp_p
     [("x", 50, False), ("y", 50, True), ("x", 51, True)],
     ids=["delivered again", "a new topic", "a log that was cut short"],
 )
-def test_an_offset_that_comes_again_is_held_only_if_it_is_new(disk, topic_id, timestamp, is_held):
-    keys, name = HeldKeys(disk, "g", "x"), name_of(b"a")
+def test_an_offset_that_comes_again_is_held_only_if_it_is_new(store, topic_id, timestamp, is_held):
+    keys, name = HeldKeys(store, "g", "x"), name_of(b"a")
     keys.add(name, None, Record(b"a", b"", (), 7, 50))
-    disk.write(keys.take_changes())
-    keys = HeldKeys(disk, "g", topic_id)
+    store.write(keys.take_changes())
+    keys = HeldKeys(store, "g", topic_id)
     assert bool(keys.add(name, keys.queue(name), Record(b"a", b"", (), 7, timestamp))) == is_held
 
 
-def test_a_disk_that_is_indexed_last_ends_like_one_that_was_indexed_all_along(tmp_path, disk):
-    keys, chance = HeldKeys(disk, "g", "x"), random.Random(1)
+def test_a_disk_that_is_indexed_last_ends_like_one_that_was_indexed_all_along(tmp_path, store):
+    keys, chance = HeldKeys(store, "g", "x"), random.Random(1)
     with closing(StateStore(tmp_path / "rebuilt", INDEXES)) as rebuilt:
         for offset in range(6000):
             queue = keys.queue(name := name_of(key := b"%d" % chance.randrange(2500)))
@@ -225,12 +227,12 @@ def test_a_disk_that_is_indexed_last_ends_like_one_that_was_indexed_all_along(tm
             else:
                 keys.pop(name, queue, offset)
             if offset % 50 == 49:
-                disk.write(changes := keys.take_changes())
+                store.write(changes := keys.take_changes())
                 keys.confirm()
                 rebuilt.write(changes, defers=True)
         assert not list(rebuilt.under(b"t")) and len(list(rebuilt.index_the_deferred())) > 1
-        assert list(rebuilt.items(b"\1", b"\xff")) == list(disk.items(b"\1", b"\xff"))
-    assert len(list(disk.under(b"t"))) == len(list(disk.under(b"o"))) == keys.tally.keys
+        assert list(rebuilt.items(b"\1", b"\xff")) == list(store.items(b"\1", b"\xff"))
+    assert len(list(store.under(b"t"))) == len(list(store.under(b"o"))) == keys.tally.keys
 
 
 def test_jitter_spreads_a_burst_on_one_retry_topic(tmp_path, monkeypatch):
@@ -254,12 +256,12 @@ def test_jitter_spreads_a_burst_on_one_retry_topic(tmp_path, monkeypatch):
         message, origin = flows["c"].start_message(0), attempts.origin(lane, Record(None, None))
         for _ in range(100):
             await attempts._pass_on(message, origin, TryLater(Failure("no")), lane.sleep)
-        dues = [retry_headers.read(lane.place, record).due / 1000 for record in written]
+        dues = [retry_headers.read(lane.topic_partition, record).due / 1000 for record in written]
         assert 1010 <= min(dues) < 1010.5 and 1014.5 < max(dues) <= 1015
         last = written[0]._replace(offset=100, timestamp=2_000_000)
         last = last._replace(headers=[*last.headers, (retry_headers.DUE, (2_010_000).to_bytes(6))])
         lane.accept(Fetched([*written, last], 0, 101))
-        async for records in RetryTimer(lane, attempts, Hurry(), Health()).due(0):
+        async for records in RetryTimer(lane, attempts, RetryNow(), Health()).due(0):
             late += [now[0] - dues[record.offset] for record in records]
             if len(late) == 100:
                 break

@@ -11,9 +11,8 @@ from msgspec import json, msgpack, structs
 from metroline.kafka.records import Record
 from metroline.kafka.retry_headers import Origin
 from metroline.tables import browse
-from metroline.tables.dead_letters import counts as census
-from metroline.tables.dead_letters import jobs, view
-from metroline.tables.dead_letters import resolution as fates
+from metroline.tables.dead_letters import counts as letter_counts
+from metroline.tables.dead_letters import jobs, resolution, view
 from metroline.tables.dead_letters.causes import cause_of
 from metroline.tables.dead_letters.commands import Add, Content, Event, Location, Resolve, Source
 from metroline.tables.dead_letters.letters import KEEP_RESOLVED_MS
@@ -55,17 +54,17 @@ def test_a_replays_job_names_the_flow_if_its_letters_have_one(tmp_path, groups, 
     table = Table(tmp_path / "db", owners(c=("t", "g"), d=("t", "h")))
     letters = [structs.replace(add(n), group=group) for n, group in enumerate(groups)]
     table.at(0, *letters, resolve(letters, interval=10**9))
-    assert [job.flow for job in asyncio.run(jobs.under_way({0: table.disk}, [0]))] == [flow]
+    assert [job.flow for job in asyncio.run(jobs.under_way({0: table.store}, [0]))] == [flow]
 
 
 def test_a_resolved_letter_leaves_nothing_after_30_days_and_an_open_one_stays(table):
     resolved, kept = add(0), add(1)
     table.at(0, resolved, kept, resolve([resolved]), resolved)
     table.at(KEEP_RESOLVED_MS)
-    assert view.summary_of(table.disk, resolved.id).state == "replayed"
+    assert view.summary_of(table.store, resolved.id).state == "replayed"
     table.at(KEEP_RESOLVED_MS + 1)
-    assert [key[:1] for key, _ in table.disk.items(b"", b"\xff")] == [b"b", b"c", b"i", b"l"]
-    assert view.summary_of(table.disk, kept.id).state == "open"
+    assert [key[:1] for key, _ in table.store.items(b"", b"\xff")] == [b"b", b"c", b"i", b"l"]
+    assert view.summary_of(table.store, kept.id).state == "open"
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -75,11 +74,11 @@ def test_pages_of_several_workers_hold_each_letter_once_and_in_order(tmp_path, m
     letters = [add(n, chance.randrange(30), bytes(chance.randrange(300))) for n in range(80)]
     for letter in letters:
         tables[chance.choice([0, 0, 0, 1, 2])].at(0, letter)
-    disks, seen, after = {n: table.disk for n, table in tables.items()}, [], {}
+    stores, seen, after = {n: table.store for n, table in tables.items()}, [], {}
     while after is not None:
         window = browse.Window(after, chance.randint(1, 9))
         parts = [
-            asyncio.run(view.letters(disks, own, OWNERS, window, view.Search()))
+            asyncio.run(view.letters(stores, own, OWNERS, window, view.Search()))
             for own in ([0], [1, 2])
         ]
         items, after = browse.join(parts, window)
@@ -131,24 +130,24 @@ def test_a_triggers_failed_replay_from_the_release_has_the_group_of_the_letter_b
     again.origin = again.origin._replace(replays=1)
     table.at(0, skipped, again)
     swapped = owners(c=("t", "h"), d=("t", "g"))
-    assert view.whole_letter(table.disk, swapped, again.id).consumer == "d"
+    assert view.whole_letter(table.store, swapped, again.id).consumer == "d"
 
 
 def test_a_record_that_is_skipped_a_second_time_is_open_again(table):
     first, second = add(0, at=1), add(0, at=3)
     first.event.action = second.event.action = "skipped"
     table.at(5, first, resolve([first], "discarded"), first)
-    assert view.summary_of(table.disk, first.id).state == "discarded"
+    assert view.summary_of(table.store, first.id).state == "discarded"
     table.at(6, second)
-    assert view.summary_of(table.disk, first.id).state == "open"
+    assert view.summary_of(table.store, first.id).state == "open"
 
 
 def test_counts_follow_writes_during_the_first_count_and_then_read_nothing(table, monkeypatch):
-    letters, disks = [add(n, at=n) for n in range(600)], {0: table.disk}
+    letters, stores = [add(n, at=n) for n in range(600)], {0: table.store}
     table.at(0, *letters)
 
     async def count_while_writing():
-        counting = asyncio.create_task(census.open_counts(disks, [0]))
+        counting = asyncio.create_task(letter_counts.open_counts(stores, [0]))
         await asyncio.sleep(0)
         assert not counting.done()
         table.at(1000, resolve(letters[::2], "discarded"), add(600, at=0), add(601, at=999))
@@ -157,23 +156,23 @@ def test_counts_follow_writes_during_the_first_count_and_then_read_nothing(table
     assert asyncio.run(count_while_writing()).total() == 302
     table.at(1000, add(602))
     for method in ("get", "items"):
-        monkeypatch.delattr(type(table.disk), method)
-    assert asyncio.run(census.open_counts(disks, [0])).total() == 303
+        monkeypatch.delattr(type(table.store), method)
+    assert asyncio.run(letter_counts.open_counts(stores, [0])).total() == 303
 
 
 def test_a_huge_letter_that_the_release_stored_is_read_once_and_shown_cut(table, monkeypatch):
-    huge, sizes, get = add(0, value=bytes(9 << 20)), [], table.disk.get
+    huge, sizes, get = add(0, value=bytes(9 << 20)), [], table.store.get
     table.at(0, huge)
-    monkeypatch.setattr(table.disk, "get", lambda k: sizes.append(len(get(k) or b"")) or get(k))
+    monkeypatch.setattr(table.store, "get", lambda k: sizes.append(len(get(k) or b"")) or get(k))
     window = browse.Window({}, 9)
-    page = asyncio.run(view.letters({0: table.disk}, [0], OWNERS, window, view.Search(text=b"\0")))
-    for shown in (page.rows[0].item, view.whole_letter(table.disk, OWNERS, huge.id)):
+    page = asyncio.run(view.letters({0: table.store}, [0], OWNERS, window, view.Search(text=b"\0")))
+    for shown in (page.rows[0].item, view.whole_letter(table.store, OWNERS, huge.id)):
         assert shown.too_large and shown.cut and len(json.encode(shown)) < 250_000
     assert table.at(0, resolve([huge])) == 0
     assert sum(size > 1 << 20 for size in sizes) == 1
     table.at(0, resolve([huge], "discarded"))
     table.at(KEEP_RESOLVED_MS + 1)
-    assert list(table.disk.items(b"", b"\xff")) == []
+    assert list(table.store.items(b"", b"\xff")) == []
 
 
 @pytest.mark.parametrize(
@@ -197,18 +196,18 @@ def test_a_mended_letter_keeps_both_values_and_links_to_its_failed_replay(table)
     order = resolve([first])
     order.edit, order.edited, order.note = Content(None, b"new", []), ["value"], "Żółw"
     table.at(2, first, order, again)
-    shown = view.whole_letter(table.disk, OWNERS, first.id)
+    shown = view.whole_letter(table.store, OWNERS, first.id)
     assert (shown.value.text, shown.mended.value.text) == ("v", "new")
     assert (shown.resolved.by, shown.failed_again) == ("ann", again.id.hex())
     for text in ("żółW", shown.message_id):
         search = view.Search("replayed", text=as_sought(text))
-        assert asyncio.run(view.select({0: table.disk}, 0, OWNERS, search)) == [first.id]
+        assert asyncio.run(view.select({0: table.store}, 0, OWNERS, search)) == [first.id]
     renamed = copy(again)
     renamed.consumer = "d"
-    assert renamed.id in fates.successors(table.disk, owners(d=("t", "g")), first.id)
+    assert renamed.id in resolution.successors(table.store, owners(d=("t", "g")), first.id)
     table.at(4, resolve([again], "discarded"))
     table.at(2 * KEEP_RESOLVED_MS)
-    assert list(table.disk.items(b"", b"\xff")) == []
+    assert list(table.store.items(b"", b"\xff")) == []
 
 
 def test_only_a_discarded_letter_is_reopened_and_then_it_stays(table):
@@ -216,15 +215,15 @@ def test_only_a_discarded_letter_is_reopened_and_then_it_stays(table):
     table.at(0, *letters, resolve([discarded], "discarded"), resolve([replayed]))
     table.at(1, resolve(letters, "reopened"))
     table.at(2 * KEEP_RESOLVED_MS)
-    assert view.summary_of(table.disk, discarded.id).state == "open"
-    assert view.summary_of(table.disk, replayed.id) is None
+    assert view.summary_of(table.store, discarded.id).state == "open"
+    assert view.summary_of(table.store, replayed.id) is None
 
 
 def test_format_1_never_changes(table):
     today = add(0).encode()
     released = today[:4] + msgpack.encode(msgpack.decode(today[4:])[:11])  # Fields may be added.
     table.run(0, [Record(None, released)])
-    assert {key.hex(): value.hex() for key, value in table.disk.items(b"", b"\xff")} == {
+    assert {key.hex(): value.hex() for key, value in table.store.items(b"", b"\xff")} == {
         "62fffffffffffe071e542601b1bc4e14e7739200000000": (
             "c14d4c019b01a16396a1740000050000a167039501a66661696c6564a0a090a145a16da094a46d61"
             "696ea5742d646c74000093c0c4017690"

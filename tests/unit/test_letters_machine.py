@@ -17,7 +17,7 @@ from hypothesis.stateful import (
 from metroline.kafka.records import Record
 from metroline.kafka.retry_headers import Origin
 from metroline.tables.browse import Window
-from metroline.tables.dead_letters import counts as census
+from metroline.tables.dead_letters import counts as letter_counts
 from metroline.tables.dead_letters import view
 from metroline.tables.dead_letters.commands import (
     Add,
@@ -59,7 +59,7 @@ class Letters(RuleBasedStateMachine):
         self.wait = loop.run_until_complete
         self.now, self.model, self.copied, self.running = 1000, {}, [], []
         self.table = table
-        self.table.disk.write(dict.fromkeys(dict(self.table.disk.items(b"", b"\xff"))))
+        self.table.store.write(dict.fromkeys(dict(self.table.store.items(b"", b"\xff"))))
         self.configure(dict(zip(NAMES, ADDRESSES, strict=True)), [], recount=True)
 
     @rule(
@@ -71,7 +71,7 @@ class Letters(RuleBasedStateMachine):
         self.flows = flows
         self.owners = self.table.owners = owners(triggers=triggers, **flows)
         if recount:  # As after a restart.
-            self.table.disk.watcher = lambda *_: None
+            self.table.store.watcher = lambda *_: None
 
     def owner(self, add):
         readers = [name for name, (topic, _) in self.flows.items() if topic == add.origin.topic]
@@ -164,14 +164,14 @@ class Letters(RuleBasedStateMachine):
             chosen, commands = [one for one in chosen if self.target(one, into)], []
         runs = [(self.target(one, into), one.add.content.value) for one in chosen]
         self.apply(*commands, expected=[] if discards else runs)
-        assert view.receipts(self.table.disk, request) == [count]
+        assert view.receipts(self.table.store, request) == [count]
         for letter in chosen:
             letter.state = action
 
     def shown(self, *states, **filters):
-        disks, window = {0: self.table.disk}, Window({}, 1000)
+        stores, window = {0: self.table.store}, Window({}, 1000)
         searches = (view.Search(state, **filters) for state in states)
-        pages = [self.wait(view.letters(disks, [0], self.owners, window, one)) for one in searches]
+        pages = [self.wait(view.letters(stores, [0], self.owners, window, one)) for one in searches]
         return [row.item for page in pages for row in page.rows]
 
     def by_id(self):
@@ -189,10 +189,12 @@ class Letters(RuleBasedStateMachine):
             for one in self.model.values()
         )
         still_open = [one.add for one in self.model.values() if one.state == "open"]
-        disks = {0: self.table.disk}
-        counts = census.by_flow(self.wait(census.open_counts(disks, [0])), self.owners)
+        stores = {0: self.table.store}
+        counts = letter_counts.by_flow(
+            self.wait(letter_counts.open_counts(stores, [0])), self.owners
+        )
         assert counts == Counter(map(self.owner, still_open))
-        causes = self.wait(census.causes(disks, [0], self.owners))
+        causes = self.wait(letter_counts.causes(stores, [0], self.owners))
         assert {(one.consumer, one.text): one.count for one in causes.values()} == Counter(
             (self.owner(add), add.error_message) for add in still_open
         )

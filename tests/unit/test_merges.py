@@ -80,7 +80,7 @@ def test_an_array_refuses_a_part_that_is_not_json_and_says_which(metro, wrong):
 def test_that_refusal_outlasts_a_closed_failure_topic_under_a_reason_that_the_release_knows(metro):
     metro.topics.closed.add("failure")
     assert metro.at(0, put(b"x"), merge(b"0", only_json=True)) == []
-    [(key, _)] = metro.disk.under(keys.WAITING)
+    [(key, _)] = metro.store.under(keys.WAITING)
     assert results.REASONS[key[keys.STUCK_AT] - 1] == "undeliverable"
     metro.topics.closed.clear()
     assert shown(metro.at(1), "metro.reason", "metro.part") == [

@@ -156,7 +156,7 @@ def test_a_merge_that_waits_for_many_reads_them_once_in_a_transaction(metro, mon
 
 def test_a_reopened_disk_keeps_its_filter_and_the_shared_cache(tmp_path):
     def settings():
-        MetroTable(tmp_path).disk.close()
+        MetroTable(tmp_path).store.close()
         log = (tmp_path / "LOG").read_text()
         return re.findall(r" (?:block_cache|filter_policy): (\w+)", log)
 

@@ -41,14 +41,14 @@ def test_a_stopped_exit_holds_up_no_get_no_other_exit_and_no_clock(metro):
     assert metro.values(1, get(), exit()) == [("to", b"x"), ("exit", b"y")]
     metro.at(2, put(b"z"), exit(to="typo"))
     assert metro.values(100) == [("out", b"z")]
-    assert metro.at(101) == list(metro.disk.under(keys.DRAIN)) == []
+    assert metro.at(101) == list(metro.store.under(keys.DRAIN)) == []
 
 
 def test_too_many_stopped_exits_hold_up_no_command_and_the_oldest_are_given_up(metro):
     topics = [f"t{n}" for n in range(MOST_STOPPED + MOST_DRAINS)]
     metro.topics.closed |= set(topics)
     metro.at(0, put(b"x"), *(exit(to=topic) for topic in topics))
-    assert len(list(metro.disk.under(keys.DRAIN))) == MOST_STOPPED
+    assert len(list(metro.store.under(keys.DRAIN))) == MOST_STOPPED
     assert any("to t0 has stopped" in text and "given up" in text for text in metro.problems)
     metro.topics.closed.clear()
     assert metro.values(1) == [(topics[-MOST_STOPPED], b"x")]

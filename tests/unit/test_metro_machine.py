@@ -171,9 +171,9 @@ class Machine(RuleBasedStateMachine):
         if is_compacted:
             last = {key: offset for offset, (key, _) in enumerate(log)}
             log = [log[offset] for offset in sorted(last.values())]
-        self.table.disk.wipe()
+        self.table.store.wipe()
         for start in range(0, len(log), chunk):
-            self.table.disk.write(dict(log[start : start + chunk]))
+            self.table.store.write(dict(log[start : start + chunk]))
         assert self.table.everything() == before
 
     @invariant()
@@ -192,7 +192,7 @@ class Machine(RuleBasedStateMachine):
                     self.table.at(self.now + WINDOW + 1)
                 assert self.table.everything() == []
             finally:
-                self.table.disk.close()
+                self.table.store.close()
 
 
 def test_the_rules_agree_with_the_model_whatever_happens(monkeypatch):

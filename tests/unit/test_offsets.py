@@ -7,8 +7,8 @@ import pytest
 from metroline.kafka.group.commit_metadata import (
     LEAST_CHARACTERS,
     MOST_CHARACTERS,
-    Ahead,
-    Note,
+    CommitMetadata,
+    CompletedOffsets,
     Position,
 )
 from metroline.kafka.group.offsets import Offsets
@@ -21,7 +21,7 @@ def records(offsets, key=lambda offset: None):
 
 def handed_over(offsets, most=MOST_CHARACTERS):
     offset, epoch, ahead = offsets.position()
-    text = Note("owner", "topic", ahead).encode(offset, most)
+    text = CommitMetadata("owner", "topic", ahead).encode(offset, most)
     assert len(text) <= most
     return Offsets(Position.decode(offset, epoch, text))
 
@@ -93,7 +93,7 @@ def test_the_epoch_is_that_of_the_record_before_the_commit():
 
 @pytest.mark.parametrize("text", [None, "", "theirs", "a b c d", "metroline1 a b ~not-packed"])
 def test_what_another_client_wrote_beside_its_offset_says_nothing(text):
-    assert Note.decode(text).ahead == Ahead()
+    assert CommitMetadata.decode(text).ahead == CompletedOffsets()
 
 
 def begun(offsets, log):
@@ -134,7 +134,7 @@ def test_a_note_of_0_2_0_holds_for_the_epoch_of_its_commit(epoch, kept):
 
 
 def test_a_record_that_has_replaced_a_finished_one_is_not_finished():
-    at = Position(5, 3, Note(ahead=Ahead.of({5: None}, 9, ((5, 3), (8, 4)))))
+    at = Position(5, 3, CommitMetadata(ahead=CompletedOffsets.of({5: None}, 9, ((5, 3), (8, 4)))))
     asked = [(4, 2), (4, 3), (4, 5), (5, 3), (7, 3), (7, 4), (8, 4), (8, 3), (9, 4)]
     assert [one for one in asked if at.has_finished(one[0], None, one[1])] == [
         (4, 2),
@@ -159,13 +159,15 @@ def test_a_record_that_has_replaced_a_finished_one_is_not_finished():
     ],
 )
 def test_what_a_commit_means_on_another_topic(topic_id, home, epoch, counts):
-    at = Position(5, epoch, Note("owner", topic_id, Ahead(9, (5, 6)), 1, home))
+    at = Position(5, epoch, CommitMetadata("owner", topic_id, CompletedOffsets(9, (5, 6)), 1, home))
     assert at.on("id", "here") == {"whole": at, "its offset": Position(5)}.get(counts)
 
 
 def test_a_note_keeps_all_that_fits_and_always_its_owner_and_topic():
-    note = Note("0" * 8, "1" * 8, Ahead(9, (5, 6), {}, ((5, 3),)), 10**12, "2" * 8, 10**12 + 1)
-    assert Note.decode(note.encode(5)) == note
-    assert Note.decode(note.encode(5, 70)) == note._replace(ahead=Ahead())
+    note = CommitMetadata(
+        "0" * 8, "1" * 8, CompletedOffsets(9, (5, 6), {}, ((5, 3),)), 10**12, "2" * 8, 10**12 + 1
+    )
+    assert CommitMetadata.decode(note.encode(5)) == note
+    assert CommitMetadata.decode(note.encode(5, 70)) == note._replace(ahead=CompletedOffsets())
     assert len(least := note.encode(5, LEAST_CHARACTERS)) <= LEAST_CHARACTERS
-    assert Note.decode(least) == Note(note.owner, note.topic_id)
+    assert CommitMetadata.decode(least) == CommitMetadata(note.owner, note.topic_id)

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import msgspec
 import pytest
 
-from metroline.kafka.group.commit_metadata import Ahead, Note
+from metroline.kafka.group.commit_metadata import CommitMetadata, CompletedOffsets
 from metroline.tables.browse import Window
 from metroline.tables.matching import as_sought, holds
 from metroline.tables.metro import exits, view
@@ -63,10 +63,10 @@ def test_a_mistake_is_put_into_our_own_words(given, said):
     assert explain(str(raised.value)) == said
 
 
-@pytest.mark.parametrize("ahead", [Ahead(), Ahead(9, (5, 6))])
+@pytest.mark.parametrize("ahead", [CompletedOffsets(), CompletedOffsets(9, (5, 6))])
 def test_a_commit_says_since_when_its_record_is_stuck(ahead):
-    note = Note("owner", "topic", ahead, 1_700_000_000_000)
-    assert Note.decode(note.encode(5)) == note
+    note = CommitMetadata("owner", "topic", ahead, 1_700_000_000_000)
+    assert CommitMetadata.decode(note.encode(5)) == note
 
 
 @pytest.fixture
@@ -75,8 +75,8 @@ def table(tmp_path):
 
 
 def as_counted(table, order):
-    table.disk.write({CHECKPOINT: Checkpoint(last_number=table.last_number).encode()})
-    count, order.before = asyncio.run(exits.survey({0: table.disk}, 0, order, None))
+    table.store.write({CHECKPOINT: Checkpoint(last_number=table.last_number).encode()})
+    count, order.before = asyncio.run(exits.survey({0: table.store}, 0, order, None))
     return count, order
 
 
@@ -85,7 +85,7 @@ def test_an_exit_takes_only_what_was_counted(table, correlation):
     table.at(0, put(b"1"), put(b"2"))
     count, order = as_counted(table, exit(correlation=correlation))
     table.at(1, put(b"later"))
-    assert asyncio.run(exits.survey({0: table.disk}, 0, order, order.before)).parked == count == 2
+    assert asyncio.run(exits.survey({0: table.store}, 0, order, order.before)).parked == count == 2
     assert table.values(2, order) == [("exit", b"1"), ("exit", b"2")]
     assert table.values(3, get()) == [("to", b"later")]
 
@@ -100,7 +100,7 @@ def test_a_counted_exit_that_is_refused_does_not_go_on_later(table):
 
 def test_one_message_leaves_by_itself_and_hides_no_other_from_a_get(table):
     table.at(0, put(b"1"), put(b"2"), put(b"3"))
-    listing = view.entries({0: table.disk}, [0], Window({}, 9), view.Choice("a"), {})
+    listing = view.entries({0: table.store}, [0], Window({}, 9), view.Choice("a"), {})
     second = bytes.fromhex(asyncio.run(listing).rows[1].item.id)
     orders = [msgspec.structs.replace(exit(line, "none"), only=second) for line in "baa"]
     assert table.values(1, orders[0]) == []

@@ -10,10 +10,11 @@ from yarl import URL
 
 from metroline.config.services import ServiceSettings
 from metroline.connectors.connector import NotTried
-from metroline.connectors.rate_limiter import Pace
+from metroline.connectors.rate_limiter import RateLimiter
 from metroline.connectors.service.service import Service
 from metroline.core.run_context import current_turn
-from metroline.gate.gate import Gate, Way
+from metroline.gate.delivery_mode import DeliveryMode
+from metroline.gate.gate import Gate
 from metroline.gate.inlet import Inlet
 from metroline.http import NoReply, Reply, Request
 from metroline.testing.lanes import start
@@ -33,7 +34,7 @@ class Flow:
 
         async def agent(chunks):
             async for chunk in chunks:
-                gate.admit(chunk, Way(self.attempt))
+                gate.admit(chunk, DeliveryMode(self.attempt))
 
         inlet = Inlet("flow", "t", agent)
         self.task = start(inlet)
@@ -139,10 +140,10 @@ def test_calls_that_an_outage_has_called_off_use_none_of_the_rate():
             return 503
 
         flow = Flow(answer, limits={"rate": "50/s"})
-        flow.service.pace.grant(50, math.inf)
+        flow.service.rate_limiter.grant(50, math.inf)
         flow.lane.append(*keys(60))
         await flow.until(lambda: len(calls) > 12)
-        assert flow.service.state == "down" and flow.service.pace.taken < len(calls) + 10
+        assert flow.service.state == "down" and flow.service.rate_limiter.taken < len(calls) + 10
 
     asyncio.run(play())
 
@@ -151,14 +152,14 @@ def test_a_pause_also_holds_the_calls_that_wait_for_the_rate():
     async def play():
         async def answer(key):
             if not flow.ends:
-                await flow.until(lambda: flow.service.pace.waiting)
+                await flow.until(lambda: flow.service.rate_limiter.waiting)
                 flow.gate.pause.set("It is paused.")
             return 200
 
         flow = Flow(answer, limits={"rate": "200/s"})
         flow.lane.append(*keys(30))
         await flow.until(lambda: flow.ends)
-        flow.service.pace.grant(200, math.inf)
+        flow.service.rate_limiter.grant(200, math.inf)
         await flow.until(lambda: not flow.gate.running)
         assert len(flow.ends) == 1
         flow.gate.pause.set(None)
@@ -169,10 +170,10 @@ def test_a_pause_also_holds_the_calls_that_wait_for_the_rate():
 
 def test_calls_that_waited_for_a_token_do_not_leave_together():
     async def play():
-        pace, has_token, times = Pace(10), asyncio.Event(), []
+        rate_limiter, has_token, times = RateLimiter(10), asyncio.Event(), []
 
         async def call():
-            await pace.take(has_token.wait)
+            await rate_limiter.take(has_token.wait)
             times.append(time.monotonic())
 
         asyncio.get_running_loop().call_later(0.4, has_token.set)

@@ -8,7 +8,7 @@ import pytest
 
 from metroline.config.problems import ConfigError
 from metroline.config.schedules import ScheduleSettings
-from metroline.delivery.due_times import Sieve, begun_record, due_record, owed
+from metroline.delivery.due_times import DueTimeFilter, begun_record, due_record, owed
 from metroline.kafka.records import Record
 from metroline.testing.runner import run_cases
 
@@ -136,7 +136,7 @@ def test_readers_agree_on_what_runs_wherever_they_begin():
     log.append(Record(None, b"by hand", (), 9, 77))
     runs = [(1, 1000), (2, 2000), (4, 4000), (7, 5000), (9, 77)]
     for start in range(len(log)):
-        passed = filter(None, map(Sieve(log[:start]).passed, log[start:]))
+        passed = filter(None, map(DueTimeFilter(log[:start]).passed, log[start:]))
         assert [(r.offset, r.timestamp) for r in passed] == [r for r in runs if r[0] >= start]
 
 

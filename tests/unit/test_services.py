@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from metroline.cluster.rate_quota import Sharing
+from metroline.cluster.rate_quota import RateQuota
 from metroline.config.problems import ConfigError
 from metroline.config.services import ServiceSettings
 from metroline.connectors.rate_shares import LEASE_SECONDS, Ledger, fair_share
@@ -172,8 +172,8 @@ class Topic:
     def worker(self):
         """Gives its ledger, the task that shares, and one that keeps calls waiting."""
         settings = ServiceSettings.model_validate({"url": "http://127.0.0.1", "rate": "1/s"})
-        sharing = Sharing(service := Service("crm", settings, None), self)
-        calls = asyncio.gather(*(service.pace.take() for _ in range(200)))
+        sharing = RateQuota(service := Service("crm", settings, None), self)
+        calls = asyncio.gather(*(service.rate_limiter.take() for _ in range(200)))
         return sharing._ledger, asyncio.create_task(sharing.run()), calls
 
 

@@ -30,12 +30,12 @@ class Outbox(list):
 def build(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", [*sys.path])
 
-    def build(*steps, python="", settings="", **outside):
+    def build(*steps, python="", settings="", **resources):
         module = f"m{uuid.uuid4().hex}"
         (tmp_path / f"{module}.py").write_text(python)
         lines = "".join(f"      - {step}\n" for step in steps).replace("MODULE", module)
         text = f"consumers:\n  f:\n    topic: t\n    steps:\n{lines}    {settings}"
-        return load(tmp_path, text, **outside)[1]["f"]
+        return load(tmp_path, text, **resources)[1]["f"]
 
     return build
 

@@ -12,7 +12,7 @@ from metroline.connectors.engine.history import WITH_DELETED, why_markers_are_un
 from metroline.connectors.engine.rest import Refusal, Rest
 from metroline.connectors.engine.rights import Rights
 from metroline.core.errors import Failure
-from metroline.core.health import Concern, Health
+from metroline.core.health import Health, HealthCondition
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -79,23 +79,23 @@ class Markers:
         self._latest = _Mark(instance, marker, time.monotonic())
 
     async def watch(self, health: Health) -> None:
-        with health.concern() as concern:
+        with health.condition() as condition:
             while True:
                 try:
-                    await self._look(concern)
+                    await self._look(condition)
                 except EngineDown as failure:  # Each message that needs the engine says that.
                     log.debug("The markers cannot be looked at: %s", failure.discreet)
                 except Exception as error:  # noqa: BLE001 - no reply may end the worker.
                     self._inquiry_at = time.monotonic() + INQUIRY_SECONDS
                     cause = Failure.of(error).discreet
-                    concern.report(
+                    condition.report(
                         f"{CANNOT_HOLD}: {_UNSEEN}."
                         if self._unseen
                         else f"It is not known whether `delivery: once` holds: {cause}."
                     )
                 await asyncio.sleep(READ_BACK_SECONDS)
 
-    async def _look(self, concern: Concern) -> None:
+    async def _look(self, condition: HealthCondition) -> None:
         was_unseen = bool(self._unseen)
         await self._read_back()
         if bool(self._unseen) != was_unseen:
@@ -107,9 +107,9 @@ class Markers:
         self._causes = causes or ([_UNSEEN] if self._unseen else [])
         self._inquiry_at = time.monotonic() + (INQUIRY_SECONDS if self._causes else math.inf)
         if self._causes:
-            concern.report(f"{CANNOT_HOLD}: {'; '.join(self._causes)}.")
+            condition.report(f"{CANNOT_HOLD}: {'; '.join(self._causes)}.")
         else:
-            concern.resolve()
+            condition.resolve()
 
     async def _read_back(self) -> None:
         """One marker stands for all those that were set since the last time."""

@@ -4,7 +4,7 @@ import time
 
 from metroline.config.secrets import remember_secrets
 from metroline.config.services import Remote
-from metroline.connectors.connector import Leave, System
+from metroline.connectors.connector import Connector, Leave
 from metroline.connectors.service.login import LoginRefused, Tokens, fixed_headers
 from metroline.connectors.throttle import throttle_of
 from metroline.core.errors import Failure
@@ -16,7 +16,7 @@ from metroline.http import Caller, NoReply, Reply, Request
 _DOWN = (502, 503, 504)
 
 
-class Service(System):
+class Service(Connector):
     """It is a Caller."""
 
     def __init__(self, name: str, settings: Remote, http: Caller) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from metroline.config.databases import DatabaseSettings
-from metroline.connectors.connector import Leave, System
+from metroline.connectors.connector import Connector, Leave
 from metroline.connectors.sql.failures import DatabaseDown, DatabaseUnavailable
 from metroline.connectors.sql.statement import Result, Statement
 from metroline.core.errors import Failure
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from metroline.connectors.sql.pool import Pool
 
 
-class Database(System):
+class Database(Connector):
     kind = "database"
 
     def __init__(self, name: str, settings: DatabaseSettings) -> None:

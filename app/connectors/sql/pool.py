@@ -139,9 +139,9 @@ class Pool:
             self._idle.append(session)
             return Outcome(DatabaseDown(f"{MOST_STUCK} connections to it hang"))
         seconds = self._driver.seconds
-        patience = seconds + (0 if session.is_connected else min(seconds, CONNECT_SECONDS))
+        timeout = seconds + (0 if session.is_connected else min(seconds, CONNECT_SECONDS))
         try:
-            async with asyncio.timeout(patience + GRACE_SECONDS):
+            async with asyncio.timeout(timeout + GRACE_SECONDS):
                 parameters = [job.parameters for job in jobs]
                 outcome = await asyncio.wrap_future(session.submit(statement, parameters))
         except TimeoutError:

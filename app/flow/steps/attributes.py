@@ -1,6 +1,6 @@
 """`attributes`: set headers. Each template sees the message as it was before the step."""
 
-from metroline.flow.step import Change, Site
+from metroline.flow.step import Change, StepContext
 from metroline.flow.templates import Template
 from metroline.message import Message, headers_with, with_headers
 
@@ -8,7 +8,7 @@ from metroline.message import Message, headers_with, with_headers
 class SetAttributes(Change):
     """Sets headers."""
 
-    def __init__(self, options: dict[str, Template], site: Site) -> None:
+    def __init__(self, options: dict[str, Template], context: StepContext) -> None:
         self._templates = [(name, template.render) for name, template in options.items()]
 
     def apply(self, message: Message) -> Message:

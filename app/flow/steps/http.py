@@ -16,7 +16,7 @@ from metroline.config.services import HTTP_TOKEN, Remote, Statuses
 from metroline.config.values import File, Section, Text, Timeout, Uppercase, trusting
 from metroline.connectors.service.login import fixed_headers
 from metroline.core.suggestions import suggest
-from metroline.flow.step import Site
+from metroline.flow.step import StepContext
 from metroline.flow.templates import (
     HeaderTemplate,
     JsonTemplate,
@@ -67,36 +67,36 @@ class HttpOptions(Section):
 class CallHttp:
     """Calls another system."""
 
-    def __init__(self, options: HttpOptions, site: Site) -> None:
+    def __init__(self, options: HttpOptions, context: StepContext) -> None:
         if options.body and options.json_:
             raise ValueError("has both body and json. Keep one of them.")
         for word in (options.method, *options.headers):
             if not HTTP_TOKEN.fullmatch(word):
                 raise ValueError(f'"{word}" cannot be the name of a method or a header.')
         self._options = options
-        self._caller: Caller = site.outside.http
+        self._caller: Caller = context.resources.http
         self._tls = trusting(options.ca_file)
         self._seconds = options.timeout.total_seconds()
         self._reject = options.reject
         self._typed_by: Remote | None = None
         self._url: Callable[[Message], URL]
         if options.service:
-            self._use_service(options.service, site)
+            self._use_service(options.service, context)
         elif not options.url or options.path:
             raise ValueError("needs either a url, or a service with a path.")
         else:
             self._url = options.url.render
         self._expected = frozenset((*options.accept, *self._reject))
-        self._step = quote(f"{site.flow}/{site.identity()}")
+        self._step = quote(f"{context.flow}/{context.identity()}")
 
-    def _use_service(self, name: str, site: Site) -> None:
-        options, known = self._options, site.project.config.services
+    def _use_service(self, name: str, context: StepContext) -> None:
+        options, known = self._options, context.project.config.services
         if name not in known:
             raise ValueError(f'there is no service "{name}" under services. {suggest(name, known)}')
         if options.url or options.ca_file:
             raise ValueError("has a service, so its url and ca-file belong there. Use `path` here.")
-        self._caller = service = site.outside.services[name]
-        site.services.add(service)
+        self._caller = service = context.resources.services[name]
+        context.services.add(service)
         if "content-type" in map(str.lower, known[name].headers):
             self._typed_by = service.settings
         self._url = (options.path or PathTemplate("")).after(known[name].url)

@@ -4,7 +4,7 @@ import logging
 
 from metroline.core import logs
 from metroline.core.redaction import redact
-from metroline.flow.step import Change, Site
+from metroline.flow.step import Change, StepContext
 from metroline.flow.templates import LogTemplate
 from metroline.message import Message
 
@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 class WriteLog(Change):
     """Logs a line."""
 
-    def __init__(self, options: LogTemplate, site: Site) -> None:
+    def __init__(self, options: LogTemplate, context: StepContext) -> None:
         self._template = options
 
     def apply(self, message: Message) -> Message:

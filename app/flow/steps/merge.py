@@ -6,7 +6,7 @@ from msgspec import UNSET
 from pydantic import Field, PlainValidator, TypeAdapter, ValidationError
 
 from metroline.config.values import AnyCase
-from metroline.flow.step import Site, Write
+from metroline.flow.step import StepContext, Write
 from metroline.flow.steps.metro import Asking, AskOptions
 from metroline.flow.templates import Template
 from metroline.flow.templates.fields import quoting
@@ -50,8 +50,8 @@ class MergeOptions(AskOptions):
 class MergeMetro(Write):
     """Takes parked messages as one."""
 
-    def __init__(self, options: MergeOptions, site: Site) -> None:
-        self._asking = Asking(options, site)
+    def __init__(self, options: MergeOptions, context: StepContext) -> None:
+        self._asking = Asking(options, context)
         self.sender = self._asking.station.sender
         self._options = options
         self._frame = (options.header, options.demarcator, options.footer)

@@ -9,7 +9,7 @@ from msgspec import UNSET
 from metroline.config.values import MILLISECOND, Duration, Name, Section, Text, not_null
 from metroline.core.errors import Failure, MessageRejectedException
 from metroline.core.suggestions import suggest
-from metroline.flow.step import Site, Target, Write
+from metroline.flow.step import StepContext, Target, Write
 from metroline.flow.templates import Template, TopicTemplate
 from metroline.kafka.records import Outgoing
 from metroline.message import Message
@@ -58,22 +58,22 @@ class ExitOptions(LineOptions):
 class _Station:
     """What the four steps have in common."""
 
-    def __init__(self, options: LineOptions, site: Site, *topics: TopicTemplate) -> None:
-        config, self._line = site.project.config, options.line
+    def __init__(self, options: LineOptions, context: StepContext, *topics: TopicTemplate) -> None:
+        config, self._line = context.project.config, options.line
         if self._line not in config.metro.lines:
             hint = suggest(self._line, config.metro.lines)
             raise ValueError(f'there is no line "{self._line}" under metro.lines. {hint}')
         self.partitions = config.tables.partitions
         self.topic = TableTopics.of(config, METRO).commands.name
-        self.sender = site.outside.senders[config.tables_broker]
-        self._identity = site.identity(self._line)
-        self._most_bytes = max(COMMAND_BYTES, site.settings.limits.record)
-        self._window = config.dedupe_window_of(site.settings) // MILLISECOND
-        connections = (config.broker_of(site.settings), config.tables_broker)
-        home, there = map(site.outside.registries.get, connections)
+        self.sender = context.resources.senders[config.tables_broker]
+        self._identity = context.identity(self._line)
+        self._most_bytes = max(COMMAND_BYTES, context.settings.limits.record)
+        self._window = config.dedupe_window_of(context.settings) // MILLISECOND
+        connections = (config.broker_of(context.settings), config.tables_broker)
+        home, there = map(context.resources.registries.get, connections)
         self._leaves_registry = bool(home and there and home.address != there.address)
         for topic in (self.topic, *(topic.constant for topic in topics)):
-            site.targets.add(Target(config.tables_broker, topic))
+            context.targets.add(Target(config.tables_broker, topic))
 
     def address(
         self, message: Message, correlation: str | None
@@ -134,11 +134,11 @@ class _Correlation:
 class PutMetro(Write):
     """Parks the message."""
 
-    def __init__(self, options: CorrelatedOptions, site: Site) -> None:
-        self._station = _Station(options, site)
+    def __init__(self, options: CorrelatedOptions, context: StepContext) -> None:
+        self._station = _Station(options, context)
         self.sender = self._station.sender
         self._correlation = _Correlation(options, may_be_off=True)
-        line = site.project.config.metro.lines[options.line]
+        line = context.project.config.metro.lines[options.line]
         self._expiry = (line.ttl // MILLISECOND, line.expired) if line.ttl else ()
 
     def record(self, message: Message) -> tuple[str, Outgoing]:
@@ -147,8 +147,8 @@ class PutMetro(Write):
 
 
 class Asking:
-    def __init__(self, options: AskOptions, site: Site) -> None:
-        self.station = _Station(options, site, options.to, options.failure)
+    def __init__(self, options: AskOptions, context: StepContext) -> None:
+        self.station = _Station(options, context, options.to, options.failure)
         self._correlation = _Correlation(options)
         self._to, self._failure = options.to.render, options.failure.render
         self._wait = options.wait // MILLISECOND
@@ -161,8 +161,8 @@ class Asking:
 class GetMetro(Write):
     """Takes a parked message."""
 
-    def __init__(self, options: GetOptions, site: Site) -> None:
-        self._asking = Asking(options, site)
+    def __init__(self, options: GetOptions, context: StepContext) -> None:
+        self._asking = Asking(options, context)
         self.sender = self._asking.station.sender
         self._all = options.all
 
@@ -174,8 +174,8 @@ class GetMetro(Write):
 class ExitMetro:
     """Empties a line."""
 
-    def __init__(self, options: ExitOptions, site: Site) -> None:
-        self._station = _Station(options, site, options.to)
+    def __init__(self, options: ExitOptions, context: StepContext) -> None:
+        self._station = _Station(options, context, options.to)
         self._to = options.to
 
     async def run(self, message: Message) -> Message:

@@ -11,7 +11,7 @@ from metroline.config.values import Section, Text, not_null
 from metroline.connectors.registry.registry import KEY, NotAtHand, Registry
 from metroline.flow.decoding import registry_of
 from metroline.flow.framing import Reframer
-from metroline.flow.step import Site, Target, Write
+from metroline.flow.step import StepContext, Target, Write
 from metroline.flow.templates import JsonTemplate, Template, TopicTemplate
 from metroline.flow.templates.json import NotNullBlock
 from metroline.kafka.records import Outgoing
@@ -44,28 +44,28 @@ class PublishOptions(Section):
 class Publish(Write):
     """Writes a record."""
 
-    def __init__(self, options: PublishOptions, site: Site) -> None:
-        config = site.project.config
-        broker = options.broker or config.broker_of(site.settings)
+    def __init__(self, options: PublishOptions, context: StepContext) -> None:
+        config = context.project.config
+        broker = options.broker or config.broker_of(context.settings)
         if not (connection := config.find_broker(broker)):
             raise ValueError(unknown_broker(config, broker))
         if options.value and options.json_:
             raise ValueError("has both value and json. Keep one of them.")
         if options.tombstone and (options.value or options.json_):
             raise ValueError("a tombstone has no value or json. Keep one of them.")
-        site.targets.add(Target(connection, options.topic.constant))
+        context.targets.add(Target(connection, options.topic.constant))
         self._options = options
         self._topic = options.topic
         self._changes = bool(options.model_fields_set & {"key", "value", "tombstone"})
         self._json = options.json_.render if options.json_ else None
         self._headers = [(name, text.render) for name, text in options.headers.items()]
-        self.sender = site.outside.senders[connection]
+        self.sender = context.resources.senders[connection]
         self._registry = None
-        self._reframer = Reframer.of(site, connection)
+        self._reframer = Reframer.of(context, connection)
         if subjects := {options.schema_, options.key_schema} - {None}:
-            self._registry = registry_of(site.outside, connection)
+            self._registry = registry_of(context.resources, connection)
             self._registry.written.update(filter(None, subjects))
-            site.services.update(filter(None, [self._registry.service]))
+            context.services.update(filter(None, [self._registry.service]))
 
     async def run(self, message: Message) -> Message:
         while True:

@@ -17,7 +17,7 @@ from metroline.core import logs
 from metroline.core.errors import Failure
 from metroline.core.suggestions import suggest
 from metroline.flow.mutation import changed_in_place, private_copy
-from metroline.flow.step import Site
+from metroline.flow.step import StepContext
 from metroline.flow.threads import Threads
 from metroline.message import Message
 
@@ -28,15 +28,15 @@ _LIBRARIES = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platli
 class RunPython:
     """Runs MODULE:FUNCTION, found beside the configuration."""
 
-    def __init__(self, options: Text, site: Site) -> None:
+    def __init__(self, options: Text, context: StepContext) -> None:
         self.name = options
-        self._folder = site.project.folder
+        self._folder = context.project.folder
         self._function = _import(options, self._folder)
         self._is_async = any(
             map(inspect.iscoroutinefunction, (self._function, inspect.unwrap(self._function)))
         )
-        self._seconds = site.settings.limits.timeout.total_seconds()
-        self._threads = Threads(site.project.config.concurrency_of(site.settings), options)
+        self._seconds = context.settings.limits.timeout.total_seconds()
+        self._threads = Threads(context.project.config.concurrency_of(context.settings), options)
         #: By message id. A rebalance can cut a run off, but nothing can stop its thread.
         self._running: dict[str, asyncio.Future[Any]] = {}
 

@@ -1,7 +1,7 @@
 """`reject`: fail so that no other attempt is made."""
 
 from metroline.core.errors import Failure, MessageRejectedException
-from metroline.flow.step import Change, Site
+from metroline.flow.step import Change, StepContext
 from metroline.flow.templates import LogTemplate
 from metroline.message import Message
 
@@ -9,7 +9,7 @@ from metroline.message import Message
 class Reject(Change):
     """Sends the message straight to the DLT, with this reason."""
 
-    def __init__(self, options: LogTemplate, site: Site) -> None:
+    def __init__(self, options: LogTemplate, context: StepContext) -> None:
         if not options.source.strip():
             raise ValueError("needs a reason, for whoever finds the dead letter.")
         self._reason = options

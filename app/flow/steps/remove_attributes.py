@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import Field
 
 from metroline.config.values import OneOrMore, Text
-from metroline.flow.step import Change, Site
+from metroline.flow.step import Change, StepContext
 from metroline.message import Message
 
 Names = Annotated[list[Text], OneOrMore, Field(min_length=1)]
@@ -16,7 +16,7 @@ Names = Annotated[list[Text], OneOrMore, Field(min_length=1)]
 class RemoveAttributes(Change):
     """Removes headers. In a name, * stands for any characters."""
 
-    def __init__(self, options: Names, site: Site) -> None:
+    def __init__(self, options: Names, context: StepContext) -> None:
         if any("{{" in name for name in options):
             raise ValueError('takes names, and patterns such as "x-*", but no templates.')
         patterns = (re.sub(r"[?\[]", r"[\g<0>]", name) for name in options)  # Only * is special.

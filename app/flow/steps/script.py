@@ -6,7 +6,7 @@ from metroline.config.problems import ConfigError
 from metroline.config.services import ENGINE
 from metroline.config.values import File
 from metroline.core.errors import Failure
-from metroline.flow.step import Site
+from metroline.flow.step import StepContext
 from metroline.message import Message
 from metroline.scripts.file import ScriptFile
 from metroline.scripts.host import ScriptHost, Shared
@@ -17,29 +17,29 @@ from metroline.scripts.usage import check_names, services_of
 class RunScript:
     """Runs a JavaScript file."""
 
-    def __init__(self, options: File, site: Site) -> None:
-        self._identity = site.identity()
-        self._engine = site.outside.engine
-        self._remotes = site.outside.services
-        self._clock = site.outside.clock
-        self._sensitive = site.project.config.log.sensitive
-        self._settings = settings = site.project.config.scripts
+    def __init__(self, options: File, context: StepContext) -> None:
+        self._identity = context.identity()
+        self._engine = context.resources.engine
+        self._remotes = context.resources.services
+        self._clock = context.resources.clock
+        self._sensitive = context.project.config.log.sensitive
+        self._settings = settings = context.project.config.scripts
         self.path = options
         #: A change to any of these is a change to the script.
         self.files = (options, *settings.libraries)
-        self._name = os.path.relpath(options, site.project.folder)
+        self._name = os.path.relpath(options, context.project.folder)
         self._libraries = {
-            os.path.relpath(one, site.project.folder): one for one in settings.libraries
+            os.path.relpath(one, context.project.folder): one for one in settings.libraries
         }
-        self._limits = site.settings.limits
-        self._declared = site.project.config.services
-        self._watched = site.services
-        bpms, calls = site.project.config.bpms, ServiceCalls(self._declared, site.services)
+        self._limits = context.settings.limits
+        self._declared = context.project.config.services
+        self._watched = context.services
+        bpms, calls = context.project.config.bpms, ServiceCalls(self._declared, context.services)
         self._shared = Shared(calls, settings.time_zone, bpms.tenant if bpms else None)
         self._file, used = self._compile()
-        if site.project.config.reload_scripts and ENGINE in self._remotes:
+        if context.project.config.reload_scripts and ENGINE in self._remotes:
             used.add(ENGINE)  # Its next version may call it.
-        site.services.update(self._remotes[name] for name in used)
+        context.services.update(self._remotes[name] for name in used)
 
     def load(self) -> None:
         """If a file is no good, this raises a ValueError and the old script stays."""

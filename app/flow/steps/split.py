@@ -14,7 +14,7 @@ from metroline.config.values import Section, Text
 from metroline.core.errors import Failure
 from metroline.core.run_context import current_turn
 from metroline.flow.stages import Stage, run_stages
-from metroline.flow.step import Site
+from metroline.flow.step import StepContext
 from metroline.flow.templates import Expression
 from metroline.flow.templates.fields import kind_of
 from metroline.formats.documents import check_path
@@ -51,13 +51,13 @@ class TooManyParts(Failure):
 class Split:
     """Runs steps for each part of the value."""
 
-    def __init__(self, options: SplitOptions, site: Site) -> None:
+    def __init__(self, options: SplitOptions, context: StepContext) -> None:
         if [options.json_, options.xml, options.lines or None].count(None) != 2:
             raise ValueError("needs exactly one of json, xml and `lines: true`.")
         if options.xml:
-            check_path(options.xml, site.project.config.xml_namespaces)
+            check_path(options.xml, context.project.config.xml_namespaces)
         self._options = options
-        self._stats = site.stats
+        self._stats = context.stats
         #: The flow's builder fills it.
         self.stages: list[Stage] = []
 

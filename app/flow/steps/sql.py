@@ -9,7 +9,7 @@ from metroline.config.document import Unquoted
 from metroline.config.values import Section, Text
 from metroline.connectors.sql.statement import Statement
 from metroline.core.suggestions import suggest
-from metroline.flow.step import Site
+from metroline.flow.step import StepContext
 from metroline.flow.templates import JsonTemplate, Template
 from metroline.flow.templates.compiler import compile_lone, parse
 from metroline.flow.templates.fields import NotText
@@ -54,18 +54,18 @@ class SqlOptions(Section):
 class RunSql:
     """Runs one statement in a database."""
 
-    def __init__(self, options: SqlOptions, site: Site) -> None:
-        name, known = options.database, site.outside.databases
+    def __init__(self, options: SqlOptions, context: StepContext) -> None:
+        name, known = options.database, context.resources.databases
         if name not in known:
             hint = suggest(name, known)
             raise ValueError(f'there is no database "{name}" under databases. {hint}')
         most_rows = options.max_rows if options.save_as else 0
-        self._statement = Statement(options.statement, most_rows, site.settings.limits.record)
+        self._statement = Statement(options.statement, most_rows, context.settings.limits.record)
         self._statement.check(options.params)
         self._options = options
         self._database = known[name]
-        self._database.prepare(site.project.folder)
-        site.services.add(self._database)
+        self._database.prepare(context.project.folder)
+        context.services.add(self._database)
 
     async def run(self, message: Message) -> Message:
         options = self._options

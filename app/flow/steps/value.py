@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import Field, PlainValidator
 
 from metroline.config.values import Section
-from metroline.flow.step import Change, Site
+from metroline.flow.step import Change, StepContext
 from metroline.flow.templates import JsonTemplate, Template
 from metroline.flow.templates.json import NULL_BLOCK
 from metroline.message import Message
@@ -33,7 +33,7 @@ Value = Annotated[
 class SetValue(Change):
     """Replaces the value."""
 
-    def __init__(self, options: Value, site: Site) -> None:
+    def __init__(self, options: Value, context: StepContext) -> None:
         self._template = options.json_ if isinstance(options, JsonValue) else options
 
     def apply(self, message: Message) -> Message:

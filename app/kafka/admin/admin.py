@@ -13,15 +13,10 @@ from confluent_kafka.admin import ConfigResource, NewTopic, OffsetSpec
 from metroline.config.brokers import Broker
 from metroline.core.errors import CommandFailed
 from metroline.kafka.admin.admin_link import AdminLink
-from metroline.kafka.admin.request_coalescer import Gathering
+from metroline.kafka.admin.request_coalescer import RequestCoalescer
 from metroline.kafka.auth.login import login_of
 from metroline.kafka.client import CALL_SECONDS, in_thread, settings_of
-from metroline.kafka.errors import (
-    BROKER_ERRORS,
-    code_of,
-    describe,
-    failure,
-)
+from metroline.kafka.errors import BROKER_ERRORS, code_of, describe, failure
 from metroline.kafka.group.commit_metadata import Position
 from metroline.kafka.records import TopicPartition
 
@@ -39,20 +34,20 @@ class Listing(NamedTuple):
     leaderless: set[TopicPartition]
     replicas: dict[str, int]
 
-    def places(self) -> list[TopicPartition]:
+    def topic_partitions(self) -> list[TopicPartition]:
         """Those that can be asked for their offsets."""
         every = (
             TopicPartition(topic, n)
             for topic, count in self.partitions.items()
             for n in range(count)
         )
-        return [place for place in every if place not in self.leaderless]
+        return [tp for tp in every if tp not in self.leaderless]
 
 
 class GroupMember(NamedTuple):
     id: str
     client_id: str
-    places: list[TopicPartition]
+    topic_partitions: list[TopicPartition]
 
 
 class Progress(NamedTuple):
@@ -74,8 +69,8 @@ class Admin:
 
     def __init__(self, broker: Broker) -> None:
         self.broker = broker
-        self._topics = Gathering(self._describe)
-        self._groups: dict[str, Gathering[TopicPartition, Position]] = {}
+        self._topics = RequestCoalescer(self._describe)
+        self._groups: dict[str, RequestCoalescer[TopicPartition, Position]] = {}
         self._consumers = asyncio.Semaphore(MOST_CONSUMERS)
         self._link = AdminLink(broker)
 
@@ -118,15 +113,15 @@ class Admin:
 
     async def _describe(self, topics: set[str]) -> dict[str, Any]:
         names = ck.TopicCollection(sorted(topics))
-        questions = self._link.client.describe_topics(names, request_timeout=self._link.patience)
+        questions = self._link.client.describe_topics(names, request_timeout=self._link.timeout)
         return await self._link.answers(questions)
 
     async def cluster_id(self) -> str:
-        question = self._link.client.describe_cluster(request_timeout=self._link.patience)
+        question = self._link.client.describe_cluster(request_timeout=self._link.timeout)
         return (await self._link.results({"": question}))[""].cluster_id or ""
 
     async def _survey(self) -> Any:
-        return await in_thread(partial(self._link.client.list_topics, timeout=self._link.patience))
+        return await in_thread(partial(self._link.client.list_topics, timeout=self._link.timeout))
 
     async def settings(self, topics: Collection[str]) -> dict[str, dict[str, str]]:
         """By topic. It needs the right to DescribeConfigs, and leaves out the others."""
@@ -142,7 +137,7 @@ class Admin:
         return (await self._settings([ConfigResource("broker", node)])).get(node, {})
 
     async def _settings(self, resources: Sequence[ConfigResource]) -> dict[str, dict[str, str]]:
-        ask = partial(self._link.client.describe_configs, request_timeout=self._link.patience)
+        ask = partial(self._link.client.describe_configs, request_timeout=self._link.timeout)
         questions = ask([*resources]) if resources else {}
         return {
             of.name: {name: one.value for name, one in answer.items() if one.value is not None}
@@ -169,7 +164,7 @@ class Admin:
 
     async def offsets(
         self,
-        places: Collection[TopicPartition],
+        topic_partitions: Collection[TopicPartition],
         which: Literal["earliest", "latest"] | int,
         is_committed: bool = True,
     ) -> dict[TopicPartition, int]:
@@ -179,14 +174,14 @@ class Admin:
         """
         ends = {"earliest": OffsetSpec.earliest(), "latest": OffsetSpec.latest()}
         spec = ends[which] if isinstance(which, str) else OffsetSpec.for_timestamp(which)
-        wanted = {ck.TopicPartition(*place): spec for place in places}
+        wanted = {ck.TopicPartition(*tp): spec for tp in topic_partitions}
         levels = (ck.IsolationLevel.READ_UNCOMMITTED, ck.IsolationLevel.READ_COMMITTED)
         options: dict[str, Any] = {
             "isolation_level": levels[is_committed],
-            "request_timeout": self._link.patience,
+            "request_timeout": self._link.timeout,
         }
         found = await self._link.results(
-            self._link.client.list_offsets(wanted, **options) if places else {}
+            self._link.client.list_offsets(wanted, **options) if topic_partitions else {}
         )
         # For a request that has failed as a whole, the client gives no error but a negative number.
         if any(answer.offset < (0 if which in ends else -1) for answer in found.values()):
@@ -196,27 +191,27 @@ class Admin:
         }
 
     async def committed(
-        self, group: str, places: Collection[TopicPartition]
+        self, group: str, topic_partitions: Collection[TopicPartition]
     ) -> dict[TopicPartition, int]:
         """The offsets of those partitions that the group has one for."""
-        return {place: at.offset for place, at in (await self.positions(group, places)).items()}
+        return {tp: at.offset for tp, at in (await self.positions(group, topic_partitions)).items()}
 
     async def positions(
-        self, group: str, places: Collection[TopicPartition]
+        self, group: str, topic_partitions: Collection[TopicPartition]
     ) -> dict[TopicPartition, Position]:
         """Likewise, with the commits' notes."""
         if group not in self._groups:
-            self._groups[group] = Gathering(partial(self._positions, group))
-        return await self._groups[group].ask(places)
+            self._groups[group] = RequestCoalescer(partial(self._positions, group))
+        return await self._groups[group].ask(topic_partitions)
 
     async def _positions(
-        self, group: str, places: Collection[TopicPartition]
+        self, group: str, topic_partitions: Collection[TopicPartition]
     ) -> dict[TopicPartition, Position]:
         def ask() -> Any:
             # As a consumer: the admin client's call crashes once a coordinator has moved.
             with closing(self._consumer(group)) as consumer:
                 return consumer.committed(
-                    [ck.TopicPartition(*p) for p in places], self._link.patience
+                    [ck.TopicPartition(*p) for p in topic_partitions], self._link.timeout
                 )
 
         await self.members(group)  # A consumer that is denied the group only times out.
@@ -241,26 +236,27 @@ class Admin:
         listing = await self.list(topics)
         if listing.leaderless:
             raise failure(KafkaError.LEADER_NOT_AVAILABLE)
-        places = listing.places()
-        committed = await self.committed(group, places) if group else {}
-        starts, ends = await self.offsets(places, "earliest"), await self.offsets(places, "latest")
-        return {
-            place: Progress(starts[place], committed.get(place), ends[place]) for place in places
-        }
+        topic_partitions = listing.topic_partitions()
+        committed = await self.committed(group, topic_partitions) if group else {}
+        starts, ends = (
+            await self.offsets(topic_partitions, "earliest"),
+            await self.offsets(topic_partitions, "latest"),
+        )
+        return {tp: Progress(starts[tp], committed.get(tp), ends[tp]) for tp in topic_partitions}
 
     async def committed_if_allowed(
-        self, group: str, places: Collection[TopicPartition]
+        self, group: str, topic_partitions: Collection[TopicPartition]
     ) -> dict[TopicPartition, int] | None:
         """None if an ACL hides the group."""
         with _unless(KafkaError.GROUP_AUTHORIZATION_FAILED):
-            return await self.committed(group, places)
+            return await self.committed(group, topic_partitions)
         return None
 
     async def is_reading(self, group: str, topic: str) -> bool:
         """Whether a live member has the topic. During a rebalance, any member may have."""
         with _unless(KafkaError.GROUP_AUTHORIZATION_FAILED):
             members = await self.members(group)
-            topics = {place.topic for member in members for place in member.places}
+            topics = {tp.topic for member in members for tp in member.topic_partitions}
             return topic in topics or bool(members and not topics)
         return False
 
@@ -271,7 +267,7 @@ class Admin:
         client, found = self._link.client_for_a_group(), None
         ask = partial(client.describe_consumer_groups, [group], request_timeout=3600)
         try:
-            async with asyncio.timeout(self._link.patience):
+            async with asyncio.timeout(self._link.timeout):
                 while not found:
                     # On a new cluster, the first question makes the broker set its groups up.
                     with _unless(*_NO_COORDINATOR_YET):
@@ -289,12 +285,14 @@ class Admin:
             for one in found[group].members
         )
 
-    async def rewind(self, group: str, place: TopicPartition, offset: int) -> None:
+    async def rewind(self, group: str, topic_partition: TopicPartition, offset: int) -> None:
         """The group must be empty."""
 
         def commit() -> None:
             with closing(self._consumer(group)) as consumer:
-                consumer.commit(offsets=[ck.TopicPartition(*place, offset)], asynchronous=False)
+                consumer.commit(
+                    offsets=[ck.TopicPartition(*topic_partition, offset)], asynchronous=False
+                )
 
         await in_thread(commit)
 

@@ -64,7 +64,7 @@ class AdminLink:
         return time.monotonic() - self._throttled_at[0] < THROTTLED_SECONDS
 
     @property
-    def patience(self) -> float:
+    def timeout(self) -> float:
         return THROTTLED_SECONDS if self.is_throttled else CALL_SECONDS
 
     async def connect(self) -> None:
@@ -86,7 +86,7 @@ class AdminLink:
 
     def close(self) -> None:
         """Calls that are under way still end. The client closes once nothing refers to it."""
-        _close_after(self._opened, self.patience + CALL_SECONDS)
+        _close_after(self._opened, self.timeout + CALL_SECONDS)
 
     async def answers(self, questions: Mapping[K, Future[Any]]) -> dict[K, Any]:
         """Each is a result or a KafkaException. They all come at once."""

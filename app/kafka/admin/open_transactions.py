@@ -11,12 +11,12 @@ from metroline.kafka.records import TopicPartition
 Hidden = Mapping[TopicPartition, range]
 
 
-async def hidden_ranges(admin: Admin, places: Collection[TopicPartition]) -> Hidden:
+async def hidden_ranges(admin: Admin, topic_partitions: Collection[TopicPartition]) -> Hidden:
     """Raises one of BROKER_ERRORS."""
     # In this order, a record that is written between the two questions does not seem hidden.
-    ends = await admin.offsets(places, "latest", is_committed=False)
-    stable = await admin.offsets(places, "latest")
-    return {place: range(stable[place], end) for place, end in ends.items() if stable[place] < end}
+    ends = await admin.offsets(topic_partitions, "latest", is_committed=False)
+    stable = await admin.offsets(topic_partitions, "latest")
+    return {tp: range(stable[tp], end) for tp, end in ends.items() if stable[tp] < end}
 
 
 def lasting(before: Hidden, now: Hidden) -> Hidden:
@@ -29,6 +29,6 @@ async def still_hidden(admin: Admin, before: Hidden) -> dict[str, str]:
     with suppress(*BROKER_ERRORS):  # Then they count as still open.
         before = lasting(before, await hidden_ranges(admin, before))
     return {
-        place.topic: f"an open transaction hides {place} from offset {at.start} on"
-        for place, at in sorted(before.items(), reverse=True)
+        tp.topic: f"an open transaction hides {tp} from offset {at.start} on"
+        for tp, at in sorted(before.items(), reverse=True)
     }

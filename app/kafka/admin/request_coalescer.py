@@ -12,7 +12,7 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 
-class Gathering(Generic[K, V]):
+class RequestCoalescer(Generic[K, V]):
     def __init__(self, ask: Callable[[set[K]], Awaitable[Mapping[K, V]]]) -> None:
         self._ask = ask
         self._turn = asyncio.Lock()

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from metroline.config.brokers import Broker
-from metroline.core.health import Concern, Health
+from metroline.core.health import Health, HealthCondition
 from metroline.kafka.admin.admin import Admin, Listing
 from metroline.kafka.admin.create_topics import create_missing
 from metroline.kafka.admin.topic_spec import TopicSpec
@@ -33,7 +33,7 @@ SURVEY_SECONDS = 60.0
 class Need:
     who: str
     specs: Sequence[TopicSpec]
-    concern: Concern
+    condition: HealthCondition
     #: Set while all of the essential topics are there.
     met: asyncio.Event = field(default_factory=asyncio.Event)
     warned_of: set[str] = field(default_factory=set)
@@ -61,12 +61,12 @@ class Topics:
     @property
     def long_leaderless(self) -> set[TopicPartition]:
         before = time.monotonic() - LEADERLESS_SECONDS
-        return {place for place, since in self.leaderless_since.items() if since < before}
+        return {tp for tp, since in self.leaderless_since.items() if since < before}
 
     def need(self, who: str, specs: Sequence[TopicSpec], health: Health | None = None) -> Need:
         """From now on, say so in the log and in /readyz whenever one of these is missing."""
         self._needs.append(
-            Need(who, specs, (health or self._health).concern(f"{who} is starting."))
+            Need(who, specs, (health or self._health).condition(f"{who} is starting."))
         )
         self._asked.set()
         return self._needs[-1]
@@ -85,8 +85,8 @@ class Topics:
         return self.admin
 
     async def run(self) -> None:
-        reachable, has_failed = self._health.concern(), False
-        quota = self._health.optional().concern()
+        reachable, has_failed = self._health.condition(), False
+        quota = self._health.optional().condition()
         while True:
             try:
                 self.admin = admin = await Admin.connect(self.broker)
@@ -141,10 +141,10 @@ class Topics:
             self._warn(need, listing)
             if reason := self._shortfall(need, listing, refusals) or self._misfit(need, cleanups):
                 need.met.clear()
-                need.concern.report(reason)
+                need.condition.report(reason)
             else:
                 need.met.set()
-                need.concern.resolve()
+                need.condition.resolve()
 
     async def _cleanups_of(
         self, admin: Admin, specs: dict[str, TopicSpec], listing: Listing

@@ -65,7 +65,7 @@ class Login:
 
     async def watch(self, connection: str, health: Health) -> None:
         security, credential = self._security, self._credential
-        ended, ending = health.concern(), health.optional().concern()
+        ended, ending = health.condition(), health.optional().condition()
         known = (security.username, security.password, security.pems)
         while security.protocol != "PLAINTEXT":
             await asyncio.sleep(LOOK_SECONDS)

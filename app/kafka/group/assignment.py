@@ -15,11 +15,11 @@ from typing import Any, NamedTuple
 from metroline.core.health import Health
 from metroline.kafka.admin.topics import Topics
 from metroline.kafka.errors import BROKER_ERRORS, describe, failure
-from metroline.kafka.group.commit_metadata import Ahead, Position, owner_tag
+from metroline.kafka.group.commit_metadata import CompletedOffsets, Position, owner_tag
 from metroline.kafka.group.commits import Commits
 from metroline.kafka.group.fetcher import Fetcher
 from metroline.kafka.group.group_offsets import Backup, GroupOffsets
-from metroline.kafka.group.handover import Latest, Pending, Starts
+from metroline.kafka.group.handover import Handover, Latest, Pending
 from metroline.kafka.group.membership import Membership
 from metroline.kafka.lane import Lane, Serve
 from metroline.kafka.records import HeldUp, TopicPartition
@@ -58,10 +58,10 @@ class Assignment:
         self._readings = readings
         self._drain_seconds = drain_seconds
         offsets = GroupOffsets(membership, group, backup)
-        self._starts = Starts(offsets, group, topics.connection, drain_seconds + PATIENCE_SECONDS)
+        self._starts = Handover(offsets, group, topics.connection, drain_seconds + PATIENCE_SECONDS)
         self._fetcher = Fetcher(topics.broker, group, self._on_fetch_error)
-        self._commits = Commits(offsets.commit, self._about, self.lanes, health.concern())
-        self._places: set[TopicPartition] = set()
+        self._commits = Commits(offsets.commit, self._about, self.lanes, health.condition())
+        self._topic_partitions: set[TopicPartition] = set()
         self._is_suspended = self._is_over = False
         self._closing: dict[Lane, asyncio.Task[None]] = {}
         self._wanted = asyncio.Event()
@@ -82,42 +82,44 @@ class Assignment:
         """Lanes are tasks of their own, which would run on beside those of the next assignment."""
         lanes = {*self.lanes.values(), *self._closing}
         self._withdraw_concerns()
-        self._places, self._is_over = set(), True
+        self._topic_partitions, self._is_over = set(), True
         for left in (self.lanes, self.pending, self._closing):
             left.clear()
         for lane in lanes:
             lane.stop_intake()
         await asyncio.gather(*(lane.close(self._drain_seconds) for lane in lanes))
         for lane in lanes:
-            lane.concern.withdraw()
+            lane.condition.withdraw()
 
     def _withdraw_concerns(self) -> None:
         for lane in self.lanes.values():
-            lane.concern.withdraw()
+            lane.condition.withdraw()
         for pending in self.pending.values():
-            pending.concern.withdraw()
+            pending.condition.withdraw()
 
     # What the group decides.
 
-    def change(self, member: str, places: set[TopicPartition]) -> None:
+    def change(self, member: str, topic_partitions: set[TopicPartition]) -> None:
         """Lanes that stay are not touched."""
         if self._is_over:
             return
         if owner_tag(member) != self._commits.owner:
             self.lose()
-        self._commits.owner, self._places = owner_tag(member), places
+        self._commits.owner, self._topic_partitions = owner_tag(member), topic_partitions
         self._is_suspended = False
-        for place in self.pending.keys() - places:
-            self.pending.pop(place).concern.withdraw()
-        for lane in [lane for lane in self.lanes.values() if lane.place not in places]:
+        for tp in self.pending.keys() - topic_partitions:
+            self.pending.pop(tp).condition.withdraw()
+        for lane in [
+            lane for lane in self.lanes.values() if lane.topic_partition not in topic_partitions
+        ]:
             self._close(lane)
-        for place in places - self.lanes.keys() - self.pending.keys():
-            self.pending[place] = Pending(self._health.concern())
+        for tp in topic_partitions - self.lanes.keys() - self.pending.keys():
+            self.pending[tp] = Pending(self._health.condition())
         self._wanted.set()
 
     def lose(self) -> None:
         """Others may have had the partitions, so nothing of these lanes may be committed."""
-        self._places = set()
+        self._topic_partitions = set()
         self._withdraw_concerns()
         for lane in self.lanes.values():
             self._close(lane)
@@ -132,9 +134,9 @@ class Assignment:
 
     async def release(self) -> None:
         """Drain all lanes against one deadline, and let go of them."""
-        self._places = set()
+        self._topic_partitions = set()
         while self.pending:
-            self.pending.popitem()[1].concern.withdraw()
+            self.pending.popitem()[1].condition.withdraw()
         for lane in self.lanes.values():
             self._close(lane)
         if self._closing:
@@ -149,8 +151,8 @@ class Assignment:
         while True:
             await self._wanted.wait()
             began = time.monotonic()
-            closing = {lane.place for lane in self._closing}
-            ready = {place: one for place, one in self.pending.items() if place not in closing}
+            closing = {lane.topic_partition for lane in self._closing}
+            ready = {tp: one for tp, one in self.pending.items() if tp not in closing}
             if ready and not self._is_suspended and (admin := self._topics.admin):
                 latest = {t: r.latest for t, r in self._readings.items() if r.latest is not None}
                 owner = self._commits.owner
@@ -160,7 +162,7 @@ class Assignment:
                     for one in ready.values():
                         if began - one.since > PATIENCE_SECONDS:
                             text = f"Cannot find the offsets of {self._about}: {describe(error)}."
-                            one.concern.report(text)
+                            one.condition.report(text)
             if self.pending:
                 waited = began - max(one.since for one in self.pending.values())
                 await asyncio.sleep(min(max(waited / 10, 0.02), RETRY_SECONDS))
@@ -170,20 +172,20 @@ class Assignment:
     def _open(
         self, starts: Mapping[TopicPartition, Position], asked: Mapping[TopicPartition, Pending]
     ) -> None:
-        for place, start in starts.items():
-            is_wanted = self.pending.get(place) is asked[place]
-            if not is_wanted and (place in self.pending or start.note.owner != self._commits.owner):
+        for tp, start in starts.items():
+            is_wanted = self.pending.get(tp) is asked[tp]
+            if not is_wanted and (tp in self.pending or start.note.owner != self._commits.owner):
                 continue
-            self.lanes[place] = lane = Lane(self, place, start, asked[place].concern)
-            lane.is_new = asked[place].is_new
+            self.lanes[tp] = lane = Lane(self, tp, start, asked[tp].condition)
+            lane.is_new = asked[tp].is_new
             if not is_wanted:  # It has moved on while it was being claimed.
                 self._close(lane)
                 continue
-            if self.pending.pop(place).resume_at:
+            if self.pending.pop(tp).resume_at:
                 self._tasks.create_task(_resolve_if_it_lasts(lane))
             else:
-                lane.concern.resolve()
-            lane.open(self._readings[place.topic].serve)
+                lane.condition.resolve()
+            lane.open(self._readings[tp.topic].serve)
 
     def _close(
         self, lane: Lane, pause: float = 0, mend: Callable[[Position], Position] | None = None
@@ -196,23 +198,23 @@ class Assignment:
     async def _drain(
         self, lane: Lane, pause: float, mend: Callable[[Position], Position] | None
     ) -> None:
-        place = lane.place
+        tp = lane.topic_partition
         await lane.close(self._drain_seconds)
         deadline = time.monotonic() + pause
-        while place in self._places and (self._is_suspended or time.monotonic() < deadline):
+        while tp in self._topic_partitions and (self._is_suspended or time.monotonic() < deadline):
             await asyncio.sleep(0.05)
-        if place not in self._places:
+        if tp not in self._topic_partitions:
             await self._let_go(lane)
         del self._closing[lane]
-        if self.lanes.get(place) is lane:
-            del self.lanes[place]
-            if place not in self._places:
-                lane.concern.withdraw()
+        if self.lanes.get(tp) is lane:
+            del self.lanes[tp]
+            if tp not in self._topic_partitions:
+                lane.condition.withdraw()
             elif pause or mend or lane.needs_commit:
                 position = lane.position()
-                self.pending[place] = Pending(lane.concern, mend(position) if mend else position)
+                self.pending[tp] = Pending(lane.condition, mend(position) if mend else position)
             else:
-                self.pending[place] = Pending(lane.concern)
+                self.pending[tp] = Pending(lane.condition)
         self._wanted.set()
 
     async def _let_go(self, lane: Lane) -> None:
@@ -223,7 +225,7 @@ class Assignment:
                     await asyncio.sleep(0.05)
         if refusal and lane.needs_commit:
             text = "%s: the last commit failed, so some records will be repeated: %s"
-            log.warning(text, lane.place, describe(refusal))
+            log.warning(text, lane.topic_partition, describe(refusal))
 
     # What a lane asks of its owner.
 
@@ -232,9 +234,11 @@ class Assignment:
 
     def redeliver(self, lane: Lane, error: BaseException) -> None:
         if not isinstance(error, (*BROKER_ERRORS, HeldUp)):
-            log.error("%s failed", lane.place, exc_info=error)
-        lane.concern.report(f"{lane.place} is held up, and starts again: {describe(error)}.")
-        if self.lanes.get(lane.place) is lane:
+            log.error("%s failed", lane.topic_partition, exc_info=error)
+        lane.condition.report(
+            f"{lane.topic_partition} is held up, and starts again: {describe(error)}."
+        )
+        if self.lanes.get(lane.topic_partition) is lane:
             self._close(lane, RETRY_SECONDS)
 
     # When the log is no longer the one that a lane knows.
@@ -247,20 +251,22 @@ class Assignment:
             self._tasks.create_task(self._go_on_elsewhere(lane, error.str()))
         elif error.name() not in ("UNKNOWN_TOPIC_OR_PART", "_UNKNOWN_PARTITION", "_UNKNOWN_TOPIC"):
             cause = describe(failure(error.code()))
-            lane.concern.report(f"Cannot read {lane.topic} on {self._topics.connection}: {cause}.")
+            lane.condition.report(
+                f"Cannot read {lane.topic} on {self._topics.connection}: {cause}."
+            )
             self._close(lane, RETRY_SECONDS)
 
     async def _go_on_elsewhere(self, lane: Lane, why: str) -> None:
-        place, offset, lost_at = lane.place, None, 0
+        tp, offset, lost_at = lane.topic_partition, None, 0
         if parting := re.search(r"truncation detected.*broker end offset is (\d+)", why):
             end = int(parting[1])
-            log.warning("%s: a new leader's log ends at %s. Going on there.", place, end)
-            if self.lanes.get(place) is lane:
+            log.warning("%s: a new leader's log ends at %s. Going on there.", tp, end)
+            if self.lanes.get(tp) is lane:
                 self._close(lane, 0, lambda at: at if at.offset <= end else _moved(at, end))
             return
         if admin := self._topics.admin:
             with suppress(*BROKER_ERRORS):  # The next lane meets it again.
-                offset = (await admin.offsets([place], "earliest"))[place]
+                offset = (await admin.offsets([tp], "earliest"))[tp]
                 was = lane.offsets.read_up_to
                 cause = (
                     "records were deleted"
@@ -268,10 +274,10 @@ class Assignment:
                     else "the topic was re-created or cut short"
                 )
                 text = "%s: offset %d is out of range, because %s. Going on at the earliest, %d."
-                log.error(text, place, was, cause, offset)
-                self._health.note_deleted_unread(*place, was, offset)
+                log.error(text, tp, was, cause, offset)
+                self._health.note_deleted_unread(*tp, was, offset)
                 lost_at = time.time_ns() // 1_000_000 if offset > was else 0
-        if self.lanes.get(place) is lane:
+        if self.lanes.get(tp) is lane:
             if offset is None:
                 self._close(lane, RETRY_SECONDS)
             else:
@@ -279,14 +285,14 @@ class Assignment:
 
     async def _watch_topics(self) -> None:
         """A topic that is re-created and refilled past a lane's position fails no fetch."""
-        with self._health.concern() as concern:
+        with self._health.condition() as condition:
             while True:
                 await asyncio.sleep(RETRY_SECONDS)
-                if self._topics.long_leaderless & self._places:
+                if self._topics.long_leaderless & self._topic_partitions:
                     text = "Cannot read some partitions on {}: they have no leader."
-                    concern.report(text.format(self._topics.connection))
+                    condition.report(text.format(self._topics.connection))
                 else:
-                    concern.resolve()
+                    condition.resolve()
                 if (suspects := self._on_other_topics(self._topics.ids)) and self._topics.admin:
                     with suppress(*BROKER_ERRORS):  # Topics reports a cluster that is away.
                         ids = (await self._topics.admin.list({s.topic for s in suspects})).ids
@@ -300,7 +306,7 @@ class Assignment:
 
 def _moved(position: Position, offset: int, lost_at: int = 0) -> Position:
     """The note still names its topic, so that the offset is not used on a re-created one."""
-    note = position.note._replace(ahead=Ahead(), stuck_since=0)
+    note = position.note._replace(ahead=CompletedOffsets(), stuck_since=0)
     return Position(offset, None, note._replace(lost_at=lost_at or note.lost_at))
 
 
@@ -310,4 +316,4 @@ async def _resolve_if_it_lasts(lane: Lane) -> None:
         await asyncio.sleep(RETRY_SECONDS / 10)
     await asyncio.sleep(3 * RETRY_SECONDS)
     if not lane.closing:
-        lane.concern.resolve()
+        lane.condition.resolve()

@@ -44,7 +44,7 @@ def epochs_between(epochs: Iterable[tuple[int, int | None]], start: int, stop: i
     return tuple({max(at, start): epoch for at, epoch in epochs if max(at, start) < stop}.items())
 
 
-class Ahead(NamedTuple):
+class CompletedOffsets(NamedTuple):
     """Beyond the committed offset, all before `stop` is finished, with these exceptions."""
 
     stop: int = 0
@@ -82,19 +82,19 @@ class Ahead(NamedTuple):
         """Whether the record that is at this offset now, of this epoch, is the one seen then."""
         return epoch == next((one for at, one in reversed(self.epochs) if at <= offset), None)
 
-    def until(self, stop: int) -> "Ahead":
+    def until(self, stop: int) -> "CompletedOffsets":
         runs = zip(self.bounds[::2], self.bounds[1::2], strict=True)
         bounds = tuple(at for start, end in runs if start < stop for at in (start, min(end, stop)))
         keys = {key: at for key, at in self.keys.items() if at < stop}
-        return Ahead(stop, bounds, keys, epochs_between(self.epochs, 0, stop))
+        return CompletedOffsets(stop, bounds, keys, epochs_between(self.epochs, 0, stop))
 
 
-class Note(NamedTuple):
+class CommitMetadata(NamedTuple):
     #: The member that is working on the partition. Empty once it has let go.
     owner: str = ""
     #: An offset means nothing on another topic of the same name.
     topic_id: str = ""
-    ahead: Ahead = Ahead()
+    ahead: CompletedOffsets = CompletedOffsets()
     #: Since when the record at the offset has held up its partition, in milliseconds since 1970.
     stuck_since: int = 0
     #: The `home_tag` of the topic that it was written for. Release 0.2.0 writes none.
@@ -121,13 +121,13 @@ class Note(NamedTuple):
         try:
             mark, owner, topic_id, packed, *tail = (text or "").split(" ")
             since, home, lost_at, epochs = [*tail, *("0", "", "0", "[]")[len(tail) :]][:4]
-            note = cls(owner, topic_id, Ahead(), int(since), home, int(lost_at))
+            note = cls(owner, topic_id, CompletedOffsets(), int(since), home, int(lost_at))
             if mark != _MARK or not packed:
                 return note if mark == _MARK else cls()
             stop, steps, keys = _read(
                 zlib.decompressobj().decompress(b85decode(packed), _MOST_UNPACKED)
             )
-            ahead = Ahead(stop, tuple(accumulate(steps)), keys, _read_epochs(epochs))
+            ahead = CompletedOffsets(stop, tuple(accumulate(steps)), keys, _read_epochs(epochs))
             return note._replace(ahead=ahead)
         except (ValueError, zlib.error, msgspec.DecodeError):
             return cls()
@@ -139,11 +139,11 @@ class Position(NamedTuple):
     offset: int
     #: The leader epoch of the record before it, by which a truncated log is noticed.
     epoch: int | None = None
-    note: Note = Note()
+    note: CommitMetadata = CommitMetadata()
 
     @classmethod
     def decode(cls, offset: int, epoch: int | None, metadata: str | None) -> Self:
-        note = Note.decode(metadata)
+        note = CommitMetadata.decode(metadata)
         if note.ahead.stop and not note.ahead.epochs:
             # Release 0.2.0 names no epochs. What replaced a truncated record has a later one.
             note = note._replace(ahead=note.ahead._replace(epochs=((offset, epoch or 0),)))

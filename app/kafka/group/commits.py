@@ -5,7 +5,7 @@ import time
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import suppress
 
-from metroline.core.health import Concern
+from metroline.core.health import HealthCondition
 from metroline.kafka.errors import BROKER_ERRORS, describe
 from metroline.kafka.group.commit_metadata import Position
 from metroline.kafka.lane import Lane
@@ -22,14 +22,18 @@ Send = Callable[[Mapping[TopicPartition, Position]], Awaitable[Mapping[TopicPart
 
 class Commits:
     def __init__(
-        self, send: Send, about: str, lanes: Mapping[TopicPartition, Lane], concern: Concern
+        self,
+        send: Send,
+        about: str,
+        lanes: Mapping[TopicPartition, Lane],
+        condition: HealthCondition,
     ) -> None:
         #: This member, as the commits' notes name it.
         self.owner = ""
         self._send = send
         self._about = about
         self._lanes = lanes
-        self._concern = concern
+        self._condition = condition
         self._one_at_a_time = asyncio.Lock()
         self._asking: set[Lane] = set()
         self._leaving: set[Lane] = set()
@@ -38,7 +42,7 @@ class Commits:
         self.soon = self._asked.set
 
     async def run(self) -> None:
-        with self._concern:
+        with self._condition:
             while True:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(INTERVAL_SECONDS):
@@ -71,37 +75,40 @@ class Commits:
                 self._leaving = set(filter(self._is_ours, self._leaving))
                 if lane in self._leaving:
                     refusals = await self._commit(due := list(self._leaving), "")
-                    self._leaving -= {one for one in due if one.place not in refusals}
-                    failure = refusals.get(lane.place)
+                    self._leaving -= {one for one in due if one.topic_partition not in refusals}
+                    failure = refusals.get(lane.topic_partition)
         except BROKER_ERRORS as error:
             failure = error
         return failure
 
     def _is_ours(self, lane: Lane) -> bool:
-        return self._lanes.get(lane.place) is lane
+        return self._lanes.get(lane.topic_partition) is lane
 
     async def _commit(self, lanes: list[Lane], owner: str) -> Mapping[TopicPartition, Exception]:
         versions = [lane.offsets.version for lane in lanes]
-        positions = {lane.place: lane.position(owner) for lane in lanes}
+        positions = {lane.topic_partition: lane.position(owner) for lane in lanes}
         refusals = await self._send(positions)
         for lane, version in zip(lanes, versions, strict=True):
-            if lane.place not in refusals:
-                lane.committed, lane.committed_version = positions[lane.place].offset, version
+            if lane.topic_partition not in refusals:
+                lane.committed, lane.committed_version = (
+                    positions[lane.topic_partition].offset,
+                    version,
+                )
         return refusals
 
     def _note_idleness(self) -> None:
         """Having nothing to commit does not show that a commit would be taken."""
         if self._failing_since and not any(lane.needs_commit for lane in self._lanes.values()):
             self._failing_since = None
-            self._concern.withdraw()
+            self._condition.withdraw()
 
     def _note(self, failure: Exception | None) -> None:
         if failure is None:
             self._failing_since = None
-            self._concern.resolve()
+            self._condition.resolve()
         elif self._failing_since is None:
             self._failing_since = time.monotonic()
         elif time.monotonic() - self._failing_since > PATIENCE_SECONDS:
-            self._concern.report(
+            self._condition.report(
                 f"Cannot commit the offsets of {self._about}: {describe(failure)}."
             )

@@ -106,17 +106,17 @@ class Fetcher:
         added: dict[TopicPartition, tuple[Lane, Position]] = {}
         while not self._newcomers.empty():
             lane, start = self._newcomers.get()
-            added[lane.place] = (lane, start)
+            added[lane.topic_partition] = (lane, start)
         if gone := [lane for at, lane in self._lanes.items() if lane.closing or at in added]:
             self._consumer.resume(_partitions(gone))  # A pause would outlast the lane.
             self._consumer.incremental_unassign(_partitions(gone))
             for lane in gone:
-                del self._lanes[lane.place], self._next[lane]
+                del self._lanes[lane.topic_partition], self._next[lane]
                 self._paused.discard(lane)
                 self._unchecked.discard(lane)
                 self._from_the_start.discard(lane)
-        for place, (lane, start) in added.items():
-            self._lanes[place], self._next[lane] = lane, (start.offset, start.epoch)
+        for tp, (lane, start) in added.items():
+            self._lanes[tp], self._next[lane] = lane, (start.offset, start.epoch)
         if added:
             self._assign([lane for lane, _ in added.values()])
 
@@ -126,7 +126,7 @@ class Fetcher:
 
     def _position(self, lane: Lane) -> ck.TopicPartition:
         offset, epoch = self._next[lane]
-        return ck.TopicPartition(*lane.place, offset, "", -1 if epoch is None else epoch)
+        return ck.TopicPartition(*lane.topic_partition, offset, "", -1 if epoch is None else epoch)
 
     def _check_for_truncation(self) -> None:
         """Only a seek makes the client compare the epoch with a leader that it knows already.
@@ -156,7 +156,7 @@ class Fetcher:
             else:
                 record = stand_in(max(run[0].offset(), self._next[lane][0]), self._broker)
                 self._give(lane, Fetched([record], record.size, record.offset + 1))
-                self._consumer.seek(ck.TopicPartition(*lane.place, record.offset + 1))
+                self._consumer.seek(ck.TopicPartition(*lane.topic_partition, record.offset + 1))
                 return
 
     def _give_records(self, lane: Lane, records: list[Record], epoch: int | None) -> None:
@@ -192,4 +192,4 @@ class Fetcher:
 
 
 def _partitions(lanes: list[Lane]) -> list[ck.TopicPartition]:
-    return [ck.TopicPartition(*lane.place) for lane in lanes]
+    return [ck.TopicPartition(*lane.topic_partition) for lane in lanes]

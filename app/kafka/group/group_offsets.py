@@ -13,7 +13,7 @@ Refusals = Mapping[TopicPartition, Exception]
 
 class Backup(Protocol):
     def keep(self, group: str, positions: Positions) -> None: ...
-    async def find(self, group: str, places: Collection[TopicPartition]) -> Positions: ...
+    async def find(self, group: str, topic_partitions: Collection[TopicPartition]) -> Positions: ...
 
 
 class GroupOffsets:
@@ -25,8 +25,12 @@ class GroupOffsets:
         self._group = group
         self._backup = backup
 
-    async def backed_up(self, places: Collection[TopicPartition]) -> Positions:
-        return await self._backup.find(self._group, places) if self._backup and places else {}
+    async def backed_up(self, topic_partitions: Collection[TopicPartition]) -> Positions:
+        return (
+            await self._backup.find(self._group, topic_partitions)
+            if self._backup and topic_partitions
+            else {}
+        )
 
     async def commit(self, positions: Positions) -> Refusals:
         return self._keep(positions, await self._membership.commit(positions))
@@ -36,6 +40,6 @@ class GroupOffsets:
 
     def _keep(self, positions: Positions, refusals: Refusals) -> Refusals:
         if self._backup:
-            taken = {place: at for place, at in positions.items() if place not in refusals}
+            taken = {tp: at for tp, at in positions.items() if tp not in refusals}
             self._backup.keep(self._group, taken)
         return refusals

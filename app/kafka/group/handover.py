@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from metroline.core.health import Concern
+from metroline.core.health import HealthCondition
 from metroline.kafka.admin.admin import Admin
 from metroline.kafka.errors import describe
-from metroline.kafka.group.commit_metadata import Note, Position, home_tag, owner_tag
+from metroline.kafka.group.commit_metadata import CommitMetadata, Position, home_tag, owner_tag
 from metroline.kafka.group.group_offsets import GroupOffsets
 from metroline.kafka.records import TopicPartition
 
@@ -27,7 +27,7 @@ class Latest(NamedTuple):
 class Pending:
     """A partition that has no lane yet."""
 
-    concern: Concern
+    condition: HealthCondition
     #: Where a lane of this worker left off, which can be ahead of its last commit.
     resume_at: Position | None = None
     #: On the monotonic clock.
@@ -36,13 +36,13 @@ class Pending:
     is_new: bool = False
 
 
-class Starts:
-    def __init__(self, offsets: GroupOffsets, group: str, connection: str, patience: float) -> None:
-        """A last owner that is still a member is waited for, up to `patience` seconds."""
+class Handover:
+    def __init__(self, offsets: GroupOffsets, group: str, connection: str, timeout: float) -> None:
+        """A last owner that is still a member is waited for, up to `timeout` seconds."""
         self._offsets = offsets
         self._group = group
         self._connection = connection
-        self._patience = patience
+        self._timeout = timeout
 
     async def claim(
         self,
@@ -55,48 +55,48 @@ class Starts:
 
         `latest` has, for the topics that are not read from their start, where they ended.
         """
-        listing = await admin.list({place.topic for place in pending})
-        known = [place for place in listing.places() if place in pending]
+        listing = await admin.list({tp.topic for tp in pending})
+        known = [tp for tp in listing.topic_partitions() if tp in pending]
         # `latest` is settled once, for the whole topic: a partition added later is read whole.
         same = [one for topic, one in latest.items() if one.topic_id == listing.ids.get(topic)]
-        ends = {place: at for one in same for place, at in one.ends.items()}
+        ends = {tp: at for one in same for tp, at in one.ends.items()}
         if not known:
             return {}
         cluster, asked = await admin.cluster_id(), {*known, *ends}
         notes = {
-            topic: Note(topic_id=id, home=home_tag(cluster, topic))
+            topic: CommitMetadata(topic_id=id, home=home_tag(cluster, topic))
             for topic, id in listing.ids.items()
         }
         stored = await self._offsets.committed(asked)
         # A backup that was mirrored from another cluster has offsets that nobody has translated.
         expired = {
-            place: at
-            for place, at in (await self._offsets.backed_up(asked - stored.keys())).items()
-            if at.note.home == notes[place.topic].home
+            tp: at
+            for tp, at in (await self._offsets.backed_up(asked - stored.keys())).items()
+            if at.note.home == notes[tp.topic].home
         }
         stored |= expired
-        settled = {place.topic for place in stored}
-        if first := {place: at for place, at in ends.items() if place.topic not in settled}:
+        settled = {tp.topic for tp in stored}
+        if first := {tp: at for tp, at in ends.items() if tp.topic not in settled}:
             offsets = {p: Position(at, None, notes[p.topic]) for p, at in first.items()}
             self._report(denied := await self._offsets.commit(offsets), pending)
             if len(denied) < len(offsets):
                 return {}
-            known = [place for place in known if place.topic not in {p.topic for p in denied}]
+            known = [tp for tp in known if tp.topic not in {p.topic for p in denied}]
         free = await self._let_go(admin, owner, {p: stored.get(p) for p in known}, pending)
         starts = {}
-        for place in free:
-            note = notes[place.topic]._replace(owner=owner)
-            if start := _start(place, note, pending[place].resume_at, stored.get(place)):
-                starts[place] = start
-        for place, offset in (await admin.offsets(free - starts.keys(), "earliest")).items():
-            starts[place] = Position(offset, None, notes[place.topic]._replace(owner=owner))
-            pending[place].is_new = True
+        for tp in free:
+            note = notes[tp.topic]._replace(owner=owner)
+            if start := _start(tp, note, pending[tp].resume_at, stored.get(tp)):
+                starts[tp] = start
+        for tp, offset in (await admin.offsets(free - starts.keys(), "earliest")).items():
+            starts[tp] = Position(offset, None, notes[tp.topic]._replace(owner=owner))
+            pending[tp].is_new = True
         refusals = await self._offsets.claim(starts) if starts else {}
-        for place in (expired.keys() & starts.keys()) - refusals.keys():
+        for tp in (expired.keys() & starts.keys()) - refusals.keys():
             text = "%s: the group %s has lost its offset. Going on at %d, from the backup."
-            log.warning(text, place, self._group, starts[place].offset)
+            log.warning(text, tp, self._group, starts[tp].offset)
         self._report(refusals, pending)
-        return {place: start for place, start in starts.items() if place not in refusals}
+        return {tp: start for tp, start in starts.items() if tp not in refusals}
 
     async def _let_go(
         self,
@@ -106,30 +106,33 @@ class Starts:
         pending: Mapping[TopicPartition, Pending],
     ) -> set[TopicPartition]:
         owners = {
-            place: at.note.owner
-            for place, at in stored.items()
+            tp: at.note.owner
+            for tp, at in stored.items()
             if at and at.note.owner not in ("", owner)
-            if time.monotonic() - pending[place].since < self._patience
+            if time.monotonic() - pending[tp].since < self._timeout
         }
         alive = [owner_tag(one.id) for one in await admin.members(self._group)] if owners else []
-        return {place for place in stored if owners.get(place, "") not in alive}
+        return {tp for tp in stored if owners.get(tp, "") not in alive}
 
     def _report(
         self,
         refusals: Mapping[TopicPartition, Exception],
         pending: Mapping[TopicPartition, Pending],
     ) -> None:
-        for place, error in refusals.items():
+        for tp, error in refusals.items():
             if "ACL" not in (cause := describe(error)):
                 raise error
-            if place in pending:
-                pending[place].concern.report(
-                    f"Cannot read {place.topic} on {self._connection}: {cause}."
+            if tp in pending:
+                pending[tp].condition.report(
+                    f"Cannot read {tp.topic} on {self._connection}: {cause}."
                 )
 
 
 def _start(
-    place: TopicPartition, note: Note, resume_at: Position | None, stored: Position | None
+    topic_partition: TopicPartition,
+    note: CommitMetadata,
+    resume_at: Position | None,
+    stored: Position | None,
 ) -> Position | None:
     """`note` names this member, and the topic as it is now. None means from the topic's start."""
     # Where a lane left off counts only on the very topic that it read.
@@ -139,11 +142,13 @@ def _start(
         start = stored and stored.on(note.topic_id, note.home)
         if start and start != stored:
             log.info(
-                "%s: its offset was copied from elsewhere. Going on at %d.", place, start.offset
+                "%s: its offset was copied from elsewhere. Going on at %d.",
+                topic_partition,
+                start.offset,
             )
     if start:
         names = start.note._replace(owner=note.owner, topic_id=note.topic_id, home=note.home)
         return start._replace(note=names)
     if resume_at or stored:
-        log.error("%s: the topic was re-created. Going on at its start.", place)
+        log.error("%s: the topic was re-created. Going on at its start.", topic_partition)
     return None

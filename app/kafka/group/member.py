@@ -37,7 +37,7 @@ SMALL_TOPIC = 4
 
 class Peer(NamedTuple):
     url: str
-    places: list[TopicPartition]
+    topic_partitions: list[TopicPartition]
 
 
 class Member(mode.Service):
@@ -62,7 +62,7 @@ class Member(mode.Service):
         self._backup = backup
         self._drain_seconds = drain_seconds
         self._health = health
-        self._joining = health.concern(f"Joining {self._about}.")
+        self._joining = health.condition(f"Joining {self._about}.")
         self._readings: dict[str, Reading] = {}
         self._sources: set[str] = set()
         self._topics_changed = asyncio.Event()
@@ -85,15 +85,15 @@ class Member(mode.Service):
         self._topics_changed.set()
 
     async def _ends_of(self, topic: str) -> Latest:
-        with self._health.concern(f"Looking for the end of {topic}.") as concern:
+        with self._health.condition(f"Looking for the end of {topic}.") as condition:
             while True:
                 admin = await self._admin()
                 try:
                     listing = await admin.list([topic])
-                    ends = await admin.offsets(listing.places(), "latest")
+                    ends = await admin.offsets(listing.topic_partitions(), "latest")
                     return Latest(listing.ids.get(topic, ""), ends)
                 except BROKER_ERRORS as error:
-                    concern.report(f"Cannot find the end of {topic}: {describe(error)}.")
+                    condition.report(f"Cannot find the end of {topic}: {describe(error)}.")
                 await asyncio.sleep(RETRY_SECONDS)
 
     async def _admin(self) -> Admin:
@@ -203,7 +203,9 @@ class Member(mode.Service):
             self._was_assigned.clear()
             try:
                 members = await (await self._admin()).members(self.group)
-                self.peers = [Peer(url_in(one.client_id) or "", one.places) for one in members]
+                self.peers = [
+                    Peer(url_in(one.client_id) or "", one.topic_partitions) for one in members
+                ]
             except BROKER_ERRORS as error:
                 log.debug("The workers of %s are not known: %s", self._about, describe(error))
                 self._was_assigned.set()
@@ -211,11 +213,11 @@ class Member(mode.Service):
 
     # What the membership tells.
 
-    def assigned(self, member: str, places: set[TopicPartition]) -> None:
+    def assigned(self, member: str, topic_partitions: set[TopicPartition]) -> None:
         if self._assignment and not (self._is_draining or self._is_renewing):
-            log.info("Reading %d partitions in %s", len(places), self._about)
+            log.info("Reading %d partitions in %s", len(topic_partitions), self._about)
             self.joined_at = self.joined_at or time.time()
-            self._assignment.change(member, places)
+            self._assignment.change(member, topic_partitions)
             self._was_assigned.set()
 
     def lost(self) -> None:

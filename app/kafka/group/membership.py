@@ -32,7 +32,7 @@ REBALANCE_SECONDS = 20
 class Listener(Protocol):
     """It is called on the event loop."""
 
-    def assigned(self, member: str, places: set[TopicPartition]) -> None: ...
+    def assigned(self, member: str, topic_partitions: set[TopicPartition]) -> None: ...
     def lost(self) -> None: ...
     def refused(self, error: KafkaException) -> None: ...
     async def rebalancing(self) -> None:
@@ -44,12 +44,12 @@ class Membership:
         self, broker: Broker, settings: Mapping[str, Any], drain_seconds: float, listener: Listener
     ) -> None:
         self._session = session = broker.session_timeout.total_seconds()
-        self._patience = drain_seconds + REBALANCE_SECONDS
+        self._timeout = drain_seconds + REBALANCE_SECONDS
         self._settings = settings_of(broker) | {
             "enable.auto.commit": False,
             "session.timeout.ms": int(session * 1000),
             "heartbeat.interval.ms": int(min(broker.heartbeat.total_seconds(), session / 4) * 1000),
-            "max.poll.interval.ms": int(max(self._patience, session) * 1000),
+            "max.poll.interval.ms": int(max(self._timeout, session) * 1000),
             "coordinator.query.interval.ms": 5000,
             **settings,
         }
@@ -59,7 +59,7 @@ class Membership:
         self._is_leaving = False
         self._note_size = MOST_CHARACTERS
         #: None during a rebalance.
-        self._places: set[TopicPartition] | None = None
+        self._topic_partitions: set[TopicPartition] | None = None
         #: On the monotonic clock: when the group last counted us in, and when the loop last ran.
         self.heard_at, self.loop_ran_at = math.inf, time.monotonic()
 
@@ -74,7 +74,7 @@ class Membership:
 
     @property
     def is_in(self) -> bool:
-        return self._places is not None
+        return self._topic_partitions is not None
 
     def leave(self) -> None:
         self._is_leaving = True
@@ -85,9 +85,9 @@ class Membership:
         return self._call(lambda: self._consumer.subscribe(sorted(topics), **callbacks))
 
     def committed(
-        self, places: Collection[TopicPartition]
+        self, topic_partitions: Collection[TopicPartition]
     ) -> asyncio.Future[dict[TopicPartition, Position]]:
-        return self._call(partial(self._committed, places))
+        return self._call(partial(self._committed, topic_partitions))
 
     def commit(
         self, positions: Mapping[TopicPartition, Position]
@@ -101,7 +101,7 @@ class Membership:
         """Like `commit`, unless one of the partitions has been given to another member since."""
 
         def claim() -> dict[TopicPartition, Exception]:
-            if not positions.keys() <= (self._places or set()):
+            if not positions.keys() <= (self._topic_partitions or set()):
                 raise failure(KafkaError.REBALANCE_IN_PROGRESS)
             return self._commit(positions)
 
@@ -118,12 +118,14 @@ class Membership:
         self._consumer = ck.Consumer(self._settings)
         try:
             while not self._is_leaving:
-                self._answer_calls(POLL_SECONDS / 5 if self._places is None else POLL_SECONDS)
+                self._answer_calls(
+                    POLL_SECONDS / 5 if self._topic_partitions is None else POLL_SECONDS
+                )
                 if (message := self._consumer.poll(0)) is not None and message.error():
                     self._tell(self._listener.refused, KafkaException(message.error()))
-                if time.monotonic() - self.loop_ran_at > max(self._session, self._patience):
+                if time.monotonic() - self.loop_ran_at > max(self._session, self._timeout):
                     raise TimeoutError(0, "the worker was hung or frozen")
-                if self._places is not None:
+                if self._topic_partitions is not None:
                     self._check_session()
                     self.heard_at = time.monotonic()
         finally:
@@ -155,33 +157,37 @@ class Membership:
 
     def _assign(self, consumer: ck.Consumer, partitions: list[ck.TopicPartition]) -> None:
         consumer.assign([])
-        self._places = {TopicPartition(one.topic, one.partition) for one in partitions}
+        self._topic_partitions = {TopicPartition(one.topic, one.partition) for one in partitions}
         self.heard_at = time.monotonic()
-        self._tell(self._listener.assigned, consumer.memberid(), set(self._places))
+        self._tell(self._listener.assigned, consumer.memberid(), set(self._topic_partitions))
 
     def _revoke(self, _consumer: ck.Consumer, _partitions: object) -> None:
-        if not self._is_leaving and self._places is not None:
+        if not self._is_leaving and self._topic_partitions is not None:
             ready = asyncio.run_coroutine_threadsafe(self._listener.rebalancing(), self._loop)
-            deadline = time.monotonic() + self._patience
+            deadline = time.monotonic() + self._timeout
             while not (ready.done() or self._is_leaving) and time.monotonic() < deadline:
                 self._answer_calls(0.005)
                 if time.monotonic() - self.heard_at < self._session:
                     self.heard_at = time.monotonic()
-        self._places = None
+        self._topic_partitions = None
 
     def _lose(self, _consumer: ck.Consumer, _partitions: object) -> None:
-        self._places = None
+        self._topic_partitions = None
         self._tell(self._listener.lost)
 
     def _require_generation(self) -> None:
         """A request would wait behind the one that joins, and then be of the old generation."""
-        if self._places is None:
+        if self._topic_partitions is None:
             raise failure(KafkaError.REBALANCE_IN_PROGRESS)
         self._check_session()
 
-    def _committed(self, places: Collection[TopicPartition]) -> dict[TopicPartition, Position]:
+    def _committed(
+        self, topic_partitions: Collection[TopicPartition]
+    ) -> dict[TopicPartition, Position]:
         self._require_generation()
-        found = self._consumer.committed([ck.TopicPartition(*p) for p in places], CALL_SECONDS)
+        found = self._consumer.committed(
+            [ck.TopicPartition(*p) for p in topic_partitions], CALL_SECONDS
+        )
         for one in found:
             if one.error and one.error.code() != KafkaError.TOPIC_AUTHORIZATION_FAILED:
                 raise KafkaException(one.error)
@@ -199,9 +205,9 @@ class Membership:
         self._require_generation()
         offsets = [
             ck.TopicPartition(
-                *place, offset, note.encode(offset, self._note_size), -1 if epoch is None else epoch
+                *tp, offset, note.encode(offset, self._note_size), -1 if epoch is None else epoch
             )
-            for place, (offset, epoch, note) in positions.items()
+            for tp, (offset, epoch, note) in positions.items()
         ]
         refusals: dict[TopicPartition, Exception]
         try:

@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections import deque
 
-from metroline.kafka.group.commit_metadata import Ahead, Position, epochs_between
+from metroline.kafka.group.commit_metadata import CompletedOffsets, Position, epochs_between
 from metroline.kafka.records import Record
 
 
@@ -65,21 +65,24 @@ class Offsets:
         if epoch != self._epochs[-1][1]:
             self._epochs.append((offset, epoch))
 
-    def position(self) -> tuple[int, int | None, Ahead]:
+    def position(self) -> tuple[int, int | None, CompletedOffsets]:
         """The safe offset, its leader epoch, and what is finished beyond it."""
         safe, inherited = self.safe, self._inherited
         epoch = next((epoch for at, epoch in reversed(self._epochs) if at < safe), None)
         if inherited.stop <= self.read_up_to:
             stop = max(self._finished_up_to, inherited.stop)
             if stop <= safe:
-                return safe, epoch, Ahead()
+                return safe, epoch, CompletedOffsets()
             epochs = epochs_between(self._epochs, safe, stop)
-            return safe, epoch, Ahead.of(self._unfinished, stop, epochs)
+            return safe, epoch, CompletedOffsets.of(self._unfinished, stop, epochs)
         # Of what has not been read again yet, the earlier owner's word still holds.
         read = self.read_up_to
-        own, index = Ahead.of(self._unfinished, read), bisect_right(inherited.bounds, read)
+        own, index = (
+            CompletedOffsets.of(self._unfinished, read),
+            bisect_right(inherited.bounds, read),
+        )
         unread = (read,) * (index % 2) + inherited.bounds[index:]
         keys = {key: max(at, read) for key, at in inherited.keys.items()} | dict(own.keys)
         epochs = epochs_between(self._epochs, safe, read)
         epochs += epochs_between(inherited.epochs, read, inherited.stop)
-        return safe, epoch, Ahead(inherited.stop, own.bounds + unread, keys, epochs)
+        return safe, epoch, CompletedOffsets(inherited.stop, own.bounds + unread, keys, epochs)

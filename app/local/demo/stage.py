@@ -116,8 +116,8 @@ class Stage:
         return self._run(read())
 
     def committed(self, group: str, topic: str) -> int | None:
-        place = TopicPartition(topic, 0)
-        return self._run(self._admin.committed(group, [place])).get(place)
+        tp = TopicPartition(topic, 0)
+        return self._run(self._admin.committed(group, [tp])).get(tp)
 
     def rewind(self, group: str, topic: str, offset: int) -> None:
         self._run(self._admin.rewind(group, TopicPartition(topic, 0), offset))

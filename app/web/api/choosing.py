@@ -82,9 +82,9 @@ class Chooser:
             for index, letter in enumerate(ids):
                 if not index % ITEMS_PER_TURN:
                     await asyncio.sleep(0)
-                disk = disk_of(self._table.disks, number)
-                if key := disk.get(keys.ID + letter):
-                    head = head_of(disk, key[keys.PLACE])
+                store = disk_of(self._table.stores, number)
+                if key := store.get(keys.ID + letter):
+                    head = head_of(store, key[keys.PLACE])
                     if reason := target_of(head, self._letters.owners, order.into).reason:
                         choice.refused[reason] = choice.refused.get(reason, 0) + 1
                     else:
@@ -92,9 +92,9 @@ class Chooser:
         return choice
 
     async def matches_here(self, partitions: list[int], search: Search) -> Chosen:
-        disks, owners, texts = self._table.disks, self._letters.owners, Texts(self._decoders)
+        stores, owners, texts = self._table.stores, self._letters.owners, Texts(self._decoders)
         while True:
-            found = {n: await view.select(disks, n, owners, search, texts.of) for n in partitions}
+            found = {n: await view.select(stores, n, owners, search, texts.of) for n in partitions}
             if not await texts.learned_more():
                 return found
 
@@ -106,8 +106,8 @@ class Chooser:
     ) -> Chosen:
         found = {}
         for number in partitions:
-            disk = disk_of(self._table.disks, number)
-            summaries = (view.summary_of(disk, letter) for letter in named.get(number, ()))
+            store = disk_of(self._table.stores, number)
+            summaries = (view.summary_of(store, letter) for letter in named.get(number, ()))
             wanted = [one for one in summaries if one and one.state == state]
             wanted = [one for one in wanted if not (without_queued and one.queued_in)]
             found[number] = [one.id for one in sorted(wanted, key=lambda one: one.failed_at)]

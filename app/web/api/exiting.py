@@ -125,8 +125,8 @@ class ExitingApi:
     async def survey_here(
         self, partitions: list[int], asked: tuple[Exit, Marks]
     ) -> dict[int, Survey]:
-        disks, (exit, marks) = self._metro.table.disks, asked
-        return {n: await exits.survey(disks, n, exit, marks.get(n)) for n in partitions}
+        stores, (exit, marks) = self._metro.table.stores, asked
+        return {n: await exits.survey(stores, n, exit, marks.get(n)) for n in partitions}
 
     async def _await_the_end(
         self, request: web.Request, orders: dict[int, Exit], marks: Marks
@@ -144,8 +144,8 @@ class ExitingApi:
     async def outcomes_here(
         self, partitions: list[int], asked: dict[int, tuple[Exit, int]]
     ) -> dict[int, Outcome]:
-        disks, refusals = self._metro.table.disks, self._metro.table.refusals
-        return {n: await exits.outcome(disks, n, *asked[n], refusals) for n in partitions}
+        stores, refusals = self._metro.table.stores, self._metro.table.refusals
+        return {n: await exits.outcome(stores, n, *asked[n], refusals) for n in partitions}
 
     async def _check_topic(self, topic: str) -> None:
         config, name = self._agents.config, self._agents.config.tables_broker

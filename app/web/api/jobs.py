@@ -147,7 +147,7 @@ class JobsApi:
         return found, missing
 
     async def jobs_here(self, partitions: list[int], asked: None) -> list[ShownJob]:
-        return await jobs.under_way(self._table.disks, partitions)
+        return await jobs.under_way(self._table.stores, partitions)
 
     async def cancel(self, request: web.Request, body: Order) -> ShownJob:
         """Stop a job. Running messages finish, and a replay's other letters stay open."""
@@ -184,7 +184,7 @@ class JobsApi:
         return page_of(self._table, found, query.window)
 
     async def audit_here(self, partitions: list[int], window: Window) -> Rows[Entry]:
-        return await jobs.entries(self._table.disks, partitions, window)
+        return await jobs.entries(self._table.stores, partitions, window)
 
 
 async def _count(

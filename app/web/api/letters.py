@@ -13,9 +13,8 @@ from aiohttp import web
 from metroline.agents.dead_letters import DeadLetters
 from metroline.flow.decoding import Decoder
 from metroline.tables.browse import Rows, Shown, Window, as_time
-from metroline.tables.dead_letters import counts as census
-from metroline.tables.dead_letters import resolution as fates
-from metroline.tables.dead_letters import view
+from metroline.tables.dead_letters import counts as letter_counts
+from metroline.tables.dead_letters import resolution, view
 from metroline.tables.dead_letters.commands import Source, parse_id, partition_of
 from metroline.tables.dead_letters.keys import Cause, State
 from metroline.tables.dead_letters.view import Letter, Search
@@ -135,7 +134,9 @@ class LettersApi:
     ) -> Rows[Letter]:
         texts = Texts(self._decoders)
         while True:
-            rows = await view.letters(self._table.disks, partitions, self._owners, *asked, texts.of)
+            rows = await view.letters(
+                self._table.stores, partitions, self._owners, *asked, texts.of
+            )
             if not await texts.learned_more():
                 return rows
 
@@ -157,8 +158,10 @@ class LettersApi:
         raise Problem(404, "There is no such dead letter. Resolved ones are kept for 30 days.")
 
     async def letter_here(self, partitions: list[int], letter: bytes) -> Letter | None:
-        disks = self._table.disks
-        return view.whole_letter(disks[partitions[0]], self._owners, letter) if partitions else None
+        stores = self._table.stores
+        return (
+            view.whole_letter(stores[partitions[0]], self._owners, letter) if partitions else None
+        )
 
     async def _failed_elsewhere(
         self, request: web.Request, letter: bytes, home: list[int]
@@ -171,12 +174,14 @@ class LettersApi:
         return next((id.hex() for id in chain(*parts)), None)
 
     async def successors_here(self, partitions: list[int], letter: bytes) -> list[bytes]:
-        disks = self._table.disks
-        return fates.successors(disks[partitions[0]], self._owners, letter) if partitions else []
+        stores = self._table.stores
+        return (
+            resolution.successors(stores[partitions[0]], self._owners, letter) if partitions else []
+        )
 
     async def known_here(self, partitions: list[int], ids: list[bytes]) -> list[bytes]:
-        disks = [self._table.disks[number] for number in partitions]
-        return [id for id in ids if any(view.summary_of(disk, id) for disk in disks)]
+        stores = [self._table.stores[number] for number in partitions]
+        return [id for id in ids if any(view.summary_of(store, id) for store in stores)]
 
     async def list_causes(self, request: web.Request, query: CausesQuery) -> Page[OpenCause]:
         """The open dead letters, counted by consumer and cause. The most frequent come first."""
@@ -192,7 +197,7 @@ class LettersApi:
         found: dict[str, Cause] = {}
         for part in parts:
             for name, cause in part.items():
-                census.add_cause(found, name, cause)
+                letter_counts.add_cause(found, name, cause)
         causes = [
             OpenCause(name, c.consumer, c.type, c.text, c.count, as_time(c.last_failed_at))
             for name, c in found.items()
@@ -200,7 +205,7 @@ class LettersApi:
         return Gathered(sorted(causes, key=lambda cause: (-cause.count, cause.id)), missing)
 
     async def causes_here(self, partitions: list[int], _: None) -> dict[str, Cause]:
-        return await census.causes(self._table.disks, partitions, self._owners)
+        return await letter_counts.causes(self._table.stores, partitions, self._owners)
 
     async def counts(self, request: web.Request) -> tuple[Counter[str], list[str], list[int]]:
         """The open letters by flow, what to say of those with none, and the missing partitions."""
@@ -209,7 +214,7 @@ class LettersApi:
         sources: Counter[Source] = Counter()
         for part in parts:
             sources.update(dict(part))
-        counts = census.by_flow(sources, self._owners)
+        counts = letter_counts.by_flow(sources, self._owners)
         # A worker of release 0.1.0 has only its causes. One that is silent is not asked twice.
         if missing and time.monotonic() < deadline:
             causes, missing = await self.causes(request, missing)
@@ -217,7 +222,7 @@ class LettersApi:
                 counts[cause.consumer if cause.consumer in self._owners.flows else ""] += (
                     cause.count
                 )
-        return counts, census.strays(sources, self._owners), missing
+        return counts, letter_counts.strays(sources, self._owners), missing
 
     async def counts_here(self, partitions: list[int], _: None) -> list[tuple[Source, int]]:
-        return list((await census.open_counts(self._table.disks, partitions)).items())
+        return list((await letter_counts.open_counts(self._table.stores, partitions)).items())

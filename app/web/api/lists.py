@@ -80,7 +80,7 @@ def wholeness(table: Table, missing: list[int]) -> tuple[bool, list[int], str | 
         return True, [], None
     numbers = ", ".join(map(str, missing))
     moving = f"The partitions {numbers} are restoring, or their worker cannot be reached."
-    return False, missing, table.need.concern.reason or moving
+    return False, missing, table.need.condition.reason or moving
 
 
 def page_of(table: Table, gathered: Gathered[Rows[T]], window: Window) -> Page[T]:

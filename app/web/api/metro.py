@@ -109,7 +109,7 @@ class MetroApi:
         return sizes, missing
 
     async def sizes_here(self, partitions: list[int], _: None) -> dict[str, LineSize]:
-        return view.sizes([self.table.disks[number] for number in partitions])
+        return view.sizes([self.table.stores[number] for number in partitions])
 
     async def line_in(self, request: web.Request) -> str:
         """One that is no longer declared can still hold messages."""
@@ -152,7 +152,7 @@ class MetroApi:
 
     async def chosen_here(self, partitions: list[int], asked: tuple[Window, Choice]) -> Rows[Entry]:
         causes = self.table.refusals.last_causes
-        return await view.entries(self.table.disks, partitions, *asked, causes)
+        return await view.entries(self.table.stores, partitions, *asked, causes)
 
     async def show_entry(self, request: web.Request, _: Asked) -> Entry:
         """All of one message that is parked or waits."""
@@ -169,11 +169,11 @@ class MetroApi:
         raise Problem(404, f"This message is not on the line {line}, or no longer.")
 
     async def entry_here(self, partitions: list[int], asked: tuple[str, bytes]) -> Entry | None:
-        disks, causes = self.table.disks, self.table.refusals.last_causes
-        return await view.whole_entry(disks, partitions[0], *asked, causes) if partitions else None
+        stores, causes = self.table.stores, self.table.refusals.last_causes
+        return await view.whole_entry(stores, partitions[0], *asked, causes) if partitions else None
 
     async def parked_here(self, partitions: list[int], asked: tuple[str, str | None]) -> int:
         line, correlation = asked
         if correlation:
-            return await view.count(self.table.disks, partitions, line, correlation)
+            return await view.count(self.table.stores, partitions, line, correlation)
         return (await self.sizes_here(partitions, None)).get(line, LineSize()).parked

@@ -58,7 +58,7 @@ class PausingApi:
         except BROKER_ERRORS as error:
             raise Problem(503, f"Nothing has changed: {describe(error)}.") from None
         for service in () if paused else flow.services:
-            await self._agents.sharings[service.name].end_the_throttle()
+            await self._agents.rate_quotas[service.name].end_the_throttle()
         if is_stored := bool(listing.partitions or pause.paused):
             await pause.write(paused)  # Last, so that a failure leaves the flow as it was.
         action = "pause" if paused else "resume"

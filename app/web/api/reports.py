@@ -12,7 +12,7 @@ from aiohttp import web
 
 from metroline.agents.consumer import Consumer
 from metroline.agents.trigger import Trigger
-from metroline.delivery.blocking_retry import STUCK_SECONDS, Blockage
+from metroline.delivery.blocking_retry import STUCK_SECONDS, BlockingRetry
 from metroline.kafka.records import HeldUp
 from metroline.kafka.retry_headers import read_dead, texts_of
 from metroline.runtime import Agents
@@ -153,7 +153,7 @@ def _first_to_be_due(agent: Consumer) -> Iterator[tuple[datetime, LastError | No
     """Of each partition's retries and held keys. Their errors outlast a restart."""
     for lane, timer in agent.timers.items():
         if first := timer.first():
-            (due, record), failure = first, read_dead(lane.place, first[1])[1]
+            (due, record), failure = first, read_dead(lane.topic_partition, first[1])[1]
             at = as_time(record.timestamp)
             yield _time(due), LastError(failure.type, failure.message, at) if failure else None
     for held in filter(None, agent.keep_order.lanes.values()):
@@ -170,7 +170,7 @@ def _stuck_in(trigger: Trigger) -> Iterator[Stuck]:
             yield Stuck(partition, record.offset, id, _time(since))
 
 
-def _show(trigger: Trigger, blockage: Blockage) -> Blocked:
+def _show(trigger: Trigger, blockage: BlockingRetry) -> Blocked:
     message, (kind, text, _) = blockage.message, texts_of(blockage.failure)
     key, value, _, is_cut = cut(message.raw_key, message.raw_value, [], BLOCKED_BYTES)
     content = (Bytes.of(key), Bytes.of(value), Error(kind, text))

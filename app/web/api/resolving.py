@@ -202,14 +202,14 @@ class ResolvingApi:
         return encoded
 
     async def flow_here(self, partitions: list[int], letter: bytes) -> str:
-        disks, owners = self._table.disks, self._letters.owners
-        found = view.whole_letter(disks[partitions[0]], owners, letter) if partitions else None
+        stores, owners = self._table.stores, self._letters.owners
+        found = view.whole_letter(stores[partitions[0]], owners, letter) if partitions else None
         return found.consumer if found else ""
 
     async def content_here(self, partitions: list[int], letter: bytes) -> Content | None:
         for number in partitions:
-            if summary := view.summary_of(self._table.disks[number], letter):
-                return view.content_of(self._table.disks[number], summary)
+            if summary := view.summary_of(self._table.stores[number], letter):
+                return view.content_of(self._table.stores[number], summary)
         return None
 
     async def _send(
@@ -246,7 +246,7 @@ class ResolvingApi:
         return sum(map(sum, receipts.values())), unfinished
 
     async def receipts_here(self, partitions: list[int], name: bytes) -> dict[int, list[int]]:
-        return {n: view.receipts(self._table.disks[n], name) for n in partitions}
+        return {n: view.receipts(self._table.stores[n], name) for n in partitions}
 
 
 def _in_words(model: Resolve, chosen: Chosen) -> str:

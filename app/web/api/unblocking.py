@@ -82,7 +82,7 @@ class UnblockingApi:
     async def hurry_here(self, request: web.Request, name: str) -> None:
         operator(request)
         if consumer := self._agents.consumers.get(name):
-            consumer.hurry.now()
+            consumer.retry_now.now()
         elif trigger := self._agents.triggers.get(name):
             for blockage in trigger.blockages.values():
                 blockage.try_now()

@@ -87,12 +87,12 @@ async def _add_retries(
     agent: Consumer, progress: Progress, job: Reprocess, found: dict[int, Unfinished]
 ) -> None:
     admin, [route], count = agent.connection.topics.reachable_admin(), progress.routes, 0
-    for place, log in (await admin.progress(None, route.retries)).items():
-        at = progress.commits[route.retries[place.topic]].get(place, Position(0))
-        async with aclosing(read_range(admin, place, max(at.offset, log.start), log.end)) as chunks:
+    for tp, log in (await admin.progress(None, route.retries)).items():
+        at = progress.commits[route.retries[tp.topic]].get(tp, Position(0))
+        async with aclosing(read_range(admin, tp, max(at.offset, log.start), log.end)) as chunks:
             async for chunk in chunks:
                 for record in chunk:
-                    origin, _, _, group = retry_headers.read(place, record)
+                    origin, _, _, group = retry_headers.read(tp, record)
                     if (
                         origin.topic == job.topic
                         and origin.partition in found

@@ -146,22 +146,22 @@ async def _retries(
     admin, deadline = agent.connection.topics.reachable_admin(), time.monotonic() + PAGE_SECONDS
     key = query.key and query.key.encode()
     for _, group, topic in sorted(readings_of(agent)[1:], key=lambda one: one.topic):
-        for place, at in sorted((await admin.progress(group, [topic])).items()):
-            if place < after[:2]:
+        for tp, at in sorted((await admin.progress(group, [topic])).items()):
+            if tp < after[:2]:
                 continue
-            start = max(at.position, after[2] if place == after[:2] else 0)
-            async with aclosing(read_range(admin, place, start, at.end)) as chunks:
+            start = max(at.position, after[2] if tp == after[:2] else 0)
+            async with aclosing(read_range(admin, tp, start, at.end)) as chunks:
                 async for chunk in chunks:
                     for record in chunk:
                         if len(items) == query.limit or time.monotonic() > deadline:
-                            return (*place, record.offset)
+                            return (*tp, record.offset)
                         if not key or key == await agent.flow.typed_key(record.key):
-                            items += _shown(place, record, agent.attempts.group)
+                            items += _shown(tp, record, agent.attempts.group)
     return None
 
 
-def _shown(place: TopicPartition, record: Record, group: str) -> list[Waiting]:
-    (origin, attempt, due, its_group), failure = retry_headers.read_dead(place, record)
+def _shown(topic_partition: TopicPartition, record: Record, group: str) -> list[Waiting]:
+    (origin, attempt, due, its_group), failure = retry_headers.read_dead(topic_partition, record)
     if its_group not in (None, group):
         return []
     id = origin.message_id + retry_headers.renewal_of(record.headers)

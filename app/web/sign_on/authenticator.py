@@ -32,7 +32,7 @@ class Login(msgspec.Struct):
     home: str = ""
 
 
-class Door:
+class Authenticator:
     def __init__(self, agents: Agents, peers: Peers, application: web.Application) -> None:
         config = agents.config
         self._id, self._settings = config.id, config.web

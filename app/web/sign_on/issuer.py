@@ -13,7 +13,7 @@ from yarl import URL
 
 from metroline.config.web import DISCOVERY, Oidc, is_private
 from metroline.core.errors import Failure
-from metroline.core.health import Concern
+from metroline.core.health import HealthCondition
 from metroline.core.printable import quoted
 from metroline.http import Http, NoReply, Reply, Request
 from metroline.http.tokens import basic
@@ -56,9 +56,9 @@ class Tokens(msgspec.Struct):
 class Issuer:
     """Its methods raise a Failure, which is NoReply if the issuer is down."""
 
-    def __init__(self, settings: Oidc, concern: Concern | None = None) -> None:
+    def __init__(self, settings: Oidc, condition: HealthCondition | None = None) -> None:
         self.settings = settings
-        self._concern = concern
+        self._condition = condition
         self._http = Http(MOST_REPLY_BYTES)
         self.close = self._http.close
         self._known: Published | None = None
@@ -82,11 +82,11 @@ class Issuer:
             endpoints = await self._endpoints()
             self._known = Published(endpoints, await self._keys(endpoints.jwks_uri))
         except Failure as failure:
-            if self._concern:
-                self._concern.report(f"Single sign-on does not work: {failure.message}.")
+            if self._condition:
+                self._condition.report(f"Single sign-on does not work: {failure.message}.")
             raise
-        if self._concern:
-            self._concern.resolve()
+        if self._condition:
+            self._condition.resolve()
         return self._known
 
     async def _endpoints(self) -> Endpoints:

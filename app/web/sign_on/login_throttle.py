@@ -24,7 +24,7 @@ class _Debt(NamedTuple):
     hashes: deque[int]
 
 
-class Guesses:
+class LoginThrottle:
     def __init__(self) -> None:
         #: By address. The one that was wrong last comes last.
         self._debts: dict[str, _Debt] = {}

@@ -46,7 +46,7 @@ class SingleSignOn:
     ) -> None:
         assert config.web.oidc
         self._settings = config.web.oidc
-        self._issuer = issuer = Issuer(self._settings, health.optional().concern())
+        self._issuer = issuer = Issuer(self._settings, health.optional().condition())
         self._renewals = Renewals(issuer)
         self._cookie = cookie
         purpose = (config.id, self._settings.issuer, self._settings.client_id)

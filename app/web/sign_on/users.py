@@ -10,7 +10,7 @@ from metroline.config.web import User
 from metroline.http.tokens import basic
 from metroline.web.access import Visitor
 from metroline.web.sign_on.cookies import Seal
-from metroline.web.sign_on.login_throttle import Guesses
+from metroline.web.sign_on.login_throttle import LoginThrottle
 from metroline.web.sign_on.session import Session
 
 
@@ -20,7 +20,7 @@ class Users:
     def __init__(self, config: Config) -> None:
         self._lifetime = config.web.session_lifetime
         self._users = [(user, Seal(config.id, "user", user.name)) for user in config.web.users]
-        self._guesses = Guesses()
+        self._guesses = LoginThrottle()
 
     def visitor(self, address: str, scheme: str, credentials: str) -> Visitor | None:
         """By the two parts of an Authorization header. Raises a Problem at too many guesses."""

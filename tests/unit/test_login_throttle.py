@@ -8,7 +8,7 @@ import pytest
 
 from metroline.config.web import Web
 from metroline.web.problems import Problem
-from metroline.web.sign_on import login_throttle as guesses
+from metroline.web.sign_on import login_throttle as login_throttle
 from metroline.web.sign_on.users import Users
 
 LONG = "a" * 32
@@ -24,7 +24,7 @@ WAYS = {
 @pytest.fixture
 def clock(monkeypatch):
     clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
-    monkeypatch.setattr(guesses, "time", clock)
+    monkeypatch.setattr(login_throttle, "time", clock)
     return clock
 
 
