@@ -25,7 +25,7 @@ from metroline.formats.schemas.codec import (
     not_a,
     unknown_field,
 )
-from metroline.schemas.slow_patterns import PATTERN_WATCH
+from metroline.formats.schemas.slow_patterns import PATTERN_WATCH
 
 _tries: ContextVar[Tries | None] = ContextVar("tries", default=None)
 
