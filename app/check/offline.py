@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from metroline.config.document import read_text
-from metroline.config.flows import FlowSettings, TriggerSettings
+from metroline.config.flows import FlowSettings
 from metroline.config.problems import ConfigError, KeyPath, Problem
 from metroline.config.project import Project
 from metroline.core.suggestions import suggest
@@ -30,14 +30,13 @@ class _Option(NamedTuple):
 
 def warnings_of(project: Project) -> list[str]:
     """Of what loads, but will not do what its author means."""
-    problems = [*_event_hubs(project), *_many_groups(project)]
+    problems = [*_event_hubs(project), *_many_groups(project), *_idle_settings(project)]
     for path, settings in project.config.flows():
-        problems += _idle_settings(project, path, settings)
         for option in _options(path, settings):
             if option.key not in _NO_TEMPLATES:
                 problems += _unknown_names(option)
             if option.key == "reject":
-                problems += _idle_rejection(project, settings, option.place, len(path))
+                problems += _idle_rejection(project, str(path[-1]), option.place, len(path))
     libraries = [os.path.relpath(one, project.folder) for one in project.config.scripts.libraries]
     files = (*scripts_of(project), *libraries)
     in_scripts = [line for name in files for line in _script_warnings(project, name)]
@@ -99,12 +98,10 @@ def _unknown_names(option: _Option) -> Iterator[Problem]:
             yield Problem(place, "part will be null, as only the steps of a split have one.")
 
 
-def _idle_rejection(
-    project: Project, settings: FlowSettings, place: KeyPath, depth: int
-) -> Iterator[Problem]:
+def _idle_rejection(project: Project, flow: str, place: KeyPath, depth: int) -> Iterator[Problem]:
     if place[depth] == "on-failure":
         yield Problem(place, "is only logged here, as the message has failed already. Use `log`.")
-    elif isinstance(settings, TriggerSettings):
+    elif settings := project.config.triggers.get(flow):
         if not project.config.waits_for_transfer(settings):
             text = "makes no dead letter in a trigger that does not wait. Use a consumer."
             yield Problem(place, text)
@@ -113,14 +110,14 @@ def _idle_rejection(
             yield Problem(place, text)
 
 
-def _idle_settings(project: Project, path: KeyPath, settings: FlowSettings) -> Iterator[Problem]:
-    if isinstance(settings, TriggerSettings):
+def _idle_settings(project: Project) -> Iterator[Problem]:
+    for flow, settings in project.config.triggers.items():
         waits = project.config.waits_for_transfer(settings)
         idle = {"stop_timeout"} if waits else {"ordering", "max_backoff", "rejected"}
         idle |= {"concurrency"} if waits and settings.ordering == "topic" else set()
         for name in sorted(idle & settings.model_fields_set):
             text = "has no effect with this wait-for-transfer and ordering. Remove it."
-            yield Problem((*path, name.replace("_", "-")), text)
+            yield Problem(("triggers", flow, name.replace("_", "-")), text)
 
 
 def _script_warnings(project: Project, name: str) -> Iterator[str]:

@@ -1,15 +1,21 @@
 """The settings of a flow, apart from its steps' options, which each step checks itself."""
 
 from datetime import timedelta
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import Field, field_validator, model_validator
 
 from metroline.config.brokers import OffsetReset, RetryGroups
-from metroline.config.retry import RetryPolicy, TakeOver
+from metroline.config.retry import RetryPolicy, TakeOver, dead_letter_topic, retry_topic
 from metroline.config.schemas import Format
 from metroline.config.values import AnyCase, Encoding, Name, Section, Size, Switch, Text, Timeout
 
+if TYPE_CHECKING:
+    from metroline.config.model import Config
+
+FlowKind = Literal["consumer", "trigger", "schedule"]
+#: The sections of the configuration that hold flows: one for each kind, and named after it.
+FLOW_SECTIONS = tuple(f"{kind}s" for kind in get_args(FlowKind))
 MAX_SCRIPT_MEMORY = 256 << 20
 
 Steps = list[dict[str, Any]]
@@ -36,7 +42,9 @@ class FlowLimits(Section):
 
 
 class FlowSettings(Section):
-    """What consumers and triggers have in common."""
+    """What all kinds of flow have in common."""
+
+    kind: ClassVar[FlowKind]
 
     topic: Name
     """The topic to read."""
@@ -72,8 +80,21 @@ class FlowSettings(Section):
             raise ValueError("has nothing to run. Add script or steps.")
         return self
 
+    def most_at_once(self, config: "Config") -> int:
+        return self.concurrency
+
+    def longest_retry_wait(self, config: "Config") -> timedelta | None:
+        """Of all a message's retries together. None if they never end."""
+        return timedelta()
+
+    def failure_topics(self, config: "Config") -> list[str]:
+        """The retry topics, and then the DLT."""
+        return []
+
 
 class ConsumerSettings(FlowSettings):
+    kind: ClassVar[FlowKind] = "consumer"
+
     ordering: Annotated[Literal["key", "partition"], AnyCase] = "key"
     """Whose first deliveries run in order."""
     retry: RetryPolicy = Field(default_factory=RetryPolicy)
@@ -83,8 +104,17 @@ class ConsumerSettings(FlowSettings):
     take_over: TakeOver = Field(default_factory=TakeOver)
     """Topics that a Spring listener left. They are read, and never created."""
 
+    def longest_retry_wait(self, config: "Config") -> timedelta | None:
+        return config.retry_of(self).longest_wait
+
+    def failure_topics(self, config: "Config") -> list[str]:
+        numbers = range(len(config.retry_of(self).delays))
+        return [*(retry_topic(self.topic, n) for n in numbers), dead_letter_topic(self.topic)]
+
 
 class TriggerSettings(FlowSettings):
+    kind: ClassVar[FlowKind] = "trigger"
+
     wait_for_transfer: Annotated[Literal["default", "active", "inactive"], Switch] = "default"
     """Commit once the flow has succeeded (active) or started. Also true or false."""
     trigger_on_start: bool = False
@@ -97,3 +127,10 @@ class TriggerSettings(FlowSettings):
     """With wait active, what becomes of a message that no other attempt can help."""
     stop_timeout: Timeout = timedelta(seconds=12)
     """With wait inactive, how long a stop waits for running flows."""
+
+    def most_at_once(self, config: "Config") -> int:
+        is_serial = config.waits_for_transfer(self) and self.ordering == "topic"
+        return 1 if is_serial else self.concurrency
+
+    def longest_retry_wait(self, config: "Config") -> timedelta | None:
+        return None if config.waits_for_transfer(self) else timedelta()

@@ -9,7 +9,7 @@ from pydantic import Field, field_validator, model_validator
 
 from metroline.config.brokers import LARGEST_BATCH, MOST_COPIED_BYTES, Broker, OffsetReset
 from metroline.config.databases import DatabaseSettings
-from metroline.config.flows import ConsumerSettings, FlowSettings, TriggerSettings
+from metroline.config.flows import FLOW_SECTIONS, ConsumerSettings, FlowSettings, TriggerSettings
 from metroline.config.metro import ENDLESS_RETRIES_WINDOW, Metro, Tables
 from metroline.config.problems import KeyPath
 from metroline.config.retry import RetryPolicy, dead_letter_topic, retry_topic, suffix_of
@@ -114,12 +114,9 @@ class Config(Section):
         return self
 
     def flows(self) -> Iterator[tuple[KeyPath, FlowSettings]]:
-        for name, consumer in self.consumers.items():
-            yield ("consumers", name), consumer
-        for name, trigger in self.triggers.items():
-            yield ("triggers", name), trigger
-        for name, schedule in self.schedules.items():
-            yield ("schedules", name), schedule
+        for section in FLOW_SECTIONS:
+            for name, flow in getattr(self, section).items():
+                yield (section, name), flow
 
     @property
     def all_consumers(self) -> dict[str, ConsumerSettings]:
@@ -161,9 +158,7 @@ class Config(Section):
         return trigger.wait_for_transfer == "active"
 
     def concurrency_of(self, flow: FlowSettings) -> int:
-        if isinstance(flow, TriggerSettings) and self.waits_for_transfer(flow):
-            return 1 if flow.ordering == "topic" else flow.concurrency
-        return flow.concurrency
+        return flow.most_at_once(self)
 
     def retry_of(self, consumer: ConsumerSettings) -> RetryPolicy:
         for name, events in self.script.events.items():
@@ -173,12 +168,8 @@ class Config(Section):
 
     def dedupe_window_of(self, flow: FlowSettings) -> timedelta:
         """Metro must still know a step when a later step's failure has it run again."""
-        window, wait = self.metro.dedupe_window, None
-        if isinstance(flow, ConsumerSettings):
-            wait = self.retry_of(flow).longest_wait
-        elif isinstance(flow, TriggerSettings) and not self.waits_for_transfer(flow):
-            wait = timedelta()
-        if wait is not None:
+        window = self.metro.dedupe_window
+        if (wait := flow.longest_retry_wait(self)) is not None:
             return window + wait
         return window if "dedupe_window" in self.metro.model_fields_set else ENDLESS_RETRIES_WINDOW
 
@@ -199,8 +190,4 @@ class Config(Section):
 
     def topics_of(self, flow: FlowSettings) -> list[str]:
         """The source and, for a consumer, the retry topics and the DLT."""
-        if not isinstance(flow, ConsumerSettings):
-            return [flow.topic]
-        numbers = range(len(self.retry_of(flow).delays))
-        retries = [retry_topic(flow.topic, number) for number in numbers]
-        return [flow.topic, *retries, dead_letter_topic(flow.topic)]
+        return [flow.topic, *flow.failure_topics(self)]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from metroline.config.flows import ConsumerSettings, FlowSettings
+from metroline.config.flows import FlowSettings
 from metroline.config.model import Config
 from metroline.config.problems import KeyPath, Problem
 from metroline.config.retry import (
@@ -27,6 +27,7 @@ def broken_rules(config: Config) -> list[Problem]:
         *(() if unplaced else _shared_topics(config)),  # That needs each flow's connection.
         *_retry_topics(config),
         *_taken_over(config),
+        *_flow_names(config),
         *_triggers(config),
         *_schedules(config),
         *_open_port(config),
@@ -79,8 +80,7 @@ def _shared_topics(config: Config) -> Iterator[Problem]:
             same_group = config.group_of(flow) == config.group_of(other)
             same_topic = other_index < index and flow.topic == other.topic
             its_retries = (
-                isinstance(other, ConsumerSettings)
-                and retry_number(other.topic, flow.topic) is not None
+                other.failure_topics(config) and retry_number(other.topic, flow.topic) is not None
             )
             if same_cluster and same_group and (same_topic or its_retries):
                 yield Problem(
@@ -92,9 +92,8 @@ def _shared_topics(config: Config) -> Iterator[Problem]:
 
 
 def _retry_topics(config: Config) -> Iterator[Problem]:
-    for place, consumer in config.flows():
-        if not isinstance(consumer, ConsumerSettings):
-            continue
+    for name, consumer in config.all_consumers.items():
+        place = (f"{consumer.kind}s", name)
         count = len(config.retry_of(consumer).delays)
         if count > MAX_RETRY_TOPICS:
             text = (
@@ -127,27 +126,32 @@ def _taken_over(config: Config) -> Iterator[Problem]:
                         config.broker_of(flow), config.broker_of(consumer)
                     ):
                         continue
-                    parts = _parts_of(config, flow, topic)
+                    parts = _parts_of(config, str(path[-1]), flow, topic)
                     if parts - ({key} if flow.topic == consumer.topic else set()):
                         text = f"{path[-1]} already has another use for {topic}. Remove it here."
                         yield Problem(("consumers", name, "take-over", key), text)
                         break
 
 
-def _parts_of(config: Config, flow: FlowSettings, topic: str) -> set[str]:
+def _parts_of(config: Config, name: str, flow: FlowSettings, topic: str) -> set[str]:
     parts = {"topic"} if topic == flow.topic else set()
-    if isinstance(flow, ConsumerSettings):
-        if source_of(topic) == flow.topic or topic in flow.take_over.retry_topics:
+    if consumer := config.all_consumers.get(name):
+        if source_of(topic) == flow.topic or topic in consumer.take_over.retry_topics:
             parts.add("retry-topics")
-        if topic in (dead_letter_topic(flow.topic), *config.older_dlts_of(flow)):
+        if topic in (dead_letter_topic(flow.topic), *config.older_dlts_of(consumer)):
             parts.add("dlts")
     return parts
 
 
+def _flow_names(config: Config) -> Iterator[Problem]:
+    firsts: dict[str | int, FlowSettings] = {}
+    for path, flow in config.flows():
+        if (first := firsts.setdefault(path[-1], flow)) is not flow:
+            yield Problem(path, f"is also the name of a {first.kind}. Rename one of them.")
+
+
 def _triggers(config: Config) -> Iterator[Problem]:
     for name, trigger in config.triggers.items():
-        if name in config.consumers:
-            yield Problem(("triggers", name), "is also the name of a consumer. Rename one of them.")
         if (
             trigger.on_failure
             and config.waits_for_transfer(trigger)
@@ -162,8 +166,6 @@ def _triggers(config: Config) -> Iterator[Problem]:
 
 def _schedules(config: Config) -> Iterator[Problem]:
     for name in config.schedules:
-        if name in config.consumers or name in config.triggers:
-            yield Problem(("schedules", name), "is also the name of another flow. Rename one.")
         for other in config.schedules:
             if name in (dead_letter_topic(other), held_topic(other)) or source_of(name) == other:
                 yield Problem(("schedules", name), f"would read a topic of {other}. Rename one.")

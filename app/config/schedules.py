@@ -1,7 +1,7 @@
 """A flow with a clock in place of a topic, and the times at which it is due."""
 
 from datetime import datetime, timedelta
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import AfterValidator, Field, model_validator
@@ -9,7 +9,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from metroline.config.brokers import OffsetReset
 from metroline.config.cron import read_cron
-from metroline.config.flows import ConsumerSettings
+from metroline.config.flows import ConsumerSettings, FlowKind
 from metroline.config.retry import TakeOver
 from metroline.config.values import MILLISECOND, Duration, in_words
 from metroline.core.suggestions import nearest
@@ -50,6 +50,8 @@ def _fixed(name: str, value: Any) -> Any:
 
 
 class ScheduleSettings(ConsumerSettings):
+    kind: ClassVar[FlowKind] = "schedule"
+
     cron: Annotated[str, AfterValidator(_cron)] | None = None
     """Minute, hour, day of month, month and day of week, such as `0 6 * * MON-FRI`. Spring's
     and Quartz's lines are read too."""
