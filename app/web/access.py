@@ -8,9 +8,13 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from yarl import URL
 
+from metroline.cluster import peers
+from metroline.cluster.questions import Asker
 from metroline.config.web import Web
 from metroline.web.problems import Problem
 
+#: For how long an action that was answered with 202 waits for Kafka, or for an attempt's end.
+FOLLOWED_SECONDS = 900.0
 PROBES = ("/healthz", "/readyz")
 _LOGIN_ROUTES = ("/login", "/login/ways", "/login/sso", "/login/callback", "/logout")
 #: A viewer's questions reach other workers by POST. Each one that acts asks for the role itself.
@@ -54,6 +58,12 @@ VISITOR = web.RequestKey("visitor", Visitor)
 Identify = Callable[[web.Request], Awaitable[Visitor | None]]
 
 
+def asker_of(request: web.Request) -> Asker:
+    visitor = request[VISITOR]
+    is_followed = request.method == "POST" and "respond-async" in request.headers.get("Prefer", "")
+    return Asker(visitor.name, visitor.is_operator, FOLLOWED_SECONDS if is_followed else None)
+
+
 def operator(request: web.Request) -> str:
     """The name of the user, who must be allowed to change things."""
     visitor = request[VISITOR]
@@ -91,6 +101,8 @@ class Access:
         # By the route that will answer, since a user's own Faust page can match any path.
         path, resource = request.path, request.match_info.route.resource
         route = resource.canonical if resource else None
+        if route == peers.PATH:  # A question's signature stands for a login.
+            return await handler(request)
         if route in _LOGIN_ROUTES or (route == "/console/{name}" and path in _LOGIN_FILES):
             return await handler(request)
         try:

@@ -12,20 +12,20 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from metroline.cluster.peers import Peers
+from metroline.cluster.questions import Asker, Question
 from metroline.kafka.producer import NotWritten
 from metroline.kafka.records import Outgoing
-from metroline.web.access import VISITOR
-from metroline.web.peers import Peers
+from metroline.operations import acting
+from metroline.operations.errors import InDoubt
+from metroline.web.access import VISITOR, asker_of
 from metroline.web.problems import Problem, as_problems
 
 log = logging.getLogger(__name__)
 
 ANSWER_SECONDS = 3.0
-#: For how long an action that was answered with 202 waits for Kafka, or for an attempt's end.
-FOLLOWED_SECONDS = 900.0
 MOST_UNDER_WAY = 100
 MOST_ENDED = 1000
-RESEND_SECONDS = 1.0
 #: At a stop, for those who wait to ask once more. The console asks every second.
 FAREWELL_SECONDS = 2.0
 _ADVICE = "Look at what it was to change before you try again."
@@ -37,42 +37,17 @@ class Ending(NamedTuple):
     body: bytes
 
 
+ENDING = Question[str, Ending | None]("actions.ending")
+
+
 def patience(request: web.Request, otherwise: float) -> float:
-    return FOLLOWED_SECONDS if _is_followed(request) else otherwise
-
-
-def _is_followed(request: web.Request) -> bool:
-    return request.method == "POST" and "respond-async" in request.headers.get("Prefer", "")
+    return asker_of(request).timeout(otherwise)
 
 
 async def deliver(
     request: web.Request, send: Callable[[Outgoing], Awaitable[None]], commands: Sequence[Outgoing]
 ) -> None:
-    """For commands that count once. Only sending one again ends the doubt whether it was stored."""
-    deadline, is_in_doubt = time.monotonic() + patience(request, 0), False
-
-    async def refusal_of(command: Outgoing) -> NotWritten | None:
-        try:
-            await send(command)
-        except NotWritten as refusal:
-            return refusal
-        return None
-
-    while True:
-        ends = await asyncio.gather(*map(refusal_of, commands))
-        if not (refusals := [refusal for refusal in ends if refusal]):
-            return
-        is_in_doubt |= len(refusals) < len(ends) or any(one.may_be_written for one in refusals)
-        if not is_in_doubt or time.monotonic() > deadline:
-            raise _not_written(request, refusals[0], is_in_doubt)
-        commands = [command for command, refusal in zip(commands, ends, strict=True) if refusal]
-        await asyncio.sleep(RESEND_SECONDS)
-
-
-def _not_written(request: web.Request, refusal: NotWritten, is_in_doubt: bool) -> Problem:
-    if is_in_doubt:
-        return _in_doubt(request, f"It is not confirmed, but may still happen: {refusal}.")
-    return Problem(503, f"Nothing was changed: {refusal}.")
+    await acting.deliver(asker_of(request), send, commands)
 
 
 def _in_doubt(request: web.Request, text: str) -> Problem:
@@ -83,9 +58,12 @@ def _in_doubt(request: web.Request, text: str) -> Problem:
 
 async def _carry_out(handler: Handler, request: web.Request) -> web.StreamResponse:
     try:
-        return await handler(request)
-    except NotWritten as refusal:
-        raise _not_written(request, refusal, refusal.may_be_written) from None
+        try:
+            return await handler(request)
+        except NotWritten as refusal:
+            raise acting.not_written(refusal, refusal.may_be_written) from None
+    except InDoubt as doubt:
+        raise _in_doubt(request, str(doubt)) from None
 
 
 async def _see_through(handler: Handler, request: web.Request) -> web.StreamResponse:
@@ -105,11 +83,11 @@ class Actions:
         #: Those whose ending nobody has got yet.
         self._untold: set[str] = set()
         self._is_closed = False
-        peers.offer(self.ending_here)
+        peers.answer(ENDING, self._local_ending)
 
     @web.middleware
     async def follow(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        if not (_is_followed(request) and request.path.startswith("/api/")):
+        if not (request.path.startswith("/api/") and asker_of(request).waits):
             return await _carry_out(handler, request)
         if self._is_closed:
             raise Problem(503, "Nothing was changed: this worker is stopping.")
@@ -128,15 +106,15 @@ class Actions:
         return task.result()
 
     async def serve(self, request: web.Request) -> web.Response:
-        id = request.match_info["id"]
-        if ending := await self.ending_here(request, id):
+        asker, id = asker_of(request), request.match_info["id"]
+        if ending := await self._local_ending(asker, id):
             return _response(ending)
-        answers, silent = await self._peers.ask_all(request, self.ending_here, id, until=bool)
+        answers, silent = await self._peers.ask_all(asker, ENDING, id, until=bool)
         if ending := next(filter(None, answers.values()), _under_way(id) if silent else None):
             return _response(ending)
         raise Problem(404, f"How this ended is not known, as its worker has stopped. {_ADVICE}")
 
-    async def ending_here(self, _: web.Request, id: str) -> Ending | None:
+    async def _local_ending(self, _: Asker, id: str) -> Ending | None:
         if not (task := self._followed.get(id)):
             return None
         if not task.done():

@@ -4,13 +4,14 @@ import asyncio
 import logging
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Mapping
-from typing import Any, Generic, NamedTuple, TypeVar, get_type_hints
+from typing import Any, NamedTuple, TypeVar, get_type_hints
 
 import msgspec
 from aiohttp import web
 from yarl import URL
 
 from metroline.agents.table import Table
+from metroline.cluster.questions import Gathered
 from metroline.core import logs
 from metroline.core.errors import Failure
 from metroline.http import Http, Request
@@ -32,12 +33,6 @@ PATIENCE_SECONDS = 5.0
 MOST_REPLY_BYTES = 128 << 20
 _MSGPACK = "application/msgpack"
 _rarely = logs.Rarely(logging.getLogger(__name__))
-
-
-class Gathered(NamedTuple, Generic[R]):
-    parts: list[R]
-    #: The partitions that are not in them.
-    missing: list[int]
 
 
 class _Offer(NamedTuple):
@@ -91,7 +86,9 @@ class Peers:
 
         After an answer for which `until` holds, no other worker is waited for.
         """
-        questions = dict.fromkeys(self._agents.addresses(), asked)
+        questions = dict.fromkeys(
+            (one.partition("#")[0] for one in self._agents.addresses()), asked
+        )
         answers = await self._ask(request, question.__name__, questions, seconds, until)
         return answers, sorted(questions.keys() - answers.keys())
 
@@ -108,7 +105,7 @@ class Peers:
         shares = defaultdict(list)
         for number, url in table.owners().items():
             if number in wanted:
-                shares[url].append(number)
+                shares[url.partition("#")[0]].append(number)
         questions = {url: (numbers, asked) for url, numbers in shares.items()}
         answers = (await self._ask(request, question.__name__, questions, seconds)).values()
         missing = wanted.difference(*(ready for ready, _ in answers))

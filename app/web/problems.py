@@ -8,9 +8,19 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from metroline.operations import errors
+
 log = logging.getLogger(__name__)
 
 MEDIA_TYPE = "application/problem+json"
+_STATUSES = {
+    errors.InvalidInput: 400,
+    errors.Forbidden: 403,
+    errors.NotFound: 404,
+    errors.Conflict: 409,
+    errors.Unavailable: 503,
+    errors.InDoubt: 503,
+}
 
 
 class Details(msgspec.Struct):
@@ -43,6 +53,8 @@ async def as_problems(request: web.Request, handler: Handler) -> web.StreamRespo
         return await handler(request)
     except Problem as problem:
         return problem.response()
+    except errors.OperationError as error:
+        return Problem(_STATUSES[type(error)], str(error)).response()
     except web.HTTPError as error:
         allowed = {"Allow": error.headers["Allow"]} if "Allow" in error.headers else {}
         detail = f"There is no {request.method} {request.path}. See /api/openapi.json."

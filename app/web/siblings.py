@@ -18,8 +18,7 @@ import aiohttp
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from metroline.web.access import VISITOR, Visitor
-from metroline.web.actions import FOLLOWED_SECONDS
+from metroline.web.access import FOLLOWED_SECONDS, VISITOR, Visitor
 
 #: For /metrics, it is above the wait for the brokers' lags.
 PATIENCE_SECONDS = {"/healthz": 2, "/readyz": 2, "/metrics": 5}
@@ -67,7 +66,7 @@ class Siblings:
             return await handler(request)
         if not found[2]:
             raise web.HTTPFound("../" * (request.path.count("/") - 1))  # The console.
-        # It is passed on with the user's login, which the other one checks.
+        # The other process checks the question's signature.
         number, seconds = int(found[1]), LONGEST_QUESTION_SECONDS
         headers = [one for one in request.headers.items() if one[0].lower() not in _FRAMING]
         options = {"headers": headers, "data": request.content}

@@ -10,6 +10,7 @@ from typing import Any
 
 from aiohttp import web
 
+from metroline.cluster.peers import MEDIA_TYPE, PATH, WORKER_HEADER, Peers, QuestionRefused
 from metroline.connectors.registry.registry import Registry
 from metroline.runtime import Agents
 from metroline.web import openapi
@@ -32,8 +33,9 @@ from metroline.web.api.unblocking import UnblockingApi
 from metroline.web.api.waiting import WaitingApi
 from metroline.web.lags import Lags
 from metroline.web.metrics import Metrics
-from metroline.web.peers import Peers
-from metroline.web.problems import as_problems
+from metroline.web.peers import Peers as OldPeers
+from metroline.web.problems import Problem, as_problems
+from metroline.web.routes import read_body
 from metroline.web.sign_on.authenticator import Authenticator
 
 _MEDIA_TYPES = {
@@ -60,7 +62,9 @@ class Site:
         self._health = agents.health
         self._flows = set(agents.flows)
         self._console = dict(_files_in(files(__package__).joinpath("console")))
-        peers, lags = Peers(agents), Lags(agents)
+        config, members = agents.config, lambda: agents.addresses() - {agents.url}
+        self._cluster = cluster = Peers(config.id, config.web, agents.rank.address, members)
+        peers, lags = OldPeers(agents), Lags(agents)
         decoders = decoders_of(agents)
         letters = LettersApi(agents.letters, peers, decoders)
         flows = FlowsApi(agents, peers, lags, letters)
@@ -71,7 +75,7 @@ class Site:
         parts += tuple(api(agents, peers) for api in (StepsApi, RecordsApi, FindingApi))
         parts += (ExitingApi(agents, peers, metro),)
         self._routes = [me.ROUTE, *(route for part in parts for route in part.routes)]
-        self._peers, self._actions = peers, Actions(peers)
+        self._peers, self._actions = peers, Actions(cluster)
         self._runs = (flows.reporter.keep_history, lags.watch_transactions)
         application.middlewares.append(as_problems)
         self.authenticator = Authenticator(agents, peers, application)
@@ -84,6 +88,7 @@ class Site:
                 web.get("/api/openapi.json", self._spec),
                 *(route.definition() for route in self._routes),
                 web.get("/api/actions/{id}", self._actions.serve),
+                web.post(PATH, self._answer),
                 web.post("/internal/{question}", peers.serve),
                 web.get("/", self._file),
                 web.get("/console/{name:.+}", self._file),
@@ -96,6 +101,14 @@ class Site:
     async def close(self) -> None:
         await self._actions.close()
         await self._peers.close()
+        await self._cluster.close()
+
+    async def _answer(self, request: web.Request) -> web.Response:
+        worker, question = request.headers.get(WORKER_HEADER), await read_body(request, MEDIA_TYPE)
+        try:
+            return web.Response(body=await self._cluster.serve(worker, question))
+        except QuestionRefused as refusal:
+            raise Problem(refusal.status, str(refusal)) from None
 
     async def _alive(self, _: web.Request) -> web.Response:
         return web.json_response({"alive": True})

@@ -2,19 +2,19 @@
 
 import asyncio
 from contextlib import asynccontextmanager
-from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
 from metroline.cli import remote
+from metroline.cluster.peers import Peers
+from metroline.config.web import Web
 from metroline.core.errors import CommandFailed
 from metroline.kafka.errors import IN_DOUBT
 from metroline.kafka.producer import NotWritten
 from metroline.web import actions
 from metroline.web.access import VISITOR, Visitor, add_guards
-from metroline.web.peers import Peers
 from metroline.web.problems import as_problems
 
 FOLLOWED = {"Prefer": "respond-async"}
@@ -35,7 +35,7 @@ async def worker(act):
         await request.read()
         return await handler(request)
 
-    followed = actions.Actions(Peers(SimpleNamespace(url="here", addresses=lambda: {"here"})))
+    followed = actions.Actions(Peers("app", Web(), "here#1", list))
     application = web.Application(middlewares=[as_problems, as_olga, followed.follow])
     application.add_routes([web.post("/api/it", act), web.get("/api/actions/{id}", followed.serve)])
     async with TestClient(TestServer(application)) as client:

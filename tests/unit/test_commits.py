@@ -100,5 +100,5 @@ def test_a_third_worker_sorts_between_two_and_keeps_its_rank(tmp_path, seed):
         rank = Rank(tmp_path / name)
         rank.url = f"http://{name}:80"
         ids.append(rank.client_id(["spring", *ids]))
-    assert sorted(ids)[1] == ids[2] and url_in(ids[2]) == "http://c:80"
-    assert Rank(tmp_path / "c").client_id([]) == ids[2].removesuffix("http://c:80")
+    assert sorted(ids)[1] == ids[2] and url_in(ids[2]) == rank.address
+    assert Rank(tmp_path / "c").client_id([]).startswith(ids[2].removesuffix(rank.address) + "#")

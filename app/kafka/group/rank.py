@@ -8,6 +8,7 @@ both sides and makes few others change hands.
 import logging
 import random
 import re
+import secrets
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -39,9 +40,15 @@ class Rank:
         self._file = data_dir / "rank"
         #: Where this worker is reached. It is known once the web server's options are.
         self.url = ""
+        self._id = secrets.token_hex(6)
         self._rank: int | None = None
         with suppress(OSError, ValueError):  # Like all of data-dir, it may be lost.
             self._rank = int(self._file.read_text())
+
+    @property
+    def address(self) -> str:
+        """With an id of this process, since two workers may have the same URL by mistake."""
+        return f"{self.url}#{self._id}"
 
     def client_id(self, others: Iterable[str]) -> str:
         if self._rank is None:
@@ -51,4 +58,4 @@ class Rank:
                 self._file.write_text(str(self._rank))
             except OSError as error:
                 log.debug("%s cannot be written: %s", self._file, error.strerror)
-        return f"{CLIENT_ID}-{self._rank:0{_DIGITS}}-{self.url}"
+        return f"{CLIENT_ID}-{self._rank:0{_DIGITS}}-{self.address}"

@@ -11,8 +11,8 @@ from pydantic import TypeAdapter
 from metroline.config.values import MILLISECOND, Duration
 from metroline.find.items import Found
 from metroline.find.questions import Questions
+from metroline.operations.paging import Asked
 from metroline.runtime import Agents
-from metroline.web.api.lists import Asked
 from metroline.web.api.searching import Search
 from metroline.web.peers import Peers
 from metroline.web.problems import Problem

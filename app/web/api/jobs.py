@@ -17,6 +17,7 @@ from metroline.config.services import per_second
 from metroline.kafka.admin.admin import Admin
 from metroline.kafka.errors import BROKER_ERRORS, describe
 from metroline.kafka.records import HeldUp, Outgoing
+from metroline.operations.paging import Asked, Note, Page, Paged, Words, page_of, wholeness
 from metroline.runtime import Agents
 from metroline.tables.browse import Rows, Shown, Window, as_time
 from metroline.tables.dead_letters import jobs
@@ -25,7 +26,7 @@ from metroline.tables.dead_letters.jobs import Entry, ShownJob
 from metroline.tables.format import moment
 from metroline.web.access import operator
 from metroline.web.actions import deliver, patience
-from metroline.web.api.lists import Asked, Note, Page, Paged, Words, flow_in, page_of, wholeness
+from metroline.web.api.lists import flow_in
 from metroline.web.api.pausing import Order
 from metroline.web.api.unfinished import UnfinishedRecords
 from metroline.web.peers import Peers

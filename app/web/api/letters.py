@@ -11,7 +11,9 @@ import msgspec
 from aiohttp import web
 
 from metroline.agents.dead_letters import DeadLetters
+from metroline.cluster.questions import Gathered
 from metroline.flow.decoding import Decoder
+from metroline.operations.paging import Asked, Page, Paged, Words, page_of, wholeness
 from metroline.tables.browse import Rows, Shown, Window, as_time
 from metroline.tables.dead_letters import counts as letter_counts
 from metroline.tables.dead_letters import resolution, view
@@ -20,8 +22,7 @@ from metroline.tables.dead_letters.keys import Cause, State
 from metroline.tables.dead_letters.view import Letter, Search
 from metroline.tables.matching import as_sought
 from metroline.web.api.decoding import Showing, Texts
-from metroline.web.api.lists import Asked, Page, Paged, Words, page_of, wholeness
-from metroline.web.peers import PATIENCE_SECONDS, Gathered, Peers
+from metroline.web.peers import PATIENCE_SECONDS, Peers
 from metroline.web.problems import Problem
 from metroline.web.routes import Route
 

@@ -4,9 +4,9 @@ from typing import Literal
 
 from aiohttp import web
 
+from metroline.operations.paging import Asked
 from metroline.tables.browse import Shown
 from metroline.web.access import VISITOR
-from metroline.web.api.lists import Asked
 from metroline.web.routes import Route
 
 

@@ -7,10 +7,11 @@ from aiohttp import web
 from metroline.agents.dead_letters import now
 from metroline.cluster.pauses import Paused
 from metroline.kafka.errors import BROKER_ERRORS, describe
+from metroline.operations.paging import Asked, Note
 from metroline.runtime import Agents
 from metroline.tables.browse import Shown
 from metroline.web.access import operator
-from metroline.web.api.lists import Asked, Note, flow_in
+from metroline.web.api.lists import flow_in
 from metroline.web.peers import PATIENCE_SECONDS, Peers
 from metroline.web.problems import Problem
 from metroline.web.routes import Route

@@ -16,10 +16,11 @@ from metroline.find.progress import Progress
 from metroline.find.questions import Questions
 from metroline.find.stored import SCAN_SECONDS
 from metroline.find.timeline import Route, Timeline, oldest_first
+from metroline.operations.paging import wholeness
 from metroline.runtime import Agents
 from metroline.tables.browse import as_time
 from metroline.tables.dead_letters.commands import family_of
-from metroline.web.api.lists import unserved, wholeness
+from metroline.web.api.lists import unserved
 from metroline.web.peers import PATIENCE_SECONDS, Peers
 
 #: Of the messages whose letters are looked up by their ids.

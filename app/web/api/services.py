@@ -5,9 +5,9 @@ from datetime import datetime
 from aiohttp import web
 
 from metroline.connectors.connector import State
+from metroline.operations.paging import Paged
 from metroline.runtime import Agents
 from metroline.tables.browse import Shown, as_time
-from metroline.web.api.lists import Paged
 from metroline.web.peers import Peers
 from metroline.web.routes import Route
 

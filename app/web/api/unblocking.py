@@ -8,11 +8,12 @@ from metroline.agents.consumer import Consumer
 from metroline.core import logs
 from metroline.kafka.lane import LaneClosed
 from metroline.kafka.producer import NotWritten
+from metroline.operations.paging import Asked, Note, Position
 from metroline.runtime import Agents
 from metroline.tables.browse import Shown
 from metroline.web.access import operator
 from metroline.web.actions import patience
-from metroline.web.api.lists import Asked, Note, Position, flow_in
+from metroline.web.api.lists import flow_in
 from metroline.web.peers import Peers
 from metroline.web.problems import Problem
 from metroline.web.routes import Route
