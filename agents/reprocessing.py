@@ -31,8 +31,8 @@ from metroline.kafka.producer import NotWritten
 from metroline.kafka.reader import read_range
 from metroline.kafka.records import HeldUp, Record, TopicPartition
 from metroline.kafka.retry_headers import Origin, as_new
-from metroline.tables.dead_letters import jobs
 from metroline.tables.dead_letters.commands import Location, Reprocess
+from metroline.tables.jobs import view as jobs
 
 log = logging.getLogger(__name__)
 

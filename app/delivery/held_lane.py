@@ -14,7 +14,7 @@ from metroline.kafka.lane import Lane, LaneClosed
 from metroline.kafka.records import Record
 from metroline.kafka.retry_headers import texts_of, users_own
 from metroline.message import size_of
-from metroline.tables.held import HeldKeys, Queue, name_of
+from metroline.tables.held_keys.queues import HeldKeys, Queue, name_of
 from metroline.tables.storage.state_store import Changes
 
 #: What is read from the disk at once: of one key, and in all.

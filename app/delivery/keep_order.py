@@ -11,14 +11,14 @@ from metroline.agents.retry_timer import RetryNow
 from metroline.config.retry import held_topic
 from metroline.delivery.attempts import Attempts
 from metroline.delivery.held_lane import Commit, HeldLane
-from metroline.delivery.held_tallies import Tallies, is_foreign
 from metroline.gate.delivery_mode import DeliveryMode
 from metroline.gate.inlet import Inlet
 from metroline.kafka.connection import Connection
 from metroline.kafka.lane import Lane, LaneClosed
 from metroline.kafka.lone_lane import LoneLane
 from metroline.kafka.records import HeldUp, TopicPartition
-from metroline.tables.held import INDEXES, HeldKeys, holds_messages, namespace_of
+from metroline.tables.held_keys.queues import INDEXES, HeldKeys, holds_messages, namespace_of
+from metroline.tables.held_keys.tallies import Tallies, is_foreign
 from metroline.tables.storage.changelog import Changelog
 from metroline.tables.storage.state_store import StateStore
 from metroline.tables.storage.writer import Share

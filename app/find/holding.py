@@ -15,7 +15,7 @@ from metroline.find.wanted import Wanted
 from metroline.kafka.lane import LaneClosed
 from metroline.kafka.records import HeldUp
 from metroline.tables.browse import as_time
-from metroline.tables.held import HeldKeys, Queue, name_of
+from metroline.tables.held_keys.queues import HeldKeys, Queue, name_of
 
 HELD_SECONDS = 3.0
 _AT_ONCE = 50

@@ -27,8 +27,8 @@ from metroline.kafka.lane import Serve
 from metroline.kafka.records import Outgoing, Record, TopicPartition
 from metroline.message import Message
 from metroline.runtime import Agents
-from metroline.tables import held
-from metroline.tables.held import HeldKeys
+from metroline.tables.held_keys import queues as held
+from metroline.tables.held_keys.queues import HeldKeys
 from metroline.tables.metro import keys, view
 from metroline.tables.metro.rules import MetroRules
 from metroline.tables.storage.offline import OfflineTask

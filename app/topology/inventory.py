@@ -17,7 +17,7 @@ from metroline.flow.flow import Flow
 from metroline.kafka.admin.retention import DAY_MS
 from metroline.kafka.admin.topic_spec import TopicSpec
 from metroline.kafka.records import TopicPartition
-from metroline.tables.held import namespace_of
+from metroline.tables.held_keys.queues import namespace_of
 from metroline.tables.storage.writer import Share
 from metroline.tables.topics import DEAD_LETTERS, METRO, TableTopics, control_topic, replays_topic
 from metroline.topology.required_topics import topics_needed

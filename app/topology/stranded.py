@@ -15,7 +15,6 @@ from metroline.config.flows import ConsumerSettings, FlowSettings
 from metroline.config.model import Config
 from metroline.config.retry import dead_letter_topic, held_topic, retry_number, source_of, suffix_of
 from metroline.core.health import HealthCondition
-from metroline.delivery.held_tallies import Tallies
 from metroline.delivery.retry_topics import furthest, is_read_by_name, may_be_springs
 from metroline.kafka import retry_headers
 from metroline.kafka.admin.admin import Admin, Progress
@@ -23,6 +22,7 @@ from metroline.kafka.connection import Connection
 from metroline.kafka.errors import BROKER_ERRORS, describe
 from metroline.kafka.reader import read_range
 from metroline.kafka.records import TopicPartition
+from metroline.tables.held_keys.tallies import Tallies
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from metroline.kafka.records import Outgoing, Record
 from metroline.kafka.retry_headers import Origin
 from metroline.message import size_of
 from metroline.tables.format import Millis, Reader, Span, Stored, StoredHeaders
-from metroline.tables.held import name_of
+from metroline.tables.held_keys.queues import name_of
 
 _FAMILY_BYTES = 12
 #: The hash of the name that it is filed under and its message id,

@@ -5,7 +5,7 @@ from hashlib import blake2b
 from itertools import islice
 
 from metroline.kafka.records import Outgoing, Record
-from metroline.tables.dead_letters import jobs, keys
+from metroline.tables.dead_letters import keys
 from metroline.tables.dead_letters.commands import (
     Add,
     Audit,
@@ -24,6 +24,7 @@ from metroline.tables.dead_letters.letters import Letters
 from metroline.tables.dead_letters.owners import Owner, Owners
 from metroline.tables.dead_letters.summaries import target_of
 from metroline.tables.format import Unreadable, moment, number
+from metroline.tables.jobs import rules as jobs
 from metroline.tables.storage.transaction import Transaction
 from metroline.tables.unreadable import keep_unreadable
 

@@ -19,7 +19,7 @@ from metroline.kafka.lane import Fetched
 from metroline.kafka.lone_lane import LoneLane
 from metroline.kafka.records import Record, TopicPartition
 from metroline.runtime import Agents
-from metroline.tables.held import INDEXES, HeldKeys, name_of
+from metroline.tables.held_keys.queues import INDEXES, HeldKeys, name_of
 from metroline.tables.storage.state_store import StateStore
 from metroline.testing.lanes import start
 

@@ -12,11 +12,12 @@ from metroline.kafka.records import Record
 from metroline.kafka.retry_headers import Origin
 from metroline.tables import browse
 from metroline.tables.dead_letters import counts as letter_counts
-from metroline.tables.dead_letters import jobs, resolution, view
+from metroline.tables.dead_letters import resolution, view
 from metroline.tables.dead_letters.causes import cause_of
 from metroline.tables.dead_letters.commands import Add, Content, Event, Location, Resolve, Source
 from metroline.tables.dead_letters.letters import KEEP_RESOLVED_MS
 from metroline.tables.format import moment
+from metroline.tables.jobs import view as jobs
 from metroline.tables.matching import as_sought
 
 from harness.letters import Table, owners

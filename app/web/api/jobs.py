@@ -20,10 +20,10 @@ from metroline.kafka.records import HeldUp, Outgoing
 from metroline.operations.paging import Asked, Note, Page, Paged, Words, page_of, wholeness
 from metroline.runtime import Agents
 from metroline.tables.browse import Rows, Shown, Window, as_time
-from metroline.tables.dead_letters import jobs
 from metroline.tables.dead_letters.commands import Cancel, Reprocess
-from metroline.tables.dead_letters.jobs import Entry, ShownJob
 from metroline.tables.format import moment
+from metroline.tables.jobs import view as jobs
+from metroline.tables.jobs.view import Entry, ShownJob
 from metroline.web.access import operator
 from metroline.web.actions import deliver, patience
 from metroline.web.api.lists import flow_in

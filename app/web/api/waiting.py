@@ -19,7 +19,7 @@ from metroline.operations.paging import Page, Paged, Words, cursor_of
 from metroline.runtime import Agents
 from metroline.tables.browse import ITEMS_PER_TURN, Bytes, Shown, as_time, cut
 from metroline.tables.dead_letters.view import Error
-from metroline.tables.held import name_of
+from metroline.tables.held_keys.queues import name_of
 from metroline.web.api.decoding import Showing
 from metroline.web.api.lists import flow_in, unserved
 from metroline.web.lags import readings_of

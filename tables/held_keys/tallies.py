@@ -7,7 +7,7 @@ from metroline.kafka.admin.admin import Admin
 from metroline.kafka.errors import BROKER_ERRORS, DENIED, code_of
 from metroline.kafka.reader import read_range
 from metroline.kafka.records import TopicPartition
-from metroline.tables.held import MARK, TALLY, namespace_of, read_tally
+from metroline.tables.held_keys.queues import MARK, TALLY, namespace_of, read_tally
 from metroline.tables.storage.restore import turn_to_read
 
 _TALLY_AT = len(namespace_of(""))

@@ -1,60 +1,22 @@
-"""Reprocessing that is under way, and the audit log. They share the dead letters' table."""
+"""Jobs and the audit log, as agents and the API read them."""
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from itertools import islice
 from typing import Literal
 
 from metroline.tables import browse
 from metroline.tables.browse import Disks, Rows, Shown, Window, as_time
 from metroline.tables.dead_letters import keys
-from metroline.tables.dead_letters.commands import Audit, Progress, Reprocess
+from metroline.tables.dead_letters.commands import Audit, Reprocess
 from metroline.tables.format import Reader
+from metroline.tables.jobs.rules import read_reprocess
 from metroline.tables.storage.state_store import StateStore, end_of
-from metroline.tables.storage.transaction import Transaction
 
-KEEP_AUDIT_MS = 400 * 86_400_000
-
-_read_reprocess = Reader[Reprocess](Reprocess).read
 _read_audit = Reader[Audit](Audit).read
 
 
-def start(transaction: Transaction, job: Reprocess) -> None:
-    if not job.is_done and transaction.get(keys.REPROCESS + job.id) is None:
-        transaction.put(keys.REPROCESS + job.id, job.encode())
-
-
-def advance(transaction: Transaction, progress: Progress) -> None:
-    """An earlier owner's word can come late, so nothing goes back."""
-    key = keys.REPROCESS + progress.id
-    if stored := transaction.get(key):
-        job = _read_reprocess(stored)
-        job.done = max(job.done, progress.done)
-        for number, (start, stop) in job.ranges.items():
-            job.ranges[number] = (max(start, progress.offsets.get(number, 0)), stop)
-        transaction.delete(key) if job.is_done else transaction.put(key, job.encode())
-
-
-def cancel(transaction: Transaction, id: bytes, by: str) -> None:
-    if transaction.get(keys.REPROCESS + id):
-        transaction.delete(keys.REPROCESS + id)
-    elif stored := transaction.get(keys.JOB + id):
-        job = keys.read_job(stored)
-        job.cancelled_by = by
-        transaction.put(keys.JOB + id, job.encode())
-
-
-def audit(transaction: Transaction, entry: Audit) -> None:
-    transaction.put(keys.AUDIT + keys.age(entry.at) + entry.id, entry.encode())
-    old = transaction.store.items(
-        keys.AUDIT + keys.age(entry.at - KEEP_AUDIT_MS), end_of(keys.AUDIT)
-    )
-    for key, _ in list(islice(old, 10)):
-        transaction.delete(key)
-
-
 def reprocessings(stores: Iterable[StateStore]) -> list[Reprocess]:
-    return [_read_reprocess(stored) for store in stores for _, stored in store.head(keys.REPROCESS)]
+    return [read_reprocess(stored) for store in stores for _, stored in store.head(keys.REPROCESS)]
 
 
 class ShownJob(Shown):
