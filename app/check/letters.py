@@ -1,4 +1,4 @@
-"""The checks for dead letters that no flow has. They need no worker, and no disk."""
+"""The checks for dead letters with no flow, or no payload. They need no worker, and no disk."""
 
 import asyncio
 from collections import Counter
@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 
 from metroline.agents.dlt_copier import copier_group
 from metroline.check.findings import Finding
+from metroline.check.letter_payloads import payloads_at_risk
 from metroline.config.model import Config
 from metroline.config.retry import dead_letter_topic
 from metroline.kafka.admin.admin import Admin
@@ -13,7 +14,7 @@ from metroline.kafka.errors import BROKER_ERRORS, describe
 from metroline.kafka.reader import read_topic
 from metroline.kafka.records import TopicPartition
 from metroline.tables.dead_letters import keys
-from metroline.tables.dead_letters.commands import Source, earlier_id, read_add
+from metroline.tables.dead_letters.commands import Location, Source, earlier_id, read_add
 from metroline.tables.dead_letters.counts import strays
 from metroline.tables.dead_letters.owners import Owners
 from metroline.tables.format import Unreadable
@@ -32,7 +33,9 @@ async def look_at_letters(config: Config, name: str, admin: Admin) -> AsyncItera
             texts = await _left_on_dlts(config, name, admin)
             if name == config.tables_broker:
                 changelog = TableTopics.of(config, DEAD_LETTERS).changelog.name
-                texts += strays(await _open_letters(admin, changelog), Owners(config))
+                sources, pointers = await _open_letters(admin, changelog)
+                texts += strays(sources, Owners(config))
+                texts += await payloads_at_risk(config, pointers, admin)
     except (*BROKER_ERRORS, TimeoutError) as error:
         why = "they take too long to read" if timeout.expired() else describe(error)
         texts = [_UNKNOWN.format(name, why)]
@@ -60,11 +63,13 @@ async def _left_on_dlts(config: Config, name: str, admin: Admin) -> list[str]:
     ]
 
 
-async def _open_letters(admin: Admin, changelog: str) -> Counter[Source]:
+async def _open_letters(admin: Admin, changelog: str) -> tuple[Counter[Source], list[Location]]:
+    """Their sources, and where the payloads are that the table does not have."""
     if changelog not in (await admin.list([changelog])).partitions:
-        return Counter()
+        return Counter(), []
     #: By id.
     sources: dict[bytes, Source] = {}
+    pointers: dict[bytes, Location] = {}
     open_places: set[bytes] = set()
     shared: dict[Source, Source] = {}
     async for _, record in read_topic(admin, changelog, is_ours=True):
@@ -77,5 +82,8 @@ async def _open_letters(admin: Admin, changelog: str) -> Counter[Source]:
             if earlier and add.lacks_its_group:
                 source = source._replace(group=earlier.group)
             sources[key[-16:]] = shared.setdefault(source, source)
+            if add.content is None:
+                pointers[key.removeprefix(keys.BODY)] = add.location
     # A transaction that is committed during the read can be seen in part.
-    return Counter(filter(None, (sources.get(place[-16:]) for place in open_places)))
+    counts = Counter(filter(None, (sources.get(place[-16:]) for place in open_places)))
+    return counts, [pointers[place] for place in open_places & pointers.keys()]

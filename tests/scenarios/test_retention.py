@@ -1,6 +1,7 @@
 """What Kafka deletes in time: our topics outlast what they hold, and a loss is never hidden."""
 
 import json
+import random
 import re
 import time
 
@@ -110,3 +111,20 @@ def test_a_retry_that_was_deleted_unread_is_never_found_as_handled(kafka, endpoi
     worker.stop()
     worker = app.start()
     assert states("a") == (["unknown"], False)
+
+
+def test_check_names_open_letters_whose_payload_retention_will_take_or_has_taken(kafka, app):
+    topic = kafka.topic()
+    dlt = kafka.topic(name=f"{topic}-dlt", settings={"retention.ms": 30 * DAY})
+    kafka.topic(2, f"{app.id}-dead-letters-commands", {"max.message.bytes": 20_000})
+    kafka.send(dlt, *(random.randbytes(50_000) for _ in range(3)), "small")
+    calling(app, topic).start().await_letters(4)
+    [deleted] = kafka.admin.delete_records([TopicPartition(dlt, 0, 1)]).values()
+    deleted.result()
+    status, said = check(app)
+    assert status == 0
+    assert f"payload of 1 open dead letter from {dlt} on main" in said
+    assert f"payload of 2 open dead letters is only on {dlt} on main, which keeps" in said
+    assert "records for 30d" in said
+    kafka.alter(dlt, "retention.ms", "-1")
+    eventually(lambda: "is only on" not in check(app)[1])
