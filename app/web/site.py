@@ -12,21 +12,21 @@ from aiohttp import web
 
 from metroline.cluster.peers import MEDIA_TYPE, PATH, WORKER_HEADER, Peers, QuestionRefused
 from metroline.connectors.registry.registry import Registry
+from metroline.operations.decoding import decoders_of
+from metroline.operations.letter_resolution import ResolvingApi
+from metroline.operations.letters import LettersApi
+from metroline.operations.metro import MetroApi
+from metroline.operations.metro_exit import ExitingApi
 from metroline.runtime import Agents
 from metroline.web import openapi
 from metroline.web.access import VISITOR
 from metroline.web.actions import Actions
 from metroline.web.api import me
-from metroline.web.api.decoding import decoders_of
-from metroline.web.api.exiting import ExitingApi
 from metroline.web.api.finding import FindingApi
 from metroline.web.api.flows import FlowsApi
 from metroline.web.api.jobs import JobsApi
-from metroline.web.api.letters import LettersApi
-from metroline.web.api.metro import MetroApi
 from metroline.web.api.pausing import PausingApi
 from metroline.web.api.records import RecordsApi
-from metroline.web.api.resolving import ResolvingApi
 from metroline.web.api.services import ServicesApi
 from metroline.web.api.steps import StepsApi
 from metroline.web.api.unblocking import UnblockingApi

@@ -14,8 +14,8 @@ from metroline.connectors.registry.registry import Registry, UnsupportedRule
 from metroline.formats.documents import read_json
 from metroline.http import Http
 from metroline.message import Message
+from metroline.operations.decoding import Showing, mended
 from metroline.tables.browse import Bytes
-from metroline.web.api.decoding import Showing, mended
 
 from harness.codecs import record
 from harness.endpoint import Endpoint

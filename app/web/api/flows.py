@@ -13,11 +13,11 @@ from metroline.agents.consumer import Consumer
 from metroline.agents.schedule import Schedule
 from metroline.agents.trigger import Trigger
 from metroline.config.retry import dead_letter_topic
+from metroline.operations.letters import LettersApi
 from metroline.operations.paging import Paged
 from metroline.runtime import Agents
 from metroline.tables.browse import Shown, as_time
 from metroline.web.access import VISITOR
-from metroline.web.api.letters import LettersApi
 from metroline.web.api.lists import unserved
 from metroline.web.api.reports import (
     SAMPLE_SECONDS,

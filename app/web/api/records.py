@@ -10,12 +10,12 @@ from metroline.agents.trigger import Trigger
 from metroline.kafka.errors import BROKER_ERRORS, describe
 from metroline.kafka.reader import read_one
 from metroline.kafka.records import Record, TopicPartition
+from metroline.operations.decoding import Showing
 from metroline.operations.paging import Asked, Partition, Position
 from metroline.runtime import Agents
 from metroline.tables.browse import Bytes, Header, Shown, as_time, cut
 from metroline.tables.format import store_headers
 from metroline.tables.topics import COMMAND_BYTES
-from metroline.web.api.decoding import Showing
 from metroline.web.api.lists import flow_in
 from metroline.web.peers import Peers
 from metroline.web.problems import Problem

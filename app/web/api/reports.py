@@ -15,10 +15,10 @@ from metroline.agents.trigger import Trigger
 from metroline.delivery.blocking_retry import STUCK_SECONDS, BlockingRetry
 from metroline.kafka.records import HeldUp
 from metroline.kafka.retry_headers import read_dead, texts_of
+from metroline.operations.decoding import add_known
 from metroline.runtime import Agents
 from metroline.tables.browse import Bytes, Shown, as_time, cut
 from metroline.tables.dead_letters.view import Error
-from metroline.web.api.decoding import add_known
 
 SAMPLE_SECONDS = 2
 SAMPLES = 150

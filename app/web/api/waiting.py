@@ -15,12 +15,12 @@ from metroline.kafka.errors import BROKER_ERRORS, describe
 from metroline.kafka.lane import LaneClosed
 from metroline.kafka.reader import read_range
 from metroline.kafka.records import HeldUp, Record, TopicPartition
+from metroline.operations.decoding import Showing
 from metroline.operations.paging import Page, Paged, Words, cursor_of
 from metroline.runtime import Agents
 from metroline.tables.browse import ITEMS_PER_TURN, Bytes, Shown, as_time, cut
 from metroline.tables.dead_letters.view import Error
 from metroline.tables.held_keys.queues import name_of
-from metroline.web.api.decoding import Showing
 from metroline.web.api.lists import flow_in, unserved
 from metroline.web.lags import readings_of
 from metroline.web.peers import Peers

@@ -9,14 +9,14 @@ from aiohttp import web
 
 from metroline.agents.dead_letters import DeadLetters
 from metroline.flow.decoding import Decoder
+from metroline.operations.decoding import Texts
+from metroline.operations.letters import SEARCH_SECONDS
 from metroline.tables.browse import ITEMS_PER_TURN, disk_of
 from metroline.tables.dead_letters import keys, view
 from metroline.tables.dead_letters.commands import parse_id, partition_of
 from metroline.tables.dead_letters.keys import State
 from metroline.tables.dead_letters.summaries import head_of, target_of
 from metroline.tables.dead_letters.view import Search
-from metroline.web.api.decoding import Texts
-from metroline.web.api.letters import SEARCH_SECONDS
 from metroline.web.peers import PATIENCE_SECONDS, Peers
 
 #: The ids in each partition.

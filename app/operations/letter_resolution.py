@@ -14,6 +14,9 @@ from msgspec import UNSET, UnsetType
 from metroline.agents.dead_letters import DeadLetters, now
 from metroline.flow.decoding import Decoder
 from metroline.kafka.records import Outgoing
+from metroline.operations.decoding import mended
+from metroline.operations.letter_selection import Choice, Chooser, Chosen, Order
+from metroline.operations.letters import Filter
 from metroline.operations.paging import Asked, Count, Note, Words, wholeness
 from metroline.tables.browse import Bytes, Header, Shown
 from metroline.tables.dead_letters import view
@@ -22,9 +25,6 @@ from metroline.tables.dead_letters.keys import State
 from metroline.tables.format import moment
 from metroline.web.access import operator
 from metroline.web.actions import deliver, patience
-from metroline.web.api.choosing import Choice, Chooser, Chosen, Order
-from metroline.web.api.decoding import mended
-from metroline.web.api.letters import Filter
 from metroline.web.peers import Peers
 from metroline.web.problems import Problem
 from metroline.web.routes import Route

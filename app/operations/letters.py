@@ -13,6 +13,7 @@ from aiohttp import web
 from metroline.agents.dead_letters import DeadLetters
 from metroline.cluster.questions import Gathered
 from metroline.flow.decoding import Decoder
+from metroline.operations.decoding import Showing, Texts
 from metroline.operations.paging import Asked, Page, Paged, Words, page_of, wholeness
 from metroline.tables.browse import Rows, Shown, Window, as_time
 from metroline.tables.dead_letters import counts as letter_counts
@@ -21,7 +22,6 @@ from metroline.tables.dead_letters.commands import Source, parse_id, partition_o
 from metroline.tables.dead_letters.keys import Cause, State
 from metroline.tables.dead_letters.view import Letter, Search
 from metroline.tables.matching import as_sought
-from metroline.web.api.decoding import Showing, Texts
 from metroline.web.peers import PATIENCE_SECONDS, Peers
 from metroline.web.problems import Problem
 from metroline.web.routes import Route

@@ -12,6 +12,7 @@ from aiohttp import web
 from metroline.config.values import topic_name
 from metroline.kafka.errors import BROKER_ERRORS, describe
 from metroline.kafka.records import Outgoing
+from metroline.operations.metro import Correlation, EntryId, MetroApi
 from metroline.operations.paging import Asked, Count, Note, cursor_of, position_in, wholeness
 from metroline.runtime import Agents
 from metroline.tables.metro import exits
@@ -20,7 +21,6 @@ from metroline.tables.metro.exits import Outcome, Survey
 from metroline.tables.topics import control_topic, internal_topics
 from metroline.web.access import operator
 from metroline.web.actions import deliver, patience
-from metroline.web.api.metro import Correlation, EntryId, MetroApi
 from metroline.web.peers import Peers
 from metroline.web.problems import Problem
 from metroline.web.routes import Route

@@ -11,6 +11,8 @@ from aiohttp import web
 from metroline.agents.table import Table
 from metroline.connectors.registry.registry import Registry
 from metroline.flow.step import Target
+from metroline.operations.decoding import Showing
+from metroline.operations.letters import SEARCH_SECONDS
 from metroline.operations.paging import Asked, Page, Paged, Words, page_of, wholeness
 from metroline.runtime import Agents
 from metroline.tables.browse import Rows, Shown, Window
@@ -19,8 +21,6 @@ from metroline.tables.metro import view
 from metroline.tables.metro.commands import partition_of, slot_of
 from metroline.tables.metro.view import Choice, Entry, LineSize
 from metroline.tables.topics import METRO, TableTopics
-from metroline.web.api.decoding import Showing
-from metroline.web.api.letters import SEARCH_SECONDS
 from metroline.web.peers import Peers
 from metroline.web.problems import Problem
 from metroline.web.routes import Route
