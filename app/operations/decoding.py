@@ -15,9 +15,8 @@ from metroline.flow.decoding import Decoder
 from metroline.formats.documents import InvalidJson, write_json
 from metroline.formats.schemas.codec import BadSchema, UnknownSchema
 from metroline.message import Message
-from metroline.runtime import Agents
+from metroline.operations.errors import InvalidInput, Unavailable
 from metroline.tables.browse import Bytes
-from metroline.web.problems import Problem
 
 #: Of the schemas that one search asks the registry for.
 MOST_LOOKED_UP = 1000
@@ -96,12 +95,12 @@ def _as_value(content: object) -> str:
     return write_json(content).decode()
 
 
-def decoders_of(agents: Agents) -> dict[str, Decoder]:
-    return {name: one.flow.decoder for name, one in agents.flows.items() if one.flow.decoder}
+class SearchTexts:
+    """The decoded keys and values that a search looks in.
 
-
-class Texts:
-    """A search cannot wait within a disk. So it notes the schemas that it lacks, and runs again."""
+    A search cannot await the registry while it reads a store, so it notes the schemas that it
+    lacks, and runs again once they are fetched.
+    """
 
     def __init__(self, decoders: Mapping[str, Decoder]) -> None:
         self._decoders = decoders
@@ -128,7 +127,7 @@ class Texts:
                 with suppress(UnknownSchema, BadSchema):
                     await registry.by_id(id)
         except Failure as failure:
-            raise Problem(503, f"Some letters cannot be searched: {failure.message}.") from None
+            raise Unavailable(f"Some letters cannot be searched: {failure.message}.") from None
         return any(id in registry.known for registry, id in lacking)
 
 
@@ -148,7 +147,9 @@ async def mended(
         schema = schema or await registry.of(subject)
         return schema.write_text(new.decode("utf-8-sig"), f"the {field}", subject, earlier)
     except UnicodeDecodeError:
-        raise Problem(400, f"edit.{field}: It is neither JSON nor a registry's record.") from None
+        raise InvalidInput(f"edit.{field}: It is neither JSON nor a registry's record.") from None
     except Failure as failure:
         is_final = isinstance(failure, DoesNotFit | InvalidJson | UnknownSchema | BadSchema)
-        raise Problem(400 if is_final else 503, f"edit.{field}: {failure.message}.") from None
+        raise (InvalidInput if is_final else Unavailable)(
+            f"edit.{field}: {failure.message}."
+        ) from None

@@ -8,31 +8,29 @@ from collections.abc import Mapping
 from typing import Annotated
 
 import msgspec
-from aiohttp import web
 from msgspec import UNSET, UnsetType
 
 from metroline.agents.dead_letters import DeadLetters, now
+from metroline.cluster.peers import Peers
+from metroline.cluster.questions import Asker, Question
 from metroline.flow.decoding import Decoder
 from metroline.kafka.records import Outgoing
+from metroline.operations.acting import deliver, operator
 from metroline.operations.decoding import mended
-from metroline.operations.letter_selection import Choice, Chooser, Chosen, Order
+from metroline.operations.errors import Conflict, InvalidInput
+from metroline.operations.letter_selection import Choice, Chosen, Criteria, LetterSelector
 from metroline.operations.letters import Filter
-from metroline.operations.paging import Asked, Count, Note, Words, wholeness
+from metroline.operations.paging import Asked, Count, Note, Words, from_owner, wholeness
 from metroline.tables.browse import Bytes, Header, Shown
 from metroline.tables.dead_letters import view
 from metroline.tables.dead_letters.commands import Content, Resolution, Resolve
 from metroline.tables.dead_letters.keys import State
 from metroline.tables.format import moment
-from metroline.web.access import operator
-from metroline.web.actions import deliver, patience
-from metroline.web.peers import Peers
-from metroline.web.problems import Problem
-from metroline.web.routes import Route
 
 MOST_IDS = 10_000
 IDS_PER_COMMAND = 500
-#: For the table to apply the next of a request's commands.
-PATIENCE_SECONDS = 10.0
+#: How long to wait for the table to apply the next of a request's commands.
+APPLY_SECONDS = 10.0
 MOST_REASONS = 5
 
 
@@ -87,78 +85,74 @@ class Resolved(Count):
     selection: Selection | UnsetType = UNSET
 
 
-class ResolvingApi:
+CONTENT = Question[bytes, tuple[Content | None, str]]("letters.content")
+RECEIPTS = Question[bytes, dict[int, list[int]]]("letters.receipts")
+
+
+class LetterResolver:
     def __init__(self, letters: DeadLetters, peers: Peers, decoders: Mapping[str, Decoder]) -> None:
         self._decoders = decoders
         self._letters = letters
         self._table = letters.table
         self._peers = peers
-        self._chooser = Chooser(letters, peers, decoders)
-        for question in (self.content_here, self.flow_here, self.receipts_here):
-            peers.offer_for(self._table, question)
-        self.routes = [
-            Route("POST", "/api/dead-letters/replay", self.replay),
-            Route("POST", "/api/dead-letters/discard", self.discard),
-            Route("POST", "/api/dead-letters/reopen", self.reopen),
-        ]
+        self._selector = LetterSelector(letters, peers, decoders)
+        peers.answer_for(self._table, CONTENT, self._local_content)
+        peers.answer_for(self._table, RECEIPTS, self._local_receipts)
 
-    async def replay(self, request: web.Request, body: Replay) -> Resolved:
-        """Give open dead letters to their flow again, with a full set of attempts."""
+    async def replay(self, asker: Asker, body: Replay) -> Resolved:
         if body.edit and len(body.ids or ()) != 1:
-            raise Problem(400, "edit: It needs exactly one letter, in `ids`.")
+            raise InvalidInput("edit: It needs exactly one letter, in `ids`.")
         if body.into and body.into not in self._letters.owners.flows:
-            raise Problem(400, f"into: There is no flow {body.into}.")
+            raise InvalidInput(f"into: There is no flow {body.into}.")
         into = body.into or ""
-        done = await self._resolve(request, "replayed", body, body.rate, body.edit, into)
+        done = await self._resolve(asker, "replayed", body, body.rate, body.edit, into)
         if body.edit and done.complete and not (done.count or body.dry_run):
             why = "it is queued for replay already, or is no longer open"
-            raise Problem(409, f"The edit was not applied: {why}.")
+            raise Conflict(f"The edit was not applied: {why}.")
         return done
 
-    async def discard(self, request: web.Request, body: Discard) -> Resolved:
-        """Mark open dead letters as discarded."""
-        return await self._resolve(request, "discarded", body, None, None, "")
+    async def discard(self, asker: Asker, body: Discard) -> Resolved:
+        return await self._resolve(asker, "discarded", body, None, None, "")
 
-    async def reopen(self, request: web.Request, body: Discard) -> Resolved:
-        """Mark discarded letters as open again."""
-        return await self._resolve(request, "reopened", body, None, None, "")
+    async def reopen(self, asker: Asker, body: Discard) -> Resolved:
+        return await self._resolve(asker, "reopened", body, None, None, "")
 
     async def _resolve(
         self,
-        request: web.Request,
+        asker: Asker,
         action: Resolution,
         body: Discard,
         rate: float | None,
         edit: Edit | None,
         into: str,
     ) -> Resolved:
-        by, began = operator(request), now()
-        choice, missing = await self._choose(request, action, body, into)
+        by, began = operator(asker), now()
+        choice, missing = await self._choose(action, body, into)
         chosen, refused = choice.chosen, (sum(choice.refused.values()), _refusal(choice.refused))
         count = sum(map(len, chosen.values()))
         if body.at_most is not None and count > body.at_most:
-            raise Problem(409, f"Nothing was changed: {count:,} letters match now. Count again.")
+            raise Conflict(f"Nothing was changed: {count:,} letters match now. Count again.")
         if choice.refused and not (count or body.dry_run):
-            raise Problem(409, str(refused[1]))
+            raise Conflict(str(refused[1]))
         model = Resolve(moment(now()) + os.urandom(8), 0, action, by, body.note, [], into=into)
         model.as_new = isinstance(body, Replay) and body.as_new
         if edit and count:
-            model.edit, model.edited = await self._edited(request, chosen, edit, into)
+            model.edit, model.edited = await self._edited(chosen, edit, into)
         if body.dry_run:
             selection = _selection(body, chosen, began)
             return Resolved(*wholeness(self._table, missing), count, *refused, selection)
         if count:
-            sent = await self._send(request, model, chosen, rate)
+            sent = await self._send(asker, model, chosen, rate)
             what = _in_words(model, chosen)
             await self._letters.audit(by, action.removesuffix("ed"), into, what, body.note)
-            count, unconfirmed = await self._await_receipts(request, model.request, sent)
+            count, unconfirmed = await self._await_receipts(asker, model.request, sent)
             if unconfirmed:
                 late = "The order is stored, and the rest will follow once its partitions are back."
                 return Resolved(False, sorted({*missing, *unconfirmed}), late, count, *refused)
         return Resolved(*wholeness(self._table, missing), count, *refused)
 
     async def _choose(
-        self, request: web.Request, action: Resolution, body: Discard, into: str
+        self, action: Resolution, body: Discard, into: str
     ) -> tuple[Choice, list[int]]:
         is_replay, search = action == "replayed", None
         state: State = "discarded" if action == "reopened" else "open"
@@ -167,26 +161,17 @@ class ResolvingApi:
                 return Choice(), []
             search = body.filter.search()
             search.state, search.without_queued = state, is_replay
-        named = self._chooser.by_partition(body.ids or ())
-        return await self._chooser.choose(request, Order(search, named, is_replay, into, state))
+        named = self._selector.by_partition(body.ids or ())
+        return await self._selector.choose(Criteria(search, named, is_replay, into, state))
 
-    async def _edited(
-        self, request: web.Request, chosen: Chosen, edit: Edit, into: str
-    ) -> tuple[Content, list[str]]:
+    async def _edited(self, chosen: Chosen, edit: Edit, into: str) -> tuple[Content, list[str]]:
         [(number, [letter])] = chosen.items()
-        found = await self._peers.gather(request, self._table, self.content_here, letter, [number])
-        if found.missing:
-            raise Problem(503, str(wholeness(self._table, found.missing)[2]))
-        if not (content := found.parts[0]):
-            raise Problem(409, "This letter is too large to be kept here, so it cannot be edited.")
+        found = await self._peers.gather(self._table, CONTENT, letter, [number])
+        content, flow = from_owner(self._table, found)
+        if not content:
+            raise Conflict("This letter is too large to be kept here, so it cannot be edited.")
         changes = {name: _as_stored(name, getattr(edit, name)) for name in Edit.__struct_fields__}
-        if self._decoders:
-            found_flow = await self._peers.gather(
-                request, self._table, self.flow_here, letter, [number]
-            )
-            if found_flow.missing:
-                raise Problem(503, str(wholeness(self._table, found_flow.missing)[2]))
-            changes |= await self._encoded(found_flow.parts[0] or into, content, changes)
+        changes |= await self._encoded(flow or into, content, changes)
         changes = {n: new for n, new in changes.items() if new not in (UNSET, getattr(content, n))}
         return msgspec.structs.replace(content, **changes), list(changes)
 
@@ -201,19 +186,17 @@ class ResolvingApi:
                 )
         return encoded
 
-    async def flow_here(self, partitions: list[int], letter: bytes) -> str:
-        stores, owners = self._table.stores, self._letters.owners
-        found = view.whole_letter(stores[partitions[0]], owners, letter) if partitions else None
-        return found.consumer if found else ""
-
-    async def content_here(self, partitions: list[int], letter: bytes) -> Content | None:
-        for number in partitions:
-            if summary := view.summary_of(self._table.stores[number], letter):
-                return view.content_of(self._table.stores[number], summary)
-        return None
+    async def _local_content(
+        self, partitions: list[int], letter: bytes
+    ) -> tuple[Content | None, str]:
+        """Also the name of the letter's flow, whose schemas an edit is written with."""
+        store = self._table.stores[partitions[0]]
+        summary = view.summary_of(store, letter)
+        shown = view.whole_letter(store, self._letters.owners, letter)
+        return view.content_of(store, summary) if summary else None, shown.consumer if shown else ""
 
     async def _send(
-        self, request: web.Request, model: Resolve, chosen: Chosen, rate: float | None
+        self, asker: Asker, model: Resolve, chosen: Chosen, rate: float | None
     ) -> Counter[int]:
         """Return how many commands each partition got. Each takes its share of the rate."""
         total, records = sum(map(len, chosen.values())), []
@@ -224,28 +207,26 @@ class ResolvingApi:
             for part, start in enumerate(range(0, len(ids), IDS_PER_COMMAND)):
                 model.part, model.letters = part, ids[start : start + IDS_PER_COMMAND]
                 records.append(Outgoing(None, model.encode(), (), number))
-        await deliver(request, self._letters.send, records)
+        await deliver(asker, self._letters.send, records)
         return Counter(record.partition or 0 for record in records)
 
     async def _await_receipts(
-        self, request: web.Request, name: bytes, sent: Counter[int]
+        self, asker: Asker, name: bytes, sent: Counter[int]
     ) -> tuple[int, list[int]]:
         """The count so far, and the partitions that have not finished."""
         receipts: dict[int, list[int]] = {}
-        seconds = patience(request, PATIENCE_SECONDS)
+        seconds = asker.timeout(APPLY_SECONDS)
         unfinished, deadline = list(sent), time.monotonic() + seconds
         while unfinished and time.monotonic() < deadline:
             await asyncio.sleep(0.05)
-            found = await self._peers.gather(
-                request, self._table, self.receipts_here, name, unfinished
-            )
+            found = await self._peers.gather(self._table, RECEIPTS, name, unfinished)
             latest = receipts | {n: counts for part in found.parts for n, counts in part.items()}
             if latest != receipts:
                 receipts, deadline = latest, time.monotonic() + seconds
             unfinished = [n for n in sent if len(receipts.get(n, ())) < sent[n]]
         return sum(map(sum, receipts.values())), unfinished
 
-    async def receipts_here(self, partitions: list[int], name: bytes) -> dict[int, list[int]]:
+    async def _local_receipts(self, partitions: list[int], name: bytes) -> dict[int, list[int]]:
         return {n: view.receipts(self._table.stores[n], name) for n in partitions}
 
 
@@ -259,7 +240,10 @@ def _in_words(model: Resolve, chosen: Chosen) -> str:
 
 
 def _selection(body: Discard, chosen: Chosen, began: int) -> Selection:
-    """Past the most ids, a letter can come late that failed early. So the count is a bound too."""
+    """Too many ids are replaced by the filter, up to the time of the dry run.
+
+    A letter that failed before then can still arrive later, so the count is a bound too.
+    """
     ids = [letter.hex() for letters in chosen.values() for letter in letters]
     if len(ids) <= MOST_IDS or not body.filter:
         return Selection(ids)
@@ -278,7 +262,7 @@ def _refusal(refused: dict[str, int]) -> str | None:
 
 def _as_stored(field: str, shown: object) -> object:
     if isinstance(shown, Bytes) and shown.decoded is not UNSET:
-        raise Problem(400, f"edit.{field}: Leave out `decoded`, and give the new JSON as `text`.")
+        raise InvalidInput(f"edit.{field}: Leave out `decoded`, and give the new JSON as `text`.")
     try:
         if isinstance(shown, list):
             return [(h.name.encode(), None if h.value is None else bytes(h.value)) for h in shown]
@@ -286,4 +270,4 @@ def _as_stored(field: str, shown: object) -> object:
             return shown.encode()
         return bytes(shown) if isinstance(shown, Bytes) else shown
     except ValueError:
-        raise Problem(400, f"edit.{field}: It is not valid base64.") from None
+        raise InvalidInput(f"edit.{field}: It is not valid base64.") from None

@@ -5,11 +5,12 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 import msgspec
-from aiohttp import web
 
 from metroline.agents.dead_letters import DeadLetters
+from metroline.cluster.peers import TIMEOUT_SECONDS, Peers
+from metroline.cluster.questions import Question
 from metroline.flow.decoding import Decoder
-from metroline.operations.decoding import Texts
+from metroline.operations.decoding import SearchTexts
 from metroline.operations.letters import SEARCH_SECONDS
 from metroline.tables.browse import ITEMS_PER_TURN, disk_of
 from metroline.tables.dead_letters import keys, view
@@ -17,14 +18,13 @@ from metroline.tables.dead_letters.commands import parse_id, partition_of
 from metroline.tables.dead_letters.keys import State
 from metroline.tables.dead_letters.summaries import head_of, target_of
 from metroline.tables.dead_letters.view import Search
-from metroline.web.peers import PATIENCE_SECONDS, Peers
 
 #: The ids in each partition.
 Chosen = dict[int, list[bytes]]
 
 
-class Order(msgspec.Struct):
-    #: Without it, the letters that are named.
+class Criteria(msgspec.Struct):
+    #: If there is no search, the letters are those that are named.
     search: Search | None
     named: Chosen
     is_replay: bool
@@ -38,14 +38,16 @@ class Choice(msgspec.Struct):
     refused: dict[str, int] = msgspec.field(default_factory=dict)
 
 
-class Chooser:
+CHOICE = Question[Criteria, Choice]("letters.choice")
+
+
+class LetterSelector:
     def __init__(self, letters: DeadLetters, peers: Peers, decoders: Mapping[str, Decoder]) -> None:
         self._decoders = decoders
         self._letters = letters
         self._table = letters.table
         self._peers = peers
-        for question in (self.choice_here, self.matches_here, self.open_here):
-            peers.offer_for(self._table, question)
+        peers.answer_for(self._table, CHOICE, self._local_choice)
 
     def by_partition(self, ids: Sequence[str]) -> Chosen:
         named: Chosen = defaultdict(list)
@@ -53,29 +55,24 @@ class Chooser:
             named[partition_of(letter, self._letters.partitions)].append(letter)
         return dict(named)
 
-    async def choose(self, request: web.Request, order: Order) -> tuple[Choice, list[int]]:
-        """And the partitions that are missing from it."""
-        gather, table, search = self._peers.gather, self._table, order.search
-        homes, seconds = (None, SEARCH_SECONDS) if search else (list(order.named), PATIENCE_SECONDS)
-        parts, missing = await gather(request, table, self.choice_here, order, homes, seconds)
-        if missing and order.state == "open" and not (order.into or (search and search.no_flow)):
-            # A worker of release 0.1.0 knows only these two questions.
-            named = (order.named, order.is_replay)
-            older, missing = await (
-                gather(request, table, self.matches_here, search, missing, seconds)
-                if search
-                else gather(request, table, self.open_here, named, missing)
-            )
-            parts += map(Choice, older)
+    async def choose(self, criteria: Criteria) -> tuple[Choice, list[int]]:
+        """The chosen letters, and the partitions that could not be asked."""
+        search = criteria.search
+        homes, seconds = (
+            (None, SEARCH_SECONDS) if search else (list(criteria.named), TIMEOUT_SECONDS)
+        )
+        parts, missing = await self._peers.gather(self._table, CHOICE, criteria, homes, seconds)
         chosen = {n: ids for part in parts for n, ids in part.chosen.items() if ids}
         return Choice(chosen, sum((Counter(part.refused) for part in parts), Counter())), missing
 
-    async def choice_here(self, partitions: list[int], order: Order) -> Choice:
-        if order.search:
-            found = await self.matches_here(partitions, order.search)
+    async def _local_choice(self, partitions: list[int], criteria: Criteria) -> Choice:
+        if criteria.search:
+            found = await self._matches(partitions, criteria.search)
         else:
-            found = await self._named(partitions, order.named, order.is_replay, order.state)
-        if not order.is_replay:
+            found = await self._named(
+                partitions, criteria.named, criteria.is_replay, criteria.state
+            )
+        if not criteria.is_replay:
             return Choice(found)
         choice = Choice()
         for number, ids in found.items():
@@ -85,21 +82,22 @@ class Chooser:
                 store = disk_of(self._table.stores, number)
                 if key := store.get(keys.ID + letter):
                     head = head_of(store, key[keys.PLACE])
-                    if reason := target_of(head, self._letters.owners, order.into).reason:
+                    if reason := target_of(head, self._letters.owners, criteria.into).reason:
                         choice.refused[reason] = choice.refused.get(reason, 0) + 1
                     else:
                         choice.chosen.setdefault(number, []).append(letter)
         return choice
 
-    async def matches_here(self, partitions: list[int], search: Search) -> Chosen:
-        stores, owners, texts = self._table.stores, self._letters.owners, Texts(self._decoders)
+    async def _matches(self, partitions: list[int], search: Search) -> Chosen:
+        stores, owners, texts = (
+            self._table.stores,
+            self._letters.owners,
+            SearchTexts(self._decoders),
+        )
         while True:
             found = {n: await view.select(stores, n, owners, search, texts.of) for n in partitions}
             if not await texts.learned_more():
                 return found
-
-    async def open_here(self, partitions: list[int], asked: tuple[Chosen, bool]) -> Chosen:
-        return await self._named(partitions, *asked, "open")
 
     async def _named(
         self, partitions: list[int], named: Chosen, without_queued: bool, state: State

@@ -3,29 +3,38 @@
 import asyncio
 import os
 import time
+from collections.abc import Collection
 from functools import partial
 from typing import Annotated
 
 import msgspec
-from aiohttp import web
 
+from metroline.agents.dead_letters import DeadLetters
+from metroline.cluster.peers import Peers
+from metroline.cluster.questions import Asker, Question
+from metroline.config.model import Config
 from metroline.config.values import topic_name
+from metroline.kafka.admin.topics import Topics
 from metroline.kafka.errors import BROKER_ERRORS, describe
+from metroline.kafka.producer import Sender
 from metroline.kafka.records import Outgoing
-from metroline.operations.metro import Correlation, EntryId, MetroApi
-from metroline.operations.paging import Asked, Count, Note, cursor_of, position_in, wholeness
-from metroline.runtime import Agents
+from metroline.operations.acting import deliver, operator
+from metroline.operations.errors import InvalidInput, Unavailable
+from metroline.operations.metro import Correlation, EntryId, MetroBrowser
+from metroline.operations.paging import (
+    Asked,
+    Count,
+    Note,
+    cursor_of,
+    position_in,
+    wholeness,
+)
 from metroline.tables.metro import exits
 from metroline.tables.metro.commands import OPERATION_BYTES, SLOT_BYTES, Exit, partition_of
 from metroline.tables.metro.exits import Outcome, Survey
 from metroline.tables.topics import control_topic, internal_topics
-from metroline.web.access import operator
-from metroline.web.actions import deliver, patience
-from metroline.web.peers import Peers
-from metroline.web.problems import Problem
-from metroline.web.routes import Route
 
-#: It outlasts all sending again.
+#: For how long the table takes a repeated exit as the same one. `deliver` gives up sooner.
 _WINDOW_MS = 3_600_000
 END_SECONDS = 10.0
 #: By partition, the number of the first message that is to stay.
@@ -62,45 +71,63 @@ class Exited(Count):
     refusal: str | None = None
 
 
-class ExitingApi:
-    def __init__(self, agents: Agents, peers: Peers, metro: MetroApi) -> None:
-        self._agents = agents
-        self._peers = peers
-        self._metro = metro
-        self._partitions = agents.config.tables.partitions
-        for question in (self.survey_here, self.outcomes_here) if agents.metro else ():
-            peers.offer_for(metro.table, question)
-        self.routes = [Route("POST", "/api/metro/{line}/exit", self.exit_line)]
+SURVEY = Question[tuple[Exit, Marks], dict[int, Survey]]("metro.survey")
+OUTCOMES = Question[dict[int, tuple[Exit, int]], dict[int, Outcome]]("metro.outcomes")
 
-    async def exit_line(self, request: web.Request, body: ExitOrder) -> Exited:
-        """Send what is parked on a line to a topic, and say what has stayed."""
-        by, line, table = operator(request), await self._metro.line_in(request), self._metro.table
+
+class MetroExits:
+    def __init__(
+        self,
+        config: Config,
+        metro: MetroBrowser,
+        peers: Peers,
+        letters: DeadLetters,
+        sender: Sender,
+        topics: Topics,
+        held_topics: Collection[str],
+    ) -> None:
+        """`sender` and `topics` are those of the tables' cluster. `letters` has the audit log."""
+        self._config = config
+        self._metro = metro
+        self._peers = peers
+        self._audit = letters.audit
+        self._sender = sender
+        self._topics = topics
+        self._held_topics = held_topics
+        self._partitions = config.tables.partitions
+        if config.metro.lines:
+            peers.answer_for(metro.table, SURVEY, self._local_survey)
+            peers.answer_for(metro.table, OUTCOMES, self._local_outcomes)
+
+    async def exit(self, asker: Asker, line: str, body: ExitOrder) -> Exited:
+        by, table = operator(asker), self._metro.table
+        await self._metro.check_line(line)
         if body.to or not body.dry_run:
             await self._check_topic(body.to)
         exit = Exit(os.urandom(OPERATION_BYTES), _WINDOW_MS, line, body.correlation, body.to or "-")
         if body.id:
             exit.correlation, exit.only = f"\0{body.id}", bytes.fromhex(body.id)
         given = position_in(body.as_of, Marks, "as-of", "a dry run") if body.as_of else None
-        count, marks, missing = await self._survey(request, exit, given)
+        count, marks, missing = await self._survey(exit, given)
         reply = Exited(*wholeness(table, missing), count, cursor_of(marks) if marks else None)
         if body.dry_run:
             return reply
         if is_exact := bool(given is not None or body.id):
             if missing:
-                raise Problem(503, f"Nothing was changed. {reply.reason}")
+                raise Unavailable(f"Nothing was changed. {reply.reason}")
             orders = {n: msgspec.structs.replace(exit, before=mark) for n, mark in marks.items()}
         else:
             orders = dict.fromkeys(self._homes(exit), exit)
         commands = [Outgoing(None, order.encode(), (), n) for n, order in orders.items()]
-        await deliver(request, partial(self._agents.tables_sender.send, table.commands), commands)
+        await deliver(asker, partial(self._sender.send, table.commands), commands)
         what = f"sends {count} message{'s' * (count != 1)} of the line {line} to {body.to}"
-        await self._agents.letters.audit(by, "exit", line, what, body.note)
-        outcomes = await self._await_the_end(request, orders, marks)
+        await self._audit(by, "exit", line, what, body.note)
+        outcomes = await self._await_the_end(asker, orders, marks)
         reply.under_way = len(outcomes) < len(orders)
         if stayed := sum(one.stayed for one in outcomes):
             causes = sorted({one.cause for one in outcomes if one.cause})
             reply.stayed, reply.refusal = stayed, _refusal(stayed, body.to, causes, is_exact)
-            await self._agents.letters.audit(by, "exit", line, f"was refused: {reply.refusal}", "")
+            await self._audit(by, "exit", line, f"was refused: {reply.refusal}", "")
         return reply
 
     def _homes(self, exit: Exit) -> list[int]:
@@ -108,67 +135,56 @@ class ExitingApi:
             return list(range(self._partitions))
         return [partition_of(exit.only[:SLOT_BYTES] or exit.slot, self._partitions)]
 
-    async def _survey(
-        self, request: web.Request, exit: Exit, given: Marks | None
-    ) -> tuple[int, Marks, list[int]]:
-        gather, table = self._peers.gather, self._metro.table
+    async def _survey(self, exit: Exit, given: Marks | None) -> tuple[int, Marks, list[int]]:
         homes = [number for number in self._homes(exit) if given is None or number in given]
-        parts, missing = await gather(request, table, self.survey_here, (exit, given or {}), homes)
+        parts, missing = await self._peers.gather(
+            self._metro.table, SURVEY, (exit, given or {}), homes
+        )
         found = {number: one for part in parts for number, one in part.items()}
-        count = sum(one.parked for one in found.values())
-        if missing and given is None and not exit.only:  # Release 0.1.0 can only count.
-            asked = (exit.line, exit.correlation)
-            counts, missing = await gather(request, table, self._metro.parked_here, asked, missing)
-            return count + sum(counts), {} if any(counts) else _marks(found), missing
-        return count, _marks(found), missing
+        marks = {number: one.mark for number, one in found.items()}
+        return sum(one.parked for one in found.values()), marks, missing
 
-    async def survey_here(
+    async def _local_survey(
         self, partitions: list[int], asked: tuple[Exit, Marks]
     ) -> dict[int, Survey]:
         stores, (exit, marks) = self._metro.table.stores, asked
         return {n: await exits.survey(stores, n, exit, marks.get(n)) for n in partitions}
 
     async def _await_the_end(
-        self, request: web.Request, orders: dict[int, Exit], marks: Marks
+        self, asker: Asker, orders: dict[int, Exit], marks: Marks
     ) -> list[Outcome]:
-        deadline, pause = time.monotonic() + patience(request, END_SECONDS), 0.05
+        deadline, pause = time.monotonic() + asker.timeout(END_SECONDS), 0.05
         ended: dict[int, Outcome] = {}
         while (left := marks.keys() - ended.keys()) and time.monotonic() < deadline:
             await asyncio.sleep(pause := min(pause * 1.2, 1))
             asked = {number: (orders[number], marks[number]) for number in left}
-            table, question = self._metro.table, self.outcomes_here
-            for part in (await self._peers.gather(request, table, question, asked, left)).parts:
+            for part in (await self._peers.gather(self._metro.table, OUTCOMES, asked, left)).parts:
                 ended |= {number: one for number, one in part.items() if one.has_ended}
         return list(ended.values())
 
-    async def outcomes_here(
+    async def _local_outcomes(
         self, partitions: list[int], asked: dict[int, tuple[Exit, int]]
     ) -> dict[int, Outcome]:
         stores, refusals = self._metro.table.stores, self._metro.table.refusals
         return {n: await exits.outcome(stores, n, *asked[n], refusals) for n in partitions}
 
     async def _check_topic(self, topic: str) -> None:
-        config, name = self._agents.config, self._agents.config.tables_broker
+        config, name = self._config, self._config.tables_broker
         own = [*internal_topics(config), control_topic(config)]
-        held = [one.keep_order.topic for one in self._agents.consumers.values()]
         try:
             topic_name(topic)
             if topic.startswith("__"):
                 raise ValueError("must not be one of Kafka's own topics.")
-            if topic in (*held, *(spec.name for spec in own)):
+            if topic in (*self._held_topics, *(spec.name for spec in own)):
                 raise ValueError("must not be one of Metroline's own topics.")
-            admin = self._agents.connections[name].topics.reachable_admin()
+            admin = self._topics.reachable_admin()
             if topic not in (await admin.list([topic])).partitions:
                 raise ValueError(f"must be a topic on {name}, and {topic} is not.")
         except ValueError as error:
-            raise Problem(400, f"to: It {error}") from None
+            raise InvalidInput(f"to: It {error}") from None
         except BROKER_ERRORS as error:
             text = f"Nothing was changed, as {name} does not answer: {describe(error)}."
-            raise Problem(503, text) from None
-
-
-def _marks(found: dict[int, Survey]) -> Marks:
-    return {number: one.mark for number, one in found.items()}
+            raise Unavailable(text) from None
 
 
 def _refusal(count: int, to: str, causes: list[str], is_exact: bool) -> str:

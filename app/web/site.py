@@ -12,16 +12,17 @@ from aiohttp import web
 
 from metroline.cluster.peers import MEDIA_TYPE, PATH, WORKER_HEADER, Peers, QuestionRefused
 from metroline.connectors.registry.registry import Registry
-from metroline.operations.decoding import decoders_of
-from metroline.operations.letter_resolution import ResolvingApi
-from metroline.operations.letters import LettersApi
-from metroline.operations.metro import MetroApi
-from metroline.operations.metro_exit import ExitingApi
+from metroline.operations.letter_resolution import LetterResolver
+from metroline.operations.letters import LetterBrowser
+from metroline.operations.metro import MetroBrowser, origins_of
+from metroline.operations.metro_exit import MetroExits
 from metroline.runtime import Agents
 from metroline.web import openapi
 from metroline.web.access import VISITOR
 from metroline.web.actions import Actions
+from metroline.web.api import letters as letters_api
 from metroline.web.api import me
+from metroline.web.api import metro as metro_api
 from metroline.web.api.finding import FindingApi
 from metroline.web.api.flows import FlowsApi
 from metroline.web.api.jobs import JobsApi
@@ -35,7 +36,7 @@ from metroline.web.lags import Lags
 from metroline.web.metrics import Metrics
 from metroline.web.peers import Peers as OldPeers
 from metroline.web.problems import Problem, as_problems
-from metroline.web.routes import read_body
+from metroline.web.routes import Route, read_body
 from metroline.web.sign_on.authenticator import Authenticator
 
 _MEDIA_TYPES = {
@@ -55,6 +56,16 @@ def _files_in(folder: Traversable, prefix: str = "") -> Iterator[tuple[str, Trav
             yield prefix + one.name, one
 
 
+def _metro_routes(agents: Agents, peers: Peers, registries: Mapping[str, Registry]) -> list[Route]:
+    config, table = agents.config, agents.metro.table if agents.metro else None
+    origins = origins_of(config, (agent.flow for agent in agents.flows.values()), registries)
+    browser = MetroBrowser(table, config.metro.lines, origins, peers)
+    topics = agents.connections[config.tables_broker].topics
+    held = [consumer.keep_order.topic for consumer in agents.consumers.values()]
+    exits = MetroExits(config, browser, peers, agents.letters, agents.tables_sender, topics, held)
+    return metro_api.routes(browser, exits)
+
+
 class Site:
     def __init__(
         self, agents: Agents, application: web.Application, registries: Mapping[str, Registry]
@@ -65,16 +76,17 @@ class Site:
         config, members = agents.config, lambda: agents.addresses() - {agents.url}
         self._cluster = cluster = Peers(config.id, config.web, agents.rank.address, members)
         peers, lags = OldPeers(agents), Lags(agents)
-        decoders = decoders_of(agents)
-        letters = LettersApi(agents.letters, peers, decoders)
+        decoders = {name: a.flow.decoder for name, a in agents.flows.items() if a.flow.decoder}
+        letters = LetterBrowser(agents.letters, cluster, decoders)
         flows = FlowsApi(agents, peers, lags, letters)
-        resolving = ResolvingApi(agents.letters, peers, decoders)
-        metro = MetroApi(agents, peers, registries)
-        parts: tuple[Any, ...] = (flows, UnblockingApi(agents, peers), resolving, letters, metro)
+        parts: tuple[Any, ...] = (flows, UnblockingApi(agents, peers))
         parts += tuple(api(agents, peers) for api in (PausingApi, WaitingApi, JobsApi, ServicesApi))
         parts += tuple(api(agents, peers) for api in (StepsApi, RecordsApi, FindingApi))
-        parts += (ExitingApi(agents, peers, metro),)
         self._routes = [me.ROUTE, *(route for part in parts for route in part.routes)]
+        self._routes += letters_api.routes(
+            letters, LetterResolver(agents.letters, cluster, decoders)
+        )
+        self._routes += _metro_routes(agents, cluster, registries)
         self._peers, self._actions = peers, Actions(cluster)
         self._runs = (flows.reporter.keep_history, lags.watch_transactions)
         application.middlewares.append(as_problems)

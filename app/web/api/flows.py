@@ -13,7 +13,7 @@ from metroline.agents.consumer import Consumer
 from metroline.agents.schedule import Schedule
 from metroline.agents.trigger import Trigger
 from metroline.config.retry import dead_letter_topic
-from metroline.operations.letters import LettersApi
+from metroline.operations.letters import LetterBrowser
 from metroline.operations.paging import Paged
 from metroline.runtime import Agents
 from metroline.tables.browse import Shown, as_time
@@ -122,7 +122,7 @@ class FlowsQuery(Paged):
 
 
 class FlowsApi:
-    def __init__(self, agents: Agents, peers: Peers, lags: Lags, letters: LettersApi) -> None:
+    def __init__(self, agents: Agents, peers: Peers, lags: Lags, letters: LetterBrowser) -> None:
         self._agents = agents
         self._peers = peers
         self._lags = lags
@@ -136,7 +136,7 @@ class FlowsApi:
         (reports, unreachable), lags, (letters, strays, missing) = await asyncio.gather(
             self._peers.ask_all(request, self.reporter.report_here, None),
             self._lags.now(),
-            self._letters.counts(request),
+            self._letters.counts(),
         )
         flows = [
             self._state_of(agent, list(reports.values()), lags, letters[name])
