@@ -73,7 +73,7 @@ class Table:
     async def open(self) -> None:
         await self.need.met.wait()
         self._member = member = await self._connection.group(self._group, self._health)
-        await member.read(self.commands, self._serve)
+        await member.read(self.commands, self._serve, is_table=True)
         member.add_future(self._keep_time())
 
     def owners(self) -> dict[int, str]:

@@ -117,3 +117,33 @@ def test_a_rebalance_drains_unless_all_members_are_known_to_be_workers(cluster, 
         return closed
 
     assert asyncio.run(run()) == drains
+
+
+def test_a_worker_is_not_ready_between_joining_and_restoring_a_table(cluster):
+    async def run():
+        health, asked, answer = Health(), asyncio.Event(), asyncio.Event()
+
+        async def committed(_):
+            asked.set()
+            await answer.wait()
+            return {PLACE: Position(0)}
+
+        async def restore(lane):
+            with health.condition("restoring"):
+                await cluster.serve(lane)
+
+        cluster.committed = committed
+        one = cluster.member = member.Member("g", cluster.topics, cluster.rank, 0.05, health)
+        await one.start()
+        await one.read("t", restore, is_table=True)
+        await until(asked.is_set)
+        for _ in range(3):  # The member looks at its state each time that it sets this.
+            cluster.loop_ran_at = None
+            await until(lambda: cluster.loop_ran_at)
+        before = health.reasons
+        answer.set()
+        await until(lambda: health.reasons == ["restoring"])
+        await one.stop()
+        return before
+
+    assert asyncio.run(run()) == ["Joining the group g on main."]

@@ -65,6 +65,7 @@ class Member(mode.Service):
         self._joining = health.condition(f"Joining {self._about}.")
         self._readings: dict[str, Reading] = {}
         self._sources: set[str] = set()
+        self._tables: set[str] = set()
         self._topics_changed = asyncio.Event()
         self._was_assigned = asyncio.Event()
         self._assignment: Assignment | None = None
@@ -74,7 +75,9 @@ class Member(mode.Service):
     def lanes(self) -> Mapping[TopicPartition, Lane]:
         return self._assignment.lanes if self._assignment else {}
 
-    async def read(self, topic: str, serve: Serve, reset: OffsetReset | None = None) -> None:
+    async def read(
+        self, topic: str, serve: Serve, reset: OffsetReset | None = None, *, is_table: bool = False
+    ) -> None:
         """`serve` runs once for each lane, until that closes. A flow's source has a `reset`."""
         if topic in self._readings:
             raise ValueError(f"{topic} already has an agent; a second one needs its own group")
@@ -82,6 +85,7 @@ class Member(mode.Service):
         latest = await self._ends_of(topic) if reset == "latest" else None
         self._readings[topic] = Reading(serve, latest)
         self._sources.update([topic] if reset else [])
+        self._tables.update([topic] if is_table else [])
         self._topics_changed.set()
 
     async def _ends_of(self, topic: str) -> Latest:
@@ -185,17 +189,27 @@ class Member(mode.Service):
     async def _watch(self) -> None:
         """Tells the membership that the loop is alive, and the lanes if the membership is not."""
         membership, session = self._membership, self._topics.broker.session_timeout.total_seconds()
-        was_silent = False
+        was_silent = was_settled = False
         while assignment := self._assignment:
             membership.loop_ran_at = now = time.monotonic()
             if (is_silent := now - membership.heard_at > session) != was_silent:
                 assignment.suspend(was_silent := is_silent)
-            is_settled = not any(self._readings[p.topic].latest for p in assignment.pending)
-            if membership.is_in and is_settled and not is_silent:
+            # By the second look, a table's new lane has begun, and says that it is restoring.
+            is_settled = membership.is_in and self._is_settled(assignment)
+            if was_settled and is_settled and not is_silent:
                 self._joining.resolve()
             elif is_silent and not self._joining.reason:
                 self._cannot_join(ConnectionError(0, "its coordinator does not answer"))
+            was_settled = is_settled
             await asyncio.sleep(WATCH_SECONDS if not self._joining.reason else 0.02)
+
+    def _is_settled(self, assignment: Assignment) -> bool:
+        """Each `latest` is committed, and each table's partition has a lane or says why not."""
+        return self.joined_at is not None and not any(
+            self._readings[tp.topic].latest
+            or (tp.topic in self._tables and not pending.condition.reason)
+            for tp, pending in assignment.pending.items()
+        )
 
     async def _find_peers(self) -> None:
         while True:
