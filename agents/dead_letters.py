@@ -2,12 +2,12 @@
 
 import logging
 import os
-import time
 from collections.abc import Mapping
 from functools import partial
 
 from metroline.agents.table import Definition, Table
 from metroline.config.model import Config
+from metroline.core import clock
 from metroline.core.errors import Failure
 from metroline.core.health import Health
 from metroline.delivery.former_names import FormerNames
@@ -82,7 +82,7 @@ class DeadLetters:
 
 
 def now() -> int:
-    return time.time_ns() // 1_000_000
+    return clock.time_ns() // 1_000_000
 
 
 def letter_of(

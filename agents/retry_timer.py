@@ -10,13 +10,13 @@ import asyncio
 import heapq
 import logging
 import math
-import time
 from collections import deque
 from collections.abc import AsyncIterator
 from typing import NamedTuple
 from weakref import WeakSet
 
 from metroline.config.retry import LONGEST_DELAY, retry_number
+from metroline.core import clock
 from metroline.core.health import Health
 from metroline.delivery.attempts import HOLD_SECONDS, Attempts
 from metroline.kafka import retry_headers
@@ -67,7 +67,7 @@ class RetryNow:
         self._sleepers: WeakSet[asyncio.Future[None]] = WeakSet()
 
     def now(self) -> None:
-        self.at = time.time() * 1000
+        self.at = clock.time() * 1000
         for sleeper in self._sleepers:
             if not sleeper.done():
                 sleeper.set_result(None)
@@ -97,7 +97,7 @@ class RetryTimer:
         coming: asyncio.Future[list[Record]] | None = None
         try:
             while True:
-                if released := self._release(now := time.time()):
+                if released := self._release(now := clock.time()):
                     yield released
                 elif not waiting and not self._sorted:
                     self._condition.resolve()
@@ -157,7 +157,7 @@ class RetryTimer:
         return max(min(times) - now, 0.001)
 
     def _take(self, chunk: list[Record]) -> None:
-        now = time.time()
+        now = clock.time()
         for record in chunk:
             retry = retry_headers.read(self._lane.topic_partition, record)
             if retry.group not in (None, self._attempts.group):

@@ -1,7 +1,6 @@
 """The checks of brokers and topics. They change nothing."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Mapping
 
 from metroline.check.cluster import look_at_cluster
@@ -13,6 +12,7 @@ from metroline.cluster.offset_backup import backed_up
 from metroline.config.flows import FlowSettings
 from metroline.config.model import Config
 from metroline.config.schedules import ScheduleSettings
+from metroline.core import clock
 from metroline.core.errors import CommandFailed
 from metroline.kafka.admin.admin import Admin, reach
 from metroline.kafka.admin.create_topics import would_refuse
@@ -97,7 +97,7 @@ async def _flow(
         progress = (await admin.progress(group, [flow.topic])).values()
         lag = sum(one.lag for one in progress)
         if isinstance(flow, ScheduleSettings):
-            first = flow.due_after(int(time.time() * 1000))
+            first = flow.due_after(int(clock.time() * 1000))
             times = (flow.local(at).isoformat(" ") for at in (first, flow.due_after(first)))
             yield Finding(
                 "ok", f"{name} ({flow.rule}) is next due at {', and then at '.join(times)}."

@@ -4,11 +4,11 @@ Where the topic does not exist there are no keys, so a deployment that uses none
 """
 
 import asyncio
-import time
 from collections.abc import Callable
 from contextlib import aclosing, suppress
 
 from metroline.config.model import Config
+from metroline.core import clock
 from metroline.core.health import HealthCondition
 from metroline.kafka.admin.admin import Admin
 from metroline.kafka.admin.create_topics import create_missing
@@ -94,7 +94,7 @@ class Control:
             condition.report(f"Cannot read the pauses on {self.spec.name}: an ACL denies it.")
             return
         self._read_up_to, self.exists = 0, bool(listing.partitions)
-        began = time.time()  # Unlike the monotonic clock, it counts a machine's suspension.
+        began = clock.time()  # Unlike the monotonic clock, it counts a machine's suspension.
         records, end = await self._read_whole(admin) if self.exists else ([], 0)
         latest = {_key_of(record): record.value for record in records}
         for key, value in (dict.fromkeys(self.values) | latest).items():
@@ -103,7 +103,7 @@ class Control:
         self.is_read.set()
         condition.resolve()
         # During a slow read, a value may have been seen whose tombstone was then compacted away.
-        if self.exists and (time.time() - began) * 1000 < LONGEST_CONTROL_READ_MS:
+        if self.exists and (clock.time() - began) * 1000 < LONGEST_CONTROL_READ_MS:
             await self._follow(admin)
 
     async def _follow(self, admin: Admin) -> None:

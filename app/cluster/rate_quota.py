@@ -2,7 +2,6 @@
 
 import asyncio
 import secrets
-import time
 from contextlib import suppress
 
 import msgspec
@@ -12,6 +11,7 @@ from metroline.connectors.connector import Connector
 from metroline.connectors.rate_limiter import RateLimiter
 from metroline.connectors.rate_shares import Claim, Ledger
 from metroline.connectors.throttle import LONGEST_SECONDS, Throttle
+from metroline.core import clock
 from metroline.core.health import HealthCondition
 from metroline.kafka.producer import NotWritten
 
@@ -47,11 +47,11 @@ class RateQuota:
             await asyncio.gather(*works)
 
     def _on_key(self, key: str, value: bytes | None) -> None:
-        now = time.monotonic()
+        now = clock.monotonic()
         with suppress(msgspec.DecodeError, UnicodeDecodeError):  # It is not ours, and says nothing.
             if key == self._throttles and value:
                 until, cause, sender = msgspec.json.decode(value, type=tuple[float, str, str])
-                if sender != self._own and (seconds := until - time.time()) > 0:
+                if sender != self._own and (seconds := until - clock.time()) > 0:
                     self._service.throttle(Throttle(min(seconds, LONGEST_SECONDS), cause))
             elif key.startswith(self._claims):
                 claim = msgspec.json.decode(value, type=Claim) if value else None
@@ -76,7 +76,7 @@ class RateQuota:
                 await self._claim_while_busy(rate_limiter, condition)
                 rate_limiter.wanted.clear()
             finally:  # Also at a stop, or the next worker would wait for the lease to end.
-                self._ledger.claim(0, time.monotonic())
+                self._ledger.claim(0, clock.monotonic())
                 self._grant()
                 with suppress(TimeoutError):  # Then it does.
                     async with asyncio.timeout(BEAT_SECONDS):
@@ -86,7 +86,7 @@ class RateQuota:
         self, rate_limiter: RateLimiter, condition: HealthCondition
     ) -> None:
         ledger, rate = self._ledger, self._service.limits.rate or 1
-        used, began, taken = 0.0, time.monotonic() - BEAT_SECONDS, rate_limiter.taken
+        used, began, taken = 0.0, clock.monotonic() - BEAT_SECONDS, rate_limiter.taken
 
         def wish() -> float:
             if rate_limiter.waiting:
@@ -98,7 +98,7 @@ class RateQuota:
             or rate_limiter.taken != taken
             or wish() > (1 + HEADROOM) * LEAST_WISH
         ):
-            now = time.monotonic()
+            now = clock.monotonic()
             weight = min((now - began) / BEAT_SECONDS, 1) / 2
             used += weight * ((rate_limiter.taken - taken) / (now - began) / rate - used)
             began, taken = now, rate_limiter.taken
@@ -106,7 +106,7 @@ class RateQuota:
             for key in ledger.forget_the_silent(now - FORGET_SECONDS):
                 await self._put(key, None, condition)
             await asyncio.sleep(LOOK_SECONDS)
-            while (now := time.monotonic()) < began + BEAT_SECONDS:
+            while (now := clock.monotonic()) < began + BEAT_SECONDS:
                 if is_heard and ledger.is_outdated(wish(), now):
                     break
                 await asyncio.sleep(LOOK_SECONDS)
@@ -128,7 +128,7 @@ class RateQuota:
     async def _tell_of_throttles(self, condition: HealthCondition) -> None:
         while True:
             seconds, cause = await self._untold.get()
-            value = msgspec.json.encode((time.time() + seconds, cause, self._own))
+            value = msgspec.json.encode((clock.time() + seconds, cause, self._own))
             await self._put(self._throttles, value, condition)
 
     async def end_the_throttle(self) -> None:

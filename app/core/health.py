@@ -1,11 +1,11 @@
 """What keeps a worker from being ready, for `/readyz` and for the log."""
 
 import logging
-import time
 from collections import Counter
 from copy import copy
 from typing import Self
 
+from metroline.core import clock
 from metroline.core.redaction import redact
 
 log = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ class Health:
 
     @property
     def warnings(self) -> list[str]:
-        since = time.monotonic() - LOSS_WARNING_SECONDS
+        since = clock.monotonic() - LOSS_WARNING_SECONDS
         losses = (self._loss_on(topic) for topic, at in self._deleted_at.items() if at > since)
         return sorted({*self._warnings.values(), *losses})
 
@@ -66,7 +66,7 @@ class Health:
                 stop,
             )  # A lane that restarts meets it again.
             self.deleted_unread[topic] += stop - start
-            self._deleted_at[topic] = time.monotonic()
+            self._deleted_at[topic] = clock.monotonic()
             log.warning("%s", self._loss_on(topic))
 
     def _loss_on(self, topic: str) -> str:
@@ -87,7 +87,7 @@ class Health:
         if shown.get(condition) != reason:
             self._withdraw(condition)
             shown[condition] = reason
-        now = time.monotonic()
+        now = clock.monotonic()
         if reason not in self._logged_at or now - self._logged_at[reason] > REMINDER_SECONDS:
             self._logged_at[reason] = now
             log.log(logging.WARNING if self._is_optional else logging.ERROR, "%s", reason)

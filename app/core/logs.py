@@ -2,12 +2,12 @@
 
 import json
 import logging
-import time
 from datetime import UTC, datetime
 from typing import Protocol
 
 import mode
 
+from metroline.core import clock
 from metroline.core.health import REMINDER_SECONDS
 from metroline.core.printable import printable
 from metroline.core.redaction import redact
@@ -39,8 +39,8 @@ class Rarely:
         self._texts: set[str] = set()
 
     def error(self, text: str) -> None:
-        if time.monotonic() - self._since > REMINDER_SECONDS:
-            self._since, self._texts = time.monotonic(), set()
+        if clock.monotonic() - self._since > REMINDER_SECONDS:
+            self._since, self._texts = clock.monotonic(), set()
         if text not in self._texts and len(self._texts) < self.MOST_TEXTS:
             self._texts.add(text)
             self._logger.error("%s", text)

@@ -6,12 +6,12 @@ is read again after a rename has to go under its old name, or it would become a 
 
 import asyncio
 import math
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from metroline.config.model import Config
+from metroline.core import clock
 from metroline.kafka.admin.admin import Admin
 from metroline.kafka.connection import Connection
 from metroline.kafka.errors import BROKER_ERRORS, describe
@@ -53,7 +53,7 @@ class FormerNames:
                 return
             if not (admin := self._connection.topics.admin):
                 raise HeldUp(f"{self._connection.name} cannot be reached")
-            began = time.time() * 1000
+            began = clock.time() * 1000
             try:
                 reach = await self._read_commands(admin)
                 if since < reach:

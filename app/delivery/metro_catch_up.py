@@ -6,9 +6,9 @@ Otherwise a message would expire while the get for it is still in the backlog of
 import asyncio
 import logging
 import math
-import time
 from collections.abc import Mapping, Sequence
 
+from metroline.core import clock
 from metroline.flow.flow import Flow
 from metroline.kafka.connection import Connection
 from metroline.kafka.errors import BROKER_ERRORS, describe
@@ -39,15 +39,15 @@ class CatchUp:
             self._asked.clear()
             await asyncio.gather(*map(self._wait_for, self._flows))
             if not self._asked.is_set():
-                self.ended_at = time.time() * 1000
+                self.ended_at = clock.time() * 1000
 
     async def _wait_for(self, flow: Flow) -> None:
         config, settings = flow.config, flow.settings
         connection = self._connections[config.broker_of(settings)]
         grace = connection.broker.session_timeout.total_seconds() + PATIENCE_SECONDS
         ends: dict[TopicPartition, int] | None = None
-        least, deadline, cause = math.inf, time.monotonic() + grace, "it makes no progress"
-        while time.monotonic() < deadline:
+        least, deadline, cause = math.inf, clock.monotonic() + grace, "it makes no progress"
+        while clock.monotonic() < deadline:
             try:
                 if admin := connection.topics.admin:
                     now = await admin.progress(config.group_of(settings), [settings.topic])
@@ -56,7 +56,7 @@ class CatchUp:
                     if not left:
                         return
                     if left < least:
-                        least, deadline = left, time.monotonic() + grace
+                        least, deadline = left, clock.monotonic() + grace
             except BROKER_ERRORS as error:
                 cause = describe(error)
             await asyncio.sleep(POLL_SECONDS)

@@ -2,13 +2,13 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import AsyncIterator, Collection
 from contextlib import aclosing
 
 from metroline.config.flows import ConsumerSettings
 from metroline.config.model import Config
 from metroline.config.retry import retry_number, source_of
+from metroline.core import clock
 from metroline.kafka import retry_headers
 from metroline.kafka.admin.admin import Admin
 from metroline.kafka.connection import Connection
@@ -61,9 +61,9 @@ class RetryTopics:
 
     async def _is_springs(self, topic: str) -> bool:
         admin = self._connection.topics.admin
-        if not admin or time.monotonic() < self._peek_at.get(topic, 0):
+        if not admin or clock.monotonic() < self._peek_at.get(topic, 0):
             return False
-        self._peek_at[topic] = time.monotonic() + PEEK_SECONDS
+        self._peek_at[topic] = clock.monotonic() + PEEK_SECONDS
         if not may_be_springs(self._config, self._consumer, topic):
             return False
         try:

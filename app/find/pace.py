@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Callable
 
+from metroline.core import clock
 from metroline.tables.storage.state_store import Item, StateStore, end_of
 
 TURN_SECONDS = 0.004
@@ -17,7 +18,7 @@ class OutOfTime(Exception):
 
 class Pace:
     def __init__(self, seconds: float) -> None:
-        self._deadline = time.monotonic() + seconds
+        self._deadline = clock.monotonic() + seconds
         self._turn_began = time.thread_time()
 
     async def rest_if_due(self) -> None:
@@ -30,7 +31,7 @@ class Pace:
         await asyncio.sleep(TURN_SECONDS / 4)
         if time.process_time() - before > TURN_SECONDS / 8:  # The worker has other work.
             await asyncio.sleep(min(used, 2 * TURN_SECONDS) * (1 / SHARE - 1))
-        if time.monotonic() > self._deadline:
+        if clock.monotonic() > self._deadline:
             raise OutOfTime
         self._turn_began = time.thread_time()
 
@@ -40,11 +41,11 @@ class Pace:
         """Those with these bytes in their values. The disk can go while it rests."""
         start, end, is_done = prefix, end_of(prefix), False
         while not is_done:
-            found, until = list[Item](), time.monotonic() + TURN_SECONDS / 2
+            found, until = list[Item](), clock.monotonic() + TURN_SECONDS / 2
             for key, value in store().items(start, end):
                 if holding in value:
                     found.append((key, value))
-                if time.monotonic() > until:
+                if clock.monotonic() > until:
                     start = key + b"\0"
                     break
             else:

@@ -1,11 +1,11 @@
 """What each worker answers about itself, for a search that any of them runs."""
 
 import asyncio
-import time
 
 from msgspec.structs import replace
 
 from metroline.agents.table import Table
+from metroline.core import clock
 from metroline.find import holding
 from metroline.find.holding import HELD_SECONDS, Holding
 from metroline.find.items import Part
@@ -48,9 +48,9 @@ class Questions:
 
 async def _stays_behind(table: Table, partitions: list[int]) -> bool:
     """A flow has finished with a message once its command is written, and not yet applied."""
-    began = time.time()
+    began = clock.time()
     while not table.has_applied_all(partitions, int(began * 1000)):
-        if not 0 <= time.time() - began < CATCH_UP_SECONDS:
+        if not 0 <= clock.time() - began < CATCH_UP_SECONDS:
             return True
         await asyncio.sleep(0.05)
     return False

@@ -6,10 +6,10 @@ if such a record may have been deleted.
 
 import asyncio
 import math
-import time
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import aclosing
 
+from metroline.core import clock
 from metroline.kafka.admin.admin import Admin
 from metroline.kafka.admin.retention import BY_SIZE, BY_TIME, limit
 from metroline.kafka.group.commit_metadata import Position
@@ -34,7 +34,7 @@ async def deleted_until(
         await admin.offsets(firsts, "latest"),
         await admin.settings({p.topic for p in firsts}),
     )
-    turns, now, until = asyncio.Semaphore(READS_AT_ONCE), time.time() * 1000, dict[str, float]()
+    turns, now, until = asyncio.Semaphore(READS_AT_ONCE), clock.time() * 1000, dict[str, float]()
 
     # By when records were deleted unread. A note remembers that after its offset has moved on.
     lost: dict[TopicPartition, float] = {}

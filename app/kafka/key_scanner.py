@@ -1,6 +1,5 @@
 """Reads many partitions at once for their keys. It blocks, so it needs a process of its own."""
 
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from itertools import compress, groupby
 from typing import Any
@@ -9,6 +8,7 @@ import confluent_kafka as ck
 from confluent_kafka import KafkaError, KafkaException
 
 from metroline.config.brokers import Broker
+from metroline.core import clock
 from metroline.kafka.client import CLIENT_ID, in_background
 from metroline.kafka.errors import describe
 from metroline.kafka.fetching import ReceiveLimit, new_consumer, poll, record_of, runs_of
@@ -40,8 +40,8 @@ class KeyScanner:
         self, choose: Choose, seconds: float
     ) -> AsyncIterator[tuple[TopicPartition, Record, int | None]]:
         """Each with its leader epoch."""
-        began = heard_at = time.monotonic()
-        while self._stops and (now := time.monotonic()) < began + seconds:
+        began = heard_at = clock.monotonic()
+        while self._stops and (now := clock.monotonic()) < began + seconds:
             if now - heard_at > SILENT_SECONDS:
                 self.unread |= dict.fromkeys(self._stops, "the broker does not answer")
                 self._stops.clear()
@@ -50,7 +50,7 @@ class KeyScanner:
                 self._connect()
             for tp, messages in _by_partition(poll(self._consumer, 0.1)):
                 for (error, epoch), run in runs_of(messages) if tp in self._stops else ():
-                    heard_at = time.monotonic()
+                    heard_at = clock.monotonic()
                     if error and error.name() == "_BAD_COMPRESSION":
                         self._pass_over(tp, run[0].offset())
                         break

@@ -1,7 +1,6 @@
 """Reads committed records outside any group."""
 
 import asyncio
-import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 from functools import partial
@@ -9,6 +8,7 @@ from functools import partial
 import confluent_kafka as ck
 from confluent_kafka import KafkaError, KafkaException
 
+from metroline.core import clock
 from metroline.core.errors import CommandFailed
 from metroline.kafka.admin.admin import Admin
 from metroline.kafka.auth.login import login_of
@@ -40,7 +40,7 @@ async def read_range(
         return
     wait_ms, seconds = (500, 1.0) if is_endless else (10, POLL_SECONDS)
     limit = ReceiveLimit(NO_LIMIT if is_ours else admin.broker.max_batch)
-    consumer, heard_at = new_consumer(admin.broker, group, limit, wait_ms), time.monotonic()
+    consumer, heard_at = new_consumer(admin.broker, group, limit, wait_ms), clock.monotonic()
     polling, edition = None, (login := login_of(admin.broker)).edition
     try:
         consumer.assign([ck.TopicPartition(*topic_partition, start)])
@@ -74,8 +74,8 @@ async def read_range(
             if wanted := [record for record in records if record.offset < stop]:
                 yield wanted
             if start > before or is_endless:
-                heard_at = time.monotonic()
-            elif time.monotonic() - heard_at > PATIENCE_SECONDS:
+                heard_at = clock.monotonic()
+            elif clock.monotonic() - heard_at > PATIENCE_SECONDS:
                 raise OSError(
                     0, f"{topic_partition} cannot be read, or an open transaction hides it"
                 )

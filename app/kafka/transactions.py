@@ -1,13 +1,13 @@
 """Kafka transactions, for the length of one epoch of a transactional id."""
 
 import asyncio
-import time
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from metroline.config.brokers import Broker
+from metroline.core import clock
 from metroline.kafka.client import in_thread
 from metroline.kafka.producer import CONFIRM_SECONDS, Client
 from metroline.kafka.records import Outgoing
@@ -80,9 +80,9 @@ class Transactions:
         end = producer.commit_transaction if commit else producer.abort_transaction
 
         def timed() -> float:
-            began = time.monotonic()
+            began = clock.monotonic()
             end(CONFIRM_SECONDS)
-            return time.monotonic() - began
+            return clock.monotonic() - began
 
         # The client does not say whether it has sent the request again, but that takes time.
         self.is_spent = True

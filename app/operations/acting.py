@@ -1,10 +1,10 @@
 """What all actions that change something have in common."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable, Sequence
 
 from metroline.cluster.questions import Asker
+from metroline.core import clock
 from metroline.kafka.producer import NotWritten
 from metroline.kafka.records import Outgoing
 from metroline.operations.errors import Forbidden, InDoubt, Unavailable
@@ -23,7 +23,7 @@ async def deliver(
     asker: Asker, send: Callable[[Outgoing], Awaitable[None]], commands: Sequence[Outgoing]
 ) -> None:
     """For commands that count once. Only sending one again ends the doubt whether it was stored."""
-    deadline, is_in_doubt = time.monotonic() + asker.timeout(0), False
+    deadline, is_in_doubt = clock.monotonic() + asker.timeout(0), False
 
     async def refusal_of(command: Outgoing) -> NotWritten | None:
         try:
@@ -37,7 +37,7 @@ async def deliver(
         if not (refusals := [refusal for refusal in ends if refusal]):
             return
         is_in_doubt |= len(refusals) < len(ends) or any(one.may_be_written for one in refusals)
-        if not is_in_doubt or time.monotonic() > deadline:
+        if not is_in_doubt or clock.monotonic() > deadline:
             raise not_written(refusals[0], is_in_doubt)
         commands = [command for command, refusal in zip(commands, ends, strict=True) if refusal]
         await asyncio.sleep(RESEND_SECONDS)

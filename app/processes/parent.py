@@ -5,7 +5,6 @@ import logging
 import signal
 import socket
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from tempfile import TemporaryDirectory
@@ -16,7 +15,7 @@ from msgspec.structs import replace
 from metroline.config.model import Config
 from metroline.config.project import Project
 from metroline.config.web import Web
-from metroline.core import logs
+from metroline.core import clock, logs
 from metroline.core.errors import CommandFailed, UsageError
 from metroline.processes.orders import Orders, Report
 
@@ -79,12 +78,12 @@ class Process:
         """A mistake that is made later, in a file that a restart reads, spares the others."""
         pause = 1
         while True:
-            began = time.monotonic()
+            began = clock.monotonic()
             try:
                 ending = await self._run()
             except OSError as error:
                 ending = f"could not be started: {error.strerror}"
-            if time.monotonic() - began > STEADY_SECONDS:
+            if clock.monotonic() - began > STEADY_SECONDS:
                 pause = 1
             log.error("%s %s. It starts again in %d s.", self._name, ending, pause)
             await asyncio.sleep(pause)

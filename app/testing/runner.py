@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import tempfile
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, redirect_stdout
 from dataclasses import dataclass, field
@@ -18,6 +17,7 @@ from metroline.config.document import Document
 from metroline.config.problems import ConfigError, KeyPath, Problem
 from metroline.config.project import WITHOUT_LOGINS, Project
 from metroline.config.values import MILLISECOND
+from metroline.core import clock
 from metroline.core.errors import Failure
 from metroline.core.printable import printable
 from metroline.core.suggestions import suggest
@@ -57,7 +57,7 @@ def run_cases(config_file: Path | None, path: Path | None) -> Iterator[Outcome]:
 
 
 def _run(project: Project, document: Document, index: int, case: Case) -> Outcome:
-    outcome, began, log = Outcome(str(document.path), case.name), time.monotonic(), StringIO()
+    outcome, began, log = Outcome(str(document.path), case.name), clock.monotonic(), StringIO()
     logging.basicConfig(stream=log, level=logging.INFO, force=True)
     logging.root.handlers[0].setFormatter(_LOG_FORMAT)
     with tempfile.TemporaryDirectory() as folder, redirect_stdout(log):
@@ -67,7 +67,7 @@ def _run(project: Project, document: Document, index: int, case: Case) -> Outcom
     if outcome.failure and (lines := log.getvalue().splitlines()[-LOG_LINES:]):
         outcome.failure += ["The flows logged:", *(f"  {line}" for line in lines)]
     outcome.failure = list(map(printable, outcome.failure))
-    outcome.seconds = time.monotonic() - began
+    outcome.seconds = clock.monotonic() - began
     return outcome
 
 

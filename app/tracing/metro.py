@@ -1,11 +1,11 @@
 """A span for each wait in Metro, made once the message's leaving is committed."""
 
-import time
 from typing import NamedTuple
 
 from opentelemetry import trace
 from opentelemetry.trace import Link
 
+from metroline.core import clock
 from metroline.kafka.records import Outgoing
 from metroline.message import Headers
 from metroline.tables.format import StoredHeaders, load_headers
@@ -58,7 +58,7 @@ class TracedLines(Lines):
             self._waits.pop()  # It is stuck, and so still here.
 
     def _report(self) -> None:
-        room, now = max(self._outbox.room, 0), time.time_ns()
+        room, now = max(self._outbox.room, 0), clock.time_ns()
         self._outbox.dropped += self._beyond + len(self._waits[room:])
         for wait in self._waits[:room]:
             parent = context_of(load_headers(wait.headers))

@@ -2,12 +2,12 @@
 
 import asyncio
 import logging
-import time
 from collections import defaultdict
 from typing import NamedTuple
 
 from metroline.agents.consumer import Consumer
 from metroline.agents.trigger import Trigger
+from metroline.core import clock
 from metroline.core.health import Health, HealthCondition
 from metroline.kafka.admin.open_transactions import Hidden, hidden_ranges, lasting
 from metroline.kafka.connection import Connection
@@ -59,7 +59,7 @@ class Lags:
 
     async def now(self) -> dict[Reading, int]:
         """Leaves out what the brokers do not tell."""
-        asked_at = time.monotonic()
+        asked_at = clock.monotonic()
         async with self._asking:
             if asked_at - self._known_at > FRESH_SECONDS:
                 topics = defaultdict(list)
@@ -72,7 +72,7 @@ class Lags:
                 self.hidden = {reading: lag.hidden for reading, lag in found.items()}
                 silent = (key[0] for key, part in zip(topics, parts, strict=True) if part is None)
                 self.unanswered = sorted({connection.name for connection in silent})
-                self._known_at = time.monotonic()
+                self._known_at = clock.monotonic()
         return self._known
 
     async def watch_transactions(self) -> None:

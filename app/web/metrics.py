@@ -1,6 +1,5 @@
 """`/metrics`. Nothing is computed until it is asked for."""
 
-import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate
@@ -16,6 +15,7 @@ from prometheus_client.core import (
 )
 
 from metroline.agents.schedule import Schedule
+from metroline.core import clock
 from metroline.flow.stats import BOUNDS_SECONDS, Histogram
 from metroline.runtime import Agents
 from metroline.tables.browse import PartitionMoved
@@ -64,7 +64,7 @@ class Metrics:
         lateness = {name: stats[name].lateness for name in self._agents.consumers}
         yield _histograms("retry_lateness_seconds", "How late a retry starts.", lateness)
         blocked = {
-            name: max((time.time() - one.since for one in trigger.blockages.values()), default=0)
+            name: max((clock.time() - one.since for one in trigger.blockages.values()), default=0)
             for name, trigger in self._agents.triggers.items()
         }
         yield _gauges("blocked_seconds", "How long a trigger has been blocked.", "flow", blocked)
@@ -139,7 +139,9 @@ class Metrics:
         for field in ("parked", "bytes", "waiting", "stuck"):
             values = {line: getattr(size, field) for line, size in lines.items()}
             yield _gauges(f"metro_{field}", "In this worker's partitions.", "line", values)
-        ages = {line: time.time() - s.oldest / 1000 if s.oldest else 0 for line, s in lines.items()}
+        ages = {
+            line: clock.time() - s.oldest / 1000 if s.oldest else 0 for line, s in lines.items()
+        }
         yield _gauges("metro_oldest_seconds", "The age of the oldest parked message.", "line", ages)
 
 

@@ -6,7 +6,6 @@ Where a rollback may leave rows behind, nothing is shared.
 """
 
 import asyncio
-import time
 from collections import defaultdict, deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -18,6 +17,7 @@ from metroline.connectors.sql.driver import CONNECT_SECONDS, Driver
 from metroline.connectors.sql.failures import DatabaseDown, DatabaseUnavailable
 from metroline.connectors.sql.session import NoConnection, Outcome, Session
 from metroline.connectors.sql.statement import Result, Statement
+from metroline.core import clock
 from metroline.core.errors import Failure
 
 MOST_SHARING = 256
@@ -114,7 +114,7 @@ class Pool:
     def _has_room(self) -> bool:
         if not self._busy or any(session.is_connected for session in self._idle):
             return True
-        return len(self._busy) < self._most and time.monotonic() >= self._crowded_until
+        return len(self._busy) < self._most and clock.monotonic() >= self._crowded_until
 
     def _take(self) -> tuple[Statement, list[_Job]] | None:
         for statement, queue in self._queues.items():
@@ -160,7 +160,7 @@ class Pool:
             for job, result in zip(jobs, ending, strict=True):
                 job.end(result)
         elif isinstance(ending, NoConnection) and any(one.is_connected for one in others):
-            self._crowded_until = time.monotonic() + CROWDED_SECONDS
+            self._crowded_until = clock.monotonic() + CROWDED_SECONDS
             queue.jobs.extendleft(reversed(jobs))
         elif isinstance(ending, DatabaseDown) or outcome.is_in_doubt or len(jobs) == 1:
             for job in jobs:

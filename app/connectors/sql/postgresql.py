@@ -4,7 +4,6 @@ import logging
 import math
 import os
 import socket
-import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing, suppress
 from itertools import chain, islice
@@ -37,6 +36,7 @@ from metroline.connectors.sql.failures import (
     DatabaseUnavailable,
 )
 from metroline.connectors.sql.statement import Statement
+from metroline.core import clock
 from metroline.core.errors import Failure
 from metroline.core.printable import quoted
 from metroline.formats.exact_float import ExactFloat
@@ -65,7 +65,7 @@ class Postgresql(Driver):
     def bind(
         self, connection: Connection, statement: Statement, parameters: Parameters
     ) -> tuple[str, Parameters]:
-        known, now = connection.info.setdefault("conversions", {}), time.monotonic()
+        known, now = connection.info.setdefault("conversions", {}), clock.monotonic()
         until, conversions = known.get(statement.text, (0.0, []))
         if now > until:
             conversions = _conversions(connection, statement, parameters[0])

@@ -1,7 +1,6 @@
 """One connection, on a thread of its own."""
 
 import logging
-import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack
@@ -16,6 +15,7 @@ from metroline.connectors.sql.driver import Driver, Parameters
 from metroline.connectors.sql.failures import DatabaseDown, DatabaseUnavailable
 from metroline.connectors.sql.statement import Result, Statement
 from metroline.connectors.sql.values import rows_of
+from metroline.core import clock
 from metroline.core.errors import Failure
 
 log = logging.getLogger(__name__)
@@ -89,11 +89,11 @@ class Session:
         self._was_lost = may_be_stored = False
         try:
             connection = self._connection or self._connect()
-            began = time.monotonic()
+            began = clock.monotonic()
             self._driver.begin(connection, len(parameters) > 1)
             may_be_stored = not self._driver.rolls_back
             results = self._execute(connection, statement, parameters)
-            seconds, may_be_stored = time.monotonic() - began, True
+            seconds, may_be_stored = clock.monotonic() - began, True
             self._go_on()
             connection.commit()
         except Exception as error:  # noqa: BLE001 - The outcome has it.

@@ -1,7 +1,6 @@
 """SQLite, which has no decimal type."""
 
 import re
-import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from decimal import Decimal
@@ -26,6 +25,7 @@ from metroline.connectors.sql.failures import (
     DatabaseUnavailable,
 )
 from metroline.connectors.sql.statement import Statement
+from metroline.core import clock
 from metroline.core.errors import Failure
 from metroline.formats.exact_float import ExactFloat
 
@@ -67,10 +67,10 @@ class Sqlite(Driver):
     def begin(self, connection: Connection, is_shared: bool) -> None:
         own: Any = connection.connection.driver_connection
         seconds = min(SHARED_SECONDS, self.seconds) if is_shared else self.seconds
-        deadline = time.monotonic() + seconds
+        deadline = clock.monotonic() + seconds
         own.set_progress_handler(None, 0)
         connection.exec_driver_sql("BEGIN")
-        own.set_progress_handler(lambda: time.monotonic() > deadline, self._STEPS)
+        own.set_progress_handler(lambda: clock.monotonic() > deadline, self._STEPS)
 
     def bind(
         self, connection: Connection, statement: Statement, parameters: Parameters

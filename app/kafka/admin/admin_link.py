@@ -13,6 +13,7 @@ from confluent_kafka import KafkaError
 from confluent_kafka.admin import AdminClient
 
 from metroline.config.brokers import Broker
+from metroline.core import clock
 from metroline.kafka.auth.login import login_of
 from metroline.kafka.client import CALL_SECONDS, in_background, settings_of
 from metroline.kafka.errors import is_refused_login, why_unreachable
@@ -61,7 +62,7 @@ class AdminLink:
 
     @property
     def is_throttled(self) -> bool:
-        return time.monotonic() - self._throttled_at[0] < THROTTLED_SECONDS
+        return clock.monotonic() - self._throttled_at[0] < THROTTLED_SECONDS
 
     @property
     def timeout(self) -> float:
@@ -111,7 +112,7 @@ class AdminLink:
 
 def _note_throttle(times: deque[float], event: Any) -> None:
     if event.throttle_time:
-        times.append(time.monotonic())
+        times.append(clock.monotonic())
 
 
 def _close_after(client: AdminClient, seconds: float) -> None:

@@ -1,12 +1,12 @@
 """Creates topics, or asks whether a cluster would."""
 
 import asyncio
-import time
 from collections.abc import Collection, Iterable
 
 from confluent_kafka import KafkaError
 from confluent_kafka.admin import NewTopic
 
+from metroline.core import clock
 from metroline.kafka.admin.admin import Admin, Listing
 from metroline.kafka.admin.topic_spec import MOST_REPLICAS, SIZE_LIMIT, TopicSpec
 from metroline.kafka.client import CALL_SECONDS
@@ -24,9 +24,9 @@ async def create_missing(
     for followers in (False, True):
         wave = [spec for spec in missing if (spec.like is not None) == followers]
         refusals |= await _ask(admin, wave, listing, is_trial=False)
-        deadline = time.monotonic() + CALL_SECONDS  # The brokers hear of it after the controller.
+        deadline = clock.monotonic() + CALL_SECONDS  # The brokers hear of it after the controller.
         while (unseen := {spec.name for spec in wave} - refusals.keys() - known.keys()) and (
-            time.monotonic() < deadline
+            clock.monotonic() < deadline
         ):
             await asyncio.sleep(0.01)
             known.update((await admin.list(unseen)).partitions)

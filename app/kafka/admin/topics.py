@@ -2,13 +2,13 @@
 
 import asyncio
 import logging
-import time
 from bisect import bisect_left
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from metroline.config.brokers import Broker
+from metroline.core import clock
 from metroline.core.health import Health, HealthCondition
 from metroline.kafka.admin.admin import Admin, Listing
 from metroline.kafka.admin.create_topics import create_missing
@@ -60,7 +60,7 @@ class Topics:
 
     @property
     def long_leaderless(self) -> set[TopicPartition]:
-        before = time.monotonic() - LEADERLESS_SECONDS
+        before = clock.monotonic() - LEADERLESS_SECONDS
         return {tp for tp, since in self.leaderless_since.items() if since < before}
 
     def need(self, who: str, specs: Sequence[TopicSpec], health: Health | None = None) -> Need:
@@ -124,9 +124,9 @@ class Topics:
 
     async def _look(self, admin: Admin) -> None:
         self._asked.clear()
-        if time.monotonic() >= self._survey_due:
+        if clock.monotonic() >= self._survey_due:
             self._learn((await admin.list()).partitions)
-            self._survey_due = time.monotonic() + SURVEY_SECONDS
+            self._survey_due = clock.monotonic() + SURVEY_SECONDS
         needs = list(self._needs)
         wanted = [spec for need in needs for spec in need.specs]
         specs = {spec.name: spec for spec in sorted(wanted, key=TopicSpec.strictness)}
@@ -135,7 +135,7 @@ class Topics:
         others = {topic: count for topic, count in self.partitions.items() if topic not in specs}
         self._learn(others | listing.partitions)
         self.ids, since = listing.ids, self.leaderless_since
-        self.leaderless_since = {p: since.get(p, time.monotonic()) for p in listing.leaderless}
+        self.leaderless_since = {p: since.get(p, clock.monotonic()) for p in listing.leaderless}
         cleanups = await self._cleanups_of(admin, specs, listing)
         for need in needs:
             self._warn(need, listing)

@@ -1,12 +1,12 @@
 """Asks whether a cluster gives out the ids that a writer needs, without writing anything."""
 
 import json
-import time
 
 import confluent_kafka as ck
 from confluent_kafka import KafkaError, KafkaException
 
 from metroline.config.brokers import Broker
+from metroline.core import clock
 from metroline.kafka.client import CALL_SECONDS, in_thread, settings_of
 from metroline.kafka.errors import code_of, failure
 from metroline.kafka.producer import UNHEARD
@@ -48,12 +48,12 @@ async def ask_for_idempotence(broker: Broker) -> None:
 
     def ask() -> None:
         producer = ck.Producer(settings_of(broker) | settings, logger=UNHEARD)
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = clock.monotonic() + PATIENCE_SECONDS
         while "Assigned" not in states:
             producer.poll(0.05)
             if fatal := [error for error in errors if error.fatal()]:
                 raise KafkaException(fatal[0])
-            if time.monotonic() > deadline:
+            if clock.monotonic() > deadline:
                 raise failure(KafkaError._TIMED_OUT)
 
     await in_thread(ask)

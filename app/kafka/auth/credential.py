@@ -2,10 +2,10 @@
 
 import asyncio
 import threading
-import time
 from abc import ABC, abstractmethod
 from typing import Any
 
+from metroline.core import clock
 from metroline.core.errors import Failure
 
 #: For one attempt.
@@ -63,8 +63,8 @@ class Credential(ABC):
             await self._rest(seconds)
 
     async def _rest(self, seconds: float) -> None:
-        began = time.time()  # The monotonic clock stands still while a machine is suspended.
-        while 0 <= (past := time.time() - began) < seconds:
+        began = clock.time()  # The monotonic clock stands still while a machine is suspended.
+        while 0 <= (past := clock.time() - began) < seconds:
             if self.is_refused and not self.trouble and past > REFUSED_SECONDS:
                 return
             await asyncio.sleep(min(seconds - past, 1))

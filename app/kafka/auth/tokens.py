@@ -10,13 +10,13 @@ import json
 import os
 import secrets
 import socket
-import time
 from base64 import urlsafe_b64decode
 from typing import Any
 
 from aiohttp import web
 
 from metroline.config.logins import Issuer
+from metroline.core import clock
 from metroline.core.errors import Failure
 from metroline.http import Http
 from metroline.http.tokens import basic, fetch_token
@@ -42,7 +42,7 @@ class Tokens(Credential):
 
     @property
     def is_valid(self) -> bool:
-        return time.time() < self._ends_at
+        return clock.time() < self._ends_at
 
     def settings(self) -> dict[str, Any]:
         settings = {
@@ -73,7 +73,7 @@ class Tokens(Credential):
     async def _renew(self) -> float:
         issuer = self._issuer
         token, _ = await fetch_token(issuer, self._http, RENEW_SECONDS, issuer.tls, issuer.proxy)
-        if (left := (ends_at := _end_of(token)) - time.time()) <= 0:
+        if (left := (ends_at := _end_of(token)) - clock.time()) <= 0:
             raise Failure("the issuer's token has ended already. Check both machines' clocks")
         self._token, self._ends_at = token, ends_at
         return max(left * RENEW_AFTER, 0.5)

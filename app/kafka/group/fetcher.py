@@ -5,7 +5,6 @@ call on it, and the group's membership has a consumer of its own.
 """
 
 import asyncio
-import time
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable
@@ -19,6 +18,7 @@ from typing import Any
 import confluent_kafka as ck
 
 from metroline.config.brokers import Broker
+from metroline.core import clock
 from metroline.kafka.client import in_background, in_thread
 from metroline.kafka.fetching import ReceiveLimit, new_consumer, poll, records_of, runs_of, stand_in
 from metroline.kafka.group.commit_metadata import Position
@@ -75,12 +75,12 @@ class Fetcher:
             while not self._is_stopping:
                 if self._limit.has_grown or self._needs_new_consumer:
                     self._replace_consumer()
-                if not self._newcomers.empty() or time.monotonic() - swept_at > 1:
+                if not self._newcomers.empty() or clock.monotonic() - swept_at > 1:
                     self._change_lanes()
-                    swept_at = time.monotonic()
+                    swept_at = clock.monotonic()
                 if self._unchecked:
                     self._check_for_truncation()
-                is_expecting = self._paused and time.monotonic() - self._paused_at < 5
+                is_expecting = self._paused and clock.monotonic() - self._paused_at < 5
                 by_lane: dict[Any, list[Any]] = defaultdict(list)
                 seconds = 0.002 if self._unchecked else 0.01 if is_expecting else 0.1
                 messages = poll(self._consumer, seconds)
@@ -175,17 +175,17 @@ class Fetcher:
     def _hold_back(self, lanes: list[Lane]) -> None:
         share = GROUP_BYTES // (len(self._paused) + 1)
         most = min(max(share, LANE_BYTES.start), LANE_BYTES.stop)
-        deadline = time.monotonic() + GRACE_SECONDS
+        deadline = clock.monotonic() + GRACE_SECONDS
         for lane in lanes:
             self._is_waiting = True
-            while (is_full := lane.given - lane.taken > most) and time.monotonic() < deadline:
+            while (is_full := lane.given - lane.taken > most) and clock.monotonic() < deadline:
                 self._room.wait(GRACE_SECONDS / 3)
                 self._room.clear()
             self._is_waiting = False
             if is_full:
                 self._consumer.pause(_partitions([lane]))
                 self._paused.add(lane)
-                self._paused_at = time.monotonic()
+                self._paused_at = clock.monotonic()
         if hungry := [lane for lane in self._paused if lane.given - lane.taken <= most * 3 // 4]:
             self._consumer.resume(_partitions(hungry))
             self._paused.difference_update(hungry)

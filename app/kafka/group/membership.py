@@ -6,7 +6,6 @@ that is only a time without commits here, and lanes that stay go on.
 
 import asyncio
 import math
-import time
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from functools import partial
@@ -17,6 +16,7 @@ import confluent_kafka as ck
 from confluent_kafka import KafkaError, KafkaException
 
 from metroline.config.brokers import Broker
+from metroline.core import clock
 from metroline.kafka.client import CALL_SECONDS, in_thread, settings_of
 from metroline.kafka.errors import code_of, failure
 from metroline.kafka.group.commit_metadata import MOST_CHARACTERS, Position
@@ -61,7 +61,7 @@ class Membership:
         #: None during a rebalance.
         self._topic_partitions: set[TopicPartition] | None = None
         #: On the monotonic clock: when the group last counted us in, and when the loop last ran.
-        self.heard_at, self.loop_ran_at = math.inf, time.monotonic()
+        self.heard_at, self.loop_ran_at = math.inf, clock.monotonic()
 
     # For the event loop.
 
@@ -123,24 +123,24 @@ class Membership:
                 )
                 if (message := self._consumer.poll(0)) is not None and message.error():
                     self._tell(self._listener.refused, KafkaException(message.error()))
-                if time.monotonic() - self.loop_ran_at > max(self._session, self._timeout):
+                if clock.monotonic() - self.loop_ran_at > max(self._session, self._timeout):
                     raise TimeoutError(0, "the worker was hung or frozen")
                 if self._topic_partitions is not None:
                     self._check_session()
-                    self.heard_at = time.monotonic()
+                    self.heard_at = clock.monotonic()
         finally:
             self._is_leaving = True
             self._consumer.close()
 
     def _check_session(self) -> None:
         """After a freeze librdkafka is late to notice, and an empty group takes any commit."""
-        if time.monotonic() - self.heard_at > self._session:
+        if clock.monotonic() - self.heard_at > self._session:
             self._is_leaving = True
             raise TimeoutError(0, "the session has run out")
 
     def _answer_calls(self, seconds: float) -> None:
-        deadline = time.monotonic() + seconds
-        while not self._is_leaving and (left := deadline - time.monotonic()) > 0:
+        deadline = clock.monotonic() + seconds
+        while not self._is_leaving and (left := deadline - clock.monotonic()) > 0:
             try:
                 call, answer = self._calls.get(timeout=left)
             except Empty:
@@ -158,17 +158,17 @@ class Membership:
     def _assign(self, consumer: ck.Consumer, partitions: list[ck.TopicPartition]) -> None:
         consumer.assign([])
         self._topic_partitions = {TopicPartition(one.topic, one.partition) for one in partitions}
-        self.heard_at = time.monotonic()
+        self.heard_at = clock.monotonic()
         self._tell(self._listener.assigned, consumer.memberid(), set(self._topic_partitions))
 
     def _revoke(self, _consumer: ck.Consumer, _partitions: object) -> None:
         if not self._is_leaving and self._topic_partitions is not None:
             ready = asyncio.run_coroutine_threadsafe(self._listener.rebalancing(), self._loop)
-            deadline = time.monotonic() + self._timeout
-            while not (ready.done() or self._is_leaving) and time.monotonic() < deadline:
+            deadline = clock.monotonic() + self._timeout
+            while not (ready.done() or self._is_leaving) and clock.monotonic() < deadline:
                 self._answer_calls(0.005)
-                if time.monotonic() - self.heard_at < self._session:
-                    self.heard_at = time.monotonic()
+                if clock.monotonic() - self.heard_at < self._session:
+                    self.heard_at = clock.monotonic()
         self._topic_partitions = None
 
     def _lose(self, _consumer: ck.Consumer, _partitions: object) -> None:

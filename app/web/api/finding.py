@@ -1,6 +1,5 @@
 """Where the messages of a key or a correlation are, on all workers."""
 
-import time
 from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
@@ -9,6 +8,7 @@ from aiohttp import web
 from pydantic import TypeAdapter
 
 from metroline.config.values import MILLISECOND, Duration
+from metroline.core import clock
 from metroline.find.items import Found
 from metroline.find.questions import Questions
 from metroline.operations.paging import Asked
@@ -29,7 +29,7 @@ class FindQuery(Asked):
     since: Annotated[str, msgspec.Meta(max_length=100)] = "24h"
 
     def since_millis(self) -> int:
-        text, now = self.since.strip(), time.time_ns() // 1_000_000
+        text, now = self.since.strip(), clock.time_ns() // 1_000_000
         try:
             if text[-1:].isalpha() and "-" not in text:
                 span: timedelta = TypeAdapter(Duration).validate_python(text)

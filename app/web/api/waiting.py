@@ -1,6 +1,5 @@
 """What waits in a consumer. Held keys come from their owners, and retries from their topics."""
 
-import time
 from contextlib import aclosing, suppress
 from datetime import datetime
 from typing import Literal
@@ -8,6 +7,7 @@ from typing import Literal
 from aiohttp import web
 
 from metroline.agents.consumer import Consumer
+from metroline.core import clock
 from metroline.core.errors import Failure
 from metroline.delivery.held_lane import HeldLane
 from metroline.kafka import retry_headers
@@ -144,7 +144,7 @@ async def _retries(
     agent: Consumer, query: WaitingQuery, after: tuple[str, int, int], items: list[Waiting]
 ) -> tuple[str, int, int] | None:
     """Adds to the items, and returns where the next page starts."""
-    admin, deadline = agent.connection.topics.reachable_admin(), time.monotonic() + PAGE_SECONDS
+    admin, deadline = agent.connection.topics.reachable_admin(), clock.monotonic() + PAGE_SECONDS
     key = query.key and query.key.encode()
     for _, group, topic in sorted(readings_of(agent)[1:], key=lambda one: one.topic):
         for tp, at in sorted((await admin.progress(group, [topic])).items()):
@@ -154,7 +154,7 @@ async def _retries(
             async with aclosing(read_range(admin, tp, start, at.end)) as chunks:
                 async for chunk in chunks:
                     for record in chunk:
-                        if len(items) == query.limit or time.monotonic() > deadline:
+                        if len(items) == query.limit or clock.monotonic() > deadline:
                             return (*tp, record.offset)
                         if not key or key == await agent.flow.typed_key(record.key):
                             items += _shown(tp, record, agent.attempts.group)

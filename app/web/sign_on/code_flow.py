@@ -3,7 +3,6 @@
 import hashlib
 import logging
 import secrets
-import time
 from base64 import urlsafe_b64encode
 from collections.abc import Awaitable, Callable
 
@@ -12,7 +11,7 @@ from aiohttp import web
 from yarl import URL
 
 from metroline.config.model import Config
-from metroline.core import logs
+from metroline.core import clock, logs
 from metroline.core.errors import Failure
 from metroline.core.printable import quoted
 from metroline.http import NoReply
@@ -78,7 +77,7 @@ class CodeFlow:
             raise Problem(503, "Single sign-on has failed. The worker's log says why.") from None
         is_place = wish.next.startswith("#") and wish.next.isascii() and wish.next.isprintable()
         place = wish.next if is_place and len(wish.next) <= MOST_NEXT_BYTES else ""
-        pending = Pending(home, place, time.time() + LOGIN_SECONDS)
+        pending = Pending(home, place, clock.time() + LOGIN_SECONDS)
         self._cookie.set(request, home, await self._seal.close(self._settings.secret, pending))
         challenge = urlsafe_b64encode(hashlib.sha256(pending.verifier.encode()).digest())
         query = {
@@ -97,7 +96,11 @@ class CodeFlow:
 
     async def _come_back(self, request: web.Request) -> web.Response:
         pending = await self._seal.open(self._settings.secret, self._cookie.of(request), Pending)
-        if not pending or pending.ends < time.time() or pending.state != request.query.get("state"):
+        if (
+            not pending
+            or pending.ends < clock.time()
+            or pending.state != request.query.get("state")
+        ):
             return _go("../login?failure=late")
         self._cookie.set(request, pending.home, "")
         failure = await self._failure_of(request, pending)
@@ -135,7 +138,7 @@ class CodeFlow:
         wanted = {"aud": self._settings.client_id, "nonce": pending.nonce}
         person = await person_in(tokens.id_token, self._issuer, **wanted)
         grant = Grant(person.subject, person.groups, person.until, tokens.refresh_token)
-        ends = time.time() + self._lifetime
+        ends = clock.time() + self._lifetime
         return person, Session(name=person.name, home=pending.home, ends=ends, grant=grant)
 
 

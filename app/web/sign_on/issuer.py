@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import time
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
@@ -12,6 +11,7 @@ from joserfc.jwk import KeySet
 from yarl import URL
 
 from metroline.config.web import DISCOVERY, Oidc, is_private
+from metroline.core import clock
 from metroline.core.errors import Failure
 from metroline.core.health import HealthCondition
 from metroline.core.printable import quoted
@@ -76,8 +76,8 @@ class Issuer:
         return await asyncio.shield(self._looking)
 
     async def _look(self) -> Published:
-        await asyncio.sleep(max(0, self._looked_at + LEAST_SECONDS_BETWEEN - time.monotonic()))
-        self._looked_at = time.monotonic()
+        await asyncio.sleep(max(0, self._looked_at + LEAST_SECONDS_BETWEEN - clock.monotonic()))
+        self._looked_at = clock.monotonic()
         try:
             endpoints = await self._endpoints()
             self._known = Published(endpoints, await self._keys(endpoints.jwks_uri))

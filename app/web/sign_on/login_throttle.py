@@ -2,11 +2,10 @@
 
 import logging
 import math
-import time
 from collections import deque
 from typing import NamedTuple
 
-from metroline.core import logs
+from metroline.core import clock, logs
 from metroline.web.problems import Problem
 
 #: One of this length is past guessing. It is never held up, so a guesser cannot lock its user out.
@@ -33,7 +32,7 @@ class LoginThrottle:
         """Too early, a right one is refused like a wrong one. Or the refusal would tell which."""
         if not 0 < len(password) < LONG_TOKEN:
             return
-        now, guess = time.monotonic(), hash((name, password))
+        now, guess = clock.monotonic(), hash((name, password))
         until, hashes = self._debts.get(address) or _Debt(now, deque(maxlen=FREE_GUESSES))
         if (wait := math.ceil(until - now - (FREE_GUESSES - 1) * SECONDS_A_GUESS)) > 0:
             text = f"Too many wrong passwords have come from {address or 'another worker'}."

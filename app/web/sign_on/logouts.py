@@ -5,14 +5,13 @@ Running workers are told at once. Those that start later read it on the control 
 
 import asyncio
 import logging
-import time
 from contextlib import suppress
 from urllib.parse import quote
 
 import msgspec
 from aiohttp import web
 
-from metroline.core import logs
+from metroline.core import clock, logs
 from metroline.kafka.errors import BROKER_ERRORS, describe
 from metroline.kafka.producer import NotWritten
 from metroline.runtime import Agents
@@ -42,7 +41,7 @@ class Logouts:
         self._lifetime = agents.config.web.session_lifetime.total_seconds()
         home = agents.connections[agents.config.tables_broker].cluster
         self._control = agents.controls.get(home) or next(iter(agents.controls.values()))
-        self._started = time.time()
+        self._started = clock.time()
         self._known: dict[str, Logout] = {}
         self._unstored: set[str] = set()
         for control in agents.controls.values():
@@ -75,7 +74,7 @@ class Logouts:
         return not silent and key not in self._unstored
 
     async def log_out_here(self, request: web.Request, asked: tuple[str, float]) -> str:
-        name, now = request[VISITOR].name, time.time()
+        name, now = request[VISITOR].name, clock.time()
         key, until = _key(name, asked[0][:32]), asked[1]
         if key not in self._known:
             theirs = _key(name, "")
@@ -87,7 +86,7 @@ class Logouts:
     async def run(self) -> None:
         while True:
             await asyncio.sleep(TIDY_SECONDS)
-            for key in [key for key, one in self._known.items() if one.until < time.time()]:
+            for key in [key for key, one in self._known.items() if one.until < clock.time()]:
                 del self._known[key]
                 if key in self._control.values:
                     self._unstored.add(key)
@@ -111,7 +110,7 @@ class Logouts:
 
     def _on_key(self, key: str, value: bytes | None) -> None:
         if key.startswith(_KIND) and value:
-            logout = Logout(time.time(), time.time() + self._lifetime)
+            logout = Logout(clock.time(), clock.time() + self._lifetime)
             with suppress(msgspec.DecodeError, UnicodeDecodeError):  # Then it counts from now.
                 logout = msgspec.json.decode(value, type=Logout)
             if key not in self._known or self._known[key].at < logout.at:

@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-import time
 
+from metroline.core import clock
 from metroline.core.errors import Failure
 from metroline.web.sign_on.claims import BadToken, groups_in, person_in
 from metroline.web.sign_on.issuer import GrantRefused, Issuer
@@ -26,7 +26,7 @@ class Renewals:
         task = self._last.pop(session_id, None)
         if task and task.done():
             last = None if task.cancelled() or task.exception() else task.result()
-            if not (last and last.until > time.time()):
+            if not (last and last.until > clock.time()):
                 task, grant = None, last if last and last.until > grant.until else grant
         self._last[session_id] = task = task or asyncio.create_task(self._renew(grant))
         if len(self._last) > MOST_KEPT:
@@ -46,7 +46,7 @@ class Renewals:
             if claims.get("sub") != grant.subject:
                 log.info("A session ends, as the issuer renews it with no ID token or user info")
                 return None
-            until = time.time() + tokens.expires_in
+            until = clock.time() + tokens.expires_in
             return Grant(grant.subject, groups_in(claims, settings), until, token)
         try:
             person = await person_in(

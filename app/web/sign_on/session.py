@@ -1,10 +1,11 @@
 """A login to the console. The browser keeps it, sealed, in a cookie."""
 
 import secrets
-import time
 from datetime import timedelta
 
 import msgspec
+
+from metroline.core import clock
 
 #: In the place of a session: the issuer may still know the user, but is to ask who it is.
 LOGGED_OUT = "out"
@@ -28,10 +29,10 @@ class Session(msgspec.Struct, frozen=True, kw_only=True):
     home: str
     ends: float
     id: str = msgspec.field(default_factory=lambda: secrets.token_hex(16))
-    began: float = msgspec.field(default_factory=time.time)
+    began: float = msgspec.field(default_factory=lambda: clock.time())
     #: After single sign-on.
     grant: Grant | None = None
 
     def is_over(self, lifetime: timedelta) -> bool:
         """A lifetime that was shortened since counts too."""
-        return time.time() >= min(self.ends, self.began + lifetime.total_seconds())
+        return clock.time() >= min(self.ends, self.began + lifetime.total_seconds())

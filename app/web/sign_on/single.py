@@ -2,14 +2,13 @@
 
 import asyncio
 import logging
-import time
 
 import msgspec
 from aiohttp import web
 from msgspec.structs import replace
 
 from metroline.config.model import Config
-from metroline.core import logs
+from metroline.core import clock, logs
 from metroline.core.errors import Failure
 from metroline.core.health import Health
 from metroline.http import NoReply
@@ -73,7 +72,7 @@ class SingleSignOn:
         return (session, self._with_a_session(session.name, [])) if session else None
 
     async def confirm(self, request: web.Request, session: Session) -> Visitor | None:
-        if (grant := session.grant) and grant.until <= time.time():
+        if (grant := session.grant) and grant.until <= clock.time():
             try:
                 grant = await self._renewals.renewed(session.id, grant)
             except Failure as failure:
@@ -89,7 +88,7 @@ class SingleSignOn:
         settings = self._settings
         if scheme == "session" and request.path.startswith("/internal/"):
             shown = await self._passes.open(settings.secret, credentials, Pass)
-            is_good = shown and shown.ends > time.time()
+            is_good = shown and shown.ends > clock.time()
             return Visitor(shown.name, self._may_act(shown.groups)) if shown and is_good else None
         if scheme != "bearer" or credentials.count(".") != 2 or not credentials.isascii():
             return None
@@ -117,7 +116,7 @@ class SingleSignOn:
 
     def _with_a_session(self, name: str, groups: list[str]) -> Visitor:
         async def vouch() -> str:
-            shown = Pass(name, groups, time.time() + PASS_SECONDS)
+            shown = Pass(name, groups, clock.time() + PASS_SECONDS)
             return f"Session {await self._passes.close(self._settings.secret, shown)}"
 
         return Visitor(name, self._may_act(groups), vouch)

@@ -2,11 +2,11 @@
 
 import hashlib
 import hmac
-import time
 from base64 import b64decode
 
 from metroline.config.model import Config
 from metroline.config.web import User
+from metroline.core import clock
 from metroline.http.tokens import basic
 from metroline.web.access import Visitor
 from metroline.web.sign_on.cookies import Seal
@@ -50,7 +50,7 @@ class Users:
         self._guesses.count(address, name.encode(), given, bool(found))
         if not found:
             return None
-        (user, seal), ends = found, time.time() + self._lifetime.total_seconds()
+        (user, seal), ends = found, clock.time() + self._lifetime.total_seconds()
         sealed = await seal.close(user.password, Session(name=user.name, home=home, ends=ends))
         return f"{_tag(user)}.{sealed}"
 
