@@ -2,7 +2,6 @@
 
 import asyncio
 import random
-import time
 from collections import defaultdict
 from contextlib import closing
 from types import SimpleNamespace
@@ -11,6 +10,7 @@ import pytest
 
 from metroline.agents.retry_timer import RetryNow, RetryTimer
 from metroline.config.problems import ConfigError
+from metroline.core import clock
 from metroline.core.errors import Failure
 from metroline.core.health import Health
 from metroline.flow.outcome import HANDLED, TryLater
@@ -238,7 +238,7 @@ def test_a_disk_that_is_indexed_last_ends_like_one_that_was_indexed_all_along(tm
 def test_jitter_spreads_a_burst_on_one_retry_topic(tmp_path, monkeypatch):
     config, flows = load(tmp_path, FLOW % ("initial-interval: 10s, jitter: 0.5", ""))
     now, chance, written = [1000.0], random.Random(1), []
-    monkeypatch.setattr(time, "time", lambda: now[0])
+    monkeypatch.setattr(clock, "time", lambda: now[0])
 
     class Retries(LoneLane):
         async def sleep(self, seconds, until=None):
@@ -250,7 +250,7 @@ def test_jitter_spreads_a_burst_on_one_retry_topic(tmp_path, monkeypatch):
     async def play():
         senders = {"main": SimpleNamespace(send=send)}
         attempts = (
-            Agents(config, flows, senders, {}, time.time, chance.random).consumers["c"].attempts
+            Agents(config, flows, senders, {}, clock.time, chance.random).consumers["c"].attempts
         )
         lane, late = Retries(TopicPartition("t-retry-0", 0)), []
         message, origin = flows["c"].start_message(0), attempts.origin(lane, Record(None, None))

@@ -24,7 +24,7 @@ WAYS = {
 @pytest.fixture
 def clock(monkeypatch):
     clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
-    monkeypatch.setattr(login_throttle, "time", clock)
+    monkeypatch.setattr(login_throttle, "clock", clock)
     return clock
 
 
