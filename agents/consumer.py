@@ -3,37 +3,36 @@
 import time
 from collections.abc import AsyncIterator, Mapping
 
+from metroline.agents.flow_agent import FlowAgent, Kind
 from metroline.agents.retry_timer import RetryNow, RetryTimer
+from metroline.config.flows import ConsumerSettings
 from metroline.config.retry import retry_number
+from metroline.core.run_context import RunContext
 from metroline.delivery.attempts import Attempts
 from metroline.delivery.keep_order import KeepOrder
 from metroline.delivery.retry_topics import RetryTopics
+from metroline.delivery.skip import SkipRequest
 from metroline.gate.delivery_mode import DeliveryMode
-from metroline.gate.gate import Gate
 from metroline.gate.inlet import Chunk, Inlet
-from metroline.gate.key_queues import Order
 from metroline.kafka import retry_headers
 from metroline.kafka.connection import Connection
 from metroline.kafka.lane import Lane
 from metroline.kafka.records import Record
-from metroline.topology.required_topics import RequiredTopics
+from metroline.kafka.retry_headers import Origin
+from metroline.tables.dead_letters.commands import Location
 
 
-class Consumer:
-    required_topics = RequiredTopics
+class Consumer(FlowAgent):
+    kind: Kind = "consumer"
+    settings: ConsumerSettings
 
     def __init__(self, attempts: Attempts, connections: Mapping[str, Connection]) -> None:
-        self.attempts = attempts
-        self.flow = flow = attempts.flow
-        self.settings = settings = attempts.settings
-        holds = [service.hold for service in flow.services]
-        self.gate = Gate(settings.concurrency, settings.limits.waiting, flow.burst, holds)
-        self.order: Order = settings.ordering
+        super().__init__(flow := attempts.flow, connections)
+        self.attempts, settings = attempts, attempts.settings
+        self.order = settings.ordering
         self.retry_now = RetryNow()
         self.timers: dict[Lane, RetryTimer] = {}
-        self.needs = self.required_topics(flow, connections)
         self._config = flow.config
-        self.connection = connections[self._config.broker_of(settings)]
         self.retry_topics = RetryTopics(self._config, settings, self.connection)
         self.source = Inlet(flow.name, settings.topic, self.consume)
         self.retries = Inlet(f"{flow.name}.retries", f"{settings.topic}-retry-*", self.retry)
@@ -43,23 +42,23 @@ class Consumer:
     async def consume(self, chunks: AsyncIterator[Chunk]) -> None:
         """A record is finished once it is handled, or its retry or dead letter is confirmed."""
         attempts = self.attempts
-        together = attempts.first_of_all if attempts.can_batch else None
-        way = DeliveryMode(attempts.first, self.order, together=together)
+        batch = attempts.first_of_all if attempts.can_batch else None
+        mode = DeliveryMode(attempts.first, self.order, batch=batch)
         async for chunk in chunks:
-            self.gate.admit(chunk, self.keep_order.ways.get(chunk.feed.lane, way))
+            self.gate.admit(chunk, self.keep_order.modes.get(chunk.feed.lane, mode))
 
     async def retry(self, chunks: AsyncIterator[Chunk]) -> None:
         """Tries a failed message again, once it is due."""
-        way = DeliveryMode(self._try_again, self.order)
+        mode = DeliveryMode(self._try_again, self.order)
         async for chunk in chunks:
-            self.gate.admit(chunk, self.keep_order.ways.get(chunk.feed.lane, way))
+            self.gate.admit(chunk, self.keep_order.modes.get(chunk.feed.lane, mode))
 
-    async def _try_again(self, lane: Lane, record: Record) -> None:
+    async def _try_again(self, lane: Lane, record: Record, context: RunContext) -> None:
         retry = retry_headers.read(lane.topic_partition, record)
         if retry.due:
             self.flow.stats.lateness.observe(max(time.time() - retry.due / 1000, 0))
         attempt = retry.attempt or (retry_number(self.settings.topic, lane.topic) or 0) + 2
-        await self.attempts.again(lane, record, retry.origin, max(attempt, 2))
+        await self.attempts.again(lane, record, context, retry.origin, max(attempt, 2))
 
     async def run(self) -> None:
         await self.needs.met()
@@ -80,3 +79,19 @@ class Consumer:
             await self.retries.serve(lane, timer.due(await self.retry_topics.start_of(lane)))
         finally:
             del self.timers[lane]
+
+    async def replay(
+        self, lane: Lane, record: Record, context: RunContext, origin: Origin, location: Location
+    ) -> None:
+        await self.attempts.again(lane, record, context, origin, 1)
+
+    def retry_all(self) -> None:
+        self.retry_now.now()
+
+    async def retry_one(self, partition: int, offset: int) -> str | None:
+        held = self.keep_order.lanes.get(partition)
+        return await held.try_now(offset) if held else None
+
+    async def skip(self, partition: int, offset: int, request: SkipRequest) -> str | None:
+        held = self.keep_order.lanes.get(partition)
+        return await held.skip(offset, request) if held else None

@@ -7,29 +7,23 @@ from functools import partial
 
 from metroline.agents.table import Definition, Table
 from metroline.config.model import Config
-from metroline.core import clock
-from metroline.core.errors import Failure
 from metroline.core.health import Health
+from metroline.delivery.failure_record import now
 from metroline.delivery.former_names import FormerNames
 from metroline.gate.gate import Gate
-from metroline.kafka import retry_headers
 from metroline.kafka.admin.topic_spec import TopicSpec
 from metroline.kafka.connection import Connection
 from metroline.kafka.producer import NotWritten, RecordTooLarge, Sender
-from metroline.kafka.records import Outgoing, Record, not_unpacked
-from metroline.kafka.retry_headers import Retry, users_own
-from metroline.tables.dead_letters.commands import Add, Audit, Content, Event, Location
+from metroline.kafka.records import Outgoing
+from metroline.tables.dead_letters.commands import Add, Audit
 from metroline.tables.dead_letters.owners import Owners
 from metroline.tables.dead_letters.rules import LetterRules
 from metroline.tables.dead_letters.summaries import INDEXES
-from metroline.tables.format import store_headers
-from metroline.tables.topics import COMMAND_BYTES, DEAD_LETTERS, TableTopics, replays_topic
+from metroline.tables.topics import DEAD_LETTERS, TableTopics, replays_topic
 
 log = logging.getLogger(__name__)
 
 TITLE = "The dead-letter view"
-#: Of a topic or a group, as a header gives it.
-LONGEST_NAME = 1000
 
 
 def letter_topics(config: Config) -> list[TopicSpec]:
@@ -79,26 +73,3 @@ class DeadLetters:
     def name_of(self, letter: Add) -> str:
         """A foreign letter gets no flow's name, so that no release takes it for that flow's."""
         return self.owners.of(letter.source).flow or f"({letter.group or 'no group'})"
-
-
-def now() -> int:
-    return clock.time_ns() // 1_000_000
-
-
-def letter_of(
-    flow: str,
-    record: Record,
-    retry: Retry,
-    failure: Failure | None,
-    location: Location,
-    event: Event,
-) -> Add:
-    error = retry_headers.texts_of(failure) if failure else ("", "", "")
-    content = Content(record.key, record.value, store_headers(users_own(record.headers)))
-    attempts = retry.attempt - 1 if retry.attempt else None
-    origin = retry.origin._replace(topic=retry.origin.topic[:LONGEST_NAME])
-    group = retry.group and retry.group[:LONGEST_NAME]
-    unpacked = not_unpacked(record.headers)
-    is_kept = content.size <= COMMAND_BYTES and not unpacked
-    kept, left_out = (content, 0) if is_kept else (None, unpacked or content.size)
-    return Add(flow, origin, group, attempts, event, *error, location, kept, left_out)

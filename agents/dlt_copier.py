@@ -6,11 +6,13 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 
 from metroline.agents.consumer import Consumer
-from metroline.agents.dead_letters import DeadLetters, letter_of, now
+from metroline.agents.dead_letters import DeadLetters
 from metroline.config.model import Config
 from metroline.config.retry import dead_letter_topic
 from metroline.core import logs
 from metroline.core.health import Health
+from metroline.core.run_context import RunContext
+from metroline.delivery.failure_record import letter_of, now
 from metroline.delivery.retry_topics import once_they_exist
 from metroline.gate.delivery_mode import DeliveryMode
 from metroline.gate.gate import Gate
@@ -50,11 +52,11 @@ class DltCopier:
 
     async def copy(self, chunks: AsyncIterator[Chunk]) -> None:
         """A record of a DLT is finished once the command that adds its letter is confirmed."""
-        gate, way = Gate(CONCURRENCY, WAITING_BYTES, BURST), DeliveryMode(self._add, "none")
+        gate, mode = Gate(CONCURRENCY, WAITING_BYTES, BURST), DeliveryMode(self._add, "none")
         async for chunk in chunks:
-            gate.admit(chunk, way)
+            gate.admit(chunk, mode)
 
-    async def _add(self, lane: Lane, record: Record) -> None:
+    async def _add(self, lane: Lane, record: Record, context: RunContext) -> None:
         retry, failure = retry_headers.read_dead(lane.topic_partition, record)
         event = Event(record.timestamp if record.timestamp > 0 else now(), "failed")
         location = Location(self._connection.name, *lane.topic_partition, record.offset)

@@ -6,12 +6,11 @@ from collections.abc import AsyncIterator, Mapping
 
 import msgspec
 
-from metroline.agents.consumer import Consumer
 from metroline.agents.dead_letters import DeadLetters
-from metroline.agents.trigger import Trigger
+from metroline.agents.flow_agent import FlowAgent
 from metroline.config.model import Config
 from metroline.core.health import Health
-from metroline.delivery.replay_attempt import run_again
+from metroline.core.run_context import RunContext
 from metroline.gate.delivery_mode import DeliveryMode
 from metroline.gate.gate import Gate
 from metroline.gate.inlet import Chunk, Inlet
@@ -36,7 +35,7 @@ class Replays:
     def __init__(
         self,
         config: Config,
-        agents: Mapping[str, Consumer | Trigger],
+        agents: Mapping[str, FlowAgent],
         letters: DeadLetters,
         connections: Mapping[str, Connection],
     ) -> None:
@@ -73,14 +72,14 @@ class Replays:
                 gate = self._agents[name].gate if name else self._gate
                 gate.admit(Chunk(feed, its), DeliveryMode(self._attempt, is_replay=True))
 
-    async def _attempt(self, lane: Lane, record: Record) -> None:
+    async def _attempt(self, lane: Lane, record: Record, context: RunContext) -> None:
         require_unpacked(record)
         try:
-            await self._replay(lane, read_replay(record.value))
+            await self._replay(lane, read_replay(record.value), context)
         except NotWritten as refusal:
             raise HeldUp(str(refusal)) from None
 
-    async def _replay(self, lane: Lane, replay: Replay) -> None:
+    async def _replay(self, lane: Lane, replay: Replay, context: RunContext) -> None:
         name, reason, _ = self._flow_for(replay)
         if reason:
             return await self._reopen(replay, f"on the worker that got its replay, {reason}")
@@ -94,7 +93,7 @@ class Replays:
         location = msgspec.structs.replace(replay.location, connection=agent.connection.name)
         try:
             record = as_new(record, replay.renewal)
-            return await run_again(agent, self._letters, lane, record, replay.origin, location)
+            return await agent.replay(lane, record, context, replay.origin, location)
         except RecordTooLarge as refusal:
             return await self._reopen(replay, f"its replay failed, and {refusal}")
 
@@ -102,7 +101,7 @@ class Replays:
         owners = self._letters.owners
         if replay.target:
             return owners.of(replay.target)
-        # Release 0.1.0 sends a name, and no group.
+        # A replay that release 0.1.0 has stored has a name, and no group.
         if replay.consumer in owners.readers(replay.source):
             return Owner(replay.consumer)
         return owners.of(replay.source)

@@ -12,15 +12,14 @@ from contextlib import aclosing, suppress
 
 from msgspec.structs import replace
 
-from metroline.agents.consumer import Consumer
 from metroline.agents.dead_letters import DeadLetters
+from metroline.agents.flow_agent import FlowAgent
 from metroline.agents.schedule import Schedule
-from metroline.agents.trigger import Trigger
 from metroline.connectors.rate_limiter import RateLimiter
 from metroline.core.errors import Failure
 from metroline.core.health import Health, HealthCondition
+from metroline.core.run_context import RunContext
 from metroline.delivery.due_times import DueTimeFilter
-from metroline.delivery.replay_attempt import run_again
 from metroline.gate.delivery_mode import DeliveryMode
 from metroline.gate.inlet import Chunk, Inlet
 from metroline.kafka.admin.admin import Admin
@@ -53,9 +52,7 @@ async def records_of(admin: Admin, job: Reprocess, number: int) -> AsyncIterator
             yield chunk
 
 
-def chooser(
-    job: Reprocess, agent: Consumer | Trigger
-) -> Callable[[list[Record]], Awaitable[list[Record]]]:
+def chooser(job: Reprocess, agent: FlowAgent) -> Callable[[list[Record]], Awaitable[list[Record]]]:
     """Which records of each chunk were asked for. It is given one partition's chunks in order."""
     passed = DueTimeFilter().passed if isinstance(agent, Schedule) else None
 
@@ -75,7 +72,7 @@ def chooser(
 
 class Reprocessing:
     def __init__(
-        self, flows: Mapping[str, Consumer | Trigger], letters: DeadLetters, health: Health
+        self, flows: Mapping[str, FlowAgent], letters: DeadLetters, health: Health
     ) -> None:
         self.inlet = Inlet("metroline.reprocessing", "*", self.reprocess)
         self._flows = flows
@@ -123,7 +120,7 @@ class _Run:
     def __init__(
         self,
         job: Reprocess,
-        agent: Consumer | Trigger,
+        agent: FlowAgent,
         letters: DeadLetters,
         inlet: Inlet,
         health: Health,
@@ -140,14 +137,14 @@ class _Run:
         self.stop = self._stopping.set
         self.task = asyncio.create_task(self._run(health.condition()))
 
-    async def attempt(self, lane: Lane, record: Record) -> None:
+    async def attempt(self, lane: Lane, record: Record, context: RunContext) -> None:
         origin = Origin(
             *lane.topic_partition, record.offset, record.timestamp, record.timestamp_type
         )
         location = Location(self.agent.connection.name, *lane.topic_partition, record.offset)
         record = as_new(record, self.job.id.hex()[-8:] if self.job.as_new else "")
         try:
-            await run_again(self.agent, self._letters, lane, record, origin, location)
+            await self.agent.replay(lane, record, context, origin, location)
         except NotWritten as refusal:
             raise HeldUp(str(refusal)) from None
         self._given -= 1
@@ -208,8 +205,8 @@ class _Run:
 
     async def _await_room(self, lane: Lane) -> None:
         """With a rate, nothing piles up at the gate to go through it at once later."""
-        gate, settings = self.agent.gate, self.agent.settings
-        most = settings.concurrency if self._rate_limiter else MOST_AHEAD
+        gate, flow = self.agent.gate, self.agent.flow
+        most = flow.config.concurrency_of(flow.settings) if self._rate_limiter else MOST_AHEAD
         self._advance(lane)
         while self._given >= (1 if gate.reason else most) or len(self._ahead) >= MOST_AHEAD:
             await lane.sleep(0.02)

@@ -50,6 +50,7 @@ class _Needs(RequiredTopics):
 
 
 class Schedule(Consumer):
+    kind = "schedule"
     required_topics = _Needs
 
     def __init__(self, attempts: Attempts, connections: Mapping[str, Connection]) -> None:

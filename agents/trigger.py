@@ -2,145 +2,136 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from metroline.agents.dead_letters import DeadLetters, now
+from metroline.agents.flow_agent import FlowAgent
+from metroline.config.flows import TriggerSettings
 from metroline.core import logs
-from metroline.core.errors import Failure
-from metroline.core.run_context import current_turn
-from metroline.delivery.blocking_retry import STUCK_SECONDS, BlockingRetry, Current
+from metroline.core.run_context import RunContext
+from metroline.delivery.blocking_retry import BlockingRetry
+from metroline.delivery.failure_record import AddLetter, now
+from metroline.delivery.single_attempt import replay_once, run_once
+from metroline.delivery.skip import SkipRequest
 from metroline.flow.flow import Flow
-from metroline.flow.outcome import Handled
 from metroline.gate.delivery_mode import DeliveryMode
-from metroline.gate.gate import Gate
 from metroline.gate.inlet import Chunk, Inlet
-from metroline.gate.key_queues import Order
 from metroline.kafka.connection import Connection
 from metroline.kafka.lane import Lane
 from metroline.kafka.records import Record
+from metroline.kafka.retry_headers import Origin
 from metroline.message import Message
-from metroline.topology.required_topics import RequiredTopics
+from metroline.tables.dead_letters.commands import Location
 
 log = logging.getLogger(__name__)
 
 
-class Trigger:
+class Trigger(FlowAgent):
+    kind = "trigger"
+    settings: TriggerSettings
+
     def __init__(
-        self, flow: Flow, connections: Mapping[str, Connection], letters: DeadLetters
+        self, flow: Flow, connections: Mapping[str, Connection], add_letter: AddLetter
     ) -> None:
-        self.flow = flow
-        self.settings = settings = flow.config.triggers[flow.name]
-        self.waits = flow.config.waits_for_transfer(settings)
-        self._outcomes = flow.stats.outcomes
-        self._letters = letters
-        self.needs = RequiredTopics(flow, connections)
-        #: By partition.
-        self.blockages: dict[int, BlockingRetry] = {}
-        self.current: dict[int, Current] = {}
-        self.connection = connections[flow.config.broker_of(settings)]
-        holds = [service.hold for service in flow.services]
-        self.gate = Gate(flow.config.concurrency_of(settings), settings.limits.waiting, 0, holds)
-        self.order: Order = "partition" if self.waits else "none"
+        self.waits = flow.config.waits_for_transfer(flow.config.triggers[flow.name])
+        super().__init__(flow, connections, is_strict=self.waits)
+        self.order = "partition" if self.waits else "none"
         agent = self.transfer if self.waits else self.set_off
-        self.source = Inlet(flow.name, settings.topic, agent)
+        self.source = Inlet(flow.name, self.settings.topic, agent)
         self.inlets = [self.source]
+        #: By partition, the record that it waits for.
+        self.current: dict[int, BlockingRetry] = {}
+        self._add_letter = add_letter
         #: Flows whose offset no longer waits for them.
         self._detached: dict[asyncio.Task[Any], Message] = {}
 
-    async def run(self, pauses_read: asyncio.Event) -> None:
+    @property
+    def blockages(self) -> dict[int, BlockingRetry]:
+        """Those of `current` that have failed."""
+        return {partition: one for partition, one in self.current.items() if one.failure}
+
+    async def run(self) -> None:
         config, name = self.flow.config, self.flow.name
         with self.connection.health.before(name).condition(f"{name} is starting."):
             await self.needs.met()
-            await pauses_read.wait()
-            await asyncio.sleep(0)  # The gate learns of them too.
+            await self.is_pause_known.wait()
             if self.settings.trigger_on_start and self.gate.pause.reason:
                 log.warning("%s is paused, so its run on start is left out", name)
             elif self.settings.trigger_on_start:
-                start = self.flow.start_message(now())
-                await asyncio.wait([asyncio.create_task(self._run_once(start))])
+                start = self._run_detached(self.flow.start_message(now()), RunContext())
+                await asyncio.wait([asyncio.create_task(start)])
             group = await self.connection.group(config.group_of(self.settings))
-        await group.read(
-            self.settings.topic, self.source.serve, config.offset_reset_of(self.settings)
-        )
+        reset = config.offset_reset_of(self.settings)
+        await group.read(self.settings.topic, self.source.serve, reset)
 
     async def transfer(self, chunks: AsyncIterator[Chunk]) -> None:
         """The offset moves only once the flow has succeeded, and the next record waits for that."""
-        way = DeliveryMode(self._insist, self.order)
+        mode = DeliveryMode(self._insist, self.order)
         async for chunk in chunks:
-            self.gate.admit(chunk, way)
+            # A record that was stuck before is taken up even in a pause, so that it can be skipped.
+            was_stuck = chunk.feed.lane.stuck_since.get(chunk.records[0].offset)
+            first = (
+                partial(self._insist, must_wait=True) if was_stuck and self.gate.reason else None
+            )
+            self.gate.admit(chunk, mode, start_now=first)
 
-    async def _insist(self, lane: Lane, record: Record) -> None:
-        since = lane.stuck_since.get(record.offset, 0) / 1000 or time.time()
-        self.current[lane.partition] = current = Current(record, since)
-        note = partial(lane.note_stuck, record.offset, int(since * 1000))
-        alarm = asyncio.get_running_loop().call_later(STUCK_SECONDS, note)
+    async def _insist(
+        self, lane: Lane, record: Record, context: RunContext, must_wait: bool = False
+    ) -> None:
+        retry = BlockingRetry(self.flow, lane, record, context, self._add_letter)
+        self.current[lane.partition] = retry
         try:
-            outcome = await self.flow.attempt(self.flow.first_delivery(lane.partition, record))
-            if not isinstance(outcome, Handled):
-                note()
-                await self._persist(lane, current, outcome.cause)
+            await retry.run(must_wait)
         finally:
-            alarm.cancel()
-            if self.current.get(lane.partition) is current:
+            if self.current.get(lane.partition) is retry:
                 del self.current[lane.partition]
         lane.finish(record.offset)
         await lane.commit()
 
-    async def _persist(self, lane: Lane, current: Current, failure: Failure) -> None:
-        blockage = BlockingRetry(
-            self.flow, lane, current, self.settings.max_backoff.total_seconds()
-        )
-        try:
-            while failure.retryable or self.settings.rejected == "block":
-                self.blockages[lane.partition] = blockage
-                self._outcomes["retried"] += 1
-                await blockage.pause_after(failure)
-                if await blockage.skipped(self._letters):
-                    self._outcomes["dead"] += 1
-                    return
-                if (turn := current_turn.get()) and self.gate.reason:
-                    await turn.wait_while_shut()
-                message = blockage.next_message()
-                if isinstance(outcome := await self.flow.attempt(message), Handled):
-                    log.info("Attempt %d succeeded", message.attempt, extra=logs.about(message))
-                    return
-                failure = outcome.cause
-            await self.flow.give_up(blockage.message, failure)
-            # Only the write is tried again: the flow has given its verdict.
-            while refusal := await blockage.set_aside(self._letters, failure):
-                self.blockages[lane.partition] = blockage
-                await blockage.pause_after(refusal)
-                blockage.failure = failure
-                if await blockage.skipped(self._letters):
-                    break
-            self._outcomes["dead"] += 1
-        finally:
-            self.blockages.pop(lane.partition, None)
-            blockage.close()
-
     async def set_off(self, chunks: AsyncIterator[Chunk]) -> None:
         """The offset moves as soon as the flow has started."""
-        way = DeliveryMode(self._start, self.order, is_detached=True)
+        mode = DeliveryMode(self._start, self.order, outlives_lane=True)
         async for chunk in chunks:
-            self.gate.admit(chunk, way)
+            self.gate.admit(chunk, mode)
 
-    async def _start(self, lane: Lane, record: Record) -> None:
+    async def _start(self, lane: Lane, record: Record, context: RunContext) -> None:
         lane.finish(record.offset)
         lane.commit_soon()
-        await self._run_once(self.flow.first_delivery(lane.partition, record))
+        await self._run_detached(self.flow.first_delivery(lane.partition, record), context)
 
-    async def _run_once(self, message: Message) -> None:
+    async def _run_detached(self, message: Message, context: RunContext) -> None:
         task = asyncio.current_task()
         assert task
         self._detached[task] = message
         try:
-            await self.flow.run_once(message)
+            await run_once(self.flow, message, context)
         finally:
             del self._detached[task]
+
+    async def replay(
+        self, lane: Lane, record: Record, context: RunContext, origin: Origin, location: Location
+    ) -> None:
+        await replay_once(self.flow, record, context, origin, location, self._add_letter)
+
+    def retry_all(self) -> None:
+        for retry in self.current.values():
+            retry.try_now()
+
+    async def retry_one(self, partition: int, offset: int) -> str | None:
+        if not (retry := self.blockages.get(partition)) or retry.record.offset != offset:
+            return None
+        retry.try_now()
+        return retry.message.id
+
+    async def skip(self, partition: int, offset: int, request: SkipRequest) -> str | None:
+        """Also a first attempt that waits for a service can be skipped."""
+        retry = (self.current if self.gate.reason else self.blockages).get(partition)
+        if not retry or retry.record.offset != offset:
+            return None
+        await retry.skip(request)
+        return retry.message.id
 
     async def stop(self) -> None:
         """Its lanes are closing, so nothing more starts."""

@@ -9,6 +9,7 @@ from typing import Any
 from metroline.agents.consumer import Consumer
 from metroline.agents.dead_letters import DeadLetters
 from metroline.agents.dlt_copier import DltCopier
+from metroline.agents.flow_agent import FlowAgent
 from metroline.agents.metro import Metro
 from metroline.agents.replays import Replays
 from metroline.agents.reprocessing import Reprocessing
@@ -57,9 +58,9 @@ class Agents:
             for name, of in config.all_consumers.items()
         }
         self.triggers = {
-            name: Trigger(flows[name], connections, self.letters) for name in config.triggers
+            name: Trigger(flows[name], connections, self.letters.add) for name in config.triggers
         }
-        self.flows: dict[str, Consumer | Trigger] = {**self.consumers, **self.triggers}
+        self.flows: dict[str, FlowAgent] = {**self.consumers, **self.triggers}
         self.letters.gates = {name: agent.gate for name, agent in self.flows.items()}
         self._replays = Replays(config, self.flows, self.letters, connections)
         self._reprocessing = Reprocessing(self.flows, self.letters, health.optional())
@@ -77,9 +78,6 @@ class Agents:
             for name, agent in self.flows.items()
         }
         self.rate_quotas = {name: RateQuota(one, controls[home]) for name, one in services.items()}
-        for agent in self.flows.values():
-            for outage in filter(None, (service.outage for service in agent.flow.services)):
-                outage.probers.append(agent.gate.probe)
         self._copiers = self._copiers_of_dlts()
 
     def _copiers_of_dlts(self) -> list[DltCopier]:
@@ -115,12 +113,14 @@ class Agents:
     def runs(self) -> list[Coroutine[Any, Any, None]]:
         needed = take_inventory(self.config, {name: one.flow for name, one in self.flows.items()})
         return [
-            *(pause.hold_until_known() for pause in self.pauses.values()),
+            *(
+                self.pauses[name].hold_until_known(one.is_pause_known)
+                for name, one in self.flows.items()
+            ),
             *(one.run() for one in self.controls.values()),
             *(one.run() for one in self._backups.values()),
             *(one.run() for one in self.rate_quotas.values()),
-            *(agent.run() for agent in self.consumers.values()),
-            *(one.run(self.pauses[name].control.is_read) for name, one in self.triggers.items()),
+            *(agent.run() for agent in self.flows.values()),
             self._reprocessing.run(),
             *([self.metro.run()] if self.metro else []),
             self.letters.table.open(),
@@ -133,7 +133,7 @@ class Agents:
     async def drain(self) -> None:
         await asyncio.gather(
             *(connection.stop() for connection in self.connections.values()),
-            *(trigger.stop() for trigger in self.triggers.values()),
+            *(agent.stop() for agent in self.flows.values()),
             self._reprocessing.stop(),
         )
         await asyncio.gather(*(backup.stop() for backup in self._backups.values()))

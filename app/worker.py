@@ -121,7 +121,7 @@ class Worker(mode.Service):
         if self._agents.config.reload_scripts:
             runs.append(reload_scripts(self._flows.values(), self._agents.health.optional()))
         if (engine := self._clients.engine) and engine.once:
-            runs.append(engine.markers.watch(self._agents.health.optional()))
+            runs.append(engine.marker_watch.watch(self._agents.health.optional()))
         if outbox := self._clients.outbox:
             runs.append(outbox.watch(self._agents.health.optional()))
         self._runs = [self.add_future(run) for run in runs]

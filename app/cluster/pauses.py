@@ -1,5 +1,6 @@
 """A flow's pause. It is kept on the flow's own cluster, so no other has to be up to know it."""
 
+import asyncio
 import logging
 
 import msgspec
@@ -26,10 +27,11 @@ class Pause:
         self._hold = hold
         control.listeners.append(self._on_key)
 
-    async def hold_until_known(self) -> None:
+    async def hold_until_known(self, is_known: asyncio.Event) -> None:
         self._hold.set("Whether it is paused is not known yet.")
         await self.control.is_read.wait()
         self._show()
+        is_known.set()
 
     async def write(self, paused: Paused | None) -> None:
         """Raises NotWritten, or one of BROKER_ERRORS."""

@@ -1,10 +1,8 @@
-"""Other systems that flows call. Each is one object in a worker, which all its flows share.
+"""Other systems that flows call. Each kind has a package, and all share these files.
 
-system.py     limits, outages and state, which databases have too
-service.py    a call over HTTP, with all that it may have to wait for
-login.py      the Authorization header, and OAuth tokens
-outage.py     when a service counts as down, and its probes
-throttle.py   what a 429 or a Retry-After asks for
-pace.py       a rate
-shares.py     how workers divide a rate among them
+connector.py        what every kind is, and the one guarded call
+circuit_breaker.py  when a system counts as down, and the probes that find out when it is back
+throttle.py         what a 429 or a Retry-After asks for
+rate_limiter.py     a rate, on one worker
+rate_shares.py      how workers divide a rate among them
 """

@@ -1,66 +1,53 @@
-"""What services and databases share: their limits, their outages, and the state that is shown."""
+"""Another system, and the one guarded call to it: within its limits, and not while it is down."""
 
 import asyncio
 import logging
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple, TypeVar
 
 from metroline.config.services import Limited
-from metroline.connectors.circuit_breaker import Outage
+from metroline.connectors.circuit_breaker import CircuitBreaker, Evidence, Permit
 from metroline.connectors.rate_limiter import RateLimiter
 from metroline.connectors.throttle import Throttle
 from metroline.core import logs
 from metroline.core.errors import Failure, Interrupted
-from metroline.core.run_context import Hold, Turn, current_turn, wait_in_turn
+from metroline.core.run_context import Hold, RunContext
 
 log = logging.getLogger(__name__)
 _rarely = logs.Rarely(log)
 
-State = Literal["up", "limited", "down"]
+T = TypeVar("T")
+#: `failing`: its last calls have failed, too few for an outage. `unknown`: it was down when it
+#: was last called, and no flow has a message to try it with.
+State = Literal["up", "failing", "limited", "down", "unknown"]
 
 
 class NotTried(Interrupted):
-    """The service was down, so no attempt is used. The message has waited, and its step runs again.
+    """The system was down, so no attempt is used. The message has waited, and its step runs again.
 
     The call is not simply sent again: it may have had its effect, and only the step can tell.
     """
 
 
-@dataclass(slots=True)
-class Leave:
-    """To make one call. Outside a gate there is no turn, and an outage does not count."""
+class Unavailable(NamedTuple):
+    """The call has failed in a way that an outage could explain."""
 
-    turn: Turn | None
-    outage: Outage | None
-    is_probe: bool
-    era: int
-    #: When the call was sent, after any wait for its limits.
-    began: float
-    #: Then its message was running when the pause began, and is let finish.
-    is_despite_a_pause: bool
+    cause: str
+    evidence: Evidence = Evidence.WEAK
 
-    def calling(self) -> AbstractContextManager[None]:
-        return self.outage.calling() if self.outage else nullcontext()
 
-    @property
-    def has_lapsed(self) -> bool:
-        """An outage or a pause has begun while the call waited."""
-        if self.turn and self.turn.is_paused and not self.is_despite_a_pause:
-            return True
-        return bool(self.outage and self.outage.cause and not self.is_probe)
+class Resend:
+    """The call was turned away before it had any effect, as for a token that has just ended."""
 
-    async def give_up(self) -> None:
-        """Before another is asked for, in place of this one."""
-        if self.turn and self.turn.is_paused:
-            await self.turn.wait_while_shut()
+
+#: What the end of a call says of the system. None if it has answered, however unkindly.
+Diagnosis = Unavailable | Throttle | Resend | None
 
 
 class Connector:
-    """Another system, as all the flows of one worker see it."""
+    """One object in a worker, which all of its flows share."""
 
     #: What people call it.
     kind = "service"
@@ -70,74 +57,138 @@ class Connector:
         self.limits = limits
         #: It holds no secret.
         self.address = address
+        #: Shuts the gates of its flows while it is down or limited.
         self.hold = Hold()
         self.state: State = "up"
-        self.since = time.time()
         self.cause: str | None = None
+        #: In seconds since 1970: when the state began, and when a call was last answered.
+        self.since = time.time()
+        self.answered_at: float | None = None
         #: By how they ended.
         self.calls: Counter[str] = Counter()
         self.rate_limiter = RateLimiter() if limits.rate else None
         timeout = limits.timeout.total_seconds()
-        #: If so, its first failed call begins an outage.
-        self.blames_no_message = False
-        self.outage = Outage(limits.outage, timeout, self._show) if limits.outage else None
+        self.breaker = CircuitBreaker(limits.outage, timeout, self._show) if limits.outage else None
         #: Tells the other workers.
         self.on_throttle: Callable[[Throttle], None] = lambda _: None
-        self._slots = asyncio.Semaphore(limits.concurrency or 2**31)
+        self._concurrency = asyncio.Semaphore(limits.concurrency or 2**31)
+        self._last_failure: str | None = None
         self._throttled: tuple[str, asyncio.TimerHandle] | None = None
         self._throttles_in_a_row = 0
         self._unthrottled = asyncio.Event()
 
-    async def _await_leave(self) -> Leave:
-        turn = current_turn.get()
-        outage = self.outage if turn else None
-        is_probe = bool(turn and outage and await outage.wait_for_leave(turn))
-        era, is_paused = outage.era if outage else 0, bool(turn and turn.is_paused)
-        return Leave(turn, outage, is_probe, era, time.monotonic(), is_paused)
+    async def guarded_call(
+        self,
+        context: RunContext,
+        send: Callable[[], Awaitable[T | Failure | None]],
+        diagnose: Callable[[T | Failure], Diagnosis],
+        log_in: Callable[[], Awaitable[object]] | None = None,
+    ) -> T:
+        """Gives what `send` gives or raises, unless that is an outage: then it raises NotTried.
 
-    def _answered(self, leave: Leave, is_served: bool = True) -> None:
-        self.calls["answered" if is_served else "limited"] += 1
-        if self.outage:
-            self.outage.answered(
-                leave.turn.message_id if leave.turn else "", leave.began, is_served
-            )
+        If `send` gives None, it has sent nothing, and is called again.
+        `log_in` is awaited just before, so that calls which have waited for it keep their rate.
+        """
+        breaker = self.breaker if context.is_scheduled else None
+        while True:
+            while not (permit := breaker.permit(context) if breaker else Permit(context)):
+                await context.suspend()
+            outcome: T | Failure | None
+            try:
+                outcome = await self._send_within_limits(permit, breaker, send, log_in)
+            except Failure as failure:
+                outcome = failure
+            finally:
+                if breaker:
+                    breaker.release()
+            if outcome is None:
+                if context.is_paused:
+                    await context.suspend()
+            elif await self._is_final(permit, breaker, diagnose(outcome)):
+                if isinstance(outcome, Failure):
+                    raise outcome
+                return outcome
 
-    async def _failed(self, leave: Leave, failure: Failure, is_certain: bool) -> None:
-        """Raises NotTried if that is an outage. One that `is_certain` needs no second witness."""
-        self.calls["failed"] += 1
-        turn, outage, is_certain = leave.turn, leave.outage, is_certain or self.blames_no_message
-        if turn and outage and await outage.excuses(turn, str(failure), leave.era, is_certain):
-            raise NotTried from None
+    async def _send_within_limits(
+        self,
+        permit: Permit,
+        breaker: CircuitBreaker | None,
+        send: Callable[[], Awaitable[T | Failure | None]],
+        log_in: Callable[[], Awaitable[object]] | None,
+    ) -> T | Failure | None:
+        """None if an outage or a pause has begun while the call waited."""
+        context, limiter = permit.context, self.rate_limiter
+        was_paused = context.is_paused  # Then it was running when the pause began, and may finish.
 
-    async def _take_a_slot(self) -> None:
-        """The caller releases it."""
-        if not self._slots.locked():
-            await self._slots.acquire()
-            return
-        has_one = False
+        def is_called_off() -> bool:
+            is_down = bool(breaker and breaker.is_open and not permit.is_probe)
+            return is_down or (context.is_paused and not was_paused)
+
+        if breaker:
+            breaker.sending(permit)  # In case the login fails.
+        await self._acquire(context)
+        try:
+            while True:
+                if self._throttled and context.is_scheduled:
+                    await context.wait(self._unthrottled.wait())
+                if log_in:
+                    await log_in()
+                # A call that is off takes none of the rate, or the probe would wait behind it.
+                if limiter and not is_called_off() and not limiter.take_at_once():
+                    is_granted = await context.wait(limiter.take(log_in, is_called_off))
+                    if not is_granted:
+                        return None
+                if is_called_off():
+                    return None
+                if not (self._throttled and context.is_scheduled):
+                    break
+            if breaker:
+                breaker.sending(permit)
+            return await send()
+        finally:
+            self._concurrency.release()
+
+    async def _acquire(self, context: RunContext) -> None:
+        has_it = False
 
         async def acquire() -> None:
-            nonlocal has_one
-            has_one = await self._slots.acquire()
+            nonlocal has_it
+            has_it = await self._concurrency.acquire()
 
         try:
-            await wait_in_turn(acquire())
+            await (context.wait(acquire()) if self._concurrency.locked() else acquire())
         except BaseException:
-            if has_one:
-                self._slots.release()
+            if has_it:
+                self._concurrency.release()
             raise
 
-    async def _await_the_rate(
-        self, leave: Leave, prepare: Callable[[], Awaitable[object]] | None = None
+    async def _is_final(
+        self, permit: Permit, breaker: CircuitBreaker | None, diagnosis: Diagnosis
     ) -> bool:
-        """False if the leave has lapsed before. It takes no turn then, or the probe would wait."""
-        has_its_turn = not leave.has_lapsed
-        if has_its_turn and self.rate_limiter and not self.rate_limiter.take_at_once():
-            has_its_turn = await wait_in_turn(
-                self.rate_limiter.take(prepare, lambda: leave.has_lapsed)
-            )
-        leave.began = time.monotonic()
-        return has_its_turn
+        if isinstance(diagnosis, Resend):
+            return False
+        if isinstance(diagnosis, Unavailable):
+            self.calls["failed"] += 1
+            self._last_failure = diagnosis.cause
+            verdict = breaker.failed(permit, *diagnosis) if breaker else None
+            self._show()
+            if verdict:
+                await permit.context.suspend(asyncio.wait([verdict]))
+                if verdict.result():
+                    raise NotTried from None
+            return True
+        self.calls["limited" if diagnosis else "answered"] += 1
+        self.answered_at = time.time()
+        if diagnosis and self.throttle(diagnosis):
+            self.on_throttle(diagnosis)
+        elif not (diagnosis or self._throttled):
+            self._throttles_in_a_row = 0
+        if breaker:
+            breaker.answered(permit, is_served=not diagnosis)
+        if self._last_failure:
+            self._last_failure = None
+            self._show()
+        return not (diagnosis and permit.context.is_scheduled)
 
     def throttle(self, throttle: Throttle) -> bool:
         """Hold all calls. False if they are held for about that long already."""
@@ -159,24 +210,33 @@ class Connector:
         self._show()
 
     def resume(self) -> None:
-        """An operator knows better."""
+        """An operator says that it takes calls again."""
         if self._throttled:
             self._throttled[1].cancel()
             self._unthrottle()
-        if self.outage:
-            self.outage.end()
+        if self.breaker:
+            self.breaker.close()
 
     def _show(self) -> None:
-        down, limited = self.outage and self.outage.cause, self._throttled and self._throttled[0]
-        state: State = "down" if down else "limited" if limited else "up"
-        was, self.state, self.cause = self.state, state, down or limited or None
-        reason = self.cause and f"The {self.kind} {self.name} is {state}: {self.cause}."
-        if state != was:
+        was, breaker = self.state, self.breaker
+        if breaker and breaker.is_open:
+            self.state, self.cause = "unknown" if breaker.lacks_a_probe else "down", breaker.cause
+        elif self._throttled:
+            self.state, self.cause = "limited", self._throttled[0]
+        else:
+            self.state, self.cause = "failing" if self._last_failure else "up", self._last_failure
+        if self.state == "unknown":
+            self.cause = f"it was down when it was last called ({self.cause}), and no flow that "
+            self.cause += "is running has a message to try it with"
+        subject = f"The {self.kind} {self.name}"
+        reason = f"{subject} is {self.state}: {self.cause}."
+        if self.state != was:
             self.since = time.time()
-            if state == "down":
+            is_out, was_out = (state in ("down", "unknown") for state in (self.state, was))
+            if is_out and not was_out:
                 log.error("%s Its flows wait, and use no attempt.", reason)
-            elif was == "down":
-                log.info("The %s %s answers again", self.kind, self.name)
-            if state == "limited":
+            elif was_out and not is_out:
+                log.info("%s answers again", subject)
+            if self.state == "limited":
                 _rarely.error(f"{reason} Its calls wait.")
-        self.hold.set(reason)
+        self.hold.set(None if self.state in ("up", "failing") else reason)

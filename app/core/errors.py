@@ -15,6 +15,8 @@ class Failure(Exception):
     retryable = True
     #: True if this happens in normal operation, and so deserves no warning.
     expected = False
+    #: True if the step may have had its effect, so that even a blocked trigger waits for a person.
+    must_not_repeat = False
 
     def __init__(self, message: str = "", *, type: str = "", trace: str = "") -> None:
         message = redact(str(message))

@@ -1,16 +1,17 @@
-"""How a message that is in its flow waits, and what keeps others from starting."""
+"""How a message waits in the middle of its flow, and what keeps other messages from starting."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
+
+from metroline.core.errors import Interrupted
 
 T = TypeVar("T")
 
 
 class Hold:
-    """While it has a reason, the gates that watch it let nothing start."""
+    """While it has a reason, such as a pause or an outage, the gates that watch it are shut."""
 
     def __init__(self) -> None:
         self.reason: str | None = None
@@ -23,71 +24,59 @@ class Hold:
                 watcher()
 
 
-class Turn(Protocol):
-    """A running message's place at its gate. Its waits raise Interrupted if its lane closes."""
+class RunContext:
+    """One attempt of one message. The runner gives it to each step, and steps to connectors.
 
-    #: These two are set only in flows that use a service.
-    message_id: str
-    is_last_attempt: bool
+    This class is for work outside any gate, as in `check`: it waits plainly, and sits out no
+    outage. A gate gives its messages a `Slot`, whose waits a stop, a rebalance or a skip can end.
+    """
+
+    is_scheduled = False
+    #: Of the message, or of the part of it that a split is working on.
+    message_id = ""
+    is_last_attempt = False
+    #: That of the running step, if it has one. Time spent waiting for a service is not counted.
+    time_limit: asyncio.Timeout | None = None
 
     @property
     def is_paused(self) -> bool:
-        """Its flow is, and it can wait for that to end: Kafka still has it."""
+        """Whether its flow is paused, and it can wait for that to end since Kafka still has it."""
+        return False
+
+    @property
+    def backlog(self) -> int:
+        """How many other messages of its flow are waiting to start."""
+        return 0
 
     async def wait(self, work: Coroutine[Any, Any, T]) -> T:
-        """It keeps its share of `concurrency`."""
+        """Wait for a limit, such as a rate. The message keeps its share of `concurrency`."""
+        return await work
 
-    async def stand_aside(self, work: Coroutine[Any, Any, None] | None = None) -> None:
-        """Other keys may run until the work has ended, and the gate lets this message on."""
+    async def suspend(self, work: Coroutine[Any, Any, object] | None = None) -> None:
+        """Let other keys run until the work has ended, and the gate lets this message on again."""
+        if work:
+            await work
 
-    async def wait_while_shut(self) -> None:
-        """For work that is new, though it has passed the gate before."""
+    async def wait_until_open(self) -> None:
+        """Suspend the message if its gate has been shut since it started."""
 
+    def interrupt(self, reason: Interrupted | None) -> None:
+        """Make the current wait, or else the next one, raise this. None withdraws it."""
 
-#: None outside a gate, as in `check` and the run of `trigger-on-start`.
-current_turn: ContextVar[Turn | None] = ContextVar("current_turn", default=None)
-#: That of the step which is running, if its waits for a service would count towards it.
-time_limit: ContextVar[asyncio.Timeout | None] = ContextVar("time_limit", default=None)
-
-
-@contextmanager
-def uncounted() -> Iterator[None]:
-    limit, now = time_limit.get(), asyncio.get_running_loop().time
-    if not limit or limit.expired() or (deadline := limit.when()) is None:
-        yield
-        return
-    left = deadline - now()
-    limit.reschedule(None)
-    try:
-        yield
-    finally:
-        limit.reschedule(now() + left)
-
-
-async def wait_in_turn(work: Coroutine[Any, Any, T]) -> T:
-    turn = current_turn.get()
-    return await (turn.wait(work) if turn else work)
-
-
-class OneAtATime:
-    """A fair lock for messages that have passed a gate. One that waits for it gives up its turn."""
-
-    def __init__(self) -> None:
-        self._lock = asyncio.Lock()
-        self._users = 0
-
-    async def run(self, work: Callable[[], Awaitable[T]]) -> T:
-        has_it, turn = False, current_turn.get()
-
-        async def acquire() -> None:
-            nonlocal has_it
-            has_it = await self._lock.acquire()
-
-        self._users += 1
+    @contextmanager
+    def uncounted(self) -> Iterator[None]:
+        """Stop the clock of the step's time limit."""
+        limit, now = self.time_limit, asyncio.get_running_loop().time
+        if not limit or limit.expired() or (deadline := limit.when()) is None:
+            yield
+            return
+        left = deadline - now()
+        limit.reschedule(None)
         try:
-            await (turn.stand_aside(acquire()) if turn and self._users > 1 else acquire())
-            return await work()
+            yield
         finally:
-            self._users -= 1
-            if has_it:
-                self._lock.release()
+            limit.reschedule(now() + left)
+
+
+#: For callers that are no message's attempt.
+UNSCHEDULED = RunContext()

@@ -11,6 +11,7 @@ from metroline.config.retry import dead_letter_topic, retry_topic
 from metroline.core import logs
 from metroline.core.errors import Failure
 from metroline.core.health import Health
+from metroline.core.run_context import RunContext
 from metroline.delivery.failure_record import forms_of
 from metroline.flow.batch import Rest
 from metroline.flow.flow import Flow
@@ -60,6 +61,7 @@ class Attempts:
         self,
         lane: Lane,
         record: Record,
+        context: RunContext,
         hold: HoldKey | None = None,
         attempt: int = 1,
         rest: Rest | None = None,
@@ -69,13 +71,15 @@ class Attempts:
         Otherwise it has been handled, or is safe on another topic.
         """
         message = self.flow.first_delivery(lane.partition, record, attempt)
-        outcome = await self.flow.attempt(message, attempt >= self._most, rest)
+        outcome = await self.flow.attempt(message, context, attempt >= self._most, rest)
         if isinstance(outcome, Handled):
             if attempt > 1:
                 log.info("Attempt %d succeeded", attempt, extra=logs.about(message))
             return False
         holder = hold and partial(hold, record)
-        return await self._pass_on(message, self.origin(lane, record), outcome, lane.sleep, holder)
+        return await self._pass_on(
+            message, self.origin(lane, record), outcome, context, lane.sleep, holder
+        )
 
     async def first_of_all(
         self, lane: Lane, records: list[Record], hold: HoldKey | None = None
@@ -91,15 +95,17 @@ class Attempts:
         topic, (offset, timestamp, kind) = self.settings.topic, record[3:6]
         return Origin(topic, lane.partition, offset, timestamp, kind)
 
-    async def again(self, lane: Lane, record: Record, origin: Origin, attempt: int) -> None:
+    async def again(
+        self, lane: Lane, record: Record, context: RunContext, origin: Origin, attempt: int
+    ) -> None:
         """Like `first`, for a retry or a replay.
 
         An edited replay may never fit a retry topic, so that raises RecordTooLarge.
         """
         message = self.flow.later_delivery(origin, record, attempt)
-        outcome = await self.flow.attempt(message, attempt >= self._most)
+        outcome = await self.flow.attempt(message, context, attempt >= self._most)
         if not isinstance(outcome, Handled):
-            await self._pass_on(message, origin, outcome, lane.sleep)
+            await self._pass_on(message, origin, outcome, context, lane.sleep)
         elif attempt > 1 or origin.replays:
             log.info("Attempt %d succeeded", attempt, extra=logs.about(message))
 
@@ -122,6 +128,7 @@ class Attempts:
         message: Message,
         origin: Origin,
         ending: TryLater | Rejected,
+        context: RunContext,
         sleep: Sleep,
         hold: Callable[[Failure, int], None] | None = None,
     ) -> bool:
@@ -143,7 +150,7 @@ class Attempts:
         text = f"Attempt {which} failed, and {fate}: {self.flow.cause(failure)}"
         log.log(level, "%s", text, extra=logs.about(message))
         if number is None:
-            await self.flow.give_up(message, failure)
+            await self.flow.give_up(message, failure, context)
         due = math.ceil((self.clock() + delay) * 1000)
         if hold:
             hold(failure, due)

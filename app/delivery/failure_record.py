@@ -1,10 +1,23 @@
-"""A failed message as a record for a retry topic or the DLT, and smaller forms of it."""
+"""A failed message as a record for a retry topic or the DLT, or as a letter for their table."""
+
+import time
+from collections.abc import Awaitable, Callable
 
 from metroline.config.brokers import MOST_COPIED_BYTES
 from metroline.core.errors import Failure
 from metroline.kafka import retry_headers
-from metroline.kafka.records import Outgoing, not_unpacked
+from metroline.kafka.records import Outgoing, Record, not_unpacked
+from metroline.kafka.retry_headers import Retry, users_own
 from metroline.message import Headers, Message
+from metroline.tables.dead_letters.commands import Add, Content, Event, Location
+from metroline.tables.format import store_headers
+from metroline.tables.topics import COMMAND_BYTES
+
+#: Of a topic or a group, as a header gives it.
+LONGEST_NAME = 1000
+
+#: Writes a letter straight to the dead letters' table. Raises NotWritten.
+AddLetter = Callable[[Add], Awaitable[None]]
 
 
 def forms_of(message: Message, ours: Headers, failure: Failure, limit: int) -> list[Outgoing]:
@@ -19,3 +32,26 @@ def forms_of(message: Message, ours: Headers, failure: Failure, limit: int) -> l
         return whole
     note = Outgoing(None, None, [*ours, *errors[1], (retry_headers.LEFT_OUT, size.to_bytes(8))])
     return [*whole, note] if size <= MOST_COPIED_BYTES and not unpacked else [note]
+
+
+def now() -> int:
+    return time.time_ns() // 1_000_000
+
+
+def letter_of(
+    flow: str,
+    record: Record,
+    retry: Retry,
+    failure: Failure | None,
+    location: Location,
+    event: Event,
+) -> Add:
+    error = retry_headers.texts_of(failure) if failure else ("", "", "")
+    content = Content(record.key, record.value, store_headers(users_own(record.headers)))
+    attempts = retry.attempt - 1 if retry.attempt else None
+    origin = retry.origin._replace(topic=retry.origin.topic[:LONGEST_NAME])
+    group = retry.group and retry.group[:LONGEST_NAME]
+    unpacked = not_unpacked(record.headers)
+    is_kept = content.size <= COMMAND_BYTES and not unpacked
+    kept, left_out = (content, 0) if is_kept else (None, unpacked or content.size)
+    return Add(flow, origin, group, attempts, event, *error, location, kept, left_out)

@@ -2,14 +2,18 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 from metroline.agents.retry_timer import LONGEST_SLEEP_SECONDS, RetryNow
 from metroline.core.errors import Failure
-from metroline.core.run_context import OneAtATime, current_turn
+from metroline.core.run_context import RunContext
 from metroline.delivery.attempts import Attempts, HoldKey
+from metroline.delivery.skip import NotSkipped, Skipped, SkipRequest
 from metroline.gate.delivery_mode import Attempt
+from metroline.gate.one_at_a_time import OneAtATime
 from metroline.kafka.lane import Lane, LaneClosed
 from metroline.kafka.records import Record
 from metroline.kafka.retry_headers import texts_of, users_own
@@ -31,6 +35,8 @@ class _Batch:
 
     left: int = 0
     is_running: bool = False
+    #: Of the one that is running, through which a skip can end its wait.
+    context: RunContext | None = None
     #: One has failed or is being skipped, so the others do nothing, and stay held.
     is_stopped: bool = False
 
@@ -57,15 +63,19 @@ class HeldLane:
     def _now(self) -> int:
         return int(self._attempts.clock() * 1000)
 
+    def count(self) -> int:
+        """Of the messages that are held behind others."""
+        return self.keys.tally.messages - self.keys.tally.keys
+
     # New records.
 
-    def first(self, lane: Lane, record: Record) -> Awaitable[bool]:
+    def first(self, lane: Lane, record: Record, context: RunContext) -> Awaitable[bool]:
         """An Attempt. A record that is held is finished later, with its transaction."""
         if record.key is None:
-            return self._attempt(lane, record, None)
+            return self._attempt(lane, record, context, None)
         if self.keys.may_hold:
-            return self._first_unless_held(lane, record)
-        return self._attempt(lane, record, self._begin)
+            return self._first_unless_held(lane, record, context)
+        return self._attempt(lane, record, context, self._begin)
 
     async def first_of_all(self, lane: Lane, records: list[Record]) -> dict[int, Attempt]:
         """Those whose keys are free run together."""
@@ -82,30 +92,35 @@ class HeldLane:
             keys.has_room and not (keys.queue(name) or keys.is_unconfirmed(name))
         )
 
-    async def _first_unless_held(self, lane: Lane, record: Record) -> bool:
+    async def _first_unless_held(self, lane: Lane, record: Record, context: RunContext) -> bool:
         keys, name = self.keys, name_of(record.key)
         record = record._replace(headers=record.headers and users_own(record.headers))
         if size_of(*record[:3]) > self._attempts.settings.limits.record:
-            return await self._attempt(lane, record, None)  # It is rejected before any step runs.
+            return await self._attempt(
+                lane, record, context, None
+            )  # It is rejected before any step runs.
         while True:
             if keys.has_room and (queue := keys.queue(name)):
                 return self._hold(name, queue, record) is not None
             # Until a queue's end is confirmed, a crash would run its last messages after this one.
             if keys.has_room and not keys.is_unconfirmed(name):
-                return await self._attempt(lane, record, self._begin)
-            await self._await_a_transaction(lane)
+                return await self._attempt(lane, record, context, self._begin)
+            await self._await_a_transaction(lane, context)
 
-    async def _await_a_transaction(self, lane: Lane) -> None:
+    async def _await_a_transaction(self, lane: Lane, context: RunContext) -> None:
         await lane.unless_closed(self._confirmed.wait())
-        if turn := current_turn.get():
-            await turn.wait_while_shut()
+        await context.wait_until_open()
 
     def _attempt(
-        self, lane: Lane, record: Record, hold: HoldKey | None, attempt: int = 1
+        self,
+        lane: Lane,
+        record: Record,
+        context: RunContext,
+        hold: HoldKey | None,
+        attempt: int = 1,
     ) -> Awaitable[bool]:
-        if self._alone:
-            return self._alone.run(lambda: self._attempts.first(lane, record, hold, attempt))
-        return self._attempts.first(lane, record, hold, attempt)
+        run = partial(self._attempts.first, lane, record, context, hold, attempt)
+        return self._alone.run(run, context) if self._alone else run()
 
     def _hold(self, name: bytes, queue: Queue | None, record: Record) -> Queue | None:
         if queue := self.keys.add(name, queue, record):
@@ -175,23 +190,24 @@ class HeldLane:
                 return offset
         return heads[-1][0] + 1 if heads else None
 
-    async def again(self, lane: Lane, record: Record) -> None:
+    async def again(self, lane: Lane, record: Record, context: RunContext) -> None:
         """An Attempt, for what `due` gives."""
         keys, name = self.keys, name_of(record.key)
         batch = self._batches[name]
         while not keys.has_room:
-            await self._await_a_transaction(lane)
+            await self._await_a_transaction(lane, context)
         if self.source.closing:  # `own` follows a moment later.
             raise LaneClosed
         if not batch.is_stopped:
-            queue, batch.is_running = self._queue(name), True
+            queue, batch.is_running, batch.context = self._queue(name), True, context
             if queue.error:
                 self._attempts.flow.stats.lateness.observe(max(self._now() - queue.due, 0) / 1000)
-            if await self._attempt(lane, record, self._hold_on, queue.attempt):
-                batch.is_stopped = True
-            else:
-                keys.pop(name, self._queue(name), self._now())
-            batch.is_running = False
+            with suppress(Skipped):  # It stays held, until `skip` has written its letter.
+                if await self._attempt(lane, record, context, self._hold_on, queue.attempt):
+                    batch.is_stopped = True
+                else:
+                    keys.pop(name, self._queue(name), self._now())
+            batch.is_running, batch.context = False, None
             self._changed.set()
         self._leave(name, batch)
 
@@ -213,24 +229,33 @@ class HeldLane:
                 return name, queue
         return None
 
-    async def try_now(self, name: bytes, queue: Queue) -> None:
-        self.keys.set_due(name, queue, min(queue.due, self._now()))
-        await self._until_confirmed()
+    def _id_of(self, name: bytes, queue: Queue) -> str:
+        return self._attempts.origin(self.own, next(self.keys.records(name, queue))).message_id
 
-    async def skip(self, name: bytes, offset: int, by: str, seconds: float) -> bool:
-        """False if it has ended by itself. Raises NotWritten, or TimeoutError if it still runs."""
+    async def try_now(self, offset: int) -> str | None:
+        if not (head := self.head_at(offset)):
+            return None
+        id = self._id_of(*head)
+        self.keys.set_due(*head, min(head[1].due, self._now()))
+        await self._until_confirmed()
+        return id
+
+    async def skip(self, offset: int, request: SkipRequest) -> str | None:
+        if not (head := self.head_at(offset)):
+            return None
+        name, id = head[0], self._id_of(*head)
         batch = self._batches.setdefault(name, _Batch())
         batch.left, batch.is_stopped = batch.left + 1, True
         try:
-            async with asyncio.timeout(seconds):
-                while batch.is_running:
-                    await self.own.sleep(0.02)
+            await self._end_the_attempt(batch, request.seconds)
             if not (queue := self.keys.queue(name)) or queue.offset != offset:
-                return False
+                raise NotSkipped("ended", id)
             batch.is_running = True
             try:
-                head = next(self.keys.records(name, queue))
-                await self._attempts.set_aside(self.own, head, queue.attempt, queue.error, by)
+                record = next(self.keys.records(name, queue))
+                await self._attempts.set_aside(
+                    self.own, record, queue.attempt, queue.error, request.by
+                )
                 if self.own.closing:  # The disk goes with it.
                     raise LaneClosed
                 self.keys.pop(name, self._queue(name), self._now())
@@ -239,7 +264,19 @@ class HeldLane:
         finally:
             self._leave(name, batch)
         await self._until_confirmed()
-        return True
+        return id
+
+    async def _end_the_attempt(self, batch: _Batch, seconds: float) -> None:
+        if context := batch.context:
+            context.interrupt(Skipped())
+        try:
+            async with asyncio.timeout(seconds):
+                while batch.is_running:
+                    await self.own.sleep(0.02)
+        except TimeoutError:
+            if context:
+                context.interrupt(None)
+            raise NotSkipped("still-running") from None
 
     async def _until_confirmed(self) -> None:
         wanted = self.keys.taken + 1

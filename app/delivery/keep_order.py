@@ -53,7 +53,7 @@ class KeepOrder:
         #: The partitions that are being served. Those that can hold nothing have None.
         self.lanes: dict[int, HeldLane | None] = {}
         #: How the records of a HeldLane's two lanes pass the gate.
-        self.ways: dict[Lane, DeliveryMode] = {}
+        self.modes: dict[Lane, DeliveryMode] = {}
         self._attempts = attempts
         self._connection = connection
         self._retry_now = retry_now
@@ -126,10 +126,10 @@ class KeepOrder:
             lane, own, keys, self._attempts, self._retry_now
         )
         order = self._attempts.settings.ordering
-        together = held.first_of_all if self._attempts.can_batch else None
-        self.ways |= {
-            lane: DeliveryMode(held.first, order, together=together),
-            own: DeliveryMode(held.again, order),
+        batch = held.first_of_all if self._attempts.can_batch else None
+        self.modes |= {
+            lane: DeliveryMode(held.first, order, batch=batch, held=held.count),
+            own: DeliveryMode(held.again, order, held=held.count),
         }
         feeds = [
             asyncio.create_task(self._source.serve(lane)),
@@ -150,7 +150,7 @@ class KeepOrder:
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)  # Their errors are raised below.
-            del self.ways[lane], self.ways[own]
+            del self.modes[lane], self.modes[own]
             self.lanes.pop(lane.partition, None)
         for task in tasks:
             with suppress(LaneClosed, asyncio.CancelledError):

@@ -6,6 +6,7 @@ import msgspec
 from msgspec import UNSET
 
 from metroline.agents.consumer import Consumer
+from metroline.agents.flow_agent import FlowAgent
 from metroline.agents.trigger import Trigger
 from metroline.connectors.registry.registry import Registry
 from metroline.delivery.held_lane import HeldLane
@@ -32,7 +33,7 @@ class Holding(msgspec.Struct):
     heads: list[tuple[int, bytes | None, int]] = []
 
 
-def key_registries(agent: Consumer | Trigger) -> list[Registry]:
+def key_registries(agent: FlowAgent) -> list[Registry]:
     decoder = agent.flow.decoder
     return [decoder.keys] if decoder and decoder.reads_keys else []
 
@@ -41,7 +42,7 @@ async def blocked(agent: Trigger, wanted: Wanted) -> Holding:
     holding = Holding()
     for blockage in list(agent.blockages.values()):
         message, failure = blockage.message, blockage.failure
-        if await wanted.is_key(message.raw_key, key_registries(agent)):
+        if failure and await wanted.is_key(message.raw_key, key_registries(agent)):
             place = (message.topic, message.partition, message.offset)
             head = (agent.flow.name, None, message.id)
             when, how = as_time(message.timestamp), (message.attempt + 1, failure.describe())

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from metroline.agents.consumer import Consumer
+from metroline.agents.flow_agent import FlowAgent
 from metroline.agents.schedule import Schedule
-from metroline.agents.trigger import Trigger
 from metroline.config.retry import dead_letter_topic
 from metroline.find.holding import key_registries
 from metroline.find.reading import Kind, Order, Reading, read
@@ -23,7 +23,7 @@ GROUPS_AT_ONCE = 8
 ASK_SECONDS = 8.0
 
 
-def route_of(agent: Consumer | Trigger) -> Route:
+def route_of(agent: FlowAgent) -> Route:
     config, settings = agent.flow.config, agent.settings
     route = Route(agent.flow.name, config.group_of(settings), settings.topic)
     if not isinstance(agent, Consumer):
@@ -38,7 +38,7 @@ class Progress:
     So the commits are noted first, and the topics' ends later. Then no message slips between them.
     """
 
-    def __init__(self, agents: Sequence[Consumer | Trigger]) -> None:
+    def __init__(self, agents: Sequence[FlowAgent]) -> None:
         self.routes = [route_of(agent) for agent in agents]
         #: By group. One that does not tell is left out.
         self.commits: dict[str, dict[TopicPartition, Position]] = {}

@@ -11,6 +11,7 @@ from time import perf_counter
 from typing import NamedTuple, TypeVar
 
 from metroline.core.limits import LimitExceeded
+from metroline.core.run_context import RunContext
 from metroline.flow.stages import Stage
 from metroline.flow.step import Change, Write
 from metroline.kafka.producer import Producer
@@ -34,7 +35,7 @@ class _Sent(NamedTuple):
 
     confirmed: asyncio.Future[None]
 
-    async def run(self, message: Message) -> Message:
+    async def run(self, message: Message, context: RunContext) -> Message:
         await self.confirmed
         return message
 

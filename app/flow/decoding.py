@@ -7,6 +7,7 @@ import msgspec
 from metroline.config.flows import FlowSettings
 from metroline.connectors.registry.registry import KEY, NotAtHand, Registry, as_key
 from metroline.core.errors import UndecodableValue
+from metroline.core.run_context import RunContext
 from metroline.flow.step import Resources
 from metroline.formats.schemas.codec import BadSchema
 from metroline.message import Message
@@ -27,12 +28,12 @@ class Decoder:
         self.reads_keys = settings.key_format == "registry"
         self.reads_values = settings.format == "registry"
 
-    async def decode(self, message: Message) -> Message:
+    async def decode(self, message: Message, context: RunContext) -> Message:
         while True:
             try:
                 return self.decode_at_hand(message)
             except NotAtHand as missing:
-                await missing.fetch()
+                await missing.fetch(context)
 
     def decode_at_hand(self, message: Message) -> Message:
         """A null key or value stays null. Raises NotAtHand."""

@@ -17,11 +17,12 @@ from metroline.connectors.connector import Connector
 from metroline.core import logs
 from metroline.core.errors import Failure
 from metroline.core.limits import LimitExceeded, Limits
-from metroline.core.run_context import current_turn
+from metroline.core.run_context import RunContext
 from metroline.flow.batch import Batch, Messages, Rest, can_batch, each
 from metroline.flow.decoding import Decoder
-from metroline.flow.outcome import HANDLED, Handled, Outcome, Rejected, TryLater
-from metroline.flow.stages import Stage, lists_of, run_stages
+from metroline.flow.outcome import HANDLED, Outcome, Rejected, TryLater
+from metroline.flow.runner import run_stages
+from metroline.flow.stages import Stage, lists_of
 from metroline.flow.stats import LastFailure, Stats
 from metroline.flow.step import Target
 from metroline.kafka.records import Record, not_unpacked
@@ -144,23 +145,29 @@ class Flow:
         return left
 
     async def attempt(
-        self, message: Message, is_last: bool = False, rest: Rest | None = None
+        self,
+        message: Message,
+        context: RunContext | None = None,
+        is_last: bool = False,
+        rest: Rest | None = None,
     ) -> Outcome:
         """Every message of this flow that can fail is run by this, however it has come.
 
         While a service is down, it waits. It raises Interrupted if its lane closes meanwhile.
         """
-        if self.services and (turn := current_turn.get()):
-            turn.message_id, turn.is_last_attempt = message.id, is_last
+        context = context or RunContext()
+        context.is_last_attempt = is_last
+        if self.services:
+            context.message_id = message.id
         while (began := perf_counter()) < self._resumes_at:
             await asyncio.sleep(PAUSE_AFTER_LIMIT)
         try:
             if not rest:
                 self._check_size(message)
                 if self.decoder:
-                    message = await self.decoder.decode(message)
+                    message = await self.decoder.decode(message, context)
             await run_stages(
-                (rest and rest.message) or message, rest.stages if rest else self.stages
+                (rest and rest.message) or message, rest.stages if rest else self.stages, context
             )
         except Failure as failure:
             # Its frames refer back to it, and would keep the payload until garbage is collected.
@@ -185,23 +192,17 @@ class Flow:
                 f"{self.name} allows {self.settings.limits.record:,}"
             )
 
-    async def run_once(self, message: Message) -> None:
-        """For a message that has no second attempt."""
-        if not isinstance(outcome := await self.attempt(message, is_last=True), Handled):
-            self.stats.outcomes["failed"] += 1
-            cause = self.cause(outcome.cause)
-            log.error("Failed, and is not delivered again: %s", cause, extra=logs.about(message))
-            await self.give_up(message, outcome.cause)
-
-    async def give_up(self, message: Message, failure: Failure) -> None:
+    async def give_up(self, message: Message, failure: Failure, context: RunContext) -> None:
         """Run the `on-failure` steps. Their own failure is only logged."""
         if not self.on_failure:
             return
         error = Error(failure.type, failure.message, failure.step)
         with suppress(Failure):  # That is how it has failed, so these steps get its bytes.
-            message = await self.decoder.decode(message) if self.decoder else message
+            message = await self.decoder.decode(message, context) if self.decoder else message
         try:
-            await run_stages(msgspec.structs.replace(message, error=error), self.on_failure)
+            await run_stages(
+                msgspec.structs.replace(message, error=error), self.on_failure, context
+            )
         except Failure as second:
             log.error("on-failure failed too: %s", self.cause(second), extra=logs.about(message))
 

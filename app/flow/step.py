@@ -13,6 +13,7 @@ from metroline.connectors.engine.engine import Processes
 from metroline.connectors.registry.registry import Registry
 from metroline.connectors.service.service import Service
 from metroline.connectors.sql.database import Database
+from metroline.core.run_context import RunContext
 from metroline.flow.stats import Stats
 from metroline.http import Caller
 from metroline.kafka.producer import Sender
@@ -81,7 +82,7 @@ class Step(Protocol):
     def __init__(self, options: Any, context: StepContext) -> None:
         """Raise a ValueError to refuse the configuration."""
 
-    async def run(self, message: Message) -> Message:
+    async def run(self, message: Message, context: RunContext) -> Message:
         """Return the message for the next step, or raise a Failure."""
 
 
@@ -92,7 +93,7 @@ class Change(ABC):
     def apply(self, message: Message) -> Message:
         """If this raises, it has had no effect."""
 
-    async def run(self, message: Message) -> Message:
+    async def run(self, message: Message, context: RunContext) -> Message:
         return self.apply(message)
 
 
@@ -105,6 +106,6 @@ class Write(ABC):
     def record(self, message: Message) -> tuple[str, Outgoing]:
         """With its topic. This has no effect."""
 
-    async def run(self, message: Message) -> Message:
+    async def run(self, message: Message, context: RunContext) -> Message:
         await self.sender.send(*self.record(message))
         return message

@@ -1,26 +1,29 @@
-"""One kind of message that comes to a gate, and what runs it."""
+"""What an agent tells a gate of the records that it admits: how to run them, and in what order."""
 
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
+from metroline.core.run_context import RunContext
 from metroline.gate.key_queues import Order
 from metroline.kafka.lane import Lane
 from metroline.kafka.records import Record
 
-#: A record is finished once this returns, unless it returns True to report that itself, later.
-#: If it raises, its lane starts again.
-Attempt = Callable[[Lane, Record], Awaitable[bool | None]]
-#: For records that may run at once. Gives, by index, what is left to do for those not finished.
-Together = Callable[[Lane, list[Record]], Awaitable[dict[int, Attempt]]]
+#: The record is finished once this returns, unless it returns True to report that itself, later.
+#: If it raises, its lane starts again from the last commit.
+Attempt = Callable[[Lane, Record, RunContext], Awaitable[bool | None]]
+#: Runs records of different keys together. Gives, by index, what is left to do for the unfinished.
+BatchAttempt = Callable[[Lane, list[Record]], Awaitable[dict[int, Attempt]]]
 
 
 class DeliveryMode(NamedTuple):
     attempt: Attempt
     order: Order = "key"
-    #: They have a concurrency of their own, so that they and live records never starve each other.
+    #: Replays have slots of their own, so that they and live records never starve each other.
     #: Their lane is shared with other flows, and is read on while these wait.
     is_replay: bool = False
-    #: The attempt outlives its lane.
-    is_detached: bool = False
-    #: In place of `attempt`, when several records are ready.
-    together: Together | None = None
+    #: For a trigger that does not wait: the offset has moved, so a rebalance must not cut it off.
+    outlives_lane: bool = False
+    #: Used in place of `attempt` when several records are ready.
+    batch: BatchAttempt | None = None
+    #: How many more messages wait on a disk, behind held keys.
+    held: Callable[[], int] = int

@@ -3,20 +3,26 @@
 from collections.abc import Sequence
 
 from metroline.core.run_context import Hold
-from metroline.gate.delivery_mode import DeliveryMode
+from metroline.gate.delivery_mode import Attempt, DeliveryMode
 from metroline.gate.inlet import Chunk
-from metroline.gate.scheduler import LaneQueue, Runners
+from metroline.gate.lane_queue import LaneQueue
+from metroline.gate.scheduler import Scheduler
 
 
 class Gate:
     def __init__(
-        self, concurrency: int, most_bytes: int, burst: int = 0, services: Sequence[Hold] = ()
+        self,
+        concurrency: int,
+        most_bytes: int,
+        burst: int = 0,
+        services: Sequence[Hold] = (),
+        is_strict: bool = False,
     ) -> None:
         self.pause = Hold()
         self._holds = [self.pause, *services]
-        self._live = Runners(concurrency, max(burst, concurrency), most_bytes)
-        self._replays = Runners(concurrency, concurrency, most_bytes)
-        self._probing = [self._live, self._replays]
+        self._live = Scheduler(concurrency, max(burst, concurrency), most_bytes, is_strict)
+        self._replays = Scheduler(concurrency, concurrency, most_bytes, is_strict)
+        self._schedulers = [self._live, self._replays]
         for hold in self._holds:
             hold.watchers.append(self._open_or_shut)
 
@@ -27,22 +33,29 @@ class Gate:
 
     @property
     def running(self) -> int:
-        return self._live.running + self._replays.running
+        return self._live.slots.running + self._replays.slots.running
 
-    def admit(self, chunk: Chunk, way: DeliveryMode) -> None:
-        """It does not wait: the chunk's lane does, until there is room."""
+    def admit(self, chunk: Chunk, mode: DeliveryMode, start_now: Attempt | None = None) -> None:
+        """It does not wait: the chunk's lane does, until there is room.
+
+        `start_now` is an attempt for the first record, which begins even if the gate is shut or
+        full. It must begin by suspending itself.
+        """
         feed, records = chunk
+        scheduler = self._replays if mode.is_replay else self._live
         if not isinstance(queue := feed.waiting.get(self), LaneQueue):
-            runners = self._replays if way.is_replay else self._live
-            feed.waiting[self] = queue = LaneQueue(feed, way, runners)
-        queue.add(records)
+            feed.waiting[self] = queue = LaneQueue(feed, mode, scheduler.backlog)
+        scheduler.enqueue(queue, records)
+        if start_now:
+            scheduler.start_now(queue, start_now)
 
-    def probe(self, must_have_begun: bool = False) -> bool:
+    def probe(self, only_suspended: bool = False) -> bool:
         """Let one message through although a service is down. False if there is none."""
-        self._probing.reverse()
-        return not self.pause.reason and any(one.probe(must_have_begun) for one in self._probing)
+        self._schedulers.reverse()  # Live records and replays take turns.
+        return not self.pause.reason and any(one.probe(only_suspended) for one in self._schedulers)
 
     def _open_or_shut(self) -> None:
-        for runners in self._probing:
-            runners.is_open, runners.is_paused = self.reason is None, bool(self.pause.reason)
-            runners.refill()
+        for scheduler in self._schedulers:
+            scheduler.slots.is_open = self.reason is None
+            scheduler.slots.is_paused = self.pause.reason is not None
+            scheduler.fill_slots()

@@ -43,15 +43,6 @@ class KeyQueues:
             line.append(record)
         return None
 
-    def take_more(self, records: list[Record], most: int, most_bytes: int) -> None:
-        """Add to them what else may start now."""
-        room, take = most_bytes - records[0].size, self.take
-        for _ in range(most - 1):
-            if room <= 0 or (record := take()) is None:
-                return
-            records.append(record)
-            room -= record.size
-
     def done_all(self, records: list[Record]) -> None:
         behind = self._behind
         for record in records:

@@ -1,299 +1,179 @@
-"""The tasks that run a gate's records. One task for each would cost more than many flows do."""
+"""Decides which record starts next: by its key, the free slots and the bytes that are running.
+
+A pool of tasks runs the records, since a task for each would cost more than many flows do.
+"""
 
 import asyncio
 from collections import deque
-from collections.abc import Coroutine
-from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import Any, TypeVar
 
-from metroline.core.run_context import current_turn, time_limit, uncounted
-from metroline.gate.delivery_mode import Attempt, DeliveryMode
-from metroline.gate.inlet import Feed
-from metroline.gate.key_queues import KeyQueues
+from metroline.gate.batching import run_batch, take_batch
+from metroline.gate.delivery_mode import Attempt
+from metroline.gate.lane_queue import Backlog, LaneQueue
+from metroline.gate.suspension import Slot, Slots
 from metroline.kafka.records import Record
 
-T = TypeVar("T")
-
-#: A lane gets its next chunk when fewer than this have not been looked at.
-FRESH_RECORDS = 512
-#: What may wait of one lane even when the flow's limit has been reached by others.
-LANE_BYTES = 256 << 10
-#: What may run beyond `concurrency`, up to `burst`.
+#: Records run beyond `concurrency`, up to `burst`, only while all that run are smaller than this.
 BURST_BYTES = 8 << 20
-#: What a way that can run records together is given at once.
-BATCH_RECORDS = 512
-BATCH_BYTES = 256 << 10
-#: A flow that never waits must still let others run.
-RECORDS_PER_TURN = 16
-#: Beyond `concurrency`, the messages that have begun and stand aside.
-MOST_ASIDE = 100
+#: A flow that never waits must still let other flows use the event loop.
+RECORDS_PER_YIELD = 16
+#: Beyond `concurrency`, how many messages may be suspended. Each keeps its payload in memory.
+MOST_SUSPENDED = 100
 _SIZE = attrgetter("size")
 
 
-class LaneQueue:
-    """What waits at one gate of one lane."""
-
-    def __init__(self, feed: Feed, way: DeliveryMode, runners: "Runners") -> None:
-        self.feed, self.lane, self.way = feed, feed.lane, way
-        self.keys = KeyQueues(way.order)
-        self.bytes = 0
-        self.has_turn = False
-        self._runners = runners
-        runners.is_batching |= way.together is not None
-
-    def add(self, records: list[Record]) -> None:
-        size = sum([record.size for record in records])
-        self.keys.fresh.extend(records)
-        self.bytes += size
-        self._runners.waiting_bytes += size
-        self._runners.offer(self)
-        self._runners.start(1 if self.way.order == "partition" else len(records))
-
-    def has_room(self) -> bool:
-        if self.bytes < LANE_BYTES:
-            return self.way.is_replay or len(self.keys.fresh) < FRESH_RECORDS
-        is_needed = self.way.is_replay or not self.keys.fresh
-        return is_needed and self._runners.waiting_bytes < self._runners.most_bytes
-
-    def discard(self) -> None:
-        self._runners.waiting_bytes -= self.bytes
-        self.bytes = 0
-        self._runners.withdraw(self)
-
-
-@dataclass(eq=False)
-class _Ticket:
-    """Of a message that has stood aside, and waits to go on."""
-
-    is_detached: bool
-    called: asyncio.Future[None] = field(default_factory=asyncio.Future)
-    is_running: bool = False
-
-
-class Runners:
-    def __init__(self, concurrency: int, burst: int, most_bytes: int) -> None:
-        self.is_open, self.is_paused = True, False
-        #: Then each lane's turn is a batch, also where its records run one by one.
-        self.is_batching = False
-        self.most_bytes = most_bytes
-        self.running = self.waiting_bytes = self._running_bytes = self._aside = 0
-        self._concurrency = concurrency
-        self._burst = burst
-        self._is_refilling = False
+class Scheduler:
+    def __init__(self, concurrency: int, burst: int, most_bytes: int, is_strict: bool) -> None:
+        """With `is_strict`, no new message takes the slot of one that is suspended."""
+        self.slots = Slots(self.fill_slots)
+        self.backlog = Backlog(most_bytes)
+        self._concurrency, self._burst, self._is_strict = concurrency, burst, is_strict
+        self._running_bytes = 0
+        #: Then every lane takes batches, or those that cannot would get one record to their 512.
+        self._is_batching = False
+        self._is_fill_planned = False
         #: The queues that may have a record to start. They take turns.
-        self._turns: deque[LaneQueue] = deque()
-        self._tickets: deque[_Ticket] = deque()
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._ready: deque[LaneQueue] = deque()
+        self._pool: set[asyncio.Task[None]] = set()
+        #: Tasks that neither the pool nor a lane keeps. The event loop would let them be collected.
+        self._alone: set[asyncio.Task[None]] = set()
 
-    def offer(self, queue: LaneQueue) -> None:
-        if not queue.has_turn and not queue.lane.closing:
-            queue.has_turn = True
-            self._turns.append(queue)
+    def enqueue(self, queue: LaneQueue, records: list[Record]) -> None:
+        queue.add(records)
+        self._is_batching |= queue.mode.batch is not None
+        self._mark_ready(queue)
+        self._grow_pool(1 if queue.mode.order == "partition" else len(records))
 
-    def withdraw(self, queue: LaneQueue) -> None:
-        if queue.has_turn:
-            queue.has_turn = False
-            self._turns.remove(queue)
+    def start_now(self, queue: LaneQueue, attempt: Attempt) -> None:
+        """Start the queue's next record though the gate may be shut. It must suspend itself."""
+        if (record := queue.keys.take()) is not None:
+            queue.started(1, record.size)
+            self._run_alone(queue, record, attempt)
 
-    def start(self, count: int) -> None:
-        spare = self._burst + self._aside - len(self._tasks)
-        if self.is_batching:  # Each that finds work starts the next.
-            count = 1
-        for _ in range(min(count, spare) if self.is_open and self._turns else 0):
-            self._tasks.add(asyncio.create_task(self._run()))
-
-    def refill(self) -> None:
-        """Those that have begun go first."""
-        self._is_refilling = False
-        while self.is_open and self.running < self._concurrency and self._call_a_ticket():
+    def fill_slots(self) -> None:
+        """Suspended messages resume before new ones start, since they hold their keys."""
+        slots, self._is_fill_planned = self.slots, False
+        while slots.is_open and slots.running < self._concurrency and slots.resume_next():
             pass
-        if not self._tickets and self._aside < self._concurrency + MOST_ASIDE:
-            self.start(self._burst)
+        if not slots.resumable and self._may_suspend_more():
+            self._grow_pool(self._burst)
 
-    def probe(self, must_have_begun: bool) -> bool:
-        """By preference one that has not been tried: the others may be the cause."""
-        if must_have_begun:
-            return self.running < self._concurrency and self._call_a_ticket()
-        has_any = bool(self._tickets or self._turns) and self.running < self._concurrency
-        if has_any:
-            self._tasks.add(asyncio.create_task(self._run(is_probe=True)))
-        return has_any
+    def probe(self, only_suspended: bool) -> bool:
+        """Let one message run though the gate is shut. False if there is none.
 
-    def _call_a_ticket(self) -> bool:
-        while self._tickets:
-            if not (ticket := self._tickets.popleft()).called.done():
-                ticket.called.set_result(None)
-                ticket.is_running = True
-                self.running += 1
-                return True
-        return False
+        One that has not been tried is preferred, as those that have failed may be the cause.
+        """
+        slots = self.slots
+        if slots.running >= self._concurrency:
+            return False
+        # A message whose offset has moved is no longer safe in Kafka, so no more of those begin.
+        is_at_risk = bool(slots.resumable) and slots.resumable[0].queue.mode.outlives_lane
+        may_begin = self._may_suspend_more() and self._taken_slots() < self._concurrency
+        if may_begin and not (only_suspended or is_at_risk) and (taken := self._take()):
+            queue, record = taken
+            queue.started(1, record.size)
+            self._run_alone(queue, record, queue.mode.attempt)
+            return True
+        return slots.resume_next()
+
+    def _may_suspend_more(self) -> bool:
+        return self.slots.suspended < self._concurrency + MOST_SUSPENDED
+
+    def _taken_slots(self) -> int:
+        return self.slots.running + (self.slots.suspended if self._is_strict else 0)
+
+    def _free_slots(self) -> int:
+        if not self.slots.is_open or self.slots.resumable:
+            return 0
+        most = self._burst if self._running_bytes < BURST_BYTES else self._concurrency
+        return most - self._taken_slots()
+
+    def _mark_ready(self, queue: LaneQueue) -> None:
+        if not queue.is_ready and not queue.lane.closing:
+            queue.is_ready = True
+            self._ready.append(queue)
 
     def _take(self) -> tuple[LaneQueue, Record] | None:
-        turns = self._turns
-        while turns:
-            queue = turns[0]
+        ready = self._ready
+        while ready:
+            queue = ready[0]
             if not queue.lane.closing and (record := queue.keys.take()) is not None:
-                turns.rotate(-1)
+                ready.rotate(-1)
                 return queue, record
-            turns.popleft().has_turn = False
+            ready.popleft().is_ready = False
             queue.feed.look_for_room()
         return None
 
-    def _take_a_probe(self) -> tuple[LaneQueue, Record] | None:
-        if self.running >= self._concurrency:
-            return None
-        # A detached message that has begun is no longer safe in Kafka, so they are kept few.
-        is_enough = self._aside >= self._concurrency + MOST_ASIDE or (
-            self._tickets and self._tickets[0].is_detached
-        )
-        if is_enough or not (taken := self._take()):
-            self._call_a_ticket()
-            return None
-        return taken
+    def _grow_pool(self, count: int) -> None:
+        spare = self._burst + self.slots.suspended - len(self._pool)
+        if self._is_batching:  # Each task that finds more work starts the next.
+            count = 1
+        for _ in range(min(count, spare) if self.slots.is_open and self._ready else 0):
+            self._pool.add(asyncio.create_task(self._work()))
 
-    def _room(self) -> int:
-        if not self.is_open or self._tickets:
-            return 0
-        most = self._burst if self._running_bytes < BURST_BYTES else self._concurrency
-        return most - self.running
+    def _plan_fill(self) -> None:
+        if not self._is_fill_planned:
+            self._is_fill_planned = True
+            asyncio.get_running_loop().call_soon(self.fill_slots)
 
-    async def _run(self, is_probe: bool = False) -> None:
-        task, count, turn = asyncio.current_task(), 0, _Turn(self)
+    async def _work(self) -> None:
+        """One task of the pool. It ends when nothing more may start."""
+        task, slots, count = asyncio.current_task(), self.slots, 0
         assert task
-        current_turn.set(turn)
-        time_limit.set(None)
         try:
-            taken = self._take_a_probe() if is_probe else None
-            while taken or ((room := self._room()) > 0 and (taken := self._take())):
-                (queue, record), taken, is_alone, is_probe = taken, None, is_probe, False
-                feed, way, records = queue.feed, queue.way, [record]
-                if self.is_batching and not is_alone:
-                    queue.keys.take_more(records, min(room, BATCH_RECORDS), BATCH_BYTES)
-                    if queue.keys.may_have_more or len(self._turns) > 1:
-                        self.start(1)
+            while (free := self._free_slots()) > 0 and (taken := self._take()):
+                queue, record = taken
+                records = take_batch(queue, record, free) if self._is_batching else [record]
+                if self._is_batching and (queue.keys.may_have_more or len(self._ready) > 1):
+                    self._grow_pool(1)
                 size = sum(map(_SIZE, records))
-                turn.queue = queue
-                queue.bytes -= size
-                self.waiting_bytes -= size
                 self._running_bytes += size
-                self.running += len(records)
-                if way.is_replay or len(queue.keys.fresh) < FRESH_RECORDS:
-                    feed.look_for_room()
-                if not way.is_detached:
-                    feed.running.add(task)
+                slots.running += len(records)
+                queue.started(len(records), size)
+                if not queue.mode.outlives_lane:
+                    queue.feed.running.add(task)
                 try:
-                    if len(records) == 1:
-                        await self._attempt(queue, record, way.attempt)
-                    else:
-                        await self._attempt_all(queue, records)
+                    await self._run(queue, records, queue.mode.attempt)
                 finally:
-                    feed.running.discard(task)
+                    queue.feed.running.discard(task)
                     self._running_bytes -= size
-                    self.running -= len(records)
-                if (count := count + len(records)) >= RECORDS_PER_TURN:
+                    slots.running -= len(records)
+                if (count := count + len(records)) >= RECORDS_PER_YIELD:
                     count = 0
                     await asyncio.sleep(0)
         except asyncio.CancelledError:
-            # Its lane has cut it off, which must not cost the other lanes a runner.
-            asyncio.get_running_loop().call_soon(self.refill)
+            self._plan_fill()  # Its lane has cut it off, which must not cost other lanes a task.
             raise
         finally:
-            self._tasks.remove(task)
-        if self._tickets:
-            self.refill()
+            self._pool.remove(task)
+        if slots.resumable:
+            self.fill_slots()
 
-    async def _attempt(self, queue: LaneQueue, record: Record, attempt: Attempt) -> None:
-        try:
-            is_kept = await attempt(queue.lane, record)
-        except Exception as error:  # noqa: BLE001 - The lane ends with it.
-            queue.feed.abort(error)
-        else:
-            if not is_kept:
-                queue.lane.finish(record.offset)
-            queue.keys.done(record)
-            if not queue.has_turn:
-                self.offer(queue)
-
-    async def _attempt_all(self, queue: LaneQueue, records: list[Record]) -> None:
-        way = queue.way
-        try:
-            if way.together:
-                left = await way.together(queue.lane, records)
-            else:
-                left = dict.fromkeys(range(len(records)), way.attempt)
-        except Exception as error:  # noqa: BLE001 - The lane ends with it.
-            queue.feed.abort(error)
-            return
-        for index in sorted(left):
-            self._set_apart(queue, records[index], left[index])
-        if left:
-            records = [record for index, record in enumerate(records) if index not in left]
-        queue.lane.finish_all(records)
-        queue.keys.done_all(records)
-        self.offer(queue)
-
-    def _set_apart(self, queue: LaneQueue, record: Record, attempt: Attempt) -> None:
-        """In a task of its own, it can wait for as long as it must."""
-
-        async def run() -> None:
-            current_turn.set(turn := _Turn(self))
-            turn.queue = queue
-            await self._attempt(queue, record, attempt)
+    def _run_alone(self, queue: LaneQueue, record: Record, attempt: Attempt) -> None:
+        """In a task outside the pool."""
 
         def end(task: asyncio.Task[None]) -> None:
+            self._alone.discard(task)
             queue.feed.running.discard(task)
             self._running_bytes -= record.size
-            self.running -= 1
-            if not self._is_refilling:
-                self._is_refilling = True
-                task.get_loop().call_soon(self.refill)
+            self.slots.running -= 1
+            self._plan_fill()
 
         self._running_bytes += record.size
-        self.running += 1
-        queue.feed.running.add(task := asyncio.create_task(run()))
+        self.slots.running += 1
+        task = asyncio.create_task(self._run(queue, [record], attempt))
+        (self._alone if queue.mode.outlives_lane else queue.feed.running).add(task)
         task.add_done_callback(end)
 
-    async def stand_aside(self, turn: "_Turn", work: Coroutine[Any, Any, None] | None) -> None:
-        ticket = _Ticket(turn.queue.way.is_detached)
-        self.running -= 1
-        self._aside += 1
+    async def _run(self, queue: LaneQueue, records: list[Record], attempt: Attempt) -> None:
         try:
-            if work:
-                self.refill()
-                await turn.wait(work)
-            self._tickets.append(ticket)
-            self.refill()
-            await (ticket.called if ticket.is_detached else turn.queue.lane.wait(ticket.called))
-        finally:
-            self._aside -= 1
-            if not ticket.is_running:
-                self.running += 1
-                if ticket in self._tickets:
-                    self._tickets.remove(ticket)
-
-
-class _Turn:
-    queue: LaneQueue
-    message_id = ""
-    is_last_attempt = False
-
-    def __init__(self, runners: Runners) -> None:
-        self._runners = runners
-
-    @property
-    def is_paused(self) -> bool:
-        return self._runners.is_paused and not self.queue.way.is_detached
-
-    async def wait(self, work: Coroutine[Any, Any, T]) -> T:
-        with uncounted():
-            queue = self.queue
-            return await (work if queue.way.is_detached else queue.lane.unless_closed(work))
-
-    async def stand_aside(self, work: Coroutine[Any, Any, None] | None = None) -> None:
-        with uncounted():
-            await self._runners.stand_aside(self, work)
-
-    async def wait_while_shut(self) -> None:
-        if not self._runners.is_open:
-            await self.stand_aside()
+            if len(records) > 1:
+                await run_batch(queue, records, self._run_alone)
+            else:
+                if not await attempt(queue.lane, records[0], Slot(self.slots, queue)):
+                    queue.lane.finish(records[0].offset)
+                queue.keys.done(records[0])
+        except Exception as error:  # noqa: BLE001 - The lane ends with it.
+            queue.feed.abort(error)
+        if not queue.is_ready:
+            self._mark_ready(queue)

@@ -8,6 +8,7 @@ from faust.exceptions import DecodeError
 from faust.types import TP, ChannelT, EventT, FutureMessage, Message, RecordMetadata, StreamT
 
 from metroline.core.errors import UsageError
+from metroline.core.run_context import RunContext
 from metroline.gate.delivery_mode import DeliveryMode
 from metroline.gate.gate import Gate
 from metroline.gate.inlet import Chunk, Feed
@@ -77,10 +78,10 @@ class Agent(faust.Agent):
             raise UsageError(f"{self.name}: patterns and isolated_partitions are not supported.")
         specs = [TopicSpec(name) for name in topic.topics]
         await connection.topics.need(self.name, specs).met.wait()
-        gate, way = Gate(MOST_UNACKED, WAITING_BYTES), DeliveryMode(self._deliver, "none")
+        gate, mode = Gate(MOST_UNACKED, WAITING_BYTES), DeliveryMode(self._deliver, "none")
 
         def admit(chunk: Chunk) -> None:
-            gate.admit(chunk, way)
+            gate.admit(chunk, mode)
             chunk.feed.arrived()
 
         async def serve(lane: Lane) -> None:
@@ -90,7 +91,7 @@ class Agent(faust.Agent):
         for name in topic.topics:
             await group.read(name, serve, connection.broker.offset_reset)
 
-    async def _deliver(self, lane: Lane, record: Record) -> None:
+    async def _deliver(self, lane: Lane, record: Record, context: RunContext) -> None:
         if not_unpacked(record.headers):
             raise HeldUp(f"offset {record.offset} is in a batch that is larger than max-batch")
         message = message_of(lane, record)

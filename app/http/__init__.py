@@ -10,6 +10,7 @@ import aiohttp
 from yarl import URL
 
 from metroline.core.errors import Failure
+from metroline.core.run_context import UNSCHEDULED, RunContext
 from metroline.formats import charsets
 from metroline.http.budget import Body, Budget
 from metroline.http.compression import PACKED, CannotUnpack, unpack
@@ -36,6 +37,10 @@ class NoReply(Failure):
     """The request may have taken effect nevertheless."""
 
 
+class NotConnected(NoReply):
+    """No connection was made, so the request cannot have arrived."""
+
+
 class ClosedWhileIdle(NoReply):
     """A kept-alive connection ended with no reply. The request may or may not have arrived."""
 
@@ -59,6 +64,8 @@ class Request(NamedTuple):
     proxy: str | None = None
     #: Statuses that the caller has its own use for. A service takes none of them for trouble.
     expected: Collection[int] = ()
+    #: The attempt that makes it, through which a service has it wait for its limits or an outage.
+    context: RunContext = UNSCHEDULED
 
 
 class Reply(NamedTuple):
@@ -99,6 +106,8 @@ class Http:
         except HeadersTooLarge:
             text = f"the reply of {url.origin()} has more than {MOST_HEADER_BYTES >> 10} KB"
             raise ReplyTooLarge(f"{text} of headers") from None
+        except aiohttp.ClientConnectorError as error:
+            raise NotConnected(f"{url.origin()} {_describe(error)}") from None
         except aiohttp.ClientError as error:
             raise NoReply(f"{url.origin()} {_describe(error)}") from None
         except CannotUnpack as error:
@@ -108,7 +117,7 @@ class Http:
         return reply
 
     async def _send(self, request: Request, fresh: bool) -> Reply:
-        method, url, headers, body, _, tls, _, proxy, _ = request
+        method, url, headers, body, _, tls, _, proxy, *_ = request
         session = self._sessions.get(fresh) or self._open(fresh)
         was_kept_alive.set(False)
         response: Response | aiohttp.ClientResponse

@@ -108,6 +108,7 @@ def refusal(who: str, request: Request, reply: Reply, reject: Collection[int]) -
     failure.discreet = answer  # A reply can echo the payload.
     failure.add_advice(advice)
     failure.retryable = not is_final and status not in reject
+    failure.must_not_repeat = is_final and status in (302, 303)
     return failure
 
 

@@ -10,9 +10,10 @@ from typing import Annotated
 import msgspec
 from msgspec import UNSET, UnsetType
 
-from metroline.agents.dead_letters import DeadLetters, now
+from metroline.agents.dead_letters import DeadLetters
 from metroline.cluster.peers import Peers
 from metroline.cluster.questions import Asker, Question
+from metroline.delivery.failure_record import now
 from metroline.flow.decoding import Decoder
 from metroline.kafka.records import Outgoing
 from metroline.operations.acting import deliver, operator

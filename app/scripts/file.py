@@ -10,7 +10,7 @@ from metroline.config.document import read_text
 from metroline.config.flows import FlowLimits
 from metroline.core.errors import Failure
 from metroline.core.redaction import redact
-from metroline.core.run_context import time_limit
+from metroline.core.run_context import RunContext
 from metroline.message import Message, framing_of
 from metroline.scripts import logger, prelude, zone
 from metroline.scripts.pruning import pruned
@@ -71,7 +71,9 @@ class ScriptFile:
         api = "api.service" if request[0] == "request" else "api.process"
         raise Failure(f"{api} works only inside callService")
 
-    async def run(self, message: Message, host: Host) -> str | None:
+    async def run(
+        self, message: Message, host: Host, context: RunContext | None = None
+    ) -> str | None:
         """Return the new value, if the script gives one."""
         fields: dict[str, Any] = {
             "value": message.value,
@@ -92,9 +94,10 @@ class ScriptFile:
                 return self._answer_top_level(request)
             return await host(request)
 
+        context = context or RunContext()
         try:
             async with asyncio.timeout(self._seconds) as limit:
-                time_limit.set(limit)
+                context.time_limit = limit
                 result: str | None = await self._script.call(fields, answer)
         except TimeoutError:
             raise TimeLimitExceeded(
@@ -104,7 +107,7 @@ class ScriptFile:
             _classify(error, message)
             raise
         finally:
-            time_limit.set(None)
+            context.time_limit = None
         return result
 
 
@@ -113,6 +116,7 @@ def _classify(error: ScriptError, message: Message) -> None:
     error.expected = error.name == "MessageNotReadyToProcessException"
     if isinstance(error.__cause__, Failure):
         error.retryable &= error.__cause__.retryable
+        error.must_not_repeat = error.__cause__.must_not_repeat
         error.discreet = error.message.replace(error.__cause__.message, error.__cause__.discreet)
     elif error.name == "SyntaxError":  # JSON.parse quotes what it stumbled over.
         text = redact(error.text)  # As the message has it.

@@ -9,6 +9,7 @@ from metroline.connectors.engine.matching import Match
 from metroline.connectors.engine.variables import Variables, read_variables
 from metroline.core import logs
 from metroline.core.errors import Failure
+from metroline.core.run_context import UNSCHEDULED, RunContext
 from metroline.formats.documents import read_json
 from metroline.message import Message
 from metroline.scripts import logger, saved
@@ -52,6 +53,7 @@ class ScriptHost:
         engine: Processes | None,
         sensitive: bool,
         shared: Shared = _NOTHING_SHARED,
+        context: RunContext = UNSCHEDULED,
     ) -> None:
         #: With the key that the script has set. The other two are added once it has ended.
         self.message = message
@@ -59,6 +61,7 @@ class ScriptHost:
         self.attributes: dict[str, str | None] = {}
         self._step = step
         self._engine = engine
+        self._context = context
         self._sensitive = sensitive
         self._services, self._time_zone, self._tenant = shared
         self._characters = 0
@@ -85,7 +88,7 @@ class ScriptHost:
             case ["request", service, options]:
                 return await self._request(service, options)
             case _ if self._engine:
-                return await self._ask_engine(self._engine, request)
+                return await self._ask_engine(self._engine.for_attempt(self._context), request)
             case _:
                 raise NoEngine(
                     "api.process needs an engine. Add `bpms: {url: ...}` to the configuration"
@@ -102,7 +105,7 @@ class ScriptHost:
         asked = self._services.prepare(service, options)
         call = ("request", service, asked.method, asked.target)
         digest = _digest(self.message, self._step, call, self._occurrence(call, asked.body))
-        reply = await self._services.send(asked, f"{self.message.id}/{digest}")
+        reply = await self._services.send(asked, f"{self.message.id}/{digest}", self._context)
         self._failed.pop(call)
         return reply
 

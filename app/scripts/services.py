@@ -13,7 +13,7 @@ from metroline.connectors.connector import Connector, NotTried
 from metroline.connectors.service.service import Service
 from metroline.core.errors import Failure
 from metroline.core.redaction import redact_echo
-from metroline.core.run_context import uncounted
+from metroline.core.run_context import RunContext
 from metroline.core.suggestions import suggest
 from metroline.http import Reply, Request
 from metroline.http.replies import SavedReply, lenient_text, refusal
@@ -83,7 +83,7 @@ class ServiceCalls:
             f"this flow is not known to use {name}. Write api.service('{name}') in its script"
         )
 
-    async def send(self, asked: Asked, key: str) -> dict[str, Any]:
+    async def send(self, asked: Asked, key: str, context: RunContext) -> dict[str, Any]:
         settings = asked.service.settings
         headers = asked.headers.copy()
         headers.setdefault("Idempotency-Key", key)
@@ -94,9 +94,10 @@ class ServiceCalls:
             asked.body,
             settings.timeout.total_seconds(),
             expected=(*asked.accept, *asked.reject),
+            context=context,
         )
         # If the script's own time ran out first, a service that hangs would never count as down.
-        with uncounted():
+        with context.uncounted():
             reply = await _until_tried(asked.service, request)
         saved = SavedReply(reply, {})
         if 200 <= reply.status < 300 or reply.status in asked.accept:
@@ -104,6 +105,7 @@ class ServiceCalls:
         cause = refusal(asked.service.name, request, reply, asked.reject)
         failure = WithProperties(cause.message, type=cause.type)
         failure.discreet, failure.retryable = cause.discreet, cause.retryable
+        failure.must_not_repeat = cause.must_not_repeat
         failure.properties = {
             "status": reply.status,
             "reply": fields_of(saved, redact_echo(lenient_text(reply))),

@@ -9,6 +9,7 @@ from metroline.connectors.engine.engine import Info
 from metroline.connectors.engine.failures import EngineDown
 from metroline.connectors.engine.matching import Match
 from metroline.connectors.engine.variables import Typed, Variables, typed
+from metroline.core.run_context import RunContext
 from metroline.testing.values import Answers, Json, Stub
 
 _STATES = {
@@ -69,6 +70,9 @@ class CaseEngine:
         self._answers = answers
         #: By marker, the instance that was woken or started.
         self._marked: dict[str, str] = {}
+
+    def for_attempt(self, context: RunContext) -> "CaseEngine":
+        return self
 
     def _ask_engine(self, call: str, match: Match, name: str) -> BpmsStub:
         stub = self._answers.to(call)

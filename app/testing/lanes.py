@@ -15,7 +15,7 @@ Event = Callable[[], object]
 After = Callable[[float, Event], None]
 
 #: Of the loop. It takes fewer for what has been woken to reach a gate.
-CALM_TURNS = 6
+CALM_TURNS = 8
 #: A flow that has not ended after so many is waiting for a thread.
 QUICK_TURNS = 100
 
@@ -25,16 +25,14 @@ class CaseLane(LoneLane):
 
     def __init__(self, topic: str, gate: Gate, after: After) -> None:
         super().__init__(TopicPartition(topic, 0))
-        self.sleepers = 0
         self._gate = gate
         self._after = after
 
     @property
     def is_busy(self) -> bool:
-        """A blocked trigger sleeps, and keeps its place at the gate."""
         if self.error:
             raise self.error
-        return self._gate.running > 0 and not (self.sleepers and len(self.offsets))
+        return self._gate.running > 0
 
     def deliver(self, record: Record) -> None:
         self.accept(Fetched([record], 0, record.offset + 1))
@@ -42,11 +40,7 @@ class CaseLane(LoneLane):
     async def sleep(self, seconds: float, until: asyncio.Future[None] | None = None) -> None:
         woken = until or asyncio.get_running_loop().create_future()
         self._after(seconds, lambda: woken.done() or woken.set_result(None))
-        self.sleepers += 1
-        try:
-            await self.wait(woken)
-        finally:
-            self.sleepers -= 1
+        await self.wait(woken)
 
 
 async def settle(lanes: Collection[CaseLane], hops: int = 1) -> None:

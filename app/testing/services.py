@@ -13,7 +13,7 @@ from metroline.connectors.service.service import Service
 from metroline.connectors.sql.database import Database
 from metroline.connectors.sql.statement import Result, Statement
 from metroline.connectors.throttle import throttle_of
-from metroline.core.run_context import current_turn
+from metroline.core.run_context import UNSCHEDULED, RunContext
 from metroline.http import Reply, Request
 from metroline.testing.lanes import After
 from metroline.testing.stubs import StandIns
@@ -45,7 +45,9 @@ class CaseDatabase(Database, Stoppable):
     def prepare(self, folder: Path) -> None:
         """A case needs no driver."""
 
-    async def run(self, statement: Statement, parameters: Mapping[str, Any]) -> Result:
+    async def run(
+        self, statement: Statement, parameters: Mapping[str, Any], context: RunContext = UNSCHEDULED
+    ) -> Result:
         return self._stand_ins.run_sql(self.name, statement, parameters)
 
 
@@ -59,12 +61,12 @@ class CaseService(Service, Stoppable):
         self._after = after
 
     async def call(self, request: Request) -> Reply:
-        turn, in_a_row = current_turn.get(), 0
+        context, in_a_row = request.context, 0
         while True:
             reply = await self._stand_ins.call(request, self.name)
             throttle = throttle_of(reply, self._now() / 1000, in_a_row)
-            if not (turn and throttle) or reply.status in request.expected:
+            if not (context.is_scheduled and throttle) or reply.status in request.expected:
                 return reply
             self.stop_for(throttle.seconds)
             in_a_row += 1
-            await turn.stand_aside()
+            await context.suspend()

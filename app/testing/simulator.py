@@ -16,7 +16,9 @@ from metroline.config.project import Project
 from metroline.config.retry import dead_letter_topic, retry_number
 from metroline.config.values import MILLISECOND
 from metroline.connectors.registry.registry import registries_of
+from metroline.core.run_context import RunContext
 from metroline.delivery.due_times import due_record
+from metroline.delivery.single_attempt import run_once
 from metroline.flow.build import build_flows
 from metroline.flow.stages import Stage
 from metroline.flow.step import Resources
@@ -52,7 +54,7 @@ class Endless(Exception):
 
 
 class _Stubbed(NamedTuple):
-    run: Callable[[Message], Awaitable[Message]]
+    run: Callable[[Message, RunContext], Awaitable[Message]]
 
 
 class _Connection(NamedTuple):
@@ -109,7 +111,7 @@ class Simulator:
         for name, flow in self._flows.items():
             flow.map_stages(self._stubbed)
             if name in config.triggers and config.triggers[name].trigger_on_start:
-                self._at(START, partial(flow.run_once, flow.start_message(START)))
+                self._at(START, partial(run_once, flow, flow.start_message(START), RunContext()))
         for name, schedule in config.schedules.items():
             self._at(schedule.due_after(START), partial(self._strike, name))
 

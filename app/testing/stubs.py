@@ -10,6 +10,7 @@ from metroline.connectors.sql.failures import ConstraintViolated, DatabaseDown, 
 from metroline.connectors.sql.statement import Result, Statement
 from metroline.connectors.sql.values import rows_of
 from metroline.core.errors import Failure
+from metroline.core.run_context import RunContext
 from metroline.flow.steps.python import RunPython
 from metroline.formats.documents import write_json
 from metroline.http import NoReply, Reply, Request
@@ -68,12 +69,12 @@ class StandIns:
         content = write_json(stub.json_) if is_json else stub.body.encode()
         return Reply(int(stub.status), content, "utf-8", CIMultiDict(stub.headers))
 
-    async def run_python(self, step: RunPython, message: Message) -> Message:
+    async def run_python(self, step: RunPython, message: Message, context: RunContext) -> Message:
         stub = self._python.to(step.name)
         if stub.outcome == "fail":
             raise Failure(f"{step.name} failed")
         if stub.outcome == "run":
-            return await step.run(message)
+            return await step.run(message, context)
         if not (new := stub.returns):
             return message
         given = new.model_fields_set

@@ -6,6 +6,7 @@ from typing import Any, Self
 from opentelemetry.trace import Span, SpanKind, get_current_span
 
 from metroline.core.errors import Failure
+from metroline.core.run_context import RunContext
 from metroline.flow.batch import Rest
 from metroline.flow.flow import Flow
 from metroline.flow.outcome import Handled, Outcome, Rejected
@@ -30,21 +31,21 @@ class TracedStep:
         other = SpanKind.CLIENT if stage.kind in _CALLING else SpanKind.INTERNAL
         self._kind = SpanKind.PRODUCER if self._produces else other
 
-    async def run(self, message: Message) -> Message:
+    async def run(self, message: Message, context: RunContext) -> Message:
         if not get_current_span().is_recording():
-            return await self._run(message)
+            return await self._run(message, context)
         attributes: dict[str, Any] = {"metroline.step.kind": self._step_kind}
         if message.part:
             attributes["metroline.part"] = message.part.index
         with running(self._spans.tracer.start_span(self._label, None, self._kind, attributes)):
-            return await self._run(message)
+            return await self._run(message, context)
 
-    async def _run(self, message: Message) -> Message:
+    async def _run(self, message: Message, context: RunContext) -> Message:
         if not self._produces:
-            return await self.__wrapped__.run(message)
+            return await self.__wrapped__.run(message, context)
         kept = [header for header in message.headers if header[0].lower() not in NAMES]
         kept += [(name, text.encode()) for name, text in current_headers().items()]
-        await self.__wrapped__.run(with_headers(message, kept))
+        await self.__wrapped__.run(with_headers(message, kept), context)
         return message
 
 
@@ -65,11 +66,15 @@ class TracedFlow(Flow):
         return message
 
     async def attempt(
-        self, message: Message, is_last: bool = False, rest: Rest | None = None
+        self,
+        message: Message,
+        context: RunContext | None = None,
+        is_last: bool = False,
+        rest: Rest | None = None,
     ) -> Outcome:
         occasion = message.__dict__.get(_AGAIN) or ("retry" if message.attempt > 1 else "")
         with running(self._begin(occasion, message)) as span:
-            outcome = await super().attempt(message, is_last, rest)
+            outcome = await super().attempt(message, context, is_last, rest)
             if isinstance(outcome, Handled):
                 span.set_attribute("metroline.outcome", "handled")
             else:
@@ -78,10 +83,10 @@ class TracedFlow(Flow):
                 mark_failed(span, outcome.cause)
             return outcome
 
-    async def give_up(self, message: Message, failure: Failure) -> None:
+    async def give_up(self, message: Message, failure: Failure, context: RunContext) -> None:
         if self.on_failure:
             with running(self._begin("on-failure", message)):
-                await super().give_up(message, failure)
+                await super().give_up(message, failure, context)
 
     def _begin(self, occasion: str, message: Message) -> Span:
         attributes: dict[str, Any] = {

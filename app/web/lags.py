@@ -6,7 +6,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from metroline.agents.consumer import Consumer
-from metroline.agents.trigger import Trigger
+from metroline.agents.flow_agent import FlowAgent
 from metroline.core import clock
 from metroline.core.health import Health, HealthCondition
 from metroline.kafka.admin.open_transactions import Hidden, hidden_ranges, lasting
@@ -35,7 +35,7 @@ class Lag(NamedTuple):
     hidden: int = 0
 
 
-def readings_of(agent: Consumer | Trigger) -> list[Reading]:
+def readings_of(agent: FlowAgent) -> list[Reading]:
     """The source, and then each retry topic."""
     config, settings = agent.flow.config, agent.settings
     readings = [Reading(agent.connection, config.group_of(settings), settings.topic)]

@@ -95,7 +95,11 @@ class Metrics:
                 calls.add_metric([name, outcome], service.calls[outcome])
         yield calls
         for state in ("down", "limited"):
-            values = {name: service.state == state for name, service in services.items()}
+            # One whose state is unknown was last seen down, and still stops its flows.
+            values = {
+                name: service.state.replace("unknown", "down") == state
+                for name, service in services.items()
+            }
             yield _gauges(f"service_{state}", f"1 while it is {state}.", "service", values)
 
     def _deleted_unread(self) -> Metric:

@@ -97,7 +97,7 @@ class Steps:
 
         async def agent(chunks):
             async for chunk in chunks:
-                gate.admit(chunk, DeliveryMode(self.attempt, together=self.together))
+                gate.admit(chunk, DeliveryMode(self.attempt, batch=self.together))
 
         self.inlet = Inlet("flow", "t", agent)
         self.task = start(self.inlet)
@@ -111,11 +111,11 @@ class Steps:
         self.running += change
         self.most = max(self.most, self.running)
 
-    async def attempt(self, lane, record):
+    async def attempt(self, lane, record, context):
         self.note(lane, record, 1)
-        await self.rest(lane, record)
+        await self.rest(lane, record, context)
 
-    async def rest(self, lane, record):
+    async def rest(self, lane, record, context):
         await (self.slow.wait() if record.key == b"slow" else asyncio.sleep(0))
         self.note(lane, record, -1)
 
@@ -167,7 +167,7 @@ def test_a_large_record_that_waits_holds_up_no_key_that_was_released_with_it():
         lane.append(b"a", b"b", size=300 << 10)
         started = []
 
-        async def attempt(lane, record):
+        async def attempt(lane, record, context):
             started.append(record.key)
             await asyncio.Future()
 
@@ -175,8 +175,8 @@ def test_a_large_record_that_waits_holds_up_no_key_that_was_released_with_it():
             await asyncio.sleep(0.01)
             return {}
 
-        way, admit = DeliveryMode(attempt, together=together), gate.admit
-        gate.admit = lambda chunk, _: admit(chunk, way)
+        mode, admit = DeliveryMode(attempt, batch=together), gate.admit
+        gate.admit = lambda chunk, _: admit(chunk, mode)
         async with asyncio.timeout(30):
             while started != [b"a", b"b"]:
                 await settle()

@@ -10,7 +10,7 @@ import pytest
 from metroline.gate.delivery_mode import DeliveryMode
 from metroline.gate.gate import Gate
 from metroline.gate.inlet import Inlet
-from metroline.gate.scheduler import LANE_BYTES
+from metroline.gate.lane_queue import LANE_BYTES
 from metroline.testing.lanes import start
 
 from harness.lanes import Log, settle
@@ -23,13 +23,13 @@ def on_a_loop(test):
 class Flow:
     """A record of a held key runs until the key is released."""
 
-    def __init__(self, gate, held=(), **way):
+    def __init__(self, gate, held=(), **mode):
         self.started, self.running, self.most = [], set(), 0
         self.held = {key: asyncio.Event() for key in held}
 
         async def agent(chunks):
             async for chunk in chunks:
-                gate.admit(chunk, DeliveryMode(self.attempt, **way))
+                gate.admit(chunk, DeliveryMode(self.attempt, **mode))
 
         self.inlet = Inlet("flow", "t", agent)
         self.task = start(self.inlet)
@@ -39,7 +39,7 @@ class Flow:
         lane.open(self.inlet.serve)
         return lane
 
-    async def attempt(self, lane, record):
+    async def attempt(self, lane, record, context):
         self.started.append(record)
         self.running.add(it := (lane, record.offset))
         self.most = max(self.most, len(self.running))
@@ -61,7 +61,7 @@ class Flow:
 async def test_each_record_runs_once_and_never_beside_or_before_an_earlier_one(seed, order):
     dice, flow, events = random.Random(seed), Flow(Gate(5, 1 << 20), order=order), defaultdict(list)
 
-    async def attempt(lane, record):
+    async def attempt(lane, record, context):
         line = events[lane, order == "key" and (record.key or record.offset)]
         line.append(record.offset)
         for _ in range(dice.randrange(4)):

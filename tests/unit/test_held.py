@@ -13,6 +13,8 @@ from metroline.config.problems import ConfigError
 from metroline.core import clock
 from metroline.core.errors import Failure
 from metroline.core.health import Health
+from metroline.core.run_context import RunContext
+from metroline.delivery.skip import SkipRequest
 from metroline.flow.outcome import HANDLED, TryLater
 from metroline.kafka import retry_headers
 from metroline.kafka.lane import Fetched
@@ -83,7 +85,7 @@ def test_order_holds_through_crashes_at_any_point(tmp_path, store, seed):
     log = [chance.choice([b"a", b"b", b"c"]) for _ in range(150)]
     by_partition = seed % 2
 
-    async def run(message, is_last, rest):
+    async def run(message, context, is_last, rest):
         key, offset = message.raw_key, message.offset
         assert not running if by_partition else key not in running
         assert {at for at in range(offset) if log[at] == key} <= set(done[key])
@@ -136,7 +138,7 @@ def test_order_holds_through_crashes_at_any_point(tmp_path, store, seed):
 def test_a_key_is_free_only_once_the_changelog_knows_it(tmp_path, store):
     ran = []
 
-    async def run(message, is_last, rest):
+    async def run(message, context, is_last, rest):
         ran.append(message.offset)
         return HANDLED if ran[1:] else TryLater(Failure("no"))
 
@@ -157,7 +159,7 @@ def test_a_key_is_free_only_once_the_changelog_knows_it(tmp_path, store):
     asyncio.run(play())
 
 
-async def fail(message, is_last, rest):
+async def fail(message, context, is_last, rest):
     return TryLater(Failure("no"))
 
 
@@ -177,11 +179,14 @@ def test_two_skips_of_one_head_set_only_that_aside(tmp_path, store, turns, monke
         await settle()
         held = owner.consumer.keep_order.lanes[0]
         monkeypatch.setattr(held.own, "sleep", lambda *_: asyncio.sleep(0))
-        skips = asyncio.gather(*(held.skip(name_of(b"a"), 0, "her", 60) for _ in range(2)))
+        skips = asyncio.gather(
+            *(held.skip(0, SkipRequest("her", "", 60)) for _ in range(2)), return_exceptions=True
+        )
         while not skips.done():
             owner.confirm()
             await asyncio.sleep(0)
-        assert (skips.result(), aside, held.keys.tally.messages) == ([True, False], [0], 2)
+        id, second = skips.result()
+        assert (id, second, aside, held.keys.tally.messages) == ("t/0/0/0", None, [0], 2)
         await owner.crash()
 
     asyncio.run(play())
@@ -255,7 +260,9 @@ def test_jitter_spreads_a_burst_on_one_retry_topic(tmp_path, monkeypatch):
         lane, late = Retries(TopicPartition("t-retry-0", 0)), []
         message, origin = flows["c"].start_message(0), attempts.origin(lane, Record(None, None))
         for _ in range(100):
-            await attempts._pass_on(message, origin, TryLater(Failure("no")), lane.sleep)
+            await attempts._pass_on(
+                message, origin, TryLater(Failure("no")), RunContext(), lane.sleep
+            )
         dues = [retry_headers.read(lane.topic_partition, record).due / 1000 for record in written]
         assert 1010 <= min(dues) < 1010.5 and 1014.5 < max(dues) <= 1015
         last = written[0]._replace(offset=100, timestamp=2_000_000)

@@ -12,7 +12,6 @@ from metroline.config.services import ServiceSettings
 from metroline.connectors.connector import NotTried
 from metroline.connectors.rate_limiter import RateLimiter
 from metroline.connectors.service.service import Service
-from metroline.core.run_context import current_turn
 from metroline.gate.delivery_mode import DeliveryMode
 from metroline.gate.gate import Gate
 from metroline.gate.inlet import Inlet
@@ -30,7 +29,7 @@ class Flow:
         self.service = Service("crm", ServiceSettings.model_validate(settings), self)
         self.answer, self.ends, self.lane = answer, [], Log()
         self.gate = gate = Gate(concurrency, 1 << 20, services=[self.service.hold])
-        self.service.outage.probers.append(gate.probe)
+        self.service.breaker.probers.append(gate.probe)
 
         async def agent(chunks):
             async for chunk in chunks:
@@ -43,12 +42,14 @@ class Flow:
     async def call(self, request):
         return Reply(await self.answer(request.body), b"", None, {})
 
-    async def attempt(self, lane, record):
-        current_turn.get().message_id = str(record.offset)
+    async def attempt(self, lane, record, context):
+        context.message_id = str(record.offset)
         while record.key != b"idle":
             with suppress(NotTried):
                 try:
-                    request = Request("POST", URL("http://127.0.0.1"), {}, record.key, 30)
+                    request = Request(
+                        "POST", URL("http://127.0.0.1"), {}, record.key, 30, context=context
+                    )
                     return self.ends.append((await self.service.call(request)).status)
                 except NoReply:
                     return self.ends.append(None)
@@ -122,9 +123,11 @@ def test_failures_between_answers_are_no_outage_though_calls_queue_for_a_limit()
             return 200 if int(key) % 2 else 503
 
         flow = Flow(answer, limits={"concurrency": 1})
+        states = set()
+        flow.service.hold.watchers.append(lambda: states.add(flow.service.state))
         flow.lane.append(*keys(40))
         await flow.until(lambda: len(flow.ends) == 40)
-        assert flow.service.outage.era == 0
+        assert "down" not in states
 
     asyncio.run(play())
 

@@ -10,6 +10,7 @@ import pytest
 from metroline import Message
 from metroline.config.problems import ConfigError
 from metroline.core.errors import Failure
+from metroline.core.run_context import RunContext
 from metroline.formats.documents import read_json, write_json
 
 from harness.project import load
@@ -34,7 +35,7 @@ def step(tmp_path):
 
 
 def run(step, message=MESSAGE):
-    return asyncio.run(step.run(message))
+    return asyncio.run(step.run(message, RunContext()))
 
 
 @pytest.mark.parametrize("strict", ["", "'use strict';"])

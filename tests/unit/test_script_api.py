@@ -19,6 +19,9 @@ class NotWaitingAtFirst:
     def __init__(self):
         self.markers = []
 
+    def for_attempt(self, context):
+        return self
+
     async def correlate(self, instance, name, variables, marker):
         self.markers.append(marker)
         if len(self.markers) == 1:

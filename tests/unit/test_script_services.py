@@ -9,6 +9,7 @@ from aiohttp import web
 from metroline import Message
 from metroline.config.problems import ConfigError
 from metroline.core.errors import Failure
+from metroline.core.run_context import RunContext
 from metroline.http import Http
 
 from harness.endpoint import Endpoint
@@ -40,7 +41,7 @@ def run(flow):
         for service in built.services:
             service._http = http
         try:
-            return (await built.stages[0].step.run(MESSAGE)).value
+            return (await built.stages[0].step.run(MESSAGE, RunContext())).value
         finally:
             await http.close()
 

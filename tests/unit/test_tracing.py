@@ -44,7 +44,7 @@ def test_mistakes(tmp_path, block, said):
 def test_a_missing_extra_is_named_with_its_command(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "opentelemetry.sdk.trace", None)
     monkeypatch.delitem(sys.modules, "metroline.tracing.export")
-    monkeypatch.setattr("metroline.core.logs.set_up", lambda _: None)
+    monkeypatch.setattr("metroline.core.logs.set_up", lambda *_: None)
     (file := tmp_path / "metroline.yaml").write_text(
         HEAD + "tracing: {endpoint: 'http://127.0.0.1'}"
     )

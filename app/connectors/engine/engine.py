@@ -7,13 +7,14 @@ from metroline.config.model import Bpms
 from metroline.connectors.engine.failures import UnknownProcess
 from metroline.connectors.engine.instances import Info as Info
 from metroline.connectors.engine.instances import Instances
-from metroline.connectors.engine.markers import Markers
+from metroline.connectors.engine.markers import Markers, MarkerWatch
 from metroline.connectors.engine.matching import Match
 from metroline.connectors.engine.races import Races
 from metroline.connectors.engine.rest import Refusal, Rest
 from metroline.connectors.engine.variables import Variables, typed
 from metroline.connectors.engine.waking import Waking
 from metroline.core.errors import Failure
+from metroline.core.run_context import UNSCHEDULED, RunContext
 from metroline.http import Caller
 
 
@@ -22,6 +23,9 @@ class Processes(Protocol):
 
     #: False if markers are ignored, and so need not be made.
     once: bool
+
+    def for_attempt(self, context: RunContext) -> "Processes":
+        """The same engine, whose calls wait through this attempt for its limits and outages."""
 
     async def correlate(
         self, instance: str, name: str, variables: Variables, marker: str
@@ -43,13 +47,24 @@ class Processes(Protocol):
 
 
 class Engine:
-    def __init__(self, settings: Bpms, http: Caller) -> None:
+    def __init__(
+        self,
+        settings: Bpms,
+        http: Caller,
+        context: RunContext = UNSCHEDULED,
+        shared: "Engine | None" = None,
+    ) -> None:
         self.once = settings.delivery == "once"
-        self._rest = Rest(settings, http)
-        self._races = Races()
-        self._instances = Instances(self._rest)
-        self.markers = Markers(self._rest)
-        self._waking = Waking(self._rest, self.markers, self.once)
+        self._settings, self._http = settings, http
+        self._rest = rest = Rest(settings, http, context)
+        self._races: Races = shared._races if shared else Races()
+        self.marker_watch: MarkerWatch = shared.marker_watch if shared else MarkerWatch(rest)
+        self._instances = Instances(rest)
+        self.markers = Markers(rest, self.marker_watch)
+        self._waking = Waking(rest, self.markers, self._races, self._instances, self.once)
+
+    def for_attempt(self, context: RunContext) -> "Engine":
+        return Engine(self._settings, self._http, context, self)
 
     async def correlate(self, instance: str, name: str, variables: Variables, marker: str) -> None:
         await self._waking.correlate(instance, name, variables, marker)

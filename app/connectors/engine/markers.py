@@ -36,17 +36,14 @@ class _Mark(NamedTuple):
 
 
 class Markers:
-    def __init__(self, rest: Rest) -> None:
+    def __init__(self, rest: Rest, watch: "MarkerWatch") -> None:
         self._rest = rest
-        self._latest: _Mark | None = None
-        self._unseen: _Mark | None = None
-        self._has_seen_one = False
-        self._causes: list[str] = []
-        self._inquiry_at = 0.0
+        self._watch = watch
+        self.note = watch.note
 
     async def is_set(self, instance: str | None, marker: str) -> bool:
         """With no instance, in any."""
-        if await self._is_in_history(instance, marker):
+        if await _is_in_history(self._rest, instance, marker):
             return True
         query = {"variableName": marker} | ({"processInstanceIdIn": instance} if instance else {})
         return bool(await self._ask_runtime(lambda: self._rest.count("variable-instance", **query)))
@@ -64,7 +61,7 @@ class Markers:
 
     async def _ask_runtime(self, ask: Callable[[], Awaitable[T]]) -> T | None:
         """Where the history may be blind, an instance still has its variables while it runs."""
-        if self._has_seen_one and not (self._unseen or self._causes):
+        if self._watch.is_history_trusted:
             return None
         try:
             return await ask()
@@ -73,6 +70,22 @@ class Markers:
                 raise  # The engine does, and may answer the next attempt.
             log.debug("Only the history can tell of markers: %s", failure.discreet)
             return None
+
+
+class MarkerWatch:
+    """Reads markers back from the history, and warns if `delivery: once` cannot rely on it."""
+
+    def __init__(self, rest: Rest) -> None:
+        self._rest = rest
+        self._latest: _Mark | None = None
+        self._unseen: _Mark | None = None
+        self._has_seen_one = False
+        self._causes: list[str] = []
+        self._inquiry_at = 0.0
+
+    @property
+    def is_history_trusted(self) -> bool:
+        return self._has_seen_one and not (self._unseen or self._causes)
 
     def note(self, instance: str, marker: str) -> None:
         """The engine has confirmed the call that set it."""
@@ -113,16 +126,17 @@ class Markers:
 
     async def _read_back(self) -> None:
         """One marker stands for all those that were set since the last time."""
-        if (old := self._unseen) and await self._is_in_history(old.instance, old.marker):
+        if (old := self._unseen) and await _is_in_history(self._rest, old.instance, old.marker):
             self._unseen = None
         if new := self._latest:
-            if not await self._is_in_history(new.instance, new.marker):
+            if not await _is_in_history(self._rest, new.instance, new.marker):
                 self._unseen = new
             elif not self._unseen or new.at > self._unseen.at + FORGIVE_SECONDS:
                 self._has_seen_one, self._unseen = True, None
             if self._latest is new:
                 self._latest = None
 
-    async def _is_in_history(self, instance: str | None, marker: str) -> bool:
-        query = ({"processInstanceId": instance} if instance else {}) | {"variableName": marker}
-        return bool(await self._rest.count("history", "variable-instance", **query, **WITH_DELETED))
+
+async def _is_in_history(rest: Rest, instance: str | None, marker: str) -> bool:
+    query = ({"processInstanceId": instance} if instance else {}) | {"variableName": marker}
+    return bool(await rest.count("history", "variable-instance", **query, **WITH_DELETED))

@@ -18,6 +18,7 @@ from metroline.connectors.engine.failures import (
 )
 from metroline.connectors.service.login import LoginRefused, fixed_login
 from metroline.core.printable import excerpt
+from metroline.core.run_context import UNSCHEDULED, RunContext
 from metroline.http import Caller, ClosedWhileIdle, NoReply, Reply, Request
 
 #: An engine with `queryMaxResultsLimit` refuses a list that asks for more, or does not say.
@@ -41,8 +42,9 @@ class Refusal(EngineRefused):
 
 
 class Rest:
-    def __init__(self, settings: Bpms, http: Caller) -> None:
+    def __init__(self, settings: Bpms, http: Caller, context: RunContext = UNSCHEDULED) -> None:
         self._settings = settings
+        self._context = context
         self._http = http
         self._seconds = settings.timeout.total_seconds()
         self._headers = {"Accept": "application/json", "Content-Type": "application/json"}
@@ -87,7 +89,9 @@ class Rest:
     async def _call(self, method: str, url: URL, body: bytes | None, fresh: bool = False) -> Any:
         tls, login = self._settings.tls, fixed_login(self._settings)
         headers = {**self._headers, "Authorization": login} if login else self._headers
-        request = Request(method, url, headers, body, self._seconds, tls, fresh)
+        request = Request(
+            method, url, headers, body, self._seconds, tls, fresh, context=self._context
+        )
         try:
             reply = await self._http.call(request)
         except ClosedWhileIdle as error:

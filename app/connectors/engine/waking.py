@@ -18,13 +18,15 @@ def _fits_a_path(name: str) -> bool:
 
 
 class Waking:
-    def __init__(self, rest: Rest, markers: Markers, once: bool) -> None:
+    def __init__(
+        self, rest: Rest, markers: Markers, races: Races, instances: Instances, once: bool
+    ) -> None:
         self._rest = rest
         self._markers = markers
         self._once = once
-        self._races = Races()
+        self._races = races
         self._finder = Finder(rest)
-        self._instances = Instances(rest)
+        self._instances = instances
 
     async def correlate(self, instance: str, name: str, variables: Variables, marker: str) -> None:
         try:

@@ -8,6 +8,7 @@ from pathlib import Path
 from metroline.config.document import read_text
 from metroline.config.problems import ConfigError
 from metroline.config.schemas import KINDS, RegistrySettings
+from metroline.core.run_context import RunContext
 from metroline.core.suggestions import suggest
 from metroline.formats.schemas.codec import BadSchema, Source, UnknownSchema
 
@@ -27,13 +28,13 @@ class Files:
         except ConfigError as error:
             raise BadSchema(str(error)) from None
 
-    async def by_id(self, id: int, subject: str) -> Source:
+    async def by_id(self, id: int, subject: str, context: RunContext) -> Source:
         for path, text in self._texts.items():
             if _id_of(text) == id:
                 return self._source(path)
         raise UnknownSchema(f"the schema id {id} is not that of any file {_WHERE}")
 
-    async def by_subject(self, subject: str, version: int | None) -> Source:
+    async def by_subject(self, subject: str, version: int | None, context: RunContext) -> Source:
         if not (versions := self._subjects.get(subject)):
             hint = suggest(subject, self._subjects) if self._subjects else "Add its file."
             raise UnknownSchema(f"there is no subject {subject} {_WHERE}. {hint}".rstrip(". "))

@@ -17,6 +17,7 @@ from metroline.connectors.registry.files import Files
 from metroline.connectors.registry.server import Server
 from metroline.core import logs
 from metroline.core.errors import Failure, UndecodableValue
+from metroline.core.run_context import UNSCHEDULED, RunContext
 from metroline.formats.documents import InvalidJson, is_json, read_json, write_json
 from metroline.formats.schemas.codec import (
     BadSchema,
@@ -54,7 +55,7 @@ class MissingExtra(Failure):
 class NotAtHand(Exception):
     """The schema has to be asked for first."""
 
-    def __init__(self, fetch: Callable[[], Awaitable[object]]) -> None:
+    def __init__(self, fetch: Callable[[RunContext], Awaitable[object]]) -> None:
         self.fetch = fetch
 
 
@@ -177,9 +178,9 @@ class Registry:
             raise NotAtHand(partial(self._find, id))
         return schema
 
-    async def _find(self, id: int) -> None:
+    async def _find(self, id: int, context: RunContext) -> None:
         try:
-            await self.by_id(id)
+            await self.by_id(id, context)
         except UnknownSchema:
             if len(self._unknown) >= MOST_SCHEMAS:
                 self._unknown.clear()
@@ -194,12 +195,12 @@ class Registry:
             raise NotAtHand(partial(self._named_by, data, what))
         return schema.read(data, what)
 
-    async def _named_by(self, data: bytes, what: str) -> Schema:
+    async def _named_by(self, data: bytes, what: str, context: RunContext = UNSCHEDULED) -> Schema:
         if (id := id_of(data)) is None:
             fault = "is too short for" if len(data) < 5 else "does not start with"
             raise UndecodableValue(f"{what} {fault} a schema registry's zero byte and schema id")
         try:
-            return await self.by_id(id)
+            return await self.by_id(id, context)
         except UnknownSchema as unknown:
             raise UndecodableValue(f"{what} cannot be read: {unknown}") from None
 
@@ -207,9 +208,9 @@ class Registry:
         content = await self.read(data, what)
         return as_key(content) if what == KEY else write_json(content).decode()
 
-    async def by_id(self, id: int) -> Schema:
+    async def by_id(self, id: int, context: RunContext = UNSCHEDULED) -> Schema:
         if not (schema := self.known.get(id)):
-            schema = await self._compiled(await self._sources.by_id(id, self.subject))
+            schema = await self._compiled(await self._sources.by_id(id, self.subject, context))
             if len(self.known) >= MOST_SCHEMAS:
                 self.known.clear()
             self.known[id] = schema
@@ -228,8 +229,8 @@ class Registry:
             task.add_done_callback(self._renewals.discard)
         return found[0]
 
-    async def _look_up(self, subject: Subject) -> Schema:
-        source = await self._sources.by_subject(subject.subject, subject.version)
+    async def _look_up(self, subject: Subject, context: RunContext = UNSCHEDULED) -> Schema:
+        source = await self._sources.by_subject(subject.subject, subject.version, context)
         schema = await self._compiled(source)
         if not self.service:
             self.known[schema.id] = schema

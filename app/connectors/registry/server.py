@@ -12,10 +12,12 @@ import msgspec
 from yarl import URL
 
 from metroline.config.schemas import RegistrySettings
+from metroline.connectors.circuit_breaker import Evidence
 from metroline.connectors.connector import NotTried
 from metroline.connectors.service.service import Service
 from metroline.core.errors import Failure
 from metroline.core.printable import quoted
+from metroline.core.run_context import RunContext
 from metroline.formats.schemas.codec import BadSchema, Kind, Rule, Source, UnknownSchema
 from metroline.http import Caller, NoReply, Reply, Request
 
@@ -112,28 +114,30 @@ class _Screen:
 class Server:
     def __init__(self, name: str, settings: RegistrySettings, http: Caller) -> None:
         self.service = Service(name, settings, _Screen(http))
-        self.service.blames_no_message = True
+        self.service.evidence = Evidence.CERTAIN  # No record's content reaches it.
         self._settings = settings
 
-    async def by_id(self, id: int, subject: str) -> Source:
+    async def by_id(self, id: int, subject: str, context: RunContext) -> Source:
         """Each context counts its own ids, and the subject tells the registry which is meant."""
         if id >= 2**31:  # Its route would not match, which looks like a wrong url.
             raise UnknownSchema(f"no schema registry has the schema id {id}")
         query = f"?subject={quote(subject, safe='')}" if subject else ""
-        answer = await self._get(f"schemas/ids/{id}{query}", f"the schema id {id}")
-        return await self._source(id, answer, subject)
+        answer = await self._get(f"schemas/ids/{id}{query}", f"the schema id {id}", context)
+        return await self._source(id, answer, subject, context)
 
-    async def by_subject(self, subject: str, version: int | None) -> Source:
-        answer = await self._version(subject, version)
-        return await self._source(answer.id, answer, subject)
+    async def by_subject(self, subject: str, version: int | None, context: RunContext) -> Source:
+        answer = await self._version(subject, version, context)
+        return await self._source(answer.id, answer, subject, context)
 
-    async def _version(self, subject: str, version: int | None, query: str = "") -> _Answer:
+    async def _version(
+        self, subject: str, version: int | None, context: RunContext, query: str = ""
+    ) -> _Answer:
         path = f"subjects/{quote(subject, safe='')}/versions/{version or 'latest'}{query}"
         return await self._get(
-            path, f"{f'version {version} of ' if version else ''}the subject {subject}"
+            path, f"{f'version {version} of ' if version else ''}the subject {subject}", context
         )
 
-    async def _source(self, id: int, answer: _Answer, subject: str) -> Source:
+    async def _source(self, id: int, answer: _Answer, subject: str, context: RunContext) -> Source:
         texts: dict[str, str] = {}
         wanted = [(answer.subject or subject, one) for one in answer.references or ()]
         for parent, reference in wanted:
@@ -142,17 +146,17 @@ class Server:
                     raise BadSchema(f"the schema {id} has more than {MOST_REFERENCES} references")
                 its = _beside(parent, reference.subject)
                 if reference.version > 0:  # Records outlive a version that is soft-deleted.
-                    found = await self._version(its, reference.version, "?deleted=true")
+                    found = await self._version(its, reference.version, context, "?deleted=true")
                 else:
-                    found = await self._version(its, None)
+                    found = await self._version(its, None, context)
                 texts[reference.name] = found.schema or ""
                 wanted += [(found.subject or its, one) for one in found.references or ()]
         rules = answer.ruleSet.for_clients() if answer.ruleSet else ()
         return Source(id, answer.schemaType or "AVRO", answer.schema or "", texts, rules)
 
-    async def _get(self, path: str, what: str) -> _Answer:
+    async def _get(self, path: str, what: str, context: RunContext) -> _Answer:
         url, seconds = URL(f"{self._settings.url}/{path}", encoded=True), self._settings.timeout
-        request = Request("GET", url, _ACCEPT, None, seconds.total_seconds())
+        request = Request("GET", url, _ACCEPT, None, seconds.total_seconds(), context=context)
         while True:
             with suppress(NotTried):  # It has waited for the outage's end.
                 reply = await self.service.call(request)

@@ -8,7 +8,7 @@ from multidict import CIMultiDict
 
 from metroline.config.services import OAuth2, Remote
 from metroline.core.errors import Failure
-from metroline.core.run_context import wait_in_turn
+from metroline.core.run_context import UNSCHEDULED, RunContext
 from metroline.http import Caller
 from metroline.http.tokens import basic, fetch_token
 
@@ -51,11 +51,11 @@ class Tokens:
         self._renew_at = self._ends_at = self._refused_at = -math.inf
         self._refusal = ""
 
-    async def header(self) -> str:
+    async def header(self, context: RunContext = UNSCHEDULED) -> str:
         """Raises LoginRefused."""
         now = time.monotonic()
         if now >= self._renew_at and not (self._fetching.locked() and now < self._ends_at):
-            await wait_in_turn(self._renew())
+            await context.wait(self._renew())
         return self._header
 
     def forget(self, header: str) -> None:

@@ -1,14 +1,17 @@
 """A statement for a database: within its limits, and not while it is down."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from metroline.config.databases import DatabaseSettings
-from metroline.connectors.connector import Connector, Leave
+from metroline.connectors.circuit_breaker import Evidence
+from metroline.connectors.connector import Connector, Diagnosis, Unavailable
 from metroline.connectors.sql.failures import DatabaseDown, DatabaseUnavailable
 from metroline.connectors.sql.statement import Result, Statement
 from metroline.core.errors import Failure
+from metroline.core.run_context import UNSCHEDULED, RunContext
 
 if TYPE_CHECKING:
     from metroline.connectors.sql.pool import Pool
@@ -49,37 +52,17 @@ class Database(Connector):
             return "needs sqlalchemy. Run `pip install 'metroline[sql]'`."
         return f"needs {module}. Install that driver with pip, beside `metroline[sql]`."
 
-    async def run(self, statement: Statement, parameters: Mapping[str, Any]) -> Result:
+    async def run(
+        self, statement: Statement, parameters: Mapping[str, Any], context: RunContext = UNSCHEDULED
+    ) -> Result:
         """Return once it is committed. Raises a Failure or, in a flow, Interrupted."""
-        while True:
-            leave = await self._await_leave()
-            with leave.calling():
-                answer = await self._run_in_turn(statement, parameters, leave)
-            if isinstance(answer, DatabaseUnavailable):
-                if (is_certain := isinstance(answer, DatabaseDown)) and leave.turn and self.outage:
-                    self.outage.acquit(leave.turn.message_id)
-                await self._failed(leave, Failure(answer.discreet), is_certain)
-            elif answer:
-                self._answered(leave)
-            if isinstance(answer, Failure):
-                answer.add_context(self.name)
-                raise answer
-            if answer:
-                return answer
-            await leave.give_up()
-
-    async def _run_in_turn(
-        self, statement: Statement, parameters: Mapping[str, Any], leave: Leave
-    ) -> Result | Failure | None:
-        """None if its leave has lapsed."""
         assert self._pool
-        await self._take_a_slot()
         try:
-            if not await self._await_the_rate(leave) or leave.has_lapsed:
-                return None
-            return await self._pool.run(statement, parameters)
-        finally:
-            self._slots.release()
+            send = partial(self._pool.run, statement, parameters)
+            return await self.guarded_call(context, send, _diagnose)
+        except Failure as failure:
+            failure.add_context(self.name)
+            raise
 
     def _empty_the_queue(self) -> None:
         """Or each that waits for a connection would find out for itself, one timeout at a time."""
@@ -89,3 +72,10 @@ class Database(Connector):
     def close(self) -> None:
         if self._pool:
             self._pool.close()
+
+
+def _diagnose(outcome: Result | Failure) -> Diagnosis:
+    if not isinstance(outcome, DatabaseUnavailable):
+        return None
+    is_down = isinstance(outcome, DatabaseDown)
+    return Unavailable(outcome.discreet, Evidence.CERTAIN if is_down else Evidence.WEAK)

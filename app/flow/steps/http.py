@@ -15,6 +15,7 @@ from yarl import URL
 from metroline.config.services import HTTP_TOKEN, Remote, Statuses
 from metroline.config.values import File, Section, Text, Timeout, Uppercase, trusting
 from metroline.connectors.service.login import fixed_headers
+from metroline.core.run_context import RunContext
 from metroline.core.suggestions import suggest
 from metroline.flow.step import StepContext
 from metroline.flow.templates import (
@@ -105,7 +106,7 @@ class CallHttp:
         if "reject" not in options.model_fields_set:
             self._reject = known[name].reject
 
-    async def run(self, message: Message) -> Message:
+    async def run(self, message: Message, context: RunContext) -> Message:
         options = self._options
         headers = CIMultiDict({"Idempotency-Key": f"{message.id}/{self._step}"})
         if self._typed_by:  # Or the body's default would replace it.
@@ -128,6 +129,7 @@ class CallHttp:
             False,
             None,
             self._expected,
+            context,
         )
         reply = await self._caller.call(request)
         if not (200 <= reply.status < 300 or reply.status in options.accept):

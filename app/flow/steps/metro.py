@@ -8,6 +8,7 @@ from msgspec import UNSET
 
 from metroline.config.values import MILLISECOND, Duration, Name, Section, Text, not_null
 from metroline.core.errors import Failure, MessageRejectedException
+from metroline.core.run_context import RunContext
 from metroline.core.suggestions import suggest
 from metroline.flow.step import StepContext, Target, Write
 from metroline.flow.templates import Template, TopicTemplate
@@ -178,7 +179,7 @@ class ExitMetro:
         self._station = _Station(options, context, options.to)
         self._to = options.to
 
-    async def run(self, message: Message) -> Message:
+    async def run(self, message: Message, context: RunContext) -> Message:
         station = self._station
         command = Exit(*station.address(message, None), self._to.render(message))
         records = command.records(station.partitions)

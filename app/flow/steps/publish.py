@@ -9,6 +9,7 @@ from metroline.config.rules import unknown_broker
 from metroline.config.schemas import SchemaChoice
 from metroline.config.values import Section, Text, not_null
 from metroline.connectors.registry.registry import KEY, NotAtHand, Registry
+from metroline.core.run_context import RunContext
 from metroline.flow.decoding import registry_of
 from metroline.flow.framing import Reframer
 from metroline.flow.step import StepContext, Target, Write
@@ -67,12 +68,12 @@ class Publish(Write):
             self._registry.written.update(filter(None, subjects))
             context.services.update(filter(None, [self._registry.service]))
 
-    async def run(self, message: Message) -> Message:
+    async def run(self, message: Message, context: RunContext) -> Message:
         while True:
             try:
                 topic, record = self.record(message)
             except NotAtHand as missing:
-                await missing.fetch()
+                await missing.fetch(context)
             else:
                 await self.sender.send(topic, record)
                 return message

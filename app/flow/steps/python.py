@@ -15,6 +15,7 @@ from typing import Any
 from metroline.config.values import Text
 from metroline.core import logs
 from metroline.core.errors import Failure
+from metroline.core.run_context import RunContext
 from metroline.core.suggestions import suggest
 from metroline.flow.mutation import changed_in_place, private_copy
 from metroline.flow.step import StepContext
@@ -40,7 +41,7 @@ class RunPython:
         #: By message id. A rebalance can cut a run off, but nothing can stop its thread.
         self._running: dict[str, asyncio.Future[Any]] = {}
 
-    async def run(self, message: Message) -> Message:
+    async def run(self, message: Message, context: RunContext) -> Message:
         given = private_copy(message)
         result = await (self._on_the_loop if self._is_async else self._in_a_thread)(given)
         if result is None or isinstance(result, Message):

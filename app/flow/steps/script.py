@@ -6,6 +6,7 @@ from metroline.config.problems import ConfigError
 from metroline.config.services import ENGINE
 from metroline.config.values import File
 from metroline.core.errors import Failure
+from metroline.core.run_context import RunContext
 from metroline.flow.step import StepContext
 from metroline.message import Message
 from metroline.scripts.file import ScriptFile
@@ -62,9 +63,11 @@ class RunScript:
         check_names(file.whole, self._declared)
         return file, services_of(file.source, file.library_names, self._declared) & {*self._remotes}
 
-    async def run(self, message: Message) -> Message:
-        host = ScriptHost(message, self._identity, self._engine, self._sensitive, self._shared)
-        value = await self._file.run(message, host.answer)
+    async def run(self, message: Message, context: RunContext) -> Message:
+        host = ScriptHost(
+            message, self._identity, self._engine, self._sensitive, self._shared, context
+        )
+        value = await self._file.run(message, host.answer, context)
         message = host.message
         if host.vars or host.attributes:
             message = message.replace(vars=host.vars, attributes=host.attributes)

@@ -12,8 +12,9 @@ from pydantic import Field
 from metroline.config.flows import Steps
 from metroline.config.values import Section, Text
 from metroline.core.errors import Failure
-from metroline.core.run_context import current_turn
-from metroline.flow.stages import Stage, run_stages
+from metroline.core.run_context import RunContext
+from metroline.flow.runner import run_stages
+from metroline.flow.stages import Stage
 from metroline.flow.step import StepContext
 from metroline.flow.templates import Expression
 from metroline.flow.templates.fields import kind_of
@@ -61,30 +62,29 @@ class Split:
         #: The flow's builder fills it.
         self.stages: list[Stage] = []
 
-    async def run(self, message: Message) -> Message:
+    async def run(self, message: Message, context: RunContext) -> Message:
         items, as_message = self._items_of(message)
         if (count := len(items)) > MOST_PARTS:
             raise TooManyParts(
                 f"the value has more than the {MOST_PARTS:,} parts that a split takes. "
                 "Send it as several messages"
             )
-        turn, outer = current_turn.get(), message.part.suffix if message.part else ""
+        outer = message.part.suffix if message.part else ""
         for index, item in enumerate(items):
             if index % PARTS_PER_TURN == PARTS_PER_TURN - 1:
                 await asyncio.sleep(0)
             try:
                 place = Part(index, count, f"{outer}#{index}")
                 part = msgspec.structs.replace(as_message(item), part=place)
-                if turn:  # Or the answers to its other parts would clear one that always fails.
-                    turn.message_id = part.id
-                await run_stages(part, self.stages)
+                # Or the answers to its other parts would vouch for one that always fails.
+                context.message_id = part.id
+                await run_stages(part, self.stages, context)
                 self._stats.parts += 1
             except Failure as failure:
                 failure.add_context(f"part {index + 1} of {count} (index {index})")
                 raise
             finally:
-                if turn:
-                    turn.message_id = message.id
+                context.message_id = message.id
         return message
 
     def _items_of(self, message: Message) -> tuple[Sequence[Any], Callable[[Any], Message]]:

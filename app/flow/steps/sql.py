@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field
 from metroline.config.document import Unquoted
 from metroline.config.values import Section, Text
 from metroline.connectors.sql.statement import Statement
+from metroline.core.run_context import RunContext
 from metroline.core.suggestions import suggest
 from metroline.flow.step import StepContext
 from metroline.flow.templates import JsonTemplate, Template
@@ -67,8 +68,8 @@ class RunSql:
         self._database.prepare(context.project.folder)
         context.services.add(self._database)
 
-    async def run(self, message: Message) -> Message:
+    async def run(self, message: Message, context: RunContext) -> Message:
         options = self._options
         parameters = {name: fill(message) for name, fill in options.params.items()}
-        result = await self._database.run(self._statement, parameters)
+        result = await self._database.run(self._statement, parameters, context)
         return message.replace(vars={options.save_as: result}) if options.save_as else message

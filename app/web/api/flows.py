@@ -10,8 +10,8 @@ import msgspec
 from aiohttp import web
 
 from metroline.agents.consumer import Consumer
+from metroline.agents.flow_agent import FlowAgent
 from metroline.agents.schedule import Schedule
-from metroline.agents.trigger import Trigger
 from metroline.config.retry import dead_letter_topic
 from metroline.operations.letters import LetterBrowser
 from metroline.operations.paging import Paged
@@ -167,7 +167,7 @@ class FlowsApi:
 
     def _state_of(
         self,
-        agent: Consumer | Trigger,
+        agent: FlowAgent,
         reports: Sequence[Report],
         lags: Mapping[Reading, int],
         letters: int,

@@ -9,11 +9,10 @@ from typing import Annotated
 import msgspec
 from aiohttp import web
 
-from metroline.agents.consumer import Consumer
-from metroline.agents.dead_letters import now
+from metroline.agents.flow_agent import FlowAgent
 from metroline.agents.reprocessing import chooser, records_of
-from metroline.agents.trigger import Trigger
 from metroline.config.services import per_second
+from metroline.delivery.failure_record import now
 from metroline.kafka.admin.admin import Admin
 from metroline.kafka.errors import BROKER_ERRORS, describe
 from metroline.kafka.records import HeldUp, Outgoing
@@ -110,9 +109,7 @@ class JobsApi:
         await self._await(request, id.hex(), is_listed=True, seconds=1)  # Or it has ended already.
         return Started(job.count, left_out, id.hex(), as_time(until))
 
-    async def _measure(
-        self, request: web.Request, agent: Consumer | Trigger, job: Reprocess
-    ) -> int | None:
+    async def _measure(self, request: web.Request, agent: FlowAgent, job: Reprocess) -> int | None:
         """Fill in what the job is to run, and return how many records it leaves out."""
         admin = agent.connection.topics.reachable_admin()
         progress = await admin.progress(None, [job.topic])
@@ -189,7 +186,7 @@ class JobsApi:
 
 
 async def _count(
-    admin: Admin, agent: Consumer | Trigger, job: Reprocess, deadline: float | None
+    admin: Admin, agent: FlowAgent, job: Reprocess, deadline: float | None
 ) -> int | None:
     """Timestamps need not be in order, so each partition is read to its present end."""
     asked, count, lasts = 0, 0, {}

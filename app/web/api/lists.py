@@ -5,12 +5,12 @@ from collections.abc import Collection
 from aiohttp import web
 
 from metroline.agents.consumer import Consumer
-from metroline.agents.trigger import Trigger
+from metroline.agents.flow_agent import FlowAgent
 from metroline.runtime import Agents
 from metroline.web.problems import Problem
 
 
-def flow_in(request: web.Request, agents: Agents) -> Consumer | Trigger:
+def flow_in(request: web.Request, agents: Agents) -> FlowAgent:
     """The one that the path names."""
     if not (agent := agents.flows.get(name := request.match_info["name"])):
         raise Problem(404, f"There is no flow {name}.")

@@ -4,8 +4,8 @@ import asyncio
 
 from aiohttp import web
 
-from metroline.agents.dead_letters import now
 from metroline.cluster.pauses import Paused
+from metroline.delivery.failure_record import now
 from metroline.kafka.errors import BROKER_ERRORS, describe
 from metroline.operations.paging import Asked, Note
 from metroline.runtime import Agents

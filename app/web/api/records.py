@@ -5,7 +5,7 @@ from datetime import datetime
 
 from aiohttp import web
 
-from metroline.agents.consumer import Consumer
+from metroline.agents.flow_agent import FlowAgent
 from metroline.agents.trigger import Trigger
 from metroline.kafka.errors import BROKER_ERRORS, describe
 from metroline.kafka.reader import read_one
@@ -70,7 +70,7 @@ class RecordsApi:
         return None
 
 
-async def _read(agent: Consumer | Trigger, query: RecordQuery) -> Record:
+async def _read(agent: FlowAgent, query: RecordQuery) -> Record:
     place = TopicPartition(agent.settings.topic, query.partition)
     try:
         async with asyncio.timeout(READ_SECONDS):
@@ -82,7 +82,7 @@ async def _read(agent: Consumer | Trigger, query: RecordQuery) -> Record:
     return record
 
 
-def _show(agent: Consumer | Trigger, partition: int, record: Record) -> SourceRecord:
+def _show(agent: FlowAgent, partition: int, record: Record) -> SourceRecord:
     whole = (record.key, record.value, store_headers(record.headers))
     key, value, headers, is_cut = cut(*whole, COMMAND_BYTES, len(record.headers))
     place = (agent.flow.first_delivery(partition, record).id, partition, record.offset)

@@ -11,6 +11,7 @@ import msgspec
 from aiohttp import web
 
 from metroline.agents.consumer import Consumer
+from metroline.agents.flow_agent import FlowAgent
 from metroline.agents.trigger import Trigger
 from metroline.delivery.blocking_retry import STUCK_SECONDS, BlockingRetry
 from metroline.kafka.records import HeldUp
@@ -130,7 +131,7 @@ class Reporter:
         problems = health.reasons + health.warnings
         return Report(problems, blocked, list(self._samples), shut, held, signs)
 
-    def _signs_of(self, agent: Consumer | Trigger) -> Signs:
+    def _signs_of(self, agent: FlowAgent) -> Signs:
         stats, silent = agent.flow.stats, self._silent_since.get(agent.flow.name, time.time())
         waiting = list(_first_to_be_due(agent)) if isinstance(agent, Consumer) else []
         errors = [error for _, error in waiting if error]
@@ -164,13 +165,13 @@ def _first_to_be_due(agent: Consumer) -> Iterator[tuple[datetime, LastError | No
 
 
 def _stuck_in(trigger: Trigger) -> Iterator[Stuck]:
-    for partition, (record, since) in trigger.current.items():
-        if partition not in trigger.blockages and time.time() - since >= STUCK_SECONDS:
-            id = trigger.flow.first_delivery(partition, record).id
-            yield Stuck(partition, record.offset, id, _time(since))
+    for partition, one in trigger.current.items():
+        if not one.failure and time.time() - one.since >= STUCK_SECONDS:
+            yield Stuck(partition, one.record.offset, one.message.id, _time(one.since))
 
 
 def _show(trigger: Trigger, blockage: BlockingRetry) -> Blocked:
+    assert blockage.failure
     message, (kind, text, _) = blockage.message, texts_of(blockage.failure)
     key, value, _, is_cut = cut(message.raw_key, message.raw_value, [], BLOCKED_BYTES)
     content = (Bytes.of(key), Bytes.of(value), Error(kind, text))

@@ -8,6 +8,7 @@ from typing import Any
 from aiohttp import web
 
 from metroline.agents.consumer import Consumer
+from metroline.agents.flow_agent import FlowAgent
 from metroline.agents.table import Table
 from metroline.agents.trigger import Trigger
 from metroline.find.holding import Holding
@@ -154,7 +155,7 @@ class Search:
         return kept
 
 
-def _caveats_of(agent: Consumer | Trigger) -> list[str]:
+def _caveats_of(agent: FlowAgent) -> list[str]:
     """Where an offset moves without a success."""
     name, caveats = agent.flow.name, []
     if isinstance(agent, Trigger) and not agent.waits:

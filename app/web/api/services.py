@@ -11,13 +11,14 @@ from metroline.tables.browse import Shown, as_time
 from metroline.web.peers import Peers
 from metroline.web.routes import Route
 
-_WORST_FIRST = ("down", "limited", "up")
+_WORST_FIRST = ("down", "limited", "failing", "unknown", "up")
 
 
 class ServiceState(Shown):
-    """The worst that any worker sees. `up` means that no call has shown otherwise.
+    """The worst that any worker sees. With no `last-answer`, no call has been answered yet.
 
-    `kind` is `service` or `database`.
+    `failing` means that its last calls have failed, too few for an outage. `unknown` means that it
+    was down, and no flow has a message to try it with. `kind` is `service` or `database`.
     """
 
     name: str
@@ -27,6 +28,7 @@ class ServiceState(Shown):
     url: str
     flows: list[str]
     kind: str = "service"
+    last_answer: datetime | None = None
 
 
 class Services(Shown):
@@ -49,7 +51,9 @@ class ServicesApi:
         every = [one for states in answers.values() for one in states]
         worst: dict[str, ServiceState] = {}
         for one in sorted(every, key=lambda s: (s.name, _WORST_FIRST.index(s.state), s.since)):
-            worst.setdefault(one.name, one)
+            shown = worst.setdefault(one.name, one)
+            answers_at = filter(None, (shown.last_answer, one.last_answer))
+            shown.last_answer = max(answers_at, default=None)
         return Services(not silent, silent, *query.slice(list(worst.values())))
 
     async def services_here(self, _: web.Request, asked: None) -> list[ServiceState]:
@@ -63,6 +67,7 @@ class ServicesApi:
                 service.address,
                 [flow.name for flow in flows if service in flow.services],
                 service.kind,
+                as_time(int(service.answered_at * 1000)) if service.answered_at else None,
             )
             for name, service in self._agents.services.items()
         ]

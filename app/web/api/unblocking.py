@@ -4,8 +4,7 @@ import logging
 
 from aiohttp import web
 
-from metroline.agents.consumer import Consumer
-from metroline.core import logs
+from metroline.delivery.skip import NotSkipped, SkipRequest
 from metroline.kafka.lane import LaneClosed
 from metroline.kafka.producer import NotWritten
 from metroline.operations.paging import Asked, Note, Position
@@ -82,11 +81,8 @@ class UnblockingApi:
 
     async def hurry_here(self, request: web.Request, name: str) -> None:
         operator(request)
-        if consumer := self._agents.consumers.get(name):
-            consumer.retry_now.now()
-        elif trigger := self._agents.triggers.get(name):
-            for blockage in trigger.blockages.values():
-                blockage.try_now()
+        if agent := self._agents.flows.get(name):
+            agent.retry_all()
 
     async def _unblock(self, request: web.Request, skip: bool, body: Unblock) -> Unblocked:
         by, name = operator(request), flow_in(request, self._agents).flow.name
@@ -115,53 +111,30 @@ class UnblockingApi:
         self, request: web.Request, asked: tuple[str, bool, Unblock]
     ) -> tuple[int, str]:
         (name, skip, body), by = asked, operator(request)
-        seconds = patience(request, RUNNING_SECONDS)
-        if consumer := self._agents.consumers.get(name):
-            return await _release(consumer, skip, body, by, seconds)
-        trigger = self._agents.triggers.get(name)
-        blockage = trigger.blockages.get(body.partition) if trigger else None
-        if not blockage or blockage.message.offset != body.offset:
+        if not (agent := self._agents.flows.get(name)):
             return 409, ""
         try:
-            if skip and blockage.skipping:
-                return 503, f"{blockage.skipping} has asked for that already. It is under way."
             if skip:
-                is_skipped = await blockage.skip(by, body.note, seconds)
-                return 200 if is_skipped else 409, blockage.message.id
+                wish = SkipRequest(by, body.note, patience(request, RUNNING_SECONDS))
+                id = await agent.skip(body.partition, body.offset, wish)
+            elif id := await agent.retry_one(body.partition, body.offset):
+                log.info(
+                    "%s asks for another attempt. %s", by, body.note, extra={"flow": name, "id": id}
+                )
+        except NotSkipped as refusal:
+            if refusal.why == "under-way":
+                return 503, f"{refusal.detail} has asked for that already. It is under way."
+            return (409, refusal.detail) if refusal.why == "ended" else (503, _STILL_RUNNING)
         except NotWritten as refusal:
             return 503, _not_kept(refusal)
-        except TimeoutError:
-            return 503, _STILL_RUNNING
-        log.info(
-            "%s asks for another attempt. %s", by, body.note, extra=logs.about(blockage.message)
-        )
-        blockage.try_now()
-        return 200, blockage.message.id
+        except LaneClosed:
+            return 503, "The outcome is not known, as its partition has moved meanwhile."
+        return (200, id) if id else (409, "")
 
 
 def _is_the_owners(answer: tuple[int, str]) -> bool:
     """A worker that does not have the record gives no text."""
     return bool(answer[1])
-
-
-async def _release(
-    consumer: Consumer, skip: bool, body: Unblock, by: str, seconds: float
-) -> tuple[int, str]:
-    held = consumer.keep_order.lanes.get(body.partition)
-    if not held or not (head := held.head_at(body.offset)):
-        return 409, ""
-    id = consumer.attempts.origin(held.own, next(held.keys.records(*head))).message_id
-    try:
-        if skip:
-            return 200 if await held.skip(head[0], body.offset, by, seconds) else 409, id
-        await held.try_now(*head)
-    except NotWritten as refusal:
-        return 503, _not_kept(refusal)
-    except TimeoutError:
-        return 503, _STILL_RUNNING
-    except LaneClosed:
-        return 503, "The outcome is not known, as its partition has moved meanwhile."
-    return 200, id
 
 
 def _not_kept(refusal: NotWritten) -> str:

@@ -6,7 +6,7 @@ from contextlib import aclosing
 from aiohttp import web
 
 from metroline.agents.consumer import Consumer
-from metroline.agents.trigger import Trigger
+from metroline.agents.flow_agent import FlowAgent
 from metroline.find.progress import Progress
 from metroline.kafka import retry_headers
 from metroline.kafka.group.commit_metadata import Position
@@ -33,7 +33,7 @@ class UnfinishedRecords:
         peers.offer(self.held_heads)
 
     async def of(
-        self, request: web.Request, agent: Consumer | Trigger, job: Reprocess
+        self, request: web.Request, agent: FlowAgent, job: Reprocess
     ) -> dict[int, Unfinished]:
         """For each of the job's partitions. Raises a Problem, or one of BROKER_ERRORS.
 

@@ -1,0 +1,43 @@
+"""The rule for a trigger's messages that get one attempt, since a trigger has no retry topics."""
+
+import logging
+
+from metroline.core import logs
+from metroline.core.run_context import RunContext
+from metroline.delivery.failure_record import AddLetter, letter_of, now
+from metroline.flow.flow import Flow
+from metroline.flow.outcome import Handled
+from metroline.kafka.records import Record
+from metroline.kafka.retry_headers import Origin, Retry
+from metroline.message import Message
+from metroline.tables.dead_letters.commands import Event, Location
+
+log = logging.getLogger(__name__)
+
+
+async def run_once(flow: Flow, message: Message, context: RunContext) -> None:
+    """For a trigger that does not wait, and for `trigger-on-start`. A failure is only logged."""
+    if not isinstance(outcome := await flow.attempt(message, context, is_last=True), Handled):
+        flow.stats.outcomes["failed"] += 1
+        cause = flow.cause(outcome.cause)
+        log.error("Failed, and is not delivered again: %s", cause, extra=logs.about(message))
+        await flow.give_up(message, outcome.cause, context)
+
+
+async def replay_once(
+    flow: Flow,
+    record: Record,
+    context: RunContext,
+    origin: Origin,
+    location: Location,
+    add_letter: AddLetter,
+) -> None:
+    """A failure is a new dead letter at once. Raises NotWritten."""
+    message = flow.later_delivery(origin, record, 1)
+    if not isinstance(outcome := await flow.attempt(message, context, is_last=True), Handled):
+        failure = outcome.cause
+        log.error("The replay failed: %s", flow.cause(failure), extra=logs.about(message))
+        retry = Retry(origin, 2, None, flow.config.group_of(flow.settings))
+        event = Event(now(), "failed")
+        await add_letter(letter_of(flow.name, record, retry, failure, location, event))
+        flow.stats.outcomes["dead"] += 1
