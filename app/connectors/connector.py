@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from typing import Literal, NamedTuple, TypeVar
@@ -11,7 +10,7 @@ from metroline.config.services import Limited
 from metroline.connectors.circuit_breaker import CircuitBreaker, Evidence, Permit
 from metroline.connectors.rate_limiter import RateLimiter
 from metroline.connectors.throttle import Throttle
-from metroline.core import logs
+from metroline.core import clock, logs
 from metroline.core.errors import Failure, Interrupted
 from metroline.core.run_context import Hold, RunContext
 
@@ -62,7 +61,7 @@ class Connector:
         self.state: State = "up"
         self.cause: str | None = None
         #: In seconds since 1970: when the state began, and when a call was last answered.
-        self.since = time.time()
+        self.since = clock.time()
         self.answered_at: float | None = None
         #: By how they ended.
         self.calls: Counter[str] = Counter()
@@ -178,7 +177,7 @@ class Connector:
                     raise NotTried from None
             return True
         self.calls["limited" if diagnosis else "answered"] += 1
-        self.answered_at = time.time()
+        self.answered_at = clock.time()
         if diagnosis and self.throttle(diagnosis):
             self.on_throttle(diagnosis)
         elif not (diagnosis or self._throttled):
@@ -231,7 +230,7 @@ class Connector:
         subject = f"The {self.kind} {self.name}"
         reason = f"{subject} is {self.state}: {self.cause}."
         if self.state != was:
-            self.since = time.time()
+            self.since = clock.time()
             is_out, was_out = (state in ("down", "unknown") for state in (self.state, was))
             if is_out and not was_out:
                 log.error("%s Its flows wait, and use no attempt.", reason)

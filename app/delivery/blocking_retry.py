@@ -3,9 +3,8 @@
 import asyncio
 import logging
 import math
-import time
 
-from metroline.core import logs
+from metroline.core import clock, logs
 from metroline.core.errors import Failure
 from metroline.core.health import REMINDER_SECONDS
 from metroline.core.run_context import RunContext
@@ -48,7 +47,7 @@ class BlockingRetry:
         self.record = record
         self.message = flow.first_delivery(lane.partition, record)
         #: When its first attempt began, on whichever worker. In seconds since 1970.
-        self.since = lane.stuck_since.get(record.offset, 0) / 1000 or time.time()
+        self.since = lane.stuck_since.get(record.offset, 0) / 1000 or clock.time()
         self._flow, self._lane, self._context = flow, lane, context
         self._settings = flow.config.triggers[flow.name]
         self._add_letter = add_letter
@@ -100,8 +99,8 @@ class BlockingRetry:
     def _block(self, failure: Failure) -> None:
         self.failure, self._pauses = failure, self._pauses + 1
         self._retry_now = asyncio.Future()
-        if time.monotonic() - self._logged_at > REMINDER_SECONDS:
-            self._logged_at, cause = time.monotonic(), self._flow.cause(failure)
+        if clock.monotonic() - self._logged_at > REMINDER_SECONDS:
+            self._logged_at, cause = clock.monotonic(), self._flow.cause(failure)
             then = (
                 "waits for an operator" if failure.must_not_repeat else "is tried until it succeeds"
             )

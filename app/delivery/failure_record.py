@@ -1,9 +1,9 @@
 """A failed message as a record for a retry topic or the DLT, or as a letter for their table."""
 
-import time
 from collections.abc import Awaitable, Callable
 
 from metroline.config.brokers import MOST_COPIED_BYTES
+from metroline.core import clock
 from metroline.core.errors import Failure
 from metroline.kafka import retry_headers
 from metroline.kafka.records import Outgoing, Record, not_unpacked
@@ -35,7 +35,7 @@ def forms_of(message: Message, ours: Headers, failure: Failure, limit: int) -> l
 
 
 def now() -> int:
-    return time.time_ns() // 1_000_000
+    return clock.time_ns() // 1_000_000
 
 
 def letter_of(

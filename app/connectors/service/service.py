@@ -1,6 +1,5 @@
 """A call to a service: with its login, within its limits, and not while it is down."""
 
-import time
 from functools import partial
 
 from metroline.config.secrets import remember_secrets
@@ -9,6 +8,7 @@ from metroline.connectors.circuit_breaker import Evidence
 from metroline.connectors.connector import Connector, Diagnosis, Resend, Unavailable
 from metroline.connectors.service.login import LoginRefused, Tokens, fixed_headers
 from metroline.connectors.throttle import throttle_of
+from metroline.core import clock
 from metroline.core.errors import Failure
 from metroline.core.printable import quoted
 from metroline.core.redaction import redact_echo
@@ -63,7 +63,7 @@ class Service(Connector):
         return Unavailable(str(failure), self.evidence) if isinstance(failure, NoReply) else None
 
     def _diagnose_reply(self, reply: Reply) -> Diagnosis:
-        if throttle := throttle_of(reply, time.time(), self._throttles_in_a_row):
+        if throttle := throttle_of(reply, clock.time(), self._throttles_in_a_row):
             return throttle
         if reply.status not in (*_DOWN, 401):
             return None
