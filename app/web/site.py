@@ -90,7 +90,7 @@ class Site:
         self._peers, self._actions = peers, Actions(cluster)
         self._runs = (flows.reporter.keep_history, lags.watch_transactions)
         application.middlewares.append(as_problems)
-        self.authenticator = Authenticator(agents, peers, application)
+        self.authenticator = Authenticator(agents, cluster, application)
         application.middlewares.append(self._actions.follow)
         application.add_routes(
             [

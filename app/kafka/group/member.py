@@ -21,7 +21,7 @@ from metroline.kafka.group.assignment import Assignment, Reading
 from metroline.kafka.group.group_offsets import Backup
 from metroline.kafka.group.handover import Latest
 from metroline.kafka.group.membership import Membership
-from metroline.kafka.group.rank import Rank, url_in
+from metroline.kafka.group.rank import Rank, address_in, url_in
 from metroline.kafka.lane import Lane, Serve
 from metroline.kafka.records import TopicPartition
 
@@ -52,7 +52,7 @@ class Member(mode.Service):
     ) -> None:
         super().__init__()
         self.group = group
-        #: Every worker of the group, with its partitions. Those of release 0.1.0 have no url.
+        #: Every member of the group, with its partitions. One that is no worker has no url.
         self.peers: list[Peer] = []
         #: Since when this worker has been in the group, in seconds since 1970.
         self.joined_at: float | None = None
@@ -218,7 +218,7 @@ class Member(mode.Service):
             try:
                 members = await (await self._admin()).members(self.group)
                 self.peers = [
-                    Peer(url_in(one.client_id) or "", one.topic_partitions) for one in members
+                    Peer(address_in(one.client_id), one.topic_partitions) for one in members
                 ]
             except BROKER_ERRORS as error:
                 log.debug("The workers of %s are not known: %s", self._about, describe(error))

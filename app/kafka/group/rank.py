@@ -27,6 +27,11 @@ def url_in(client_id: str) -> str | None:
     return found["url"] if found else None
 
 
+def address_in(client_id: str) -> str:
+    """Empty for any other client. A worker that tells no address still counts as a worker."""
+    return url_in(client_id) or ("an unknown address" if client_id == CLIENT_ID else "")
+
+
 def middle_of(client_ids: Iterable[str]) -> int:
     """Workers that start together see the same others, and must not choose alike."""
     ranks = sorted(int(found["rank"]) for found in map(_CLIENT_ID.fullmatch, client_ids) if found)

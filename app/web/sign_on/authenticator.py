@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from aiohttp import web
 
+from metroline.cluster.peers import Peers
 from metroline.core import logs
 from metroline.runtime import Agents
-from metroline.web.access import PROXY_USER, VISITOR, Access, Visitor, add_guards, check_sender
-from metroline.web.peers import Peers
+from metroline.web.access import PROXY_USER, Access, Visitor, add_guards, check_sender
 from metroline.web.problems import Problem
 from metroline.web.routes import Route
 from metroline.web.sign_on.cookies import Cookie, add_cookies, home_of
@@ -106,8 +106,8 @@ class Authenticator:
         check_sender(request)
         is_complete = True
         if found := await self._session(request):
-            session, request[VISITOR] = found
+            session = found[0]
             self._cookie.set(request, session.home, LOGGED_OUT if session.grant else "")
-            is_complete = await self._logouts.end(request, session)
+            is_complete = await self._logouts.end(session)
             log.info("%s logs out", session.name)
         return web.json_response({"complete": is_complete})

@@ -9,14 +9,13 @@ from contextlib import suppress
 from urllib.parse import quote
 
 import msgspec
-from aiohttp import web
 
+from metroline.cluster.peers import Peers
+from metroline.cluster.questions import Asker, Question
 from metroline.core import clock, logs
 from metroline.kafka.errors import BROKER_ERRORS, describe
 from metroline.kafka.producer import NotWritten
 from metroline.runtime import Agents
-from metroline.web.access import VISITOR
-from metroline.web.peers import Peers
 from metroline.web.sign_on.session import Session
 
 PATIENCE_SECONDS = 3.0
@@ -26,6 +25,8 @@ MOST_FOR_A_USER = 100
 #: How far the workers' clocks may differ.
 SKEW_SECONDS = 300
 _KIND, _ALL = "logout ", "*"
+#: With the session's id and its end. The answer is the key under which the log-out is kept.
+LOG_OUT = Question[tuple[str, float], str]("sessions.log-out")
 _rarely = logs.Rarely(logging.getLogger(__name__))
 
 
@@ -46,7 +47,7 @@ class Logouts:
         self._unstored: set[str] = set()
         for control in agents.controls.values():
             control.listeners.append(self._on_key)
-        peers.offer(self.log_out_here)
+        peers.answer(LOG_OUT, self._local_log_out)
 
     async def allow(self, session: Session) -> bool:
         """Until the topic is read, a session from before this worker's start may have ended."""
@@ -62,19 +63,19 @@ class Logouts:
         is_among_them = every is not None and session.began <= every.at
         return is_among_them or _key(session.name, session.id) in self._known
 
-    async def end(self, request: web.Request, session: Session) -> bool:
+    async def end(self, session: Session) -> bool:
         """False if some worker may not know of it yet."""
         if self._has_ended(session):
             return not self._unstored
-        asked = (session.id, session.ends)
-        key = await self.log_out_here(request, asked)
+        asker, asked = Asker(session.name), (session.id, session.ends)
+        key = await self._local_log_out(asker, asked)
         self._unstored.add(key)
-        telling = self._peers.ask_all(request, self.log_out_here, asked, PATIENCE_SECONDS)
+        telling = self._peers.ask_all(asker, LOG_OUT, asked, PATIENCE_SECONDS)
         (_, silent), _ = await asyncio.gather(telling, self._store())
         return not silent and key not in self._unstored
 
-    async def log_out_here(self, request: web.Request, asked: tuple[str, float]) -> str:
-        name, now = request[VISITOR].name, clock.time()
+    async def _local_log_out(self, asker: Asker, asked: tuple[str, float]) -> str:
+        name, now = asker.name, clock.time()
         key, until = _key(name, asked[0][:32]), asked[1]
         if key not in self._known:
             theirs = _key(name, "")
