@@ -13,7 +13,7 @@ from metroline.core.errors import Failure
 from metroline.core.health import Health
 from metroline.core.run_context import RunContext
 from metroline.delivery.failure_record import forms_of
-from metroline.flow.batch import Rest
+from metroline.flow.batch import Remainder
 from metroline.flow.flow import Flow
 from metroline.flow.outcome import Handled, Rejected, TryLater
 from metroline.gate.delivery_mode import Attempt
@@ -64,7 +64,7 @@ class Attempts:
         context: RunContext,
         hold: HoldKey | None = None,
         attempt: int = 1,
-        rest: Rest | None = None,
+        rest: Remainder | None = None,
     ) -> bool:
         """For a record as it is on the source. True if it has failed and was given to `hold`.
 

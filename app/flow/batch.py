@@ -7,11 +7,13 @@ a step raises, or whose write is not confirmed soon, is left to go on alone from
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from itertools import dropwhile
 from time import perf_counter
 from typing import NamedTuple, TypeVar
 
 from metroline.core.limits import LimitExceeded
 from metroline.core.run_context import RunContext
+from metroline.flow.progress import Progress
 from metroline.flow.stages import Stage
 from metroline.flow.step import Change, Write
 from metroline.kafka.producer import Producer
@@ -20,14 +22,22 @@ from metroline.message import Message
 T = TypeVar("T")
 #: By their place in the batch.
 Messages = dict[int, Message]
+#: Stands for a message that no step will look at again, which saves keeping it in memory.
+_UNUSED = Message()
 
 
-class Rest(NamedTuple):
-    """What is left of an attempt."""
+class Remainder(NamedTuple):
+    """What is left of the attempt of a message that has left its batch."""
 
-    #: None if no step will look at it.
-    message: Message | None
-    stages: Sequence[Stage]
+    progress: Progress
+    #: If the next step's record is on its way already.
+    confirmed: asyncio.Future[None] | None = None
+
+    def stages(self, stages: Sequence[Stage]) -> list[Stage]:
+        left = list(dropwhile(lambda stage: stage.label != self.progress.step, stages))
+        if self.confirmed:
+            left[0] = replace(left[0], step=_Sent(self.confirmed), when=None)
+        return left
 
 
 class _Sent(NamedTuple):
@@ -64,7 +74,7 @@ def each(function: Callable[[Message], T], messages: Messages) -> dict[int, T]:
 class Batch:
     def __init__(self, stages: Sequence[Stage]) -> None:
         #: Those that have not come to the flow's end.
-        self.left: dict[int, Rest] = {}
+        self.left: dict[int, Remainder] = {}
         self._stages = stages
         self._has_passed_a_limit = False
 
@@ -103,8 +113,8 @@ class Batch:
         unconfirmed = await step.sender.send_all(records) if records else {}
         stage.stats.ran(began, len(records) - len(unconfirmed), side_by_side=True)
         for index, confirmed in unconfirmed.items():
-            waiting = replace(stage, step=_Sent(confirmed), when=None)
-            self.left[index] = Rest(sent.pop(index, None), [waiting, *after])
+            progress = Progress(sent.pop(index, _UNUSED), stage.label)
+            self.left[index] = Remainder(progress, confirmed)
         return _joined(sent, passed)
 
     def _choose(self, messages: Messages, at: int) -> tuple[Messages, Messages]:
@@ -125,7 +135,7 @@ class Batch:
             results, self._has_passed_a_limit = {}, True
         if len(results) < len(messages):
             for index in messages.keys() - results.keys():
-                self.left[index] = Rest(messages[index], self._stages[at:])
+                self.left[index] = Remainder(Progress(messages[index], self._stages[at].label))
         return results
 
 

@@ -18,10 +18,11 @@ from metroline.core import logs
 from metroline.core.errors import Failure
 from metroline.core.limits import LimitExceeded, Limits
 from metroline.core.run_context import RunContext
-from metroline.flow.batch import Batch, Messages, Rest, can_batch, each
+from metroline.flow.batch import Batch, Messages, Remainder, can_batch, each
 from metroline.flow.decoding import Decoder
 from metroline.flow.outcome import HANDLED, Outcome, Rejected, TryLater
-from metroline.flow.runner import run_stages
+from metroline.flow.progress import Progress
+from metroline.flow.runner import Runner
 from metroline.flow.stages import Stage, lists_of
 from metroline.flow.stats import LastFailure, Stats
 from metroline.flow.step import Target
@@ -118,10 +119,12 @@ class Flow:
     def can_batch(self) -> bool:
         return all(map(can_batch, self.stages))
 
-    async def attempt_all(self, partition: int, records: list[Record]) -> dict[int, Rest | None]:
+    async def attempt_all(
+        self, partition: int, records: list[Record]
+    ) -> dict[int, Remainder | None]:
         """Begin first attempts together. Give those that `attempt` must end, or else begin."""
         began, limit = perf_counter(), self.settings.limits.record
-        left: dict[int, Rest | None] = {}
+        left: dict[int, Remainder | None] = {}
 
         def group(start: int) -> Messages:
             deliver, its = self.first_delivery, records[start : start + GROUP_MESSAGES]
@@ -149,7 +152,7 @@ class Flow:
         message: Message,
         context: RunContext | None = None,
         is_last: bool = False,
-        rest: Rest | None = None,
+        rest: Remainder | None = None,
     ) -> Outcome:
         """Every message of this flow that can fail is run by this, however it has come.
 
@@ -161,21 +164,22 @@ class Flow:
             context.message_id = message.id
         while (began := perf_counter()) < self._resumes_at:
             await asyncio.sleep(PAUSE_AFTER_LIMIT)
+        runner = Runner(Progress(message), context)
         try:
             if not rest:
                 self._check_size(message)
                 if self.decoder:
                     message = await self.decoder.decode(message, context)
-            await run_stages(
-                (rest and rest.message) or message, rest.stages if rest else self.stages, context
-            )
+                await runner.run_steps(self.stages, message)
+            else:
+                await runner.run_steps(rest.stages(self.stages), rest.progress.message)
         except Failure as failure:
             # Its frames refer back to it, and would keep the payload until garbage is collected.
             failure.__traceback__ = failure.__context__ = failure.__cause__ = None
             if isinstance(failure, LimitExceeded):
                 self._resumes_at = perf_counter() + PAUSE_AFTER_LIMIT
             self.stats.last_failure = LastFailure(time(), *texts_of(failure)[:2])
-            return TryLater(failure) if failure.retryable else Rejected(failure)
+            return (TryLater if failure.retryable else Rejected)(failure, runner.progress)
         finally:
             self.stats.durations.observe(perf_counter() - began)
         self.stats.outcomes["handled"] += 1

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from metroline.core.errors import Failure
+from metroline.flow.progress import Progress
 
 
 class Handled:
@@ -11,12 +12,14 @@ class Handled:
 
 class TryLater(NamedTuple):
     cause: Failure
+    progress: Progress | None = None
 
 
 class Rejected(NamedTuple):
     """No other attempt can help."""
 
     cause: Failure
+    progress: Progress | None = None
 
 
 Outcome = Handled | TryLater | Rejected

@@ -1,4 +1,4 @@
-"""How far a message has come in its flow. It is plain data, so it can be kept and taken up later."""
+"""How far a message has come in its flow. It is plain data, so it can be taken up later."""
 
 from typing import NamedTuple
 

@@ -82,8 +82,11 @@ class Step(Protocol):
     def __init__(self, options: Any, context: StepContext) -> None:
         """Raise a ValueError to refuse the configuration."""
 
-    async def run(self, message: Message, context: RunContext) -> Message:
-        """Return the message for the next step, or raise a Failure."""
+    async def run(self, message: Message, context: Any) -> Message:
+        """Return the message for the next step, or raise a Failure.
+
+        `context` is the attempt's RunContext or, for a step with steps of its own, its Runner.
+        """
 
 
 class Change(ABC):

@@ -7,7 +7,7 @@ from opentelemetry.trace import Span, SpanKind, get_current_span
 
 from metroline.core.errors import Failure
 from metroline.core.run_context import RunContext
-from metroline.flow.batch import Rest
+from metroline.flow.batch import Remainder
 from metroline.flow.flow import Flow
 from metroline.flow.outcome import Handled, Outcome, Rejected
 from metroline.flow.stages import Stage
@@ -31,7 +31,7 @@ class TracedStep:
         other = SpanKind.CLIENT if stage.kind in _CALLING else SpanKind.INTERNAL
         self._kind = SpanKind.PRODUCER if self._produces else other
 
-    async def run(self, message: Message, context: RunContext) -> Message:
+    async def run(self, message: Message, context: Any) -> Message:
         if not get_current_span().is_recording():
             return await self._run(message, context)
         attributes: dict[str, Any] = {"metroline.step.kind": self._step_kind}
@@ -40,7 +40,7 @@ class TracedStep:
         with running(self._spans.tracer.start_span(self._label, None, self._kind, attributes)):
             return await self._run(message, context)
 
-    async def _run(self, message: Message, context: RunContext) -> Message:
+    async def _run(self, message: Message, context: Any) -> Message:
         if not self._produces:
             return await self.__wrapped__.run(message, context)
         kept = [header for header in message.headers if header[0].lower() not in NAMES]
@@ -70,7 +70,7 @@ class TracedFlow(Flow):
         message: Message,
         context: RunContext | None = None,
         is_last: bool = False,
-        rest: Rest | None = None,
+        rest: Remainder | None = None,
     ) -> Outcome:
         occasion = message.__dict__.get(_AGAIN) or ("retry" if message.attempt > 1 else "")
         with running(self._begin(occasion, message)) as span:

@@ -12,8 +12,7 @@ from pydantic import Field
 from metroline.config.flows import Steps
 from metroline.config.values import Section, Text
 from metroline.core.errors import Failure
-from metroline.core.run_context import RunContext
-from metroline.flow.runner import run_stages
+from metroline.flow.runner import Runner
 from metroline.flow.stages import Stage
 from metroline.flow.step import StepContext
 from metroline.flow.templates import Expression
@@ -62,7 +61,8 @@ class Split:
         #: The flow's builder fills it.
         self.stages: list[Stage] = []
 
-    async def run(self, message: Message, context: RunContext) -> Message:
+    async def run(self, message: Message, runner: Runner) -> Message:
+        context = runner.context
         items, as_message = self._items_of(message)
         if (count := len(items)) > MOST_PARTS:
             raise TooManyParts(
@@ -78,7 +78,7 @@ class Split:
                 part = msgspec.structs.replace(as_message(item), part=place)
                 # Or the answers to its other parts would vouch for one that always fails.
                 context.message_id = part.id
-                await run_stages(part, self.stages, context)
+                await runner.run_steps(self.stages, part)
                 self._stats.parts += 1
             except Failure as failure:
                 failure.add_context(f"part {index + 1} of {count} (index {index})")
