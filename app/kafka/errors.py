@@ -1,4 +1,4 @@
-"""The words for what can go wrong with a cluster."""
+"""Tells a cluster's errors apart by their codes, and puts them into words."""
 
 import re
 
@@ -31,6 +31,20 @@ DENIED, MISSING = KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.UNKNOWN_TOPI
 #: The answer to an abort, if the broker has refused to add any partition to the transaction.
 NEVER_BEGUN = KafkaError.INVALID_TXN_STATE
 ID_DENIED = KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED
+REBALANCING = KafkaError.REBALANCE_IN_PROGRESS
+#: An ACL denies a commit, on the topic or on the group.
+COMMIT_DENIED = (DENIED, KafkaError.GROUP_AUTHORIZATION_FAILED)
+#: No answer came, so the record may have been written nevertheless.
+IN_DOUBT = (
+    KafkaError.REQUEST_TIMED_OUT,
+    KafkaError._TIMED_OUT,
+    KafkaError._TIMED_OUT_QUEUE,
+    KafkaError._MSG_TIMED_OUT,
+    KafkaError._TRANSPORT,
+    KafkaError._ALL_BROKERS_DOWN,
+    KafkaError._WAIT_COORD,
+    KafkaError._RESOLVE,
+)
 
 # librdkafka's own codes begin with an underscore, though they are public.
 _WORDS = {
@@ -68,8 +82,6 @@ _WORDS = {
     "INVALID_PRODUCER_EPOCH PRODUCER_FENCED _FENCED": "another worker has taken over",
 }
 _WORDS_BY_NAME = {name: words for names, words in _WORDS.items() for name in names.split()}
-#: The causes after which a record may have been written nevertheless.
-IN_DOUBT = (_WORDS_BY_NAME["_TIMED_OUT"], _WORDS_BY_NAME["_TRANSPORT"])
 
 
 def failure(code: int) -> KafkaException:
@@ -82,7 +94,7 @@ def code_of(error: BaseException) -> int | None:
 
 
 def describe(error: BaseException) -> str:
-    """The same words for each repeat of a fault, so that it is logged once."""
+    """librdkafka's own text varies between repeats of a fault, which would each be logged."""
     match error:
         case KafkaException():
             cause = error.args[0]

@@ -33,11 +33,10 @@ Report = Callable[[Any, Any], None]
 
 
 class NotWritten(Failure):
-    """Not confirmed, that is. After a timeout the record may be on the topic nevertheless."""
+    """The broker has not confirmed a record."""
 
-    @property
-    def may_be_written(self) -> bool:
-        return self.message.endswith(IN_DOUBT)
+    #: True after a timeout or a lost connection, when the record may be on the topic all the same.
+    may_be_written = False
 
 
 class RecordTooLarge(NotWritten):
@@ -148,7 +147,7 @@ class Producer:
     async def send_all(
         self, records: Mapping[int, tuple[str, Outgoing]]
     ) -> dict[int, asyncio.Future[None]]:
-        """Give what `send` would have, for those that have failed or are not confirmed soon."""
+        """Return a future, as `send` does, for each record that fails or is slow to confirm."""
         self._note_topics({topic for topic, _ in records.values()})
         loop = asyncio.get_running_loop()
         try:
@@ -193,7 +192,7 @@ class Producer:
         return client
 
     def _no_client(self, error: KafkaException) -> NotWritten:
-        """Such as for a certificate that cannot be read."""
+        """librdkafka refuses to make a client if, for example, it cannot read a certificate."""
         return NotWritten(f"cannot write to {self._connection}: {describe(error)}")
 
     def _write(
@@ -230,11 +229,14 @@ class Producer:
     def _fail(
         self, client: Client, topic: str, confirmed: asyncio.Future[None], error: Any
     ) -> None:
-        """After the poll, by when a fatal error has given the reason for what it has purged."""
+        """Runs after the poll, so that a record purged by a fatal error can name that error."""
         kind = RecordTooLarge if error.code() in TOO_LARGE else NotWritten
-        cause = describe(KafkaException(client.fatal_error or error))
+        cause = client.fatal_error or error
+        text = f"cannot write to {topic} on {self._connection}: {describe(KafkaException(cause))}"
+        refusal = kind(text)
+        refusal.may_be_written = cause.code() in IN_DOUBT
         if not confirmed.done():
-            confirmed.set_exception(kind(f"cannot write to {topic} on {self._connection}: {cause}"))
+            confirmed.set_exception(refusal)
 
     def _close(self) -> None:
         self._topics.clear()

@@ -11,7 +11,6 @@ from metroline.cli import remote
 from metroline.cluster.peers import Peers
 from metroline.config.web import Web
 from metroline.core.errors import CommandFailed
-from metroline.kafka.errors import IN_DOUBT
 from metroline.kafka.producer import NotWritten
 from metroline.web import actions
 from metroline.web.access import VISITOR, Visitor, add_guards
@@ -64,7 +63,9 @@ def test_a_worker_that_stops_says_what_it_has_cut_off(caplog):
 @pytest.mark.parametrize("headers", [FOLLOWED, {}])
 def test_what_is_in_doubt_is_logged_with_its_user(caplog, monkeypatch, headers):
     async def act(_):
-        raise NotWritten(IN_DOUBT[0])
+        refusal = NotWritten("the broker did not confirm it in time")
+        refusal.may_be_written = True
+        raise refusal
 
     async def main():
         async with worker(act) as (client, _):
