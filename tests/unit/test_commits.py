@@ -19,10 +19,13 @@ class Group:
         self.requests, self.refused, self.open = [], {}, asyncio.Event()
         self.open.set()
         self.health = Health()
-        self.commits = Commits(self.send, "g", self.assigned, self.health.condition())
+        self.commits = Commits(self, "g", self.assigned, self.health.condition())
         self.commits.owner = "me"
 
-    async def send(self, positions):
+    async def committed(self, asked):
+        return {}
+
+    async def commit(self, positions):
         self.requests.append(
             {p.partition: (at.offset, at.note.owner) for p, at in positions.items()}
         )

@@ -1,20 +1,20 @@
 """The partitions that this worker has in a group: opening their lanes, and giving them up.
 
 A partition changes hands through its commit. The old owner lets running work finish, and then
-commits with no owner in the note. The new one waits for that, and commits its own name.
+commits with no owner in the metadata. The new one waits for that, and commits its own name.
 """
 
 import asyncio
 import logging
 import re
-import time
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from metroline.core import clock
 from metroline.core.health import Health
 from metroline.kafka.admin.topics import Topics
-from metroline.kafka.errors import BROKER_ERRORS, describe, failure
+from metroline.kafka.errors import BROKER_ERRORS, REBALANCING, code_of, describe, failure
 from metroline.kafka.group.commit_metadata import CompletedOffsets, Position, owner_tag
 from metroline.kafka.group.commits import Commits
 from metroline.kafka.group.fetcher import Fetcher
@@ -27,7 +27,7 @@ from metroline.kafka.records import HeldUp, TopicPartition
 log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 1.0
-#: For the last commit of a lane, which a rebalance can delay.
+#: How long a lane's last commit is tried. A rebalance extends it, unless the worker is leaving.
 LET_GO_SECONDS = 2.0
 #: A change of leader or of coordinator takes less, and is no cause for alarm.
 PATIENCE_SECONDS = 10.0
@@ -35,7 +35,7 @@ PATIENCE_SECONDS = 10.0
 
 class Reading(NamedTuple):
     serve: Serve
-    #: For a topic that a new group does not read from its start: where it ended.
+    #: Where the topic ended, if a new group is not to read it from its start.
     latest: Latest | None = None
 
 
@@ -58,11 +58,12 @@ class Assignment:
         self._readings = readings
         self._drain_seconds = drain_seconds
         offsets = GroupOffsets(membership, group, backup)
-        self._starts = Handover(offsets, group, topics.connection, drain_seconds + PATIENCE_SECONDS)
+        self._timeout = drain_seconds + PATIENCE_SECONDS
+        self._handover = Handover(offsets, group, topics.connection, self._timeout)
         self._fetcher = Fetcher(topics.broker, group, self._on_fetch_error)
-        self._commits = Commits(offsets.commit, self._about, self.lanes, health.condition())
+        self._commits = Commits(offsets, self._about, self.lanes, health.condition())
         self._topic_partitions: set[TopicPartition] = set()
-        self._is_suspended = self._is_over = False
+        self._is_suspended = self._is_releasing = self._is_over = False
         self._closing: dict[Lane, asyncio.Task[None]] = {}
         self._wanted = asyncio.Event()
         self._tasks = asyncio.TaskGroup()
@@ -79,9 +80,9 @@ class Assignment:
             await self._abandon()
 
     async def _abandon(self) -> None:
-        """Lanes are tasks of their own, which would run on beside those of the next assignment."""
+        """Close every lane, or its task would run on beside the lanes of the next assignment."""
         lanes = {*self.lanes.values(), *self._closing}
-        self._withdraw_concerns()
+        self._withdraw_conditions()
         self._topic_partitions, self._is_over = set(), True
         for left in (self.lanes, self.pending, self._closing):
             left.clear()
@@ -91,7 +92,7 @@ class Assignment:
         for lane in lanes:
             lane.condition.withdraw()
 
-    def _withdraw_concerns(self) -> None:
+    def _withdraw_conditions(self) -> None:
         for lane in self.lanes.values():
             lane.condition.withdraw()
         for pending in self.pending.values():
@@ -100,27 +101,31 @@ class Assignment:
     # What the group decides.
 
     def change(self, member: str, topic_partitions: set[TopicPartition]) -> None:
-        """Lanes that stay are not touched."""
+        """Follow a rebalance. The lanes of partitions that stay go on undisturbed."""
         if self._is_over:
             return
         if owner_tag(member) != self._commits.owner:
             self.lose()
-        self._commits.owner, self._topic_partitions = owner_tag(member), topic_partitions
-        self._is_suspended = False
-        for tp in self.pending.keys() - topic_partitions:
-            self.pending.pop(tp).condition.withdraw()
-        for lane in [
-            lane for lane in self.lanes.values() if lane.topic_partition not in topic_partitions
-        ]:
-            self._close(lane)
+        self._commits.owner = owner_tag(member)
+        self._is_suspended = self._is_releasing = False
+        self._keep_only(topic_partitions)
         for tp in topic_partitions - self.lanes.keys() - self.pending.keys():
             self.pending[tp] = Pending(self._health.condition())
         self._wanted.set()
 
+    def _keep_only(self, topic_partitions: set[TopicPartition]) -> None:
+        self._topic_partitions = topic_partitions
+        for tp in self.pending.keys() - topic_partitions:
+            (pending := self.pending.pop(tp)).condition.withdraw()
+            if pending.last_lane:
+                self.lanes[tp] = pending.last_lane
+        for tp in self.lanes.keys() - topic_partitions:
+            self._close(self.lanes[tp])
+
     def lose(self) -> None:
         """Others may have had the partitions, so nothing of these lanes may be committed."""
         self._topic_partitions = set()
-        self._withdraw_concerns()
+        self._withdraw_conditions()
         for lane in self.lanes.values():
             self._close(lane)
         self.lanes.clear()
@@ -134,11 +139,8 @@ class Assignment:
 
     async def release(self) -> None:
         """Drain all lanes against one deadline, and let go of them."""
-        self._topic_partitions = set()
-        while self.pending:
-            self.pending.popitem()[1].condition.withdraw()
-        for lane in self.lanes.values():
-            self._close(lane)
+        self._is_releasing = True
+        self._keep_only(set())
         if self._closing:
             await asyncio.wait(self._closing.values())
 
@@ -150,14 +152,14 @@ class Assignment:
     async def _open_pending(self) -> None:
         while True:
             await self._wanted.wait()
-            began = time.monotonic()
+            began = clock.monotonic()
             closing = {lane.topic_partition for lane in self._closing}
             ready = {tp: one for tp, one in self.pending.items() if tp not in closing}
             if ready and not self._is_suspended and (admin := self._topics.admin):
                 latest = {t: r.latest for t, r in self._readings.items() if r.latest is not None}
                 owner = self._commits.owner
                 try:
-                    self._open(await self._starts.claim(admin, owner, ready, latest), ready)
+                    self._open(await self._handover.claim(admin, owner, ready, latest), ready)
                 except BROKER_ERRORS as error:
                     for one in ready.values():
                         if began - one.since > PATIENCE_SECONDS:
@@ -200,8 +202,8 @@ class Assignment:
     ) -> None:
         tp = lane.topic_partition
         await lane.close(self._drain_seconds)
-        deadline = time.monotonic() + pause
-        while tp in self._topic_partitions and (self._is_suspended or time.monotonic() < deadline):
+        deadline = clock.monotonic() + pause
+        while tp in self._topic_partitions and (self._is_suspended or clock.monotonic() < deadline):
             await asyncio.sleep(0.05)
         if tp not in self._topic_partitions:
             await self._let_go(lane)
@@ -210,18 +212,21 @@ class Assignment:
             del self.lanes[tp]
             if tp not in self._topic_partitions:
                 lane.condition.withdraw()
-            elif pause or mend or lane.needs_commit:
-                position = lane.position()
-                self.pending[tp] = Pending(lane.condition, mend(position) if mend else position)
             else:
-                self.pending[tp] = Pending(lane.condition)
+                self.pending[tp] = pending = Pending(lane.condition, last_lane=lane)
+                if pause or mend or lane.needs_commit:
+                    pending.resume_at = mend(lane.position()) if mend else lane.position()
         self._wanted.set()
 
     async def _let_go(self, lane: Lane) -> None:
         refusal: Exception | None = TimeoutError()
+        deadline = clock.monotonic() + self._timeout
         with suppress(TimeoutError):
-            async with asyncio.timeout(LET_GO_SECONDS):
+            async with asyncio.timeout(LET_GO_SECONDS) as timeout:
                 while refusal := await self._commits.let_go(lane):
+                    can_wait = not self._is_releasing and clock.monotonic() < deadline
+                    if can_wait and code_of(refusal) == REBALANCING:
+                        timeout.reschedule(asyncio.get_running_loop().time() + LET_GO_SECONDS)
                     await asyncio.sleep(0.05)
         if refusal and lane.needs_commit:
             text = "%s: the last commit failed, so some records will be repeated: %s"
@@ -276,7 +281,7 @@ class Assignment:
                 text = "%s: offset %d is out of range, because %s. Going on at the earliest, %d."
                 log.error(text, tp, was, cause, offset)
                 self._health.note_deleted_unread(*tp, was, offset)
-                lost_at = time.time_ns() // 1_000_000 if offset > was else 0
+                lost_at = clock.time_ns() // 1_000_000 if offset > was else 0
         if self.lanes.get(tp) is lane:
             if offset is None:
                 self._close(lane, RETRY_SECONDS)
@@ -305,13 +310,13 @@ class Assignment:
 
 
 def _moved(position: Position, offset: int, lost_at: int = 0) -> Position:
-    """The note still names its topic, so that the offset is not used on a re-created one."""
+    """The metadata keeps the topic's id, so that the offset is not used on a re-created topic."""
     note = position.note._replace(ahead=CompletedOffsets(), stuck_since=0)
     return Position(offset, None, note._replace(lost_at=lost_at or note.lost_at))
 
 
 async def _resolve_if_it_lasts(lane: Lane) -> None:
-    """The reason stands until a lane has lasted, so that a lasting fault is logged once."""
+    """Clear a restarted lane's alarm only after a while, so a recurring fault is logged once."""
     while not (lane.has_begun or lane.closing):
         await asyncio.sleep(RETRY_SECONDS / 10)
     await asyncio.sleep(3 * RETRY_SECONDS)

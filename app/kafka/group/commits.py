@@ -1,13 +1,13 @@
 """Commits what each lane has finished: once a second, and whenever an agent asks."""
 
 import asyncio
-import time
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 
+from metroline.core import clock
 from metroline.core.health import HealthCondition
 from metroline.kafka.errors import BROKER_ERRORS, describe
-from metroline.kafka.group.commit_metadata import Position
+from metroline.kafka.group.group_offsets import GroupOffsets, Refusals
 from metroline.kafka.lane import Lane
 from metroline.kafka.records import TopicPartition
 
@@ -16,21 +16,18 @@ COMMIT_SECONDS = 2.0
 #: A rebalance or a change of coordinator takes less, and is no cause for alarm.
 PATIENCE_SECONDS = 5.0
 
-#: Gives the refusals, or raises one of BROKER_ERRORS.
-Send = Callable[[Mapping[TopicPartition, Position]], Awaitable[Mapping[TopicPartition, Exception]]]
-
 
 class Commits:
     def __init__(
         self,
-        send: Send,
+        offsets: GroupOffsets,
         about: str,
         lanes: Mapping[TopicPartition, Lane],
         condition: HealthCondition,
     ) -> None:
-        #: This member, as the commits' notes name it.
+        #: This member, as the commits' metadata names it.
         self.owner = ""
-        self._send = send
+        self._offsets = offsets
         self._about = about
         self._lanes = lanes
         self._condition = condition
@@ -56,7 +53,7 @@ class Commits:
         self._asking.update(lanes)
         try:
             async with asyncio.timeout(COMMIT_SECONDS), self._one_at_a_time:
-                asking, self._asking = self._asking, set()
+                asking, self._asking = self._asking - self._leaving, set()
                 if not (due := [one for one in asking if one.needs_commit and self._is_ours(one)]):
                     self._note_idleness()
                     return None
@@ -67,37 +64,44 @@ class Commits:
         return failure
 
     async def let_go(self, lane: Lane) -> Exception | None:
-        """The last commit of a closed lane, for which its next owner waits."""
+        """Make a closed lane's last commit, for which its next owner waits. Return its failure.
+
+        Kafka takes a commit from any member. If an earlier try was stored and only its answer was
+        lost, another would wipe out the next owner's claim, so the stored commit is read first.
+        """
         self._leaving.add(lane)
-        failure = None
         try:
             async with asyncio.timeout(COMMIT_SECONDS), self._one_at_a_time:
                 self._leaving = set(filter(self._is_ours, self._leaving))
-                if lane in self._leaving:
-                    refusals = await self._commit(due := list(self._leaving), "")
-                    self._leaving -= {one for one in due if one.topic_partition not in refusals}
-                    failure = refusals.get(lane.topic_partition)
+                if lane not in self._leaving:
+                    return None
+                due = {one.topic_partition: one for one in self._leaving}
+                for tp, stored in (await self._offsets.committed(list(due))).items():
+                    if stored.note.owner != self.owner and (gone := due.pop(tp, None)):
+                        gone.committed_version = gone.offsets.version
+                        self._leaving.remove(gone)
+                lanes = list(filter(self._is_ours, due.values()))
+                refusals = await self._commit(lanes, "") if lanes else {}
+                self._leaving -= {one for one in lanes if one.topic_partition not in refusals}
+                return refusals.get(lane.topic_partition)
         except BROKER_ERRORS as error:
-            failure = error
-        return failure
+            return error
 
     def _is_ours(self, lane: Lane) -> bool:
         return self._lanes.get(lane.topic_partition) is lane
 
-    async def _commit(self, lanes: list[Lane], owner: str) -> Mapping[TopicPartition, Exception]:
+    async def _commit(self, lanes: list[Lane], owner: str) -> Refusals:
         versions = [lane.offsets.version for lane in lanes]
         positions = {lane.topic_partition: lane.position(owner) for lane in lanes}
-        refusals = await self._send(positions)
+        refusals = await self._offsets.commit(positions)
         for lane, version in zip(lanes, versions, strict=True):
             if lane.topic_partition not in refusals:
-                lane.committed, lane.committed_version = (
-                    positions[lane.topic_partition].offset,
-                    version,
-                )
+                lane.committed = positions[lane.topic_partition].offset
+                lane.committed_version = version
         return refusals
 
     def _note_idleness(self) -> None:
-        """Having nothing to commit does not show that a commit would be taken."""
+        """Drop the alarm without logging a recovery, since no commit has succeeded."""
         if self._failing_since and not any(lane.needs_commit for lane in self._lanes.values()):
             self._failing_since = None
             self._condition.withdraw()
@@ -107,8 +111,8 @@ class Commits:
             self._failing_since = None
             self._condition.resolve()
         elif self._failing_since is None:
-            self._failing_since = time.monotonic()
-        elif time.monotonic() - self._failing_since > PATIENCE_SECONDS:
+            self._failing_since = clock.monotonic()
+        elif clock.monotonic() - self._failing_since > PATIENCE_SECONDS:
             self._condition.report(
                 f"Cannot commit the offsets of {self._about}: {describe(failure)}."
             )

@@ -1,16 +1,17 @@
 """Where a partition that this worker was given starts, and when its last owner has let go."""
 
 import logging
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from metroline.core import clock
 from metroline.core.health import HealthCondition
 from metroline.kafka.admin.admin import Admin
-from metroline.kafka.errors import describe
+from metroline.kafka.errors import COMMIT_DENIED, code_of, describe
 from metroline.kafka.group.commit_metadata import CommitMetadata, Position, home_tag, owner_tag
 from metroline.kafka.group.group_offsets import GroupOffsets
+from metroline.kafka.lane import Lane
 from metroline.kafka.records import TopicPartition
 
 log = logging.getLogger(__name__)
@@ -30,8 +31,10 @@ class Pending:
     condition: HealthCondition
     #: Where a lane of this worker left off, which can be ahead of its last commit.
     resume_at: Position | None = None
+    #: That lane, which must still make its last commit if the partition moves on instead.
+    last_lane: Lane | None = None
     #: On the monotonic clock.
-    since: float = field(default_factory=time.monotonic)
+    since: float = field(default_factory=lambda: clock.monotonic())
     #: True if the group had no offset on it.
     is_new: bool = False
 
@@ -51,13 +54,14 @@ class Handover:
         pending: Mapping[TopicPartition, Pending],
         latest: Mapping[str, Latest],
     ) -> dict[TopicPartition, Position]:
-        """Those that may start, once their commit names this member. Raises a broker's error.
+        """Commit this member's name on the partitions that are free, and return where they start.
 
-        `latest` has, for the topics that are not read from their start, where they ended.
+        `latest` has the ends of the topics that a new group does not read from their start.
+        Raises one of BROKER_ERRORS.
         """
         listing = await admin.list({tp.topic for tp in pending})
         known = [tp for tp in listing.topic_partitions() if tp in pending]
-        # `latest` is settled once, for the whole topic: a partition added later is read whole.
+        # The ends of a whole topic are committed at once. A partition added later is read whole.
         same = [one for topic, one in latest.items() if one.topic_id == listing.ids.get(topic)]
         ends = {tp: at for one in same for tp, at in one.ends.items()}
         if not known:
@@ -82,7 +86,7 @@ class Handover:
             if len(denied) < len(offsets):
                 return {}
             known = [tp for tp in known if tp.topic not in {p.topic for p in denied}]
-        free = await self._let_go(admin, owner, {p: stored.get(p) for p in known}, pending)
+        free = await self._released(admin, owner, {p: stored.get(p) for p in known}, pending)
         starts = {}
         for tp in free:
             note = notes[tp.topic]._replace(owner=owner)
@@ -98,21 +102,26 @@ class Handover:
         self._report(refusals, pending)
         return {tp: start for tp, start in starts.items() if tp not in refusals}
 
-    async def _let_go(
+    async def _released(
         self,
         admin: Admin,
         owner: str,
         stored: Mapping[TopicPartition, Position | None],
         pending: Mapping[TopicPartition, Pending],
     ) -> set[TopicPartition]:
+        """Those whose last owner has let go, has left the group, or has had its time."""
         owners = {
             tp: at.note.owner
             for tp, at in stored.items()
             if at and at.note.owner not in ("", owner)
-            if time.monotonic() - pending[tp].since < self._timeout
+            if clock.monotonic() - pending[tp].since < self._timeout
         }
         alive = [owner_tag(one.id) for one in await admin.members(self._group)] if owners else []
-        return {tp for tp in stored if owners.get(tp, "") not in alive}
+        # An owner that has left may have made its last commit since `stored` was read.
+        left = [tp for tp, tag in owners.items() if tag not in alive]
+        again = await self._offsets.committed(left) if left else {}
+        unchanged = {tp for tp in left if again.get(tp) in (None, stored[tp])}
+        return (stored.keys() - owners.keys()) | unchanged
 
     def _report(
         self,
@@ -120,12 +129,11 @@ class Handover:
         pending: Mapping[TopicPartition, Pending],
     ) -> None:
         for tp, error in refusals.items():
-            if "ACL" not in (cause := describe(error)):
+            if code_of(error) not in COMMIT_DENIED:
                 raise error
             if tp in pending:
-                pending[tp].condition.report(
-                    f"Cannot read {tp.topic} on {self._connection}: {cause}."
-                )
+                text = f"Cannot read {tp.topic} on {self._connection}: {describe(error)}."
+                pending[tp].condition.report(text)
 
 
 def _start(
