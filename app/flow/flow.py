@@ -203,10 +203,9 @@ class Flow:
         error = Error(failure.type, failure.message, failure.step)
         with suppress(Failure):  # That is how it has failed, so these steps get its bytes.
             message = await self.decoder.decode(message, context) if self.decoder else message
+        message = msgspec.structs.replace(message, error=error)
         try:
-            await run_stages(
-                msgspec.structs.replace(message, error=error), self.on_failure, context
-            )
+            await Runner(Progress(message), context).run_steps(self.on_failure, message)
         except Failure as second:
             log.error("on-failure failed too: %s", self.cause(second), extra=logs.about(message))
 

@@ -186,7 +186,8 @@ def test_two_skips_of_one_head_set_only_that_aside(tmp_path, store, turns, monke
             owner.confirm()
             await asyncio.sleep(0)
         id, second = skips.result()
-        assert (id, second, aside, held.keys.tally.messages) == ("t/0/0/0", None, [0], 2)
+        assert (id, aside, held.keys.tally.messages) == ("t/0/0/0", [0], 2)
+        assert second is None or second.why == "ended"  # By when it finds the record gone.
         await owner.crash()
 
     asyncio.run(play())
