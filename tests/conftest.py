@@ -12,6 +12,8 @@ from harness.kafka import Kafka
 from harness.kafka_proxy import KafkaProxy
 from harness.worker import Deployment
 
+pytest_plugins = ["harness.reporting", "pytester"]
+
 _cleanup = ExitStack()
 
 
@@ -73,7 +75,7 @@ def endpoint():
 
 @pytest.fixture
 def app(tmp_path, kafka, endpoint, request):
-    forks = not any(map(request.node.get_closest_marker, ("faults", "installed")))
+    forks = not any(map(request.node.get_closest_marker, ("faults", "timed", "installed")))
     with closing(Deployment(tmp_path, kafka, endpoint, forks)) as deployment:
         yield deployment
 

@@ -7,9 +7,10 @@ from harness.metro import Metro
 from harness.release import LAST_RELEASE, RELEASES
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("release", "count"),
-    [(LAST_RELEASE, 1), *(pytest.param(one, 2, marks=pytest.mark.faults) for one in RELEASES)],
+    [(LAST_RELEASE, 1), *((one, 2) for one in RELEASES)],
 )
 def test_an_upgrade_under_load_and_the_way_back_lose_nothing(kafka, app, release, count):
     metro = Metro(app, line={"ttl": "3s"})
@@ -23,6 +24,7 @@ def test_an_upgrade_under_load_and_the_way_back_lose_nothing(kafka, app, release
     metro.check()
 
 
+@pytest.mark.slow
 def test_keys_land_on_the_same_partitions(kafka, app):
     topic, out = kafka.family(), kafka.topic(7)
     app.config["consumers"] = {"flow": {"topic": topic, "steps": [{"publish": {"topic": out}}]}}

@@ -38,6 +38,7 @@ with_and_without_the_disk = pytest.mark.parametrize(
 )
 
 
+@pytest.mark.slow
 @with_and_without_the_disk
 @pytest.mark.parametrize("release", RELEASES)
 def test_todays_code_takes_over_from_the_release(release, keeps_disk, kafka, endpoint, app):
@@ -103,6 +104,7 @@ def test_todays_code_takes_over_from_the_release(release, keeps_disk, kafka, end
     assert metro.values(metro.failure) == [] and "ERROR" not in today.log
 
 
+@pytest.mark.slow
 @with_and_without_the_disk
 def test_held_keys_a_pause_a_job_and_a_commits_note_are_taken_over(
     keeps_disk, kafka, endpoint, app

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from harness import eventually
 from harness.console import IN_A_BROWSER, press, rows, tab
 
-pytestmark = [*IN_A_BROWSER, pytest.mark.faults]
+pytestmark = [*IN_A_BROWSER, pytest.mark.slow]
 
 
 def test_she_logs_in_follows_a_key_to_each_of_its_places_and_logs_out(plant, browser):

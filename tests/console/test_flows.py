@@ -17,6 +17,7 @@ def attention(page):
     return page.get_by_label("Needs attention")
 
 
+@pytest.mark.slow
 def test_a_block_appears_under_a_selection_and_is_read_whole_before_it_is_skipped(plant, page):
     value = f"{MARKUP} {'filler ' * 1000}the very end"
     page.clock.set_fixed_time(datetime.now() - timedelta(hours=3))  # Her computer's is wrong.
@@ -49,6 +50,7 @@ def test_a_block_appears_under_a_selection_and_is_read_whole_before_it_is_skippe
     plant.worker.await_letters(1)
 
 
+@pytest.mark.slow
 def test_waiting_retries_and_held_keys_are_marked_explained_and_tried(plant, page):
     [before] = plant.worker.get("/api/flows/patient/steps").json()["steps"]
     plant.endpoint.fail("later")
@@ -99,6 +101,7 @@ def test_a_flow_shows_its_steps_and_services_and_is_paused_resumed_and_reprocess
     assert plant.endpoint.done.count("since the count") == 1
 
 
+@pytest.mark.slow
 def test_a_target_that_hangs_and_records_that_are_given_up_are_not_green(plant, page):
     plant.endpoint.held.add("hangs")
     plant.endpoint.fail("lost")
@@ -112,7 +115,7 @@ def test_a_target_that_hangs_and_records_that_are_given_up_are_not_green(plant, 
     plant.endpoint.held.clear()
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_a_silent_worker_raises_a_banner_that_stays_in_view_and_the_page_recovers(plant, page):
     page.set_viewport_size({"width": 800, "height": 400})
     page.goto("#/")

@@ -98,7 +98,7 @@ def test_a_queued_letter_refuses_an_edit_and_its_job_is_followed_and_cancelled(p
     expect(rows(page).filter(has_text="too slow")).to_contain_text("cancelled the job")
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_she_keeps_her_place_through_updates_back_and_reload(plant, page):
     causes = [f"cause {a}{b}" for a in ascii_lowercase[:5] for b in ascii_lowercase[:24]]
     plant.letters(*causes, keys=30)

@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 from harness import eventually, never
 from harness.console import IN_A_BROWSER, Plant, answer, press, tab
 
-pytestmark = [*IN_A_BROWSER, pytest.mark.faults]
+pytestmark = [*IN_A_BROWSER, pytest.mark.slow]
 
 
 def test_the_figures_are_unknown_and_a_discard_is_followed_to_its_end(plant, page):

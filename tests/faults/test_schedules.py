@@ -45,6 +45,7 @@ def play(everything, proxy, rounds, cluster=None):
     print(f"drained in {seconds:.0f} s")
 
 
+@pytest.mark.slow
 def test_a_short_schedule(app, endpoint, engine, proxy):
     everything = Everything(app, endpoint, engine, proxy, SHORT_RATES)
     play(everything, proxy, rounds=1)

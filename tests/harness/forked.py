@@ -1,7 +1,7 @@
 """Runs the `metroline` command in a process of its own, forked from one that has done the imports.
 
 They take longer than most scenarios do. The tests of starting and stopping, the demo, the tutorial
-and `make faults` run the installed command instead.
+`make timed` and `make faults` run the installed command instead.
 """
 
 import multiprocessing

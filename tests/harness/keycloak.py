@@ -17,7 +17,7 @@ SECRET = "s3cr3t +/%:&"
 GROUPS = {"ola": ["night-shift"], "wit": ["auditors"], "nina": [], "leaver": ["night-shift"]}
 
 
-def _archive():
+def distribution():
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "metroline")
     if not (file := cache / f"keycloak-quarkus-dist-{VERSION}.tar.gz").exists():
         artifact = f"-Dartifact=org.keycloak:keycloak-quarkus-dist:{VERSION}:tar.gz"
@@ -72,7 +72,7 @@ def _realm(name):
 
 class Keycloak:
     def __init__(self, folder):
-        with tarfile.open(_archive()) as archive:
+        with tarfile.open(distribution()) as archive:
             archive.extractall(
                 folder, **{"filter": "data"} if hasattr(tarfile, "data_filter") else {}
             )

@@ -1,6 +1,6 @@
 """What Spring Kafka leaves behind in each of its ways to name topics, and taking that over.
 
-`RECORD_SPRING=1 make faults ARGS='-k each_way'` writes the recording anew.
+`RECORD_SPRING=1 make slow ARGS='-k each_way'` writes the recording anew.
 """
 
 import json

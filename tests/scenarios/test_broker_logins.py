@@ -17,7 +17,7 @@ from harness.mounted import Mounted
 from harness.token_issuer import AUDIENCE, TokenIssuer
 from harness.worker import Deployment, metroline
 
-pytestmark = pytest.mark.faults
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("broker logins")]
 #: A client logs in again after 90% of this, and the rest must be enough on a busy machine.
 SESSION_SECONDS = 10
 #: Of clients' certificates, until the broker is started again.

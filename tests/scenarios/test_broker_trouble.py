@@ -47,6 +47,7 @@ def own(tmp_path, server, endpoint):
         yield deployment
 
 
+@pytest.mark.slow
 @own_broker
 def test_a_table_whose_transactional_id_has_expired_goes_on_without_a_word(own):
     metro = Metro(own)
@@ -65,10 +66,18 @@ def test_a_table_whose_transactional_id_has_expired_goes_on_without_a_word(own):
     assert "WARNING" not in worker.log and "ERROR" not in worker.log
 
 
-@own_broker
-@pytest.mark.faults
-def test_a_partition_without_a_leader_delays_no_write_to_another(tmp_path, server, own):
-    kafka, source, out = own.kafka, own.kafka.family(), unique()
+@pytest.fixture
+def on_spare(tmp_path, spare, endpoint):
+    with closing(Deployment(tmp_path, spare, endpoint, forks=True)) as deployment:
+        yield deployment
+
+
+@pytest.mark.slow
+def test_a_partition_without_a_leader_delays_no_write_to_another(tmp_path, spare, on_spare):
+    own, kafka, server, source, out = on_spare, spare, spare.server, spare.family(), unique()
+    # The first question about a group creates __consumer_offsets, on any one broker. It must not
+    # be the one that is stopped, or the worker would lose its coordinator too.
+    assert own.committed(source) == 0
     listener = {"listeners": f"PLAINTEXT://127.0.0.1:{(port := free_port())}", "node.id": 2}
     role = {"process.roles": "broker", "log.dirs": tmp_path / "second/logs"}
     second = new_broker(tmp_path / "second", port, server.settings | listener | role)
@@ -95,6 +104,7 @@ def test_a_partition_without_a_leader_delays_no_write_to_another(tmp_path, serve
         second.child.kill()
 
 
+@pytest.mark.slow
 @own_broker
 def test_a_log_that_is_cut_short_goes_on_where_the_logs_part(server, own, endpoint):
     kafka, topic = own.kafka, own.kafka.family()
@@ -117,6 +127,7 @@ def test_a_log_that_is_cut_short_goes_on_where_the_logs_part(server, own, endpoi
     assert sorted(endpoint.done) == ["cut", *["kept"] * 100, "new 1", "new 2"]
 
 
+@pytest.mark.slow
 @own_broker
 def test_a_note_calls_no_record_finished_that_has_replaced_a_truncated_one(server, own, endpoint):
     kafka, topic = own.kafka, own.kafka.family()
@@ -145,6 +156,7 @@ def test_a_note_calls_no_record_finished_that_has_replaced_a_truncated_one(serve
     assert [endpoint.values.count(value) for value in ("slow", "kept", "new")] == [2, 1, 12]
 
 
+@pytest.mark.slow
 def test_a_passing_error_under_a_get_fails_no_get(app, kafka_proxy):
     metro = Metro(app)
     app.start()
@@ -159,6 +171,7 @@ def test_a_passing_error_under_a_get_fails_no_get(app, kafka_proxy):
     metro.check()
 
 
+@pytest.mark.slow
 def test_a_worker_that_is_cut_off_starts_nothing_once_its_session_is_over(
     kafka, endpoint, app, kafka_proxy
 ):
@@ -195,6 +208,7 @@ asyncio.run(ask())
 """
 
 
+@pytest.mark.slow
 def test_a_question_about_a_group_that_outlasts_an_outage_does_not_crash(kafka_proxy):
     command = [sys.executable, "-c", ASKS_THROUGH_AN_OUTAGE, kafka_proxy.address]
     with subprocess.Popen(
@@ -208,7 +222,7 @@ def test_a_question_about_a_group_that_outlasts_an_outage_does_not_crash(kafka_p
     assert asking.returncode == 0
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 @pytest.mark.parametrize("which", ["earliest", 0])
 def test_offsets_that_come_too_late_are_an_error_and_no_number(kafka, kafka_proxy, which):
     place = TopicPartition(kafka.topic(), 0)
@@ -222,7 +236,7 @@ def test_offsets_that_come_too_late_are_an_error_and_no_number(kafka, kafka_prox
     asyncio.run(ask())
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_a_group_can_be_asked_about_after_all_connections_have_broken(kafka):
     """As when a broker ends a login that was renewed too late."""
 

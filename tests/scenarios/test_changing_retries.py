@@ -3,6 +3,8 @@
 import json
 import time
 
+import pytest
+
 from metroline.kafka import retry_headers
 from metroline.kafka.retry_headers import Origin
 
@@ -28,6 +30,7 @@ def test_only_what_spring_left_runs_however_it_named_topics_and_groups(kafka, en
     spring.take_over(app, endpoint, prefix)
 
 
+@pytest.mark.slow
 def test_check_and_the_console_name_what_a_change_strands(kafka, endpoint, app):
     names = ("triggered", "regrouped", "removed", "drained", "shared", "suffixed")
     topics = {name: kafka.family(retries=1) for name in names}
@@ -77,6 +80,7 @@ def test_check_and_the_console_name_what_a_change_strands(kafka, endpoint, app):
     assert endpoint.values == []
 
 
+@pytest.mark.slow
 def test_a_shorter_delay_holds_for_new_retries_and_springs_keep_their_time(kafka, endpoint, app):
     topic = kafka.family()
     retries = f"{topic}-retry-0"

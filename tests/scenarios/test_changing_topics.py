@@ -5,6 +5,7 @@ import pytest
 from harness import eventually
 
 
+@pytest.mark.slow
 def test_a_topic_that_is_refilled_while_its_lane_is_paused_is_read_from_its_start(
     kafka, endpoint, app
 ):
@@ -20,6 +21,7 @@ def test_a_topic_that_is_refilled_while_its_lane_is_paused_is_read_from_its_star
     eventually(lambda: set(endpoint.done) == {"old", *map(str, range(10))})
 
 
+@pytest.mark.slow
 @pytest.mark.core
 def test_more_partitions_are_read_and_written(kafka, endpoint, app):
     topic = kafka.family()
@@ -33,6 +35,7 @@ def test_more_partitions_are_read_and_written(kafka, endpoint, app):
     eventually(lambda: sorted(endpoint.done) == values)
 
 
+@pytest.mark.slow
 def test_a_deleted_source_is_named_without_a_flood_and_spares_the_others(kafka, endpoint, app):
     gone, kept = kafka.family(), kafka.family()
     worker = app.start(consumers={t: {"topic": t, "script": "call.js"} for t in (gone, kept)})

@@ -33,6 +33,7 @@ def test_check_lists_every_outside_problem_and_changes_nothing(kafka, app):
     assert f"{topic}-dlt" not in kafka.topics()
 
 
+@pytest.mark.slow
 def test_check_warns_of_springs_groups_and_of_retries_that_nobody_would_run(kafka, engine, app):
     topic = kafka.family()
     kafka.send(f"{topic}-retry-0", "x", headers={"kafka_dlt-original-consumer-group": "old"})

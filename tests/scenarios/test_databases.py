@@ -67,7 +67,7 @@ def test_readings_are_stored_rows_feed_a_step_and_a_violation_is_one_dead_letter
     worker.stop()
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_a_database_that_is_down_is_an_outage_even_for_one_message(kafka, app, postgres):
     database = databases.Postgresql(postgres)
     topic, _ = as_in_the_manual(app, database)
@@ -229,6 +229,7 @@ def test_a_file_that_stays_locked_is_down(database, tmp_path):
     assert database.execute("SELECT n FROM t") == [(1,)]
 
 
+@pytest.mark.slow
 @postgresql_only
 def test_a_frozen_server_a_closed_connection_and_a_limit_on_connections(
     database, postgres, tmp_path
@@ -277,7 +278,7 @@ def storing(app, database, statement, **settings):
     return flow["topic"]
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 @postgresql_only
 def test_two_workers_share_one_rate(kafka, app, database):
     database.execute("CREATE TABLE t (n INT, at TIMESTAMPTZ DEFAULT clock_timestamp())")
@@ -293,7 +294,7 @@ def test_two_workers_share_one_rate(kafka, app, database):
     assert rows == 120 and seconds > 4.5  # With 20/s for each worker it would be 3.
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 @postgresql_only
 def test_statements_that_wait_keep_to_concurrency_and_hold_up_no_other_flow_and_no_stop(
     kafka, endpoint, app, database
@@ -319,7 +320,7 @@ def test_statements_that_wait_keep_to_concurrency_and_hold_up_no_other_flow_and_
     assert database.execute("SELECT count(*) FROM t") == [(40,)]
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_a_kill_in_the_middle_loses_no_row(kafka, app, database):
     database.execute("CREATE TABLE t (n INT PRIMARY KEY)")
     topic = storing(app, database, f"{INSERT.text} ON CONFLICT DO NOTHING")
@@ -332,6 +333,7 @@ def test_a_kill_in_the_middle_loses_no_row(kafka, app, database):
     assert database.execute("SELECT count(*) FROM t") == [(20_000,)]
 
 
+@pytest.mark.slow
 @postgresql_only
 def test_a_password_and_a_users_token_are_renewed_from_their_files(kafka, app, database):
     secrets = Mounted(app.folder).put(database="not-this-secret", ada="first-secret")

@@ -24,6 +24,7 @@ def calling(topic, endpoint, **settings):
     return {"topic": topic, "steps": [{"http": {"url": endpoint.url}}], **settings}
 
 
+@pytest.mark.slow
 def test_whatever_is_on_the_dlt_appears_once(kafka, app):
     topic = kafka.family()
     spring = [
@@ -94,6 +95,7 @@ def test_a_replay_does_not_wait_behind_retries(kafka, endpoint, app):
     eventually(lambda: endpoint.done == ["null"])
 
 
+@pytest.mark.slow
 def test_either_of_two_workers_answers_for_both_or_says_that_it_cannot(kafka, endpoint, app):
     topic, values = kafka.family(), [f"Letter {n}" for n in range(120)]
     kafka.send(f"{topic}-dlt", *values)
@@ -119,6 +121,7 @@ def test_either_of_two_workers_answers_for_both_or_says_that_it_cannot(kafka, en
     first.await_letters(120, state="replayed")
 
 
+@pytest.mark.slow
 def test_a_crash_in_the_middle_of_a_large_replay_loses_none(kafka, endpoint, app):
     topic, values = kafka.family(), [str(n) for n in range(1500)]
     kafka.send(f"{topic}-dlt", *values)
@@ -133,6 +136,7 @@ def test_a_crash_in_the_middle_of_a_large_replay_loses_none(kafka, endpoint, app
     assert endpoint.calls[-1].started - endpoint.calls[0].started > 3
 
 
+@pytest.mark.slow
 def test_a_letter_that_is_too_large_is_kept_as_a_pointer(kafka, endpoint, app):
     topic, value = kafka.family(), random.randbytes(50_000)
     kafka.topic(2, f"{app.id}-dead-letters-commands", {"max.message.bytes": 20_000})
@@ -144,6 +148,7 @@ def test_a_letter_that_is_too_large_is_kept_as_a_pointer(kafka, endpoint, app):
     assert eventually(lambda: endpoint.calls)[0].body == value
 
 
+@pytest.mark.slow
 @pytest.mark.core
 def test_an_edit_that_fits_no_retry_topic_reopens_its_letter(kafka, app):
     topic = kafka.family()

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import psutil
+import pytest
 
 from metroline.local.process import free_port
 
@@ -12,6 +13,7 @@ from harness import eventually
 from harness.worker import BIN, metroline
 
 
+@pytest.mark.slow
 def test_the_demo_sees_every_outcome():
     ended = metroline("demo", "--exit", "--web-port", free_port(), forks=False)
     assert ended.returncode == 0, ended.stdout + ended.stderr
@@ -35,6 +37,7 @@ def test_no_process_outlives_a_demo_that_is_killed(tmp_path):
     eventually(lambda: not any(map(is_alive, children)))
 
 
+@pytest.mark.slow
 def test_a_failed_download_says_what_to_do(tmp_path):
     mirror = f"http://127.0.0.1:{free_port()}"
     settings = {"XDG_CACHE_HOME": str(tmp_path), "METROLINE_MAVEN_URL": mirror, "no_proxy": "*"}

@@ -63,6 +63,7 @@ def test_variables_keep_their_types(run, engine):
     }
 
 
+@pytest.mark.slow
 def test_a_failure_says_which_case_it_was(run, engine):
     early = engine.begin(engine.define(prepare=True))
     finished, suspended, waiting = (engine.begin(engine.define()) for _ in range(3))
@@ -134,6 +135,7 @@ def test_a_repeated_message_takes_effect_once_and_starts_nothing_by_accident(kaf
     assert len(engine.instances(with_start_event)) == 1
 
 
+@pytest.mark.slow
 def test_a_process_that_clears_its_variables_is_started_and_woken_once(kafka, engine, app):
     topic, looping = kafka.family(), engine.begin(engine.define(loop=True, clears=True))
     keys = [engine.define(clears=True), engine.define(clears=True, later=True)]
@@ -153,6 +155,7 @@ def test_a_process_that_clears_its_variables_is_started_and_woken_once(kafka, en
     assert "cannot hold" not in worker.log
 
 
+@pytest.mark.slow
 def test_a_start_is_recognised_without_the_history_while_its_process_runs(kafka, engine, app):
     topic, key = kafka.family(), engine.define()
     app.config["bpms"] = engine.user(["READ_HISTORY"], key)
@@ -163,6 +166,7 @@ def test_a_start_is_recognised_without_the_history_while_its_process_runs(kafka,
     assert letter.error.endswith(instance["id"])
 
 
+@pytest.mark.slow
 def test_a_long_number_keeps_every_digit_or_reaches_no_process(run, engine):
     key, long = engine.define(), 2**53 + 1 + 4 * secrets.randbelow(2**40)
     other = engine.begin(key, businessKey=str(long - 1))
@@ -179,6 +183,7 @@ def test_a_long_number_keeps_every_digit_or_reaches_no_process(run, engine):
     assert engine.times_woken(other) == 0
 
 
+@pytest.mark.slow
 def test_a_kill_under_load_loses_nothing_and_leaves_no_false_dead_letter(kafka, engine, app):
     topic, keys = kafka.family(), [engine.define(), engine.define(loop=True)]
     instances = [engine.begin(keys[n % 2]) for n in range(120)]
@@ -219,6 +224,7 @@ def test_bad_credentials_and_a_wrong_address_are_named(kafka, endpoint, app):
     assert "hunter2" not in worker.log
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("delivery", ["once", "direct"])
 def test_replies_that_race_in_one_process_need_no_second_attempt(delivery, kafka, engine, app):
     topic, branches = kafka.family(partitions=2, retries=0), ("w", "x", "y", "z")

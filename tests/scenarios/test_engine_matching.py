@@ -32,7 +32,7 @@ def tenants(engine):
     return bpms, processes.tenant_of(engine, bpms), processes.tenant_of(engine, bpms)
 
 
-@pytest.fixture(scope="module", params=["once", pytest.param("direct", marks=pytest.mark.faults)])
+@pytest.fixture(scope="module", params=["once", pytest.param("direct", marks=pytest.mark.slow)])
 def run(request, shared_app, kafka, tenants):
     """Run a piece of a script as a message, and return the error that it ends with, or None."""
     deliveries = 2 if request.param == "once" else 1
@@ -188,7 +188,7 @@ def test_check_warns_of_a_tenant_that_shows_no_process(engine, app, tenants):
     assert "no process of the tenant retial" in warning
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_the_manuals_script_keeps_to_its_tenant_and_takes_effect_once_through_a_kill(
     kafka, engine, app, tenants
 ):
@@ -229,7 +229,7 @@ class LosesWhatWakes(EngineProxy):
         return await super()._answer(request)
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 @pytest.mark.parametrize("options", ["null", "{localVariables: {a: 1}}"])
 def test_a_call_whose_answer_is_lost_takes_effect_once(kafka, engine, app, options):
     key, case, topic = processes.define(engine, loop=True), unique("case"), kafka.family()
@@ -242,7 +242,7 @@ def test_a_call_whose_answer_is_lost_takes_effect_once(kafka, engine, app, optio
     assert (engine.times_woken(instance), kafka.read(f"{topic}-dlt")) == (1, [])
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 @pytest.mark.parametrize("delivery", ["once", "direct"])
 def test_offers_that_race_in_one_step_need_no_second_attempt(delivery, kafka, engine, app):
     key, names = processes.define(engine, for_each_bank=True), "abcdef"

@@ -67,6 +67,7 @@ def test_check_asks_only_for_the_rights_that_are_used(engine, app):
     assert "refuses our credentials (401)" in problem
 
 
+@pytest.mark.slow
 def test_check_fails_on_a_right_that_is_revoked_for_one_process(kafka, engine, app):
     key, bpms = engine.define(), engine.user()
     engine.grant(bpms, ["READ_HISTORY"], key, revoke=True)
@@ -96,6 +97,7 @@ def test_a_worker_names_missing_rights_and_goes_on(kafka, engine, app):
     assert f"Grant READ_INSTANCE on ProcessDefinition {hidden}" in unseen
 
 
+@pytest.mark.slow
 def test_a_right_that_is_taken_away_later_is_noticed_and_so_is_its_return(kafka, engine, app):
     key = engine.define(loop=True)
     bpms = engine.user(["READ_HISTORY"], key)
@@ -122,6 +124,7 @@ class Gateway(EngineProxy):
         return await super()._answer(request)
 
 
+@pytest.mark.slow
 def test_a_gateway_that_hides_the_rights_stops_nothing_and_is_warned_of(kafka, engine, app):
     with closing(Gateway(engine)) as gateway:
         bpms = engine.bpms | {"url": f"{gateway.url}/engine-rest"}
@@ -149,7 +152,7 @@ def other_engine(tmp_path):
         engine.child.kill()
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 @pytest.mark.parametrize("login", [True, False])
 def test_a_history_that_keeps_no_variables_is_named(login, other_engine, kafka, app):
     engine = other_engine({"history-level": "activity"}, login=login)
@@ -166,7 +169,7 @@ def test_a_history_that_keeps_no_variables_is_named(login, other_engine, kafka, 
     assert findings(app, bpms | {"delivery": "direct"}) == []
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_an_engine_with_no_history_and_no_rights_is_named(other_engine, kafka, app):
     engine = other_engine({"history-level": "none", "authorization.enabled": "false"})
     bpms = engine.user(without=RIGHTS[1:])
@@ -178,7 +181,7 @@ def test_an_engine_with_no_history_and_no_rights_is_named(other_engine, kafka, a
     assert "woke Test case" in kafka.await_records(f"{topic}-dlt")[0].error
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_a_right_of_its_own_for_variables_is_named(other_engine, kafka, app):
     setting = "generic-properties.properties.enforce-specific-variable-permission"
     engine = other_engine({setting: "true"})

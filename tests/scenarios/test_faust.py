@@ -72,6 +72,7 @@ def start_own(app, **options):
     return app.start(faust="own", **options), *names.values()
 
 
+@pytest.mark.slow
 def test_faust_lists_flows_timers_and_tables_by_their_names(app, metro):
     def listed(what):
         command = [BIN / "faust", "-A", "metroline.app", "--json", what]
@@ -84,6 +85,7 @@ def test_faust_lists_flows_timers_and_tables_by_their_names(app, metro):
     assert '"a"' in tables and '"dead-letters"' in tables
 
 
+@pytest.mark.slow
 def test_a_sensor_sees_each_record_and_a_page_reads_the_tables(kafka, app, metro):
     worker, *_ = start_own(app)
     metro.put("one", "two", key="k", partition=0)
@@ -103,6 +105,7 @@ def test_a_sensor_sees_each_record_and_a_page_reads_the_tables(kafka, app, metro
     worker.stop()
 
 
+@pytest.mark.slow
 def test_a_users_agent_that_fails_loses_no_record(kafka, app):
     worker, own, out, mended = start_own(app)
     group = f"{app.id}-own.doubles"

@@ -87,7 +87,7 @@ def test_a_key_is_found_wherever_its_messages_are_from_either_worker(kafka, endp
         assert first.get("/api/find", params=query).status_code == 400
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_what_has_finished_beyond_a_slow_record_is_handled(kafka, endpoint, app):
     topic = kafka.topic()
     worker = app.with_tables().start(consumers={"flow": calling(app, topic)})
@@ -103,7 +103,7 @@ def test_what_has_finished_beyond_a_slow_record_is_handled(kafka, endpoint, app)
     assert not narrow["items"] and "older than `since`" in narrow["problems"][0]
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_searches_are_bounded_in_items_and_in_number(kafka, endpoint, app):
     topic = kafka.topic()
     steps = [{"reject": "no", "when": "value == 'bad'"}]
@@ -119,7 +119,7 @@ def test_searches_are_bounded_in_items_and_in_number(kafka, endpoint, app):
     assert {reply.status_code for reply in replies} == {200, 429}
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_a_held_message_is_not_called_handled_while_its_worker_is_frozen(kafka, endpoint, app):
     topic = kafka.topic(2)
     app.broker["session-timeout"] = "2m"
@@ -139,7 +139,7 @@ def test_a_held_message_is_not_called_handled_while_its_worker_is_frozen(kafka, 
     assert "flow has 1 more of this key's messages" in " ".join(found["problems"])
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_a_broker_that_is_gone_is_named(kafka, kafka_proxy, app):
     topic = kafka.topic()
     steps = [{"reject": "no"}]

@@ -15,7 +15,7 @@ from harness.kafka import Kafka
 from harness.metro import Metro
 from harness.worker import Deployment, metroline
 
-pytestmark = pytest.mark.faults
+pytestmark = pytest.mark.slow
 HOSTED = {
     "create.topic.policy.class.name": "HostedPolicy",
     "group.min.session.timeout.ms": 6000,

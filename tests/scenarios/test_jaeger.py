@@ -9,7 +9,7 @@ from harness.jaeger import Jaeger
 from harness.kafka import unique
 from harness.worker import metroline
 
-pytestmark = pytest.mark.faults
+pytestmark = pytest.mark.slow
 
 WAY = [
     *("offer", "http"),

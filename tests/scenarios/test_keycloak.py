@@ -20,7 +20,7 @@ from harness.sign_on import (
 )
 from harness.worker import metroline
 
-pytestmark = pytest.mark.faults
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("keycloak")]
 RESUME = "api/flows/c/resume"
 
 

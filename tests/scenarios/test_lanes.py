@@ -9,9 +9,8 @@ from confluent_kafka import TopicPartition
 from harness import eventually, never
 
 
-@pytest.mark.parametrize(
-    "group", [pytest.param("new", marks=pytest.mark.faults), "new at the latest", "has committed"]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("group", ["new", "new at the latest", "has committed"])
 def test_a_slow_first_record_survives_a_kill(kafka, endpoint, app, group):
     topic, first = kafka.family(), 0 if group == "new" else 5
     kafka.send(topic, *["before"] * first)
@@ -29,7 +28,7 @@ def test_a_slow_first_record_survives_a_kill(kafka, endpoint, app, group):
     assert (endpoint.values.count("slow"), endpoint.values.count("quick")) == (2, 9)
 
 
-@pytest.mark.parametrize("ordering", ["key", pytest.param("partition", marks=pytest.mark.faults)])
+@pytest.mark.parametrize("ordering", ["key", pytest.param("partition", marks=pytest.mark.slow)])
 @pytest.mark.core
 def test_going_from_one_worker_to_two_and_back_repeats_nothing(kafka, endpoint, app, ordering):
     topic, sent = kafka.family(4), []
@@ -103,6 +102,7 @@ def test_aborted_records_are_never_handled_and_a_restart_repeats_none(kafka, end
     assert sorted(endpoint.values) == ["first"] * 3 + ["last"] + ["second"] * 3
 
 
+@pytest.mark.slow
 def test_a_waiting_retry_holds_up_no_rebalance_and_no_stop(kafka, endpoint, app):
     topic = kafka.family(2)
     endpoint.fail("bad")
@@ -119,6 +119,7 @@ def test_a_waiting_retry_holds_up_no_rebalance_and_no_stop(kafka, endpoint, app)
     assert len(endpoint.calls) == 10 and app.committed(f"{topic}-retry-0") == 0
 
 
+@pytest.mark.slow
 def test_a_stop_lets_running_work_finish_and_cuts_off_what_hangs(kafka, endpoint, app):
     topic = kafka.family()
     endpoint.held |= {"slow", "hung"}
@@ -134,6 +135,7 @@ def test_a_stop_lets_running_work_finish_and_cuts_off_what_hangs(kafka, endpoint
     assert kafka.read(f"{topic}-retry-0") == []
 
 
+@pytest.mark.slow
 def test_workers_with_different_flows_share_a_group(kafka, endpoint, app):
     kept, added = kafka.family(2), kafka.family(2)
     flows = {topic: {"topic": topic, "script": "call.js"} for topic in (kept, added)}
@@ -145,6 +147,7 @@ def test_workers_with_different_flows_share_a_group(kafka, endpoint, app):
     assert len(endpoint.calls) == 20
 
 
+@pytest.mark.slow
 def test_a_second_worker_costs_one_rebalance(kafka, app):
     topic = kafka.family(2)
     first = app.consume(topic)
@@ -153,7 +156,8 @@ def test_a_second_worker_costs_one_rebalance(kafka, app):
     assert kafka.members(app.id) == [3, 3]
 
 
-@pytest.mark.parametrize("successor", ["stays", pytest.param("has left", marks=pytest.mark.faults)])
+@pytest.mark.slow
+@pytest.mark.parametrize("successor", ["stays", "has left"])
 def test_an_evicted_worker_cannot_move_the_offset_back(kafka, endpoint, app, successor):
     topic = kafka.family()
     endpoint.held.add("first")
@@ -188,6 +192,7 @@ def test_latest_skips_what_was_there_but_nothing_of_a_partition_added_later(kafk
     assert endpoint.values == ["new"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reset", ["earliest", "latest"])
 def test_records_that_were_deleted_unread_are_reported(kafka, endpoint, app, reset):
     topic = kafka.family()

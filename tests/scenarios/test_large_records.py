@@ -16,7 +16,7 @@ def packing(kafka):
     return kafka.new_producer(**{"compression.type": "zstd", "message.max.bytes": 300 << 20})
 
 
-@pytest.mark.parametrize("megabytes", [40, pytest.param(200, marks=pytest.mark.faults)])
+@pytest.mark.parametrize("megabytes", [40, pytest.param(200, marks=pytest.mark.slow)])
 def test_it_becomes_a_letter_that_is_marked_and_small(kafka, endpoint, app, packing, megabytes):
     topic, huge, long = kafka.family(), bytes(megabytes << 20), "ż" * 100_000
     kafka.alter(f"{topic}-dlt", "max.message.bytes", 100_000)

@@ -92,6 +92,7 @@ def test_letters_follow_their_topic_and_group_through_a_new_configuration(kafka,
     assert worker.get("/api/flows").json()["problems"] == []
 
 
+@pytest.mark.slow
 def test_what_the_release_filed_is_not_filed_again_and_a_trigger_gets_the_rest(
     kafka, endpoint, app
 ):
@@ -114,7 +115,7 @@ def test_what_the_release_filed_is_not_filed_again_and_a_trigger_gets_the_rest(
     eventually(lambda: sorted(endpoint.done) == ["ran late", "ran old"])
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_beside_a_released_worker_a_list_says_that_it_is_incomplete(kafka, endpoint, app):
     """Each kind tells its address in a way that the other's Kafka client cannot read."""
     topic, values = kafka.family(), [str(number) for number in range(40)]

@@ -67,7 +67,7 @@ def walk_in_and_out(page, home, workers):
     assert [ask(worker, "/api/me", copy).status_code for worker in workers] == [401, 401]
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_a_worker_that_serves_tls_itself(page, workers):
     walk_in_and_out(page, f"https://{HOST}:{workers[0].port}/", workers)
 
@@ -76,8 +76,8 @@ def test_a_worker_that_serves_tls_itself(page, workers):
     "proxy",
     [
         pytest.param({"prefix": "/tools/metroline/", "tls": True}, id="tls and a prefix"),
-        pytest.param({"prefix": "/"}, id="plain", marks=pytest.mark.faults),
-        pytest.param({"tls": True, "keeps_host": False}, id="own host", marks=pytest.mark.faults),
+        pytest.param({"prefix": "/"}, id="plain", marks=pytest.mark.slow),
+        pytest.param({"tls": True, "keeps_host": False}, id="own host", marks=pytest.mark.slow),
     ],
 )
 def test_behind_a_proxy_that_takes_turns(page, workers, tmp_path, proxy):
@@ -85,7 +85,7 @@ def test_behind_a_proxy_that_takes_turns(page, workers, tmp_path, proxy):
         walk_in_and_out(page, home, workers)
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 @pytest.mark.parametrize("tls", [False, True])
 def test_another_site_may_link_to_the_console_but_not_use_its_session(page, workers, tmp_path, tls):
     with nginx(tmp_path, workers, HOST, tls=tls) as home:
@@ -143,7 +143,7 @@ def test_a_damaged_cookie_or_login_is_refused_in_words(workers):
     assert VIC["token"] not in worker.log
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_a_worker_that_starts_later_knows_which_sessions_have_ended(app):
     gone, changed, demoted = (OLGA | {"name": name, "token": name} for name in "abc")
     first = app.start(web={"users": [VIC, gone, changed, demoted]})
@@ -157,7 +157,7 @@ def test_a_worker_that_starts_later_knows_which_sessions_have_ended(app):
     assert roles == [None, "viewer", None, None, "viewer"]
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_guessing_is_slowed_down_and_ends_no_session(app):
     worker = app.start(web={"users": [VIC]})
     session, guesses = log_in(worker, VIC), map(str, count())
@@ -172,14 +172,14 @@ def test_guessing_is_slowed_down_and_ends_no_session(app):
     assert "Too many wrong passwords have come from 127.0.0.1" in worker.log
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_a_session_ends_with_its_lifetime(app):
     worker = app.start(web={"users": [VIC], "session-lifetime": "2s"})
     session = eventually(lambda: ask(worker, "/api/me", one := log_in(worker, VIC)).ok and one)
     eventually(lambda: ask(worker, "/api/me", session).status_code == 401)
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_without_kafka_one_can_log_in_and_out_but_an_older_session_is_not_trusted(app):
     older = log_in(app.start(web={"users": [VIC]}), VIC)
     cut_off = {"main": {"servers": app.endpoint.url.removeprefix("http://")}}
@@ -191,7 +191,7 @@ def test_without_kafka_one_can_log_in_and_out_but_an_older_session_is_not_truste
     assert "A log-out is not stored" in worker.log
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_what_is_kept_of_one_users_log_outs_has_a_bound(app, kafka):
     worker = app.start(web={"users": [OLGA, VIC]})
     others, own = log_in(worker, OLGA), log_in(worker, VIC)
@@ -202,7 +202,7 @@ def test_what_is_kept_of_one_users_log_outs_has_a_bound(app, kafka):
     assert [ask(worker, "/api/me", one).status_code for one in sessions] == [200, 401, 200]
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_a_certificate_its_authority_and_a_token_are_renewed_on_disk(app):
     def files(authority, **options):
         made = authority.issue_cert("127.0.0.1", **options)

@@ -59,7 +59,7 @@ def test_nothing_ends_early_and_nothing_needs_a_command_to_end(kafka, app):
     assert expired.timestamp >= began + 1999 and asker.timestamp >= began + 999
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_a_get_sent_in_time_finds_its_message_after_a_long_outage(kafka, app):
     metro = Metro(app, line={"ttl": "8s"})
     metro.flows[metro.gets]["steps"].insert(0, {"python": "slow:f"})
@@ -89,6 +89,7 @@ def test_a_missing_correlation_fails_the_step_and_is_named(kafka, app):
     assert "step get-metro: the correlation is missing: key is null" in get.error
 
 
+@pytest.mark.slow
 def test_a_merge_that_is_too_large_takes_nothing_and_stalls_nothing(kafka, app):
     metro, large = Metro(app, ask={"expect": 1}), [random.randbytes(1500) for _ in range(2)]
     kafka.topic(1, metro.taken, {"max.message.bytes": 2500})
@@ -103,6 +104,7 @@ def test_a_merge_that_is_too_large_takes_nothing_and_stalls_nothing(kafka, app):
     assert metro.parked() == large and "larger than the topic's max.message.bytes" in worker.log
 
 
+@pytest.mark.slow
 def test_missing_topics_and_nonsense_lose_nothing_and_stall_nothing(kafka, app):
     metro = Metro(app, ask={"to": "{{ topic }}-{{ value }}", "failure": "{{ topic }}-failure"})
     good = kafka.topic(1, f"{metro.gets}-good")
@@ -118,6 +120,7 @@ def test_missing_topics_and_nonsense_lose_nothing_and_stall_nothing(kafka, app):
     assert reasons(kafka.await_records(failure)) == [(b"missing", b"undeliverable")]
 
 
+@pytest.mark.slow
 def test_an_exit_takes_everything_in_chunks(kafka, app):
     metro = Metro(app)
     app.start()
@@ -128,6 +131,7 @@ def test_an_exit_takes_everything_in_chunks(kafka, app):
     metro.check()
 
 
+@pytest.mark.slow
 @pytest.mark.core
 def test_an_exit_that_its_topic_refuses_holds_up_nothing_and_goes_on_later(kafka, app):
     metro = Metro(app, ask={"to": f"{app.id}-other"})
@@ -154,6 +158,7 @@ def test_an_exit_that_its_topic_refuses_holds_up_nothing_and_goes_on_later(kafka
     assert len({record.value for record in kafka.await_records(metro.taken, 1000)}) == 1000
 
 
+@pytest.mark.slow
 def test_internal_topics_that_do_not_fit_are_refused(kafka, app):
     metro = Metro(app)
     kafka.topic(3, metro.commands)

@@ -79,6 +79,7 @@ def test_waiting_retries_are_listed_and_can_all_be_made_due(kafka, endpoint, app
     assert len(endpoint.done) == 5 and worker.items("/api/flows/flow/waiting") == []
 
 
+@pytest.mark.slow
 @pytest.mark.core
 def test_reprocessing_takes_its_hour_beside_live_traffic_and_survives_a_kill(kafka, endpoint, app):
     topic, hour = kafka.topic(2, settings={"retention.ms": -1}), [str(n) for n in range(120)]
@@ -106,6 +107,7 @@ def test_reprocessing_takes_its_hour_beside_live_traffic_and_survives_a_kill(kaf
     assert actions(worker, 1) == [("reprocess", "a bug")]
 
 
+@pytest.mark.slow
 def test_as_new_parks_again_and_keeps_its_id_through_retries_and_letters(kafka, endpoint, app):
     topic = kafka.family()
     steps = [{"put-metro": {"line": "a", "correlation": "k"}}, {"http": {"url": endpoint.url}}]

@@ -63,7 +63,7 @@ def screening(app):
     return Screening(app)
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_a_failure_in_the_middle_and_a_kill_park_no_part_twice(kafka, app, screening):
     size, failing, hanging = 1000, 500, 750
     screening.statuses = {failing: [500], hanging: [None]}
@@ -86,7 +86,7 @@ def test_a_failure_in_the_middle_and_a_kill_park_no_part_twice(kafka, app, scree
     assert Counter(calls.values()) == {3: failing + 1, 2: hanging - failing, 1: size - hanging - 1}
 
 
-@pytest.mark.parametrize("size", [40, pytest.param(1000, marks=pytest.mark.faults)])
+@pytest.mark.parametrize("size", [40, pytest.param(1000, marks=pytest.mark.slow)])
 def test_when_one_answer_never_comes_the_report_has_the_rest(kafka, app, screening, size):
     late, lost = 3, size // 2
     screening.statuses = {late: [202], lost: [202]}
@@ -103,7 +103,7 @@ def test_when_one_answer_never_comes_the_report_has_the_rest(kafka, app, screeni
     assert kafka.read(f"{app.id}-unreported-files") == []
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_a_waiting_merge_outlasts_a_kill_and_ends_with_the_last_answer(kafka, app, screening):
     screening.statuses = {7: [202]}
     first = app.start()
@@ -118,7 +118,7 @@ def test_a_waiting_merge_outlasts_a_kill_and_ends_with_the_last_answer(kafka, ap
     assert headers["merge.complete"] == b"true" and len(screening.calls) == 1000
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_a_file_that_died_in_the_middle_is_finished_by_a_replay(kafka, app, screening):
     screening.statuses = {500: [500] * 3}
     worker = app.start()

@@ -1,5 +1,6 @@
 """What is left of a group's offsets when Kafka lets them expire, or they are copied elsewhere."""
 
+import pytest
 from confluent_kafka import KafkaException, TopicPartition
 
 from metroline.kafka.group.commit_metadata import CommitMetadata
@@ -48,6 +49,7 @@ def test_expired_offsets_skip_no_backlog_and_repeat_no_record_retry_or_replay(ka
     assert "has lost its offset" in worker.log and worker.await_letters(0) == []
 
 
+@pytest.mark.slow
 def test_the_backup_needs_no_topic_in_advance_and_outlasts_a_kill_but_not_its_source(
     kafka, endpoint, app
 ):
@@ -74,6 +76,7 @@ def _calls_finished(commits, stop):
     return CommitMetadata.decode(commits[0].metadata).ahead.stop == stop
 
 
+@pytest.mark.slow
 def test_commits_that_are_copied_to_another_cluster_go_on_from_their_offsets(
     kafka, spare, endpoint, app
 ):

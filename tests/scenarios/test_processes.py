@@ -79,7 +79,7 @@ def test_two_processes_share_the_work_behind_one_port_and_a_stop_drains_both(kaf
     assert "Traceback" not in worker.log
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_a_process_that_freezes_or_dies_is_named_and_comes_back_as_itself(kafka, endpoint, app):
     topic = kafka.family(partitions=4)
     single = start(app, topic, options=())
@@ -122,7 +122,7 @@ def test_a_process_that_freezes_or_dies_is_named_and_comes_back_as_itself(kafka,
         worker.get("/healthz")
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_another_worker_reaches_each_process(kafka, endpoint, app):
     topic = kafka.family(partitions=6)
     app.config["tables"] = {"partitions": 6}

@@ -10,7 +10,7 @@ from harness import eventually
 from harness.metro import Metro
 from harness.worker import Deployment
 
-pytestmark = pytest.mark.faults
+pytestmark = pytest.mark.slow
 
 
 def test_an_exit_under_a_write_quota_lets_every_message_out_once(tmp_path, spare, endpoint):

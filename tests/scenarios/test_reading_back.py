@@ -67,6 +67,7 @@ class Fetching:
             await asyncio.sleep(0.02)
 
 
+@pytest.mark.slow
 def test_a_put_that_the_broker_packs_is_parked_and_rebuilt_whatever_the_limits_become(app):
     metro, value = Metro(app), bytes(28 << 20)
     app.broker |= {"compression": "lz4", "max-batch": "4MB", "topic-settings": REPACKING}
@@ -83,6 +84,7 @@ def test_a_put_that_the_broker_packs_is_parked_and_rebuilt_whatever_the_limits_b
     assert [len(one.value) for one in app.kafka.await_records(metro.taken)] == [len(value)]
 
 
+@pytest.mark.slow
 def test_a_command_that_cannot_be_unpacked_holds_its_partition(app, kafka):
     metro = Metro(app)
     app.broker["max-batch"] = "4MB"
@@ -139,6 +141,7 @@ def test_a_batch_of_up_to_max_batch_is_unpacked_though_its_frame_states_no_size(
     assert asyncio.run(read()) == sizes
 
 
+@pytest.mark.slow
 def test_lanes_whose_offsets_are_deleted_do_not_stop_a_fetcher_that_is_reading(kafka, monkeypatch):
     class Late(confluent_kafka.Consumer):
         """As on a busy machine, the broker has answered before the fetcher's next call."""
@@ -238,6 +241,7 @@ def test_offsets_that_were_deleted_unread_are_a_metric_and_a_warning(kafka, endp
     assert warning in str(worker.get("/readyz").json()["warnings"]) and warning in worker.log
 
 
+@pytest.mark.slow
 def test_an_open_transaction_shows_as_lag_with_its_cause(kafka, endpoint, app):
     topic = kafka.family()
     other = kafka.new_producer(**{"transactional.id": topic, "transaction.timeout.ms": 300_000})

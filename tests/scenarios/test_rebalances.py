@@ -32,6 +32,7 @@ def test_a_third_worker_closes_no_lane_that_stays_and_a_busy_topic_is_spread(kaf
     assert len(endpoint.calls) == 12
 
 
+@pytest.mark.slow
 def test_tables_that_stay_are_not_restored_and_a_restarted_worker_rebuilds_none(kafka, app):
     metro, group = Metro(app), f"{app.id}-metro-table"
     app.config["tables"] = {"partitions": 6}
@@ -54,6 +55,7 @@ def test_tables_that_stay_are_not_restored_and_a_restarted_worker_rebuilds_none(
     metro.check()
 
 
+@pytest.mark.slow
 def test_latest_is_settled_by_the_time_the_worker_is_ready(kafka, endpoint, app):
     topic = kafka.family(2)
     kafka.send(topic, *["old"] * 10, keys=10)
@@ -81,6 +83,7 @@ def test_an_old_owners_commit_means_nothing_on_a_topic_created_anew(kafka, endpo
     assert endpoint.done.count("new") == 60 and "the topic was re-created" in successor.log
 
 
+@pytest.mark.slow
 def test_latest_skips_nothing_of_a_topic_created_anew_and_one_denied_stalls_no_other(
     kafka, endpoint, app
 ):

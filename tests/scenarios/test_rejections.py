@@ -51,7 +51,7 @@ def test_a_trigger_keeps_what_is_rejected_and_blocks_on_the_rest(kafka, endpoint
     worker.await_letters(0)
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_a_rejected_message_blocks_until_its_letter_is_confirmed(kafka, endpoint, app):
     topic = kafka.topic()
     worker = app.with_tables().start(triggers=keeping(topic, endpoint, **{"max-backoff": "200ms"}))
@@ -65,7 +65,7 @@ def test_a_rejected_message_blocks_until_its_letter_is_confirmed(kafka, endpoint
     assert endpoint.values == ["good"] and worker.await_letters(1)[0]["value"] == {"text": "bad"}
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_a_trigger_that_keeps_rejections_waits_for_the_letters_topics(kafka, endpoint, app):
     topic = kafka.topic()
     kafka.send(topic, "good", "bad")

@@ -2,12 +2,15 @@
 
 from collections import Counter
 
+import pytest
+
 from harness import eventually
 
 LATER = {"initial-interval": "1h", "max-interval": "1h"}
 SINCE = "2020-01-01T00:00:00Z"
 
 
+@pytest.mark.slow
 def test_what_is_held_waiting_or_blocked_is_left_out_and_counted(kafka, endpoint, app):
     topics = {name: kafka.topic() for name in ("retries", "holds", "blocks")}
     flows = {n: {"topic": t, "steps": [{"http": {"url": endpoint.url}}]} for n, t in topics.items()}

@@ -5,6 +5,7 @@ import random
 import re
 import time
 
+import pytest
 from confluent_kafka import TopicPartition
 
 from harness import eventually
@@ -41,6 +42,7 @@ def test_topics_are_created_to_outlast_their_delay_and_their_source(kafka, app):
     assert check(app)[0] == 0
 
 
+@pytest.mark.slow
 def test_a_topic_that_forgets_too_soon_is_named_with_the_command_that_mends_it(kafka, app):
     topic = kafka.topic()
     retries = kafka.topic(name=f"{topic}-retry-0", settings={"retention.bytes": 1 << 30})
@@ -69,6 +71,7 @@ def test_unread_records_are_named_before_retention_takes_them(kafka, app):
     assert status == 0 and f"{retries} {risk}" not in said and f"{topic} {risk}" in said
 
 
+@pytest.mark.slow
 def test_a_worker_follows_a_resume_whose_tombstone_was_compacted_away(kafka, endpoint, app):
     eager = {"segment.ms": 100, "delete.retention.ms": 100, "min.cleanable.dirty.ratio": 0}
     control = kafka.topic(name=f"{app.id}-control", settings={"cleanup.policy": "compact"} | eager)
@@ -89,6 +92,7 @@ def test_a_worker_follows_a_resume_whose_tombstone_was_compacted_away(kafka, end
     eventually(lambda: endpoint.done == ["x"])
 
 
+@pytest.mark.slow
 def test_a_retry_that_was_deleted_unread_is_never_found_as_handled(kafka, endpoint, app):
     topic = kafka.topic()
     worker = calling(app, topic, retry=TEN_DAYS).start()

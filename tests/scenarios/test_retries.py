@@ -140,6 +140,7 @@ def test_one_consumers_retries_never_run_another(kafka, endpoint, app):
     assert endpoint.values == ["shared"]
 
 
+@pytest.mark.slow
 @pytest.mark.core
 def test_a_dlt_that_cannot_be_written_holds_the_offset_until_it_can(kafka, endpoint, app):
     topic = kafka.family(retries=0)
@@ -164,6 +165,7 @@ def test_a_dlt_that_cannot_be_written_holds_the_offset_until_it_can(kafka, endpo
     assert worker.log.count("ERROR   flow is holding") == 2
 
 
+@pytest.mark.slow
 def test_a_record_sheds_its_error_to_fit_and_is_held_if_that_is_not_enough(kafka, app):
     topic = kafka.topic()
     dlt = kafka.topic(name=f"{topic}-dlt", settings={"max.message.bytes": "3000"})
@@ -182,6 +184,7 @@ def test_a_record_sheds_its_error_to_fit_and_is_held_if_that_is_not_enough(kafka
     assert kafka.read(dlt)[1].value.decode() == too_large
 
 
+@pytest.mark.slow
 def test_a_flow_waits_for_its_topics_while_others_run(kafka, endpoint, app):
     complete, lacking = kafka.family(), kafka.family(retries=1)
     kafka.delete(f"{lacking}-dlt")

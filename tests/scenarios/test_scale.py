@@ -10,6 +10,7 @@ from harness.kafka_proxy import Api
 from harness.worker import metroline
 
 
+@pytest.mark.slow
 def test_records_that_fill_a_lane_by_themselves_are_fetched_about_once(kafka, app, kafka_proxy):
     topic, out = kafka.family(), kafka.topic()
     values = [os.urandom(270_000) for _ in range(40)]
@@ -21,7 +22,7 @@ def test_records_that_fill_a_lane_by_themselves_are_fetched_about_once(kafka, ap
     assert kafka_proxy.bytes_replied < 3 * sum(map(len, values))
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_many_consumers_start_on_few_connections(kafka, app, kafka_proxy):
     topics = [unique() for _ in range(30)]
     consumers = {topic: {"topic": topic, "steps": [{"log": "x"}]} for topic in topics}

@@ -61,7 +61,7 @@ def write_zone(file, change, offset, shift):
     )
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 @pytest.mark.installed  # The zones' folder is read when Python starts.
 def test_two_workers_fire_each_time_once_through_a_kill_and_both_changes_of_the_clocks(
     kafka, endpoint, app, monkeypatch
@@ -93,7 +93,7 @@ def test_two_workers_fire_each_time_once_through_a_kill_and_both_changes_of_the_
         assert [run["at"] for run in runs(endpoint, zone)] == [two * SECOND]
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_a_frozen_owner_doubles_nothing_and_after_no_worker_only_the_last_time_runs(
     kafka, endpoint, app
 ):
@@ -156,7 +156,7 @@ def test_the_manuals_schedule_is_shown_makes_up_for_one_day_and_has_dead_letters
     worker.stop()
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_reprocessing_counts_and_runs_each_due_time_once_and_a_letter_is_replayed(
     kafka, endpoint, app
 ):
@@ -181,7 +181,7 @@ def test_reprocessing_counts_and_runs_each_due_time_once_and_a_letter_is_replaye
     assert runs(endpoint)[2:] == [note] * 4
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_a_schedule_goes_on_after_kafka_was_down_and_stops_while_it_is(tmp_path, spare, endpoint):
     with closing(Deployment(tmp_path, spare, endpoint)) as app:
         worker = app.with_tables().start(schedules={"tick": calling(endpoint, every="1s")})

@@ -130,6 +130,7 @@ def bank(kafka, shared_app, shared_endpoint, registry):
     return SimpleNamespace(topic=topic, worker=worker, key=key, config=config, app=app)
 
 
+@pytest.mark.slow
 def test_every_digit_outlasts_a_retry_a_mended_letter_and_metro(
     kafka, bank, shared_endpoint, registry
 ):
@@ -201,6 +202,7 @@ def test_both_versions_are_read_and_what_cannot_be_is_a_letter_that_says_so(
     eventually(lambda: texts <= set(shared_endpoint.done))
 
 
+@pytest.mark.slow
 def test_the_manuals_project_is_checked_sent_to_and_watched(kafka, app, registry, tmp_path):
     save_files(ROOT / "docs/schemas.md", tmp_path)
     payments, bookings, file = kafka.family(), kafka.topic(), tmp_path / "metroline.yaml"

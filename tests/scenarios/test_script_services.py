@@ -12,7 +12,7 @@ from harness.manual import ROOT, save_files
 IBAN = "PL61109010140000071219812874"
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_the_manuals_payments_are_booked_through_an_outage(kafka, endpoint, app):
     is_down = True
 
@@ -51,7 +51,7 @@ def test_the_manuals_payments_are_booked_through_an_outage(kafka, endpoint, app)
     assert len(endpoint.calls) - len(posts) == 9
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_a_service_that_hangs_holds_up_no_stop_and_cannot_be_caught(kafka, endpoint, app):
     script = """function callService(context) {
         const body = context.getMessage().value;

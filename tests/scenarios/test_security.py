@@ -49,6 +49,7 @@ def scram(cluster, user, mechanism="SCRAM-SHA-512"):
     return cluster.login(user, "scram-secret", mechanism)
 
 
+@pytest.mark.slow
 @pytest.mark.core
 @pytest.mark.parametrize(
     "login", ["mutual TLS", "PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"]
@@ -83,7 +84,7 @@ def test_everything_works_with_exactly_the_printed_rights(cluster, issuer, endpo
     assert len(issuer.client(user).tokens) == (login == "OAUTHBEARER")  # For all of its clients.
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_the_printed_rights_are_enough_to_take_over_from_spring(cluster, endpoint, app):
     kafka, topic = cluster.kafka, cluster.kafka.family()
     older = kafka.topic(name=f"{topic}-retry-1000")
@@ -101,6 +102,7 @@ def test_the_printed_rights_are_enough_to_take_over_from_spring(cluster, endpoin
     assert endpoint.values == ["left"]
 
 
+@pytest.mark.slow
 def test_a_wrong_password_and_each_missing_right_are_named_once_and_mend(cluster, endpoint, app):
     kafka, topic = cluster.kafka, cluster.kafka.family()
     app.broker.update(cluster.login(app.id, "scram-secret"))
@@ -190,7 +192,7 @@ def test_topics_are_created_once_and_only_with_the_right(cluster, app):
     )
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_the_printed_commands_run_in_kafkas_own_tools(cluster, endpoint, app):
     app.config["consumers"] = {"c": {"topic": app.id, "script": "call.js"}}
     app.broker.update(scram(cluster, app.id))
@@ -207,7 +209,8 @@ def test_the_printed_commands_run_in_kafkas_own_tools(cluster, endpoint, app):
     app.start().await_letters(1)
 
 
-@pytest.mark.faults
+@pytest.mark.slow
+@pytest.mark.installed
 def test_a_stop_while_connections_are_being_made_ends_well(cluster, tmp_path, endpoint):
     with closing(Deployment(tmp_path, cluster.kafka, endpoint)) as app:
         app.broker.update(scram(cluster, app.id))

@@ -101,6 +101,7 @@ def test_a_rejected_status_is_not_retried_and_the_reply_has_its_headers(kafka, e
     ] * 2
 
 
+@pytest.mark.slow
 def test_workers_share_a_rate_while_one_joins_and_dies(kafka, endpoint, app):
     topic = kafka.family(2)
     kafka.send(topic, *numbers(2000), keys=500)
@@ -116,6 +117,7 @@ def test_workers_share_a_rate_while_one_joins_and_dies(kafka, endpoint, app):
     assert endpoint.most_at_once() <= 8 and used_no_attempt(kafka, topic)
 
 
+@pytest.mark.slow
 def test_retry_after_holds_all_calls_and_one_token_serves_them(kafka, endpoint, app):
     topic = kafka.family()
     with OAuthServer() as oauth:
@@ -131,6 +133,7 @@ def test_retry_after_holds_all_calls_and_one_token_serves_them(kafka, endpoint, 
     assert sorted(endpoint.done) == sorted(numbers(200)) and used_no_attempt(kafka, topic)
 
 
+@pytest.mark.slow
 def test_tokens_that_end_or_are_revoked_under_load_cost_no_attempt(kafka, endpoint, app):
     topic, seen, revoked = kafka.family(), Counter(), set()
 
@@ -151,6 +154,7 @@ def test_tokens_that_end_or_are_revoked_under_load_cost_no_attempt(kafka, endpoi
     assert 3 <= len(seen) == oauth.requests < 30
 
 
+@pytest.mark.slow
 def test_a_refused_login_is_an_outage_with_its_reason_and_no_secret(kafka, endpoint, app):
     topic = kafka.family()
     with OAuthServer() as oauth:
@@ -165,6 +169,7 @@ def test_a_refused_login_is_an_outage_with_its_reason_and_no_secret(kafka, endpo
     assert endpoint.calls_of("x") == [] and used_no_attempt(kafka, topic)
 
 
+@pytest.mark.slow
 def test_an_absurd_retry_after_is_named_holds_up_no_stop_and_ends_on_resume(kafka, endpoint, app):
     topic = kafka.family()
     endpoint.refusal = (503, {"Retry-After": "9" * 400})
@@ -181,6 +186,7 @@ def test_an_absurd_retry_after_is_named_holds_up_no_stop_and_ends_on_resume(kafk
     assert "cut off" not in app.workers[0].log and used_no_attempt(kafka, topic)
 
 
+@pytest.mark.slow
 def test_waiting_for_the_engine_counts_towards_no_timeout_and_no_script_catches_it(
     kafka, endpoint, app
 ):
@@ -199,7 +205,7 @@ def test_waiting_for_the_engine_counts_towards_no_timeout_and_no_script_catches_
     assert sorted(endpoint.done) == sorted(numbers(40)) and used_no_attempt(kafka, topic)
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_the_real_engine_is_stopped_and_started_and_each_process_is_woken_once(
     kafka, app, tmp_path
 ):

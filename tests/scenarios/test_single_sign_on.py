@@ -1,4 +1,4 @@
-"""Single sign-on on two workers, against a light issuer. Keycloak's turn is in faults/."""
+"""Single sign-on on two workers, against a light issuer. test_keycloak.py has a real one."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -101,6 +101,7 @@ def test_a_viewer_sees_all_workers_changes_nothing_and_is_logged_out_on_all(issu
     assert [ask(worker, "/api/me", session).status_code for worker in workers] == [401, 401]
 
 
+@pytest.mark.slow
 def test_a_renewal_without_an_id_token_keeps_no_old_role(issuer, workers):
     issuer.seconds, issuer.renewal = 1, {"id_token": None}
     session = sign_on(workers, "ola")
@@ -111,6 +112,7 @@ def test_a_renewal_without_an_id_token_keeps_no_old_role(issuer, workers):
     eventually(lambda: role_in(session, workers[0]) == 401)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "renewal",
     [
@@ -149,7 +151,7 @@ def test_groups_that_the_issuer_leaves_out_are_named_as_the_cause(issuer, worker
     assert (reply.status_code, cause in reply.text) == (403, True)
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_a_program_uses_the_issuers_token(issuer, workers):
     token = issuer.token("ola", preferred_username=None, aud=["account", "console"])
     ended = workers[0].cli("flow", "resume", "c", env=os.environ | {"METROLINE_TOKEN": token})
@@ -163,7 +165,7 @@ def test_a_program_uses_the_issuers_token(issuer, workers):
     assert token not in workers[0].log
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "claims",
     [
@@ -180,7 +182,7 @@ def test_an_id_token_that_is_not_for_this_login_starts_no_session(issuer, worker
     assert ask(workers[1], "/api/me", session_in(reply)).status_code == 401
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_the_way_back_works_once_and_only_in_the_browser_that_set_out(issuer, workers):
     def failure(*asked):
         return ask(workers[1], *asked).headers["Location"].partition("=")[2].partition("#")[0]
@@ -191,7 +193,7 @@ def test_the_way_back_works_once_and_only_in_the_browser_that_set_out(issuer, wo
     assert failure(*way_back(workers[0], "stranger")) == "refused"
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_a_session_follows_what_the_issuer_says_of_its_user(issuer, workers):
     issuer.seconds = 1
     session = sign_on(workers, "ola")
@@ -219,7 +221,7 @@ def test_a_session_follows_what_the_issuer_says_of_its_user(issuer, workers):
         eventually(lambda: role() == 401)
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_a_worker_runs_without_its_issuer_and_says_so(issuer, app, kafka):
     issuer.is_down = True
     app.config["web"] = {"users": [OLGA], "oidc": issuer.settings}
@@ -243,7 +245,7 @@ def test_a_worker_runs_without_its_issuer_and_says_so(issuer, app, kafka):
     assert SECRET not in worker.log
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_it_works_without_users_and_with_a_secret_that_is_renewed_on_disk(issuer, app):
     secrets = Mounted(app.folder).put(sso="outdated")
     worker = app.start(web={"oidc": issuer.settings | {"client-secret": "${file:secrets/sso}"}})

@@ -35,6 +35,7 @@ def test_a_slow_key_holds_up_no_other_and_a_stop_repeats_none(kafka, endpoint, a
     assert [value for value in endpoint.values if value in slow] == slow
 
 
+@pytest.mark.slow
 def test_the_time_to_drain_is_a_setting(kafka, endpoint, app):
     topic = kafka.family()
     app.config["drain-timeout"] = "2m"
@@ -57,6 +58,7 @@ def test_the_time_to_drain_is_a_setting(kafka, endpoint, app):
     assert "unfinished work was cut off" in second.log and app.committed(topic) == 1
 
 
+@pytest.mark.slow
 def test_a_slow_replay_starves_no_other_and_a_rebalance_repeats_none(kafka, endpoint, app):
     topics = {name: kafka.family(retries=0) for name in ("slow", "quick")}
     values = {name: [f"{name} {n}" for n in range(300)] for name in topics}

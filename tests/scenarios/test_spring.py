@@ -13,7 +13,7 @@ from harness import eventually
 from harness import spring as ways
 from harness.kafka import unique
 
-pytestmark = pytest.mark.faults
+pytestmark = pytest.mark.slow
 
 SETTINGS = {"retry": {"initial-interval": "15s", "multiplier": 1.2}, "retry-groups": "suffixed"}
 

@@ -1,4 +1,4 @@
-"""The two promises that are times. They need a quiet machine, so `make test` leaves them out."""
+"""The two promises that are times. They need a quiet machine, so `make timed` runs them alone."""
 
 import time
 from contextlib import closing
@@ -10,7 +10,7 @@ from harness import eventually
 from harness.metro import Metro
 from harness.worker import Deployment
 
-pytestmark = pytest.mark.faults
+pytestmark = pytest.mark.timed
 
 
 def test_a_killed_workers_partitions_move_within_the_session_timeout_plus_5_s(kafka, app):

@@ -104,7 +104,7 @@ def test_each_wait_in_metro_is_a_span_and_a_merge_links_its_parts(
     assert asked.is_named_by(result.header("traceparent")) and asked.trace != parked.trace
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_a_held_key_keeps_its_traces_on_another_worker(kafka, endpoint, app, collector):
     topic, retry = kafka.topic(), {"keep-order": True, "initial-interval": "1h"}
     app.config["consumers"] = {"flow": calling(app, topic, retry=retry | {"max-interval": "1h"})}
@@ -120,7 +120,7 @@ def test_a_held_key_keeps_its_traces_on_another_worker(kafka, endpoint, app, col
     assert (again.trace, behind.trace, behind.parent) == (first.trace, TRACE, PARENT)
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_a_sample_has_whole_traces_and_follows_the_sender(kafka, endpoint, app, collector):
     topic, values = kafka.family(), [str(number) for number in range(200)]
     app.config["tracing"]["sample"] = 0.5
@@ -137,7 +137,7 @@ def test_a_sample_has_whole_traces_and_follows_the_sender(kafka, endpoint, app, 
     assert endpoint.calls_of("unwanted")[0].headers["traceparent"].endswith("-00")
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_a_traced_script_is_still_reloaded(kafka, app, collector):
     app.config["reload-scripts"] = True
     worker = app.consume(kafka.family())
@@ -145,7 +145,7 @@ def test_a_traced_script_is_still_reloaded(kafka, app, collector):
     eventually(lambda: "Reloaded call.js" in worker.log)
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_a_collector_that_hangs_holds_up_no_flow_and_no_stop(kafka, app, collector, monkeypatch):
     collector.hangs = True
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "authorization=Bearer%20hush")
@@ -171,7 +171,7 @@ def test_a_collector_that_hangs_holds_up_no_flow_and_no_stop(kafka, app, collect
     worker.stop()  # Eight batches of 5 s each would have it killed.
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_check_says_what_is_wrong_with_the_collector(app, collector):
     def said(url):
         file = app.file(tracing={"endpoint": url})
@@ -185,7 +185,7 @@ def test_check_says_what_is_wrong_with_the_collector(app, collector):
     assert "refuses our login" in said(f"{collector.url}/elsewhere")
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_a_collector_with_a_private_authority_is_trusted_once_that_is_named(app, tmp_path):
     class Taking(BaseHTTPRequestHandler):
         def do_POST(self):
@@ -207,7 +207,7 @@ def test_a_collector_with_a_private_authority_is_trusted_once_that_is_named(app,
     assert "/v1/traces takes spans" in after
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_a_steps_own_header_wins_and_reprocessing_joins_the_trace(kafka, endpoint, app, collector):
     topic, own = kafka.family(), f"00-{TRACE}-{PARENT}-01"
     headers = {"headers": {"traceparent": own}}

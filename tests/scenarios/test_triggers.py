@@ -15,6 +15,7 @@ def trigger(topic, endpoint, wait="default", **settings):
     return {"topic": topic, "wait-for-transfer": wait, "steps": steps, **settings}
 
 
+@pytest.mark.slow
 def test_the_triggers_setting_wins_over_its_connections(kafka, endpoint, app):
     app.config["brokers"] = {
         "main": app.broker | {"wait-for-transfer": True},
@@ -78,6 +79,7 @@ def test_after_a_kill_only_the_one_running_message_repeats(kafka, endpoint, app)
     assert endpoint.most_at_once() == 1
 
 
+@pytest.mark.slow
 def test_the_next_message_waits_until_the_commit_is_confirmed(kafka, endpoint, app):
     topic = kafka.topic()
     endpoint.held.add("first")
@@ -183,6 +185,7 @@ def test_a_key_stays_data_in_a_url_a_body_and_a_header(kafka, endpoint, app):
     assert unquote(call.headers["X-Key"]) == key and "X-Evil" not in call.headers
 
 
+@pytest.mark.slow
 def test_a_refused_publish_to_another_cluster_breaks_nothing_after_it(kafka, app, spare):
     topic, out = kafka.family(), spare.topic(settings={"max.message.bytes": 1000})
     app.config["brokers"]["spare"] = {"servers": spare.address}

@@ -2,6 +2,8 @@
 
 import shlex
 
+import pytest
+
 from metroline.local.process import Child, free_port
 
 from harness import eventually
@@ -11,6 +13,7 @@ from harness.worker import BIN, metroline
 PAGE = ROOT / "docs/tutorial.md"
 
 
+@pytest.mark.slow
 def test_the_tutorial_works_and_its_data_survives_a_restart(tmp_path):
     folder, log = tmp_path / "moje kredyty ż", tmp_path / "dev.log"
     metroline("init", folder, check=True, forks=False)

@@ -30,11 +30,13 @@ def exit_through(metro, *rules):
     assert all(rule.answered for rule in rules)
 
 
+@pytest.mark.slow
 def test_an_end_that_arrives_in_the_middle_of_a_later_transaction_loses_nothing(metro, kafka_proxy):
     late = kafka_proxy.deliver_late(Api.END_TXN, metro.changelog, after=(Api.PRODUCE, metro.taken))
     exit_through(metro, late)
 
 
+@pytest.mark.slow
 def test_an_exit_whose_replies_are_dropped_or_late_lets_every_message_out_once(metro, kafka_proxy):
     exit_through(
         metro,
@@ -64,7 +66,7 @@ def test_a_trigger_keeps_its_order_and_repeats_nothing_when_replies_are_dropped(
     assert all(rule.answered for rule in rules)
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_a_worker_that_was_cut_off_goes_on(kafka, endpoint, app, kafka_proxy):
     source = kafka.family()
     app.consume(source)
@@ -79,6 +81,7 @@ def test_a_worker_that_was_cut_off_goes_on(kafka, endpoint, app, kafka_proxy):
     assert kafka_proxy.requests[Api.OFFSET_COMMIT] >= 2
 
 
+@pytest.mark.slow
 def test_tables_and_held_keys_go_on_where_every_end_is_slow(kafka, endpoint, app, kafka_proxy):
     kafka_proxy.slow[Api.END_TXN] = 0.8
     topic, retry = kafka.topic(), {"keep-order": True, "max-attempts": 2}

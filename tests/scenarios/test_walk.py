@@ -20,7 +20,7 @@ from harness.endpoint import Endpoint
 from harness.manual import ROOT, examples, save_files
 from harness.worker import BIN
 
-pytestmark = pytest.mark.faults
+pytestmark = pytest.mark.slow
 
 TOOLS = {
     "kafka-configs.sh": "kafka.admin.ConfigCommand",

@@ -48,7 +48,7 @@ def test_a_port_that_is_taken_is_named(app):
     assert ended.stderr.startswith(f"Cannot listen on 127.0.0.1:{port}")
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_an_outage_of_one_cluster_loses_nothing_and_spares_the_other(
     kafka, endpoint, app, tmp_path
 ):
