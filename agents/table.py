@@ -2,12 +2,12 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import ExitStack, closing, suppress
 from typing import NamedTuple
 
 from metroline.config.model import Config
+from metroline.core import clock
 from metroline.core.health import Health, HealthCondition
 from metroline.gate.inlet import Chunk, Inlet
 from metroline.kafka.admin.topic_spec import TopicSpec
@@ -92,7 +92,7 @@ class Table:
         topics = self._connection.topics
         while True:
             await asyncio.sleep(CLOCK_SECONDS)
-            at, led = time.time_ns() // 1_000_000, self._tasks.keys() - topics.leaderless_since
+            at, led = clock.time_ns() // 1_000_000, self._tasks.keys() - topics.leaderless_since
             with suppress(*BROKER_ERRORS):  # Then time stands still. Topics reports the cause.
                 for tp, end in (await topics.reachable_admin().offsets(led, "latest")).items():
                     if task := self._tasks.get(tp):
@@ -148,12 +148,12 @@ async def _for_an_epoch(
     task: TableTask, writer: Writer, checkpoint: Checkpoint, changelog: TopicPartition
 ) -> None:
     """Returns if a new epoch may mend the trouble, such as an id that expired while idle."""
-    began = time.monotonic()
+    began = clock.monotonic()
     try:
         await task.serve(writer, checkpoint)
     except EpochSpent:
         log.debug("%s: the end of a transaction was slow, or was refused", changelog)
     except BROKER_ERRORS as error:
-        if time.monotonic() - began < STEADY_SECONDS:
+        if clock.monotonic() - began < STEADY_SECONDS:
             raise
         log.info("%s is taken over afresh: %s", changelog, describe(error))

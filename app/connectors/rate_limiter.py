@@ -2,9 +2,10 @@
 
 import asyncio
 import math
-import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+
+from metroline.core import clock
 
 #: What may be made up for after a late wake-up.
 SLACK_SECONDS = 0.05
@@ -20,7 +21,7 @@ class RateLimiter:
         self.wanted = asyncio.Event()
         self._rate = rate
         self._until = math.inf
-        self._tokens, self._counted_at = 1.0, time.monotonic()
+        self._tokens, self._counted_at = 1.0, clock.monotonic()
         self._queue = asyncio.Lock()
         self._granted = asyncio.Event()
 
@@ -52,7 +53,7 @@ class RateLimiter:
             async with self._queue:
                 while self._count() < 1 and not is_off():
                     self._granted.clear()
-                    is_growing = self._rate and time.monotonic() < self._until
+                    is_growing = self._rate and clock.monotonic() < self._until
                     seconds = max((1 - self._tokens) / self._rate, 0.001) if is_growing else None
                     with suppress(TimeoutError):
                         async with asyncio.timeout(seconds):
@@ -76,7 +77,7 @@ class RateLimiter:
         return has_one
 
     def _count(self) -> float:
-        now = time.monotonic()
+        now = clock.monotonic()
         grown = max(min(now, self._until) - self._counted_at, 0) * self._rate
         self._tokens = min(self._tokens + grown, 1 + self._rate * SLACK_SECONDS)
         self._counted_at = now

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import time
 from collections import Counter
 from collections.abc import Mapping
 from typing import Annotated
@@ -13,6 +12,7 @@ from msgspec import UNSET, UnsetType
 from metroline.agents.dead_letters import DeadLetters
 from metroline.cluster.peers import Peers
 from metroline.cluster.questions import Asker, Question
+from metroline.core import clock
 from metroline.delivery.failure_record import now
 from metroline.flow.decoding import Decoder
 from metroline.kafka.records import Outgoing
@@ -217,13 +217,13 @@ class LetterResolver:
         """The count so far, and the partitions that have not finished."""
         receipts: dict[int, list[int]] = {}
         seconds = asker.timeout(APPLY_SECONDS)
-        unfinished, deadline = list(sent), time.monotonic() + seconds
-        while unfinished and time.monotonic() < deadline:
+        unfinished, deadline = list(sent), clock.monotonic() + seconds
+        while unfinished and clock.monotonic() < deadline:
             await asyncio.sleep(0.05)
             found = await self._peers.gather(self._table, RECEIPTS, name, unfinished)
             latest = receipts | {n: counts for part in found.parts for n, counts in part.items()}
             if latest != receipts:
-                receipts, deadline = latest, time.monotonic() + seconds
+                receipts, deadline = latest, clock.monotonic() + seconds
             unfinished = [n for n in sent if len(receipts.get(n, ())) < sent[n]]
         return sum(map(sum, receipts.values())), unfinished
 

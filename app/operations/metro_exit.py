@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import time
 from collections.abc import Collection
 from functools import partial
 from typing import Annotated
@@ -14,6 +13,7 @@ from metroline.cluster.peers import Peers
 from metroline.cluster.questions import Asker, Question
 from metroline.config.model import Config
 from metroline.config.values import topic_name
+from metroline.core import clock
 from metroline.kafka.admin.topics import Topics
 from metroline.kafka.errors import BROKER_ERRORS, describe
 from metroline.kafka.producer import Sender
@@ -153,9 +153,9 @@ class MetroExits:
     async def _await_the_end(
         self, asker: Asker, orders: dict[int, Exit], marks: Marks
     ) -> list[Outcome]:
-        deadline, pause = time.monotonic() + asker.timeout(END_SECONDS), 0.05
+        deadline, pause = clock.monotonic() + asker.timeout(END_SECONDS), 0.05
         ended: dict[int, Outcome] = {}
-        while (left := marks.keys() - ended.keys()) and time.monotonic() < deadline:
+        while (left := marks.keys() - ended.keys()) and clock.monotonic() < deadline:
             await asyncio.sleep(pause := min(pause * 1.2, 1))
             asked = {number: (orders[number], marks[number]) for number in left}
             for part in (await self._peers.gather(self._metro.table, OUTCOMES, asked, left)).parts:

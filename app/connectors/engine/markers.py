@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import math
-import time
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple, TypeVar
 
@@ -11,6 +10,7 @@ from metroline.connectors.engine.failures import EngineDown, EngineRefused, Miss
 from metroline.connectors.engine.history import WITH_DELETED, why_markers_are_unseen
 from metroline.connectors.engine.rest import Refusal, Rest
 from metroline.connectors.engine.rights import Rights
+from metroline.core import clock
 from metroline.core.errors import Failure
 from metroline.core.health import Health, HealthCondition
 
@@ -89,7 +89,7 @@ class MarkerWatch:
 
     def note(self, instance: str, marker: str) -> None:
         """The engine has confirmed the call that set it."""
-        self._latest = _Mark(instance, marker, time.monotonic())
+        self._latest = _Mark(instance, marker, clock.monotonic())
 
     async def watch(self, health: Health) -> None:
         with health.condition() as condition:
@@ -99,7 +99,7 @@ class MarkerWatch:
                 except EngineDown as failure:  # Each message that needs the engine says that.
                     log.debug("The markers cannot be looked at: %s", failure.discreet)
                 except Exception as error:  # noqa: BLE001 - no reply may end the worker.
-                    self._inquiry_at = time.monotonic() + INQUIRY_SECONDS
+                    self._inquiry_at = clock.monotonic() + INQUIRY_SECONDS
                     cause = Failure.of(error).discreet
                     condition.report(
                         f"{CANNOT_HOLD}: {_UNSEEN}."
@@ -113,12 +113,12 @@ class MarkerWatch:
         await self._read_back()
         if bool(self._unseen) != was_unseen:
             self._inquiry_at = 0
-        if time.monotonic() < self._inquiry_at:
+        if clock.monotonic() < self._inquiry_at:
             return
         await self._rest.count("process-definition")  # A wrong login shows here.
         causes = await why_markers_are_unseen(self._rest, Rights(self._rest))
         self._causes = causes or ([_UNSEEN] if self._unseen else [])
-        self._inquiry_at = time.monotonic() + (INQUIRY_SECONDS if self._causes else math.inf)
+        self._inquiry_at = clock.monotonic() + (INQUIRY_SECONDS if self._causes else math.inf)
         if self._causes:
             condition.report(f"{CANNOT_HOLD}: {'; '.join(self._causes)}.")
         else:

@@ -4,7 +4,6 @@ Its two routes are called as a service, so that they have our logins, proxies an
 """
 
 import re
-import time
 from contextlib import suppress
 from urllib.parse import quote
 
@@ -15,6 +14,7 @@ from metroline.config.schemas import RegistrySettings
 from metroline.connectors.circuit_breaker import Evidence
 from metroline.connectors.connector import NotTried
 from metroline.connectors.service.service import Service
+from metroline.core import clock
 from metroline.core.errors import Failure
 from metroline.core.printable import quoted
 from metroline.core.run_context import RunContext
@@ -91,7 +91,7 @@ class _Screen:
         if request.headers.get("Accept") != _ACCEPT["Accept"]:  # For a token.
             return await self._http.call(request)
         at, reply = self._recent.get(request.url, (0.0, None))
-        if reply and time.monotonic() < at + REUSE_SECONDS:
+        if reply and clock.monotonic() < at + REUSE_SECONDS:
             return reply
         reply = await self._http.call(request)
         if reply.status in (401, 429, 503):
@@ -107,7 +107,7 @@ class _Screen:
             raise NoReply(f"{request.url.origin()} answers {reply.status}: {why}")
         if len(self._recent) >= MOST_REUSED:
             self._recent.clear()
-        self._recent[request.url] = (time.monotonic(), reply)
+        self._recent[request.url] = (clock.monotonic(), reply)
         return reply
 
 

@@ -2,11 +2,11 @@
 
 import asyncio
 import math
-import time
 
 from multidict import CIMultiDict
 
 from metroline.config.services import OAuth2, Remote
+from metroline.core import clock
 from metroline.core.errors import Failure
 from metroline.core.run_context import UNSCHEDULED, RunContext
 from metroline.http import Caller
@@ -53,7 +53,7 @@ class Tokens:
 
     async def header(self, context: RunContext = UNSCHEDULED) -> str:
         """Raises LoginRefused."""
-        now = time.monotonic()
+        now = clock.monotonic()
         if now >= self._renew_at and not (self._fetching.locked() and now < self._ends_at):
             await context.wait(self._renew())
         return self._header
@@ -65,16 +65,16 @@ class Tokens:
 
     async def _renew(self) -> None:
         async with self._fetching:
-            began = time.monotonic()
+            began = clock.monotonic()
             if began >= max(self._renew_at, self._refused_at + REFUSAL_SECONDS):
                 try:
                     self._header, seconds = await self._fetch()
                 except Failure as failure:
-                    self._refusal, self._refused_at = failure.message, time.monotonic()
+                    self._refusal, self._refused_at = failure.message, clock.monotonic()
                 else:
                     self._renew_at, self._ends_at = began + RENEW_AFTER * seconds, began + seconds
                     return
-            if time.monotonic() >= self._ends_at:
+            if clock.monotonic() >= self._ends_at:
                 raise LoginRefused(f"its login fails: {self._refusal}")
 
     async def _fetch(self) -> tuple[str, float]:

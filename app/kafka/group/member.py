@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
@@ -11,6 +10,7 @@ import mode
 from confluent_kafka import KafkaException
 
 from metroline.config.brokers import OffsetReset
+from metroline.core import clock
 from metroline.core.health import Health
 from metroline.kafka.admin.admin import Admin
 from metroline.kafka.admin.topics import Topics
@@ -191,7 +191,7 @@ class Member(mode.Service):
         membership, session = self._membership, self._topics.broker.session_timeout.total_seconds()
         was_silent = was_settled = False
         while assignment := self._assignment:
-            membership.loop_ran_at = now = time.monotonic()
+            membership.loop_ran_at = now = clock.monotonic()
             if (is_silent := now - membership.heard_at > session) != was_silent:
                 assignment.suspend(was_silent := is_silent)
             # By the second look, a table's new lane has begun, and says that it is restoring.
@@ -230,7 +230,7 @@ class Member(mode.Service):
     def assigned(self, member: str, topic_partitions: set[TopicPartition]) -> None:
         if self._assignment and not (self._is_draining or self._is_renewing):
             log.info("Reading %d partitions in %s", len(topic_partitions), self._about)
-            self.joined_at = self.joined_at or time.time()
+            self.joined_at = self.joined_at or clock.time()
             self._assignment.change(member, topic_partitions)
             self._was_assigned.set()
 
