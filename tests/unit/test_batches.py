@@ -31,6 +31,7 @@ STEPS = [
     "put-metro: {line: l, correlation: '{{ key }}'}",
 ]
 ENDINGS = ["stop: true", "reject: no", "get-metro: {line: l, correlation: c, to: a, failure: b}"]
+SLOW_EVERY = 7
 
 
 class Broker(Producer):
@@ -48,7 +49,7 @@ class Broker(Producer):
 
     async def send_all(self, records):
         sent = {index: self.send(*addressed) for index, addressed in records.items()}
-        return {index: one for index, one in sent.items() if one.exception() or index % 7 == 0}
+        return {at: one for at, one in sent.items() if one.exception() or at % SLOW_EVERY == 0}
 
 
 def random_flow(dice):
@@ -75,12 +76,13 @@ def test_a_batch_writes_fails_and_counts_as_its_messages_would_alone(tmp_path, s
         flow = load(tmp_path, text, senders={"main": (broker := Broker())})[1]["f"]
         assert flow.can_batch
         left = await flow.attempt_all(0, records) if together else dict.fromkeys(range(100))
-        assert not together or len(left) < 100 or flow.stats.outcomes["handled"] == 0
         failures = {}
         for index, rest in left.items():
             outcome = await flow.attempt(flow.first_delivery(0, records[index]), rest=rest)
             if outcome is not HANDLED:
                 failures[index] = type(outcome), outcome.cause.step, outcome.cause.message
+        if together:  # Only a failure or a slow write takes a message out of its batch.
+            assert [index for index in left.keys() - failures.keys() if index % SLOW_EVERY] == []
         counts = [(one["runs"], one["skipped"], one["failures"]) for one in flow.figures()]
         sent = {topic: sorted(its) for topic, its in broker.sent.items()}
         return failures, sent, counts, flow.stats.outcomes["handled"], flow.stats.stops
