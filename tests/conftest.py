@@ -4,7 +4,7 @@ import pytest
 
 from metroline.core import redaction
 
-from harness import databases, servers
+from harness import databases, forked, servers
 from harness.brokers import new_broker
 from harness.endpoint import Endpoint
 from harness.engine import Engine
@@ -78,6 +78,21 @@ def app(tmp_path, kafka, endpoint, request):
     forks = not any(map(request.node.get_closest_marker, ("faults", "timed", "installed")))
     with closing(Deployment(tmp_path, kafka, endpoint, forks)) as deployment:
         yield deployment
+
+
+@pytest.fixture
+def shorten(monkeypatch):
+    """Gives the test's forked workers a shorter pause between a module's periodic looks.
+
+    A worker that talks to a real broker cannot run on virtual time. So test the pause itself in a
+    unit test, with `harness.clock`.
+    """
+
+    def shorten(module, **seconds):
+        for name, value in seconds.items():
+            monkeypatch.setitem(forked.CONSTANTS, f"{module.__name__}.{name}", value)
+
+    return shorten
 
 
 @pytest.fixture

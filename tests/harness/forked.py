@@ -12,11 +12,14 @@ import sys
 import tempfile
 import threading
 from pathlib import Path
+from unittest.mock import patch
 
 from metroline.local.process import Child
 
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(["metroline.cli", "metroline.worker", "metroline.testing.runner"])
+#: Values for the processes that are forked next, by dotted name. See the fixture `shorten`.
+CONSTANTS = {}
 
 
 class Process:
@@ -24,7 +27,7 @@ class Process:
 
     def __init__(self, arguments, files, environment, folder=None):
         self._process = process = _FORKS.Process(
-            target=_run, args=(arguments, files, dict(environment), folder or Path.cwd())
+            target=_run, args=(arguments, files, dict(environment), folder or Path.cwd(), CONSTANTS)
         )
         process.start()
         self.pid, self.terminate, self.kill = process.pid, process.terminate, process.kill
@@ -67,9 +70,11 @@ def run(arguments, cwd=None, env=None, input="", check=False):
     return ended
 
 
-def _run(arguments, files, environment, folder):
+def _run(arguments, files, environment, folder, constants):
     from metroline.cli import main
 
+    for name, value in constants.items():
+        patch(name, value).start()
     os.setsid()
     os.chdir(folder)
     os.environ.clear()

@@ -21,6 +21,7 @@ from metroline.kafka.reader import read_topic
 from metroline.kafka.records import Outgoing
 from metroline.tables.storage.refusals import RefusalCache
 from metroline.tables.storage.writer import Refused, Share, Writer
+from metroline.web import lags
 
 from harness import eventually
 from harness.metro import Metro
@@ -241,8 +242,8 @@ def test_offsets_that_were_deleted_unread_are_a_metric_and_a_warning(kafka, endp
     assert warning in str(worker.get("/readyz").json()["warnings"]) and warning in worker.log
 
 
-@pytest.mark.slow
-def test_an_open_transaction_shows_as_lag_with_its_cause(kafka, endpoint, app):
+def test_an_open_transaction_shows_as_lag_with_its_cause(kafka, endpoint, app, shorten):
+    shorten(lags, WATCH_SECONDS=0.5)
     topic = kafka.family()
     other = kafka.new_producer(**{"transactional.id": topic, "transaction.timeout.ms": 300_000})
     other.init_transactions(60)
