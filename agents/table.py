@@ -1,37 +1,30 @@
 """A table's agent: it is changed only by commands, on the partitions that this worker is given."""
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, suppress
 from typing import NamedTuple
 
 from metroline.config.model import Config
 from metroline.core import clock
-from metroline.core.health import Health, HealthCondition
+from metroline.core.health import Health
 from metroline.gate.inlet import Chunk, Inlet
 from metroline.kafka.admin.topic_spec import TopicSpec
 from metroline.kafka.connection import Connection
-from metroline.kafka.errors import BROKER_ERRORS, describe
+from metroline.kafka.errors import BROKER_ERRORS
 from metroline.kafka.group.member import Member
 from metroline.kafka.lane import Lane, LaneClosed
 from metroline.kafka.records import TopicPartition
-from metroline.kafka.transactions import EpochSpent
-from metroline.tables.storage.checkpoint import Checkpoint
+from metroline.tables.storage.changelog import Changelog
 from metroline.tables.storage.refusals import RefusalCache
-from metroline.tables.storage.restore import Restore
 from metroline.tables.storage.state_store import Indexes, StateStore
 from metroline.tables.storage.task import MOST_COMMANDS, TableTask
 from metroline.tables.storage.transaction import Rules, Transaction
-from metroline.tables.storage.writer import Share, Writer
+from metroline.tables.storage.writer import Share
 from metroline.tables.topics import TableTopics
-
-log = logging.getLogger(__name__)
 
 #: How often an idle partition learns that no command is on its way, and so how late its timers are.
 CLOCK_SECONDS = 0.4
-#: A writer that fails sooner than this is in lasting trouble, which is reported.
-STEADY_SECONDS = 3.0
 
 
 class Definition(NamedTuple):
@@ -101,59 +94,28 @@ class Table:
     async def _serve(self, lane: Lane) -> None:
         if lane.partition >= self.partitions:
             return  # It was added by mistake, which is reported. No command goes there.
-        changelog = TopicPartition(self.changelog, lane.partition)
-        # Once a restore has failed, its reason is the better one.
-        first_try = None if lane.condition.reason else f"{changelog} is restoring."
-        with ExitStack() as stack:
-            restoring = stack.enter_context(self._health.condition(first_try))
-            store = StateStore(self._folder / str(lane.partition), self._definition.indexes)
-            stack.callback(store.close)
-            admin, share = self._connection.topics.reachable_admin, Share(changelog, self._group)
-            while True:
-                with closing(Writer(admin, share, self.refusals)) as writer:
-                    restore = Restore(lane, admin(), share, store)
-                    checkpoint = await lane.unless_closed(restore.run(writer))
-                    if lane.topic_partition not in self._tasks:
-                        self._begin(lane, store, checkpoint, restoring, stack)
-                    await _for_an_epoch(
-                        self._tasks[lane.topic_partition], writer, checkpoint, changelog
-                    )
-
-    def _begin(
-        self,
-        lane: Lane,
-        store: StateStore,
-        at: Checkpoint,
-        restoring: HealthCondition,
-        stack: ExitStack,
-    ) -> None:
-        self._tasks[lane.topic_partition] = TableTask(
-            lane, store, self.refusals, self._definition.rules, at
-        )
-        self.stores[lane.partition] = store
-        chunks = lane.chunks(at.next_offset, MOST_COMMANDS)
-        feeding = asyncio.create_task(self.inlet.serve(lane, chunks))
-        stack.callback(self._end, lane, feeding)
-        self._definition.on_restored()
-        restoring.withdraw()
-
-    def _end(self, lane: Lane, feeding: asyncio.Task[None]) -> None:
-        del self._tasks[lane.topic_partition], self.stores[lane.partition]
-        if not feeding.cancel():
-            with suppress(LaneClosed):
-                feeding.result()
-
-
-async def _for_an_epoch(
-    task: TableTask, writer: Writer, checkpoint: Checkpoint, changelog: TopicPartition
-) -> None:
-    """Returns if a new epoch may mend the trouble, such as an id that expired while idle."""
-    began = clock.monotonic()
-    try:
-        await task.serve(writer, checkpoint)
-    except EpochSpent:
-        log.debug("%s: the end of a transaction was slow, or was refused", changelog)
-    except BROKER_ERRORS as error:
-        if clock.monotonic() - began < STEADY_SECONDS:
-            raise
-        log.info("%s is taken over afresh: %s", changelog, describe(error))
+        tp = TopicPartition(self.changelog, lane.partition)
+        admin, share = self._connection.topics.reachable_admin, Share(tp, self._group)
+        folder = self._folder / str(lane.partition)
+        # After a failed restore, the lane's own reason tells more than this one.
+        reason = None if lane.condition.reason else f"{tp} is restoring."
+        with (
+            self._health.condition(reason) as restoring,
+            closing(StateStore(folder, self._definition.indexes)) as store,
+            closing(Changelog(lane, admin, share, store, self.refusals)) as changelog,
+        ):
+            has_data = await changelog.open()
+            at = await lane.unless_closed(changelog.restore.resume_at(has_data))
+            task = TableTask(lane, changelog, self._definition.rules, at)
+            self._tasks[lane.topic_partition], self.stores[lane.partition] = task, store
+            chunks = lane.chunks(at.next_offset, MOST_COMMANDS)
+            feeding = asyncio.create_task(self.inlet.serve(lane, chunks))
+            try:
+                self._definition.on_restored()
+                restoring.withdraw()
+                await task.serve()
+            finally:
+                del self._tasks[lane.topic_partition], self.stores[lane.partition]
+                if not feeding.cancel():
+                    with suppress(LaneClosed):
+                        feeding.result()

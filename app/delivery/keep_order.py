@@ -17,10 +17,13 @@ from metroline.kafka.connection import Connection
 from metroline.kafka.lane import Lane, LaneClosed
 from metroline.kafka.lone_lane import LoneLane
 from metroline.kafka.records import HeldUp, TopicPartition
-from metroline.tables.held_keys.queues import INDEXES, HeldKeys, holds_messages, namespace_of
-from metroline.tables.held_keys.tallies import Tallies, is_foreign
-from metroline.tables.storage.changelog import Changelog
-from metroline.tables.storage.state_store import StateStore
+from metroline.tables.held_keys.queues import (
+    HeldKeys,
+    Readable,
+    namespace_of,
+)
+from metroline.tables.held_keys.store import HeldStore
+from metroline.tables.held_keys.tallies import Tallies
 from metroline.tables.storage.writer import Share
 
 #: Between transactions, so that changes gather.
@@ -70,7 +73,7 @@ class KeepOrder:
 
     @property
     def may_hold(self) -> bool:
-        """On any worker."""
+        """Whether any worker may hold keys of this flow."""
         exists = self.topic in self._connection.topics.partitions
         return self.is_on or exists or any(self.lanes.values())
 
@@ -87,18 +90,17 @@ class KeepOrder:
         folder = self._attempts.flow.config.data_dir / self.topic / f"{whose}-{lane.partition}"
         share = Share(tp, group, namespace_of(group))
         admin = self._connection.topics.reachable_admin
-        # Once a restore has failed, its reason is the better one.
+        # After a failed restore, the lane's own reason tells more than this one.
         first_try = None if lane.condition.reason else f"{tp} is restoring."
         with (
             self._connection.health.condition(first_try) as condition,
-            closing(StateStore(folder, INDEXES, is_small=True)) as store,
-            closing(Changelog(lane, admin, share, store, condition)) as changelog,
+            closing(HeldStore(lane, admin, share, folder, condition)) as store,
         ):
-            await lane.unless_closed(changelog.open(holds_messages))
-            await self.hold(lane, LoneLane(tp), store, changelog.commit, REST_SECONDS)
+            await lane.unless_closed(store.take_over())
+            await self.hold(lane, LoneLane(tp), store, store.commit, REST_SECONDS)
 
     async def _is_needed(self, topic_partition: TopicPartition) -> bool:
-        """Without the option, only for what it has left. The last owner may have had it on."""
+        """Without the option, only if messages are still held from when it was set."""
         admin = self._connection.topics.reachable_admin()
         listing = await admin.list([self.topic])
         exists = topic_partition.partition < listing.partitions.get(self.topic, 0)
@@ -113,12 +115,10 @@ class KeepOrder:
             raise HeldUp(
                 f"{topic_partition} does not exist, or an ACL denies it. Run `metroline check`"
             )
-        if await is_foreign(admin, topic_partition):
-            raise HeldUp(f"{self.topic} has another use: Metroline did not write its records")
         return True
 
     async def hold(
-        self, lane: Lane, own: Lane, store: StateStore, commit: Commit, rest_seconds: float = 0
+        self, lane: Lane, own: Lane, store: Readable, commit: Commit, rest_seconds: float = 0
     ) -> None:
         """Serve the lane, with a disk that is up to date. What has run is committed at the end."""
         keys = HeldKeys(store, self._attempts.group, lane.start.note.topic_id)

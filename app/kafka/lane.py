@@ -142,6 +142,11 @@ class Lane:
             await self.sleep(COMMIT_RETRY_SECONDS)
             await self._owner.commit(self)
 
+    async def confirm_ownership(self) -> None:
+        """Return once the group has taken a new commit, which it refuses from a former member."""
+        self.offsets.version += 1
+        await self.commit()
+
     def note_stuck(self, offset: int, since: int) -> None:
         """The next commit says so, for whoever has the partition later."""
         self.stuck_since = {offset: since}

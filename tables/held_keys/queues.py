@@ -12,6 +12,7 @@ Changes gather in memory, are committed to `<topic>-held` together, and only the
 from collections.abc import Container, Iterator
 from hashlib import blake2b
 from itertools import islice
+from typing import Protocol
 
 from metroline.kafka.fetching import OVERHEAD_BYTES
 from metroline.kafka.records import Record
@@ -24,7 +25,7 @@ from metroline.tables.format import (
     number,
     store_headers,
 )
-from metroline.tables.storage.state_store import Changes, Indexes, Item, StateStore, end_of
+from metroline.tables.storage.state_store import Changes, Indexes, Item, end_of
 
 QUEUE, ENTRY, TALLY, BY_DUE, BY_OFFSET = b"q", b"e", b"n", b"t", b"o"
 NAME_BYTES = 16
@@ -93,14 +94,22 @@ def _indexes(key: bytes, value: bytes) -> tuple[Item, ...]:
 INDEXES = Indexes(_indexes, by_value=QUEUE, changing=QUEUE)
 
 
-def holds_messages(store: StateStore) -> bool:
+class Readable(Protocol):
+    """What held keys read of a state store."""
+
+    def get(self, key: bytes) -> bytes | None: ...
+    def head(self, prefix: bytes) -> Iterator[Item]: ...
+    def items(self, start: bytes, end: bytes) -> Iterator[Item]: ...
+
+
+def holds_messages(store: Readable) -> bool:
     return (stored := store.get(TALLY)) is not None and read_tally(stored).messages > 0
 
 
 class HeldKeys:
     """Reads see all changes, whether or not they have been confirmed."""
 
-    def __init__(self, store: StateStore, group: str, topic_id: str) -> None:
+    def __init__(self, store: Readable, group: str, topic_id: str) -> None:
         self.tally = read_tally(stored) if (stored := store.get(TALLY)) else Tally(group)
         #: False only if no key is held, and the changelog knows that too.
         self.may_hold = self.tally.keys > 0

@@ -15,7 +15,7 @@ _TALLY_AT = len(namespace_of(""))
 
 async def is_foreign(admin: Admin, topic_partition: TopicPartition) -> bool:
     """A name such as `payments-held` can be anyone's."""
-    start, end = await _bounds(admin, topic_partition)
+    start, end = await bounds_of(admin, topic_partition)
     reading = aclosing(read_range(admin, topic_partition, start, end, is_ours=True))
     async with turn_to_read("start", end - start), reading as chunks:
         async for chunk in chunks:
@@ -23,7 +23,7 @@ async def is_foreign(admin: Admin, topic_partition: TopicPartition) -> bool:
     return False
 
 
-async def _bounds(admin: Admin, topic_partition: TopicPartition) -> tuple[int, int]:
+async def bounds_of(admin: Admin, topic_partition: TopicPartition) -> tuple[int, int]:
     start = (await admin.offsets([topic_partition], "earliest"))[topic_partition]
     return start, (await admin.offsets([topic_partition], "latest", is_committed=False))[
         topic_partition
@@ -44,7 +44,7 @@ class Tallies:
         """
         counts = self._counts[topic_partition]
         try:
-            start, end = await _bounds(admin, topic_partition)
+            start, end = await bounds_of(admin, topic_partition)
             known = self._read_up_to.get(topic_partition, 0)
             start = max(start, known if known <= end else 0)
             reading = aclosing(read_range(admin, topic_partition, start, end, is_ours=True))

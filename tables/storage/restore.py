@@ -2,10 +2,11 @@
 
 import asyncio
 import logging
+import math
 import time
-from collections.abc import AsyncGenerator
-from contextlib import AbstractAsyncContextManager, aclosing, nullcontext
-from functools import lru_cache, partial
+from collections.abc import AsyncGenerator, Callable
+from contextlib import AbstractAsyncContextManager, aclosing
+from functools import lru_cache
 from typing import Literal
 
 from metroline.kafka.admin.admin import Admin
@@ -18,9 +19,9 @@ from metroline.tables.storage.writer import Share, Writer
 
 log = logging.getLogger(__name__)
 
-#: By what they read. One core works them off, so more at once would only take more memory.
-MOST_READERS = {"start": 2, "whole": 1, "tallies": 2}
-#: So many cost little, and need not wait.
+#: By what they read. One core does the work, so more at once would only take more memory and files.
+MOST_READERS = {"start": 2, "whole": 1, "tallies": 2, "short": 16, "takeover": 16}
+#: A read of no more offsets than this is short, and does not wait behind long ones.
 FEW_OFFSETS = 1000
 
 
@@ -30,27 +31,32 @@ def _readers(_: asyncio.AbstractEventLoop, kind: str) -> asyncio.Semaphore:
 
 
 def turn_to_read(
-    kind: Literal["start", "whole", "tallies"], offsets: int
+    kind: Literal["start", "whole", "tallies", "takeover"], offsets: float = math.inf
 ) -> AbstractAsyncContextManager[None]:
     """A reader fetches and unpacks megabytes ahead, even if only its first record is wanted."""
-    return _readers(asyncio.get_running_loop(), kind) if offsets > FEW_OFFSETS else nullcontext()
+    return _readers(asyncio.get_running_loop(), kind if offsets > FEW_OFFSETS else "short")
 
 
 class Restore:
-    def __init__(self, lane: Lane, admin: Admin, share: Share, store: StateStore) -> None:
+    def __init__(
+        self, lane: Lane, admin: Callable[[], Admin], share: Share, store: StateStore
+    ) -> None:
         self._lane = lane
         self._admin = admin
-        self._read = partial(read_range, admin, group=share.group, is_ours=True)
+        self._group = share.group
         self._changelog = share.topic_partition
         self._namespace = share.namespace
         self._checkpoint = share.namespace + CHECKPOINT
         self._store = store
 
-    async def run(self, writer: Writer) -> Checkpoint:
-        """For a table whose commands come on the lane."""
-        if not await self.catch_up(writer) and (
-            self._store.get(CHECKPOINT) or await self._commands_were_applied()
-        ):
+    def _read(
+        self, tp: TopicPartition, start: int, stop: int
+    ) -> AsyncGenerator[list[Record], None]:
+        return read_range(self._admin(), tp, start, stop, self._group, is_ours=True)
+
+    async def resume_at(self, has_data: bool) -> Checkpoint:
+        """Where a table goes on in the lane's commands, given the result of `catch_up`."""
+        if not has_data and (self._store.get(CHECKPOINT) or await self._commands_were_applied()):
             raise HeldUp(  # The disk stays: it may be the last copy.
                 f"{self._changelog.topic} is empty though commands were applied, so its data is "
                 "lost. To start afresh, move data-dir aside and delete this group's offsets"
@@ -69,12 +75,12 @@ class Restore:
             return False
         return True
 
-    async def last_checkpoint(self, writer: Writer) -> bytes | None:
+    async def last_checkpoint(self, writer: Writer) -> Record | None:
         """Take over, but leave the disk as it is."""
         first, barrier = await self._take_over(writer)
         start, last = max(first, int.from_bytes(self._store.get(CHECKPOINT_AT) or b"")), None
         async for chunk in self._own(start, barrier):
-            last = next((r.value for r in reversed(chunk) if r.key == self._checkpoint), last)
+            last = next((r for r in reversed(chunk) if r.key == self._checkpoint), last)
         return last
 
     async def _take_over(self, writer: Writer) -> tuple[int, int]:
@@ -152,7 +158,7 @@ class Restore:
                 log.error("%s: commands %d to %d were deleted unapplied", tp, expected, first - 1)
                 self._lane.condition.health.note_deleted_unread(*tp, expected, first)
             return first
-        end = (await self._admin.offsets([tp], "latest"))[tp]
+        end = (await self._admin().offsets([tp], "latest"))[tp]
         last = await self._first_record(tp, expected - 1, min(expected, end))
         if last and last.timestamp == stored.timestamp:
             return expected
@@ -166,7 +172,7 @@ class Restore:
         return first
 
     async def _start_of(self, topic_partition: TopicPartition) -> int:
-        return (await self._admin.offsets([topic_partition], "earliest"))[topic_partition]
+        return (await self._admin().offsets([topic_partition], "earliest"))[topic_partition]
 
     async def _first_record(
         self, topic_partition: TopicPartition, start: int, stop: int

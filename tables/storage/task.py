@@ -1,8 +1,4 @@
-"""One partition of a table, for the life of one lane.
-
-Only a refused result is tried again here. After any other failure a new writer takes over, and
-learns from the changelog what really happened.
-"""
+"""Applies the commands of one partition of a table, a transaction at a time, for one lane."""
 
 import asyncio
 import logging
@@ -13,12 +9,11 @@ from operator import attrgetter
 
 from metroline.core import logs
 from metroline.kafka.lane import Lane
-from metroline.kafka.records import HeldUp, Record, require_unpacked
-from metroline.tables.storage.checkpoint import CHECKPOINT, CHECKPOINT_AT, Checkpoint
-from metroline.tables.storage.refusals import RefusalCache
-from metroline.tables.storage.state_store import StateStore
+from metroline.kafka.records import Record, require_unpacked
+from metroline.tables.storage.changelog import Changelog
+from metroline.tables.storage.checkpoint import CHECKPOINT, Checkpoint
 from metroline.tables.storage.transaction import Rules, Transaction
-from metroline.tables.storage.writer import Refused, Writer
+from metroline.tables.storage.writer import Refused
 
 log = logging.getLogger(__name__)
 
@@ -41,14 +36,12 @@ class TableTask:
     def __init__(
         self,
         lane: Lane,
-        store: StateStore,
-        refusals: RefusalCache,
+        changelog: Changelog,
         rules: Callable[[Transaction], Rules],
         checkpoint: Checkpoint,
     ) -> None:
         self._lane = lane
-        self._store = store
-        self._refusals = refusals
+        self._changelog = changelog
         self._rules = rules
         self._checkpoint = checkpoint
         self._hints: dict[str, bytes] = {}
@@ -81,11 +74,8 @@ class TableTask:
         """The commands ended at this offset at that time. Silence could also be an outage."""
         self._end = self._end or (offset, at)
 
-    async def serve(self, writer: Writer, checkpoint: Checkpoint) -> None:
-        """Apply commands until the lane closes, or the writer fails."""
-        if checkpoint.next_offset < self._checkpoint.next_offset:
-            raise HeldUp("its changelog has gone back")
-        self._writer, self._checkpoint, self._hints = writer, checkpoint, {}
+    async def serve(self) -> None:
+        """Apply commands until the lane closes, or the changelog cannot be written."""
         due, has_more = 0.0, False
         while True:
             if not (has_more or self._commands):
@@ -95,17 +85,15 @@ class TableTask:
             self._filled = asyncio.get_running_loop().create_future()
             seconds = max(due - time.monotonic(), 0) if is_gathering else 0
             await self._lane.sleep(seconds, until=self._filled)
-            self._finish_the_applied()
             began, count = time.monotonic(), len(self._commands)
             if count:
                 due = min(began, max(due, began - BURST * INTERVAL_SECONDS)) + INTERVAL_SECONDS
-            self._refusals.forget_the_old()
+            self._changelog.refusals.forget_the_old()
             has_more = await self._commit_a_batch()
             if count >= BUSY_COMMANDS:
                 due = max(due, began + min(4 * (time.monotonic() - began), BUSY_SECONDS))
 
     def _finish_the_applied(self) -> None:
-        """Also by a transaction whose end only the changelog has told."""
         count = bisect_left(self._commands, self._checkpoint.next_offset, key=attrgetter("offset"))
         for command in self._commands[:count]:
             self._lane.finish(command.offset)
@@ -115,8 +103,10 @@ class TableTask:
 
     async def _commit_a_batch(self) -> bool:
         """Return whether there is more to do at once."""
-        checkpoint = self._checkpoint
-        transaction = Transaction(self._store, self._refusals, checkpoint.last_number, self._hints)
+        checkpoint, changelog = self._checkpoint, self._changelog
+        transaction = Transaction(
+            changelog.store, changelog.refusals, checkpoint.last_number, self._hints
+        )
         rules = self._rules(transaction)
         if self._end and self._lane.offsets.safe >= self._end[0]:
             self.caught_up_at, self._end = self._end[1], None
@@ -155,8 +145,5 @@ class TableTask:
         checkpoint = checkpoint._replace(last_number=transaction.last_number)
         # The checkpoint goes first: a restore depends on that.
         changes = {CHECKPOINT: checkpoint.encode(), **transaction.changes}
-        with self._refusals.paced():
-            offset = await self._writer.commit(changes, transaction.outputs)
+        await self._changelog.commit(changes, transaction.outputs)
         self._checkpoint = checkpoint
-        changes[CHECKPOINT_AT] = offset.to_bytes(8)
-        self._store.write(changes)

@@ -5,9 +5,22 @@ import os
 import random
 import shutil
 import time
+from contextlib import AsyncExitStack
 
+import psutil
 import pytest
 from aiohttp import web
+
+from metroline.config.brokers import Broker
+from metroline.core.health import Health
+from metroline.kafka.admin.admin import Admin
+from metroline.kafka.lane import LaneClosed
+from metroline.kafka.lone_lane import LoneLane
+from metroline.kafka.records import HeldUp, TopicPartition
+from metroline.tables.held_keys.queues import TALLY, Tally, holds_messages, namespace_of
+from metroline.tables.held_keys.store import HeldStore
+from metroline.tables.storage.checkpoint import BARRIER
+from metroline.tables.storage.writer import Share
 
 from harness import checks, eventually, never
 from harness.checks import Run, Sent
@@ -58,6 +71,77 @@ def test_a_held_key_delays_no_other_outlasts_its_disk_and_runs_in_order_after_a_
     [letter] = worker.await_letters(1)
     assert (letter["message-id"], letter["value"]) == (one["message-id"], {"text": "head"})
     eventually(lambda: held(worker) == (0, 0))
+
+
+def test_a_partition_that_holds_nothing_costs_no_file_and_no_thread(kafka, endpoint, app):
+    topic = kafka.topic(100)
+    worker = keeping(app, topic, LATER).start(ready=False)
+    worker.process.rlimit(psutil.RLIMIT_NOFILE, (1024, 1024))
+
+    def is_small():
+        return worker.process.num_fds() < 300 and worker.process.num_threads() < 100
+
+    worker.await_ready()
+    endpoint.fail("head")
+    kafka.send(topic, *["other"] * 300, keys=300)
+    kafka.send(topic, "head", "behind", key="a")
+    app.drain(topic)
+    assert held(worker) == (1, 2) and len(endpoint.done) == 300
+    eventually(is_small)
+    assert len(list((worker.data_dir / f"{topic}-held").iterdir())) == 1
+    worker.stop()
+
+    # Where an earlier owner has written, the next one fences it, and then closes the partition.
+    barrier = namespace_of(app.id) + BARRIER
+    for partition in range(100):
+        kafka.send(f"{topic}-held", "", key=barrier, partition=partition)
+    worker = app.start(ready=False)
+    worker.process.rlimit(psutil.RLIMIT_NOFILE, (1024, 1024))
+    eventually(lambda: worker.get("/readyz").ok and held(worker) == (1, 2), 120)
+    eventually(is_small)
+    worker.stop()
+
+
+@pytest.mark.parametrize("was_open", [False, True])
+def test_a_former_owner_cannot_hold_a_key_where_the_next_found_none(kafka, tmp_path, was_open):
+    """The former owner has not noticed anything: only the group no longer takes its commits."""
+    tp = TopicPartition(kafka.topic(settings={"cleanup.policy": "compact"}), 0)
+    share, folders = Share(tp, "g", namespace_of("g")), (tmp_path / name for name in "abc")
+
+    async def run(stack):
+        admin, refused = (
+            await Admin.connect(Broker.model_validate({"servers": [kafka.address]})),
+            asyncio.Event(),
+        )
+        stack.push_async_callback(admin.close)
+
+        async def own(lane):
+            store = HeldStore(lane, lambda: admin, share, next(folders), Health().condition())
+            stack.callback(store.close)
+            await store.take_over()
+            return store
+
+        async def refuse(_):
+            refused.set()
+
+        former = await own(lane := LoneLane(tp))
+        if was_open:
+            await former.commit({TALLY: Tally("g").encode()})
+        lane._owner.commit = refuse
+        await own(LoneLane(tp))
+        holding = asyncio.create_task(former.commit({TALLY: Tally("g", 1, 1).encode()}))
+        if not was_open:
+            await refused.wait()
+            lane.stop_intake()
+        with pytest.raises(HeldUp if was_open else LaneClosed):
+            await holding
+        assert not holds_messages(await own(LoneLane(tp)))
+
+    async def main():
+        async with asyncio.timeout(90), AsyncExitStack() as stack:
+            await run(stack)
+
+    asyncio.run(main())
 
 
 def test_all_that_is_held_is_listed_and_made_due_across_workers(kafka, endpoint, app):

@@ -42,7 +42,7 @@ StateStore.write = lambda self, c: os.kill(os.getpid(), 9) if None in c.values()
 TRUST_ANY_DISK = """
 from metroline.tables.storage.restore import CHECKPOINT_AT, Restore
 async def trust(self, first, barrier):
-    return int.from_bytes(self._disk.get(CHECKPOINT_AT))
+    return int.from_bytes(self._store.get(CHECKPOINT_AT))
 Restore._trusted_offset = trust
 """
 EAGER_COMPACTION = {
