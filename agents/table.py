@@ -104,7 +104,7 @@ class Table:
             closing(StateStore(folder, self._definition.indexes)) as store,
             closing(Changelog(lane, admin, share, store, self.refusals)) as changelog,
         ):
-            has_data = await changelog.open()
+            has_data = await lane.unless_closed(changelog.open())
             at = await lane.unless_closed(changelog.restore.resume_at(has_data))
             task = TableTask(lane, changelog, self._definition.rules, at)
             self._tasks[lane.topic_partition], self.stores[lane.partition] = task, store

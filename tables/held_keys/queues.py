@@ -158,9 +158,15 @@ class HeldKeys:
         return names, None
 
     def by_offset(self, start: int, most: int) -> list[tuple[int, bytes]]:
-        """The confirmed heads from this source offset on, with their names."""
-        items = islice(self._store.items(BY_OFFSET + number(start), end_of(BY_OFFSET)), most)
-        return [(int.from_bytes(key[1:-NAME_BYTES]), key[-NAME_BYTES:]) for key, _ in items]
+        """The heads of the queues from this source offset on, with their names."""
+        changed = self._sent_queues | self._queues
+        items = self._store.items(BY_OFFSET + number(start), end_of(BY_OFFSET))
+        stored = ((int.from_bytes(key[1:-NAME_BYTES]), key[-NAME_BYTES:]) for key, _ in items)
+        heads = list(islice((head for head in stored if head[1] not in changed), most))
+        heads += [
+            (one.offset, name) for name, one in changed.items() if one and one.offset >= start
+        ]
+        return sorted(heads)[:most]
 
     # Changing.
 

@@ -90,7 +90,7 @@ class HeldStore:
                         "worker's disk. To start afresh and lose that, move data-dir aside"
                     )
                 store.wipe()
-            await self._lane.unless_closed(self._lane.confirm_ownership())
+            await self._lane.confirm_ownership()
             stack.pop_all()
         return changelog
 
@@ -113,6 +113,7 @@ class HeldStore:
             self._idle = asyncio.get_running_loop().call_later(IDLE_SECONDS, self.close)
 
     async def _open_for_first_key(self) -> Changelog:
+        """Also while the lane drains: the next owner waits for that, and so repeats no attempt."""
         while not self._changelog:
             try:
                 self._changelog = await self._open()

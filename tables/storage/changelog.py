@@ -44,7 +44,7 @@ class Changelog:
     async def open(self) -> bool:
         """Fence the last owner, and update the store. False if the changelog has no data."""
         self._writer = Writer(self._admin, self._share, self.refusals)
-        return await self._lane.unless_closed(self.restore.catch_up(self._writer))
+        return await self.restore.catch_up(self._writer)
 
     async def commit(self, changes: Changes, outputs: Queues) -> None:
         """Commit both in one transaction, and write the changes, which start with a checkpoint.

@@ -141,9 +141,9 @@ class Restore:
                 del changes[CHECKPOINT]
             self._store.write(changes, defers=is_afresh)
             count += len(chunk)
-            await self._lane.sleep(0)  # Lets other work run, and a rebalance end this.
+            await asyncio.sleep(0)  # Lets other work run, and the caller cancel this.
         for _ in self._store.index_the_deferred() if is_afresh else ():
-            await self._lane.sleep(0)
+            await asyncio.sleep(0)
         if checkpoint:  # Last, so that a replay that is cut short is done again.
             at = checkpoint.offset.to_bytes(8)
             self._store.write({CHECKPOINT: checkpoint.value, CHECKPOINT_AT: at})

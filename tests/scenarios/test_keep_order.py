@@ -73,6 +73,7 @@ def test_a_held_key_delays_no_other_outlasts_its_disk_and_runs_in_order_after_a_
     eventually(lambda: held(worker) == (0, 0))
 
 
+@pytest.mark.slow
 def test_a_partition_that_holds_nothing_costs_no_file_and_no_thread(kafka, endpoint, app):
     topic = kafka.topic(100)
     worker = keeping(app, topic, LATER).start(ready=False)
