@@ -20,7 +20,7 @@ from metroline.tables.storage.refusals import RefusalCache
 from metroline.tables.storage.state_store import Indexes, StateStore
 from metroline.tables.storage.task import MOST_COMMANDS, TableTask
 from metroline.tables.storage.transaction import Rules, Transaction
-from metroline.tables.storage.writer import Share
+from metroline.tables.storage.writer import ChangelogPartition
 from metroline.tables.topics import TableTopics
 
 #: How often an idle partition learns that no command is on its way, and so how late its timers are.
@@ -95,7 +95,7 @@ class Table:
         if lane.partition >= self.partitions:
             return  # It was added by mistake, which is reported. No command goes there.
         tp = TopicPartition(self.changelog, lane.partition)
-        admin, share = self._connection.topics.reachable_admin, Share(tp, self._group)
+        admin, share = self._connection.topics.reachable_admin, ChangelogPartition(tp, self._group)
         folder = self._folder / str(lane.partition)
         # After a failed restore, the lane's own reason tells more than this one.
         reason = None if lane.condition.reason else f"{tp} is restoring."

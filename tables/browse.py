@@ -16,7 +16,7 @@ from metroline.tables.format import StoredHeaders
 from metroline.tables.storage.state_store import Item, StateStore, end_of
 
 T = TypeVar("T")
-Disks = Mapping[int, StateStore]
+Stores = Mapping[int, StateStore]
 Range = tuple[bytes, bytes]
 
 ITEMS_PER_TURN = 250
@@ -120,36 +120,36 @@ class PartitionMoved(Exception):
     pass
 
 
-def disk_of(stores: Disks, partition: int) -> StateStore:
+def store_of(stores: Stores, partition: int) -> StateStore:
     if partition not in stores:
         raise PartitionMoved
     return stores[partition]
 
 
 async def scan(
-    stores: Disks, partition: int, start: bytes, end: bytes
+    stores: Stores, partition: int, start: bytes, end: bytes
 ) -> AsyncIterator[list[Item]]:
     """The items of a range, a few at a time."""
     while start < end and (
-        items := list(islice(disk_of(stores, partition).items(start, end), ITEMS_PER_TURN))
+        items := list(islice(store_of(stores, partition).items(start, end), ITEMS_PER_TURN))
     ):
         yield items
         start = items[-1][0] + b"\0"
         await asyncio.sleep(0)
 
 
-def keys_under(stores: Disks, prefix: bytes) -> Iterator[tuple[int, bytes]]:
+def keys_under(stores: Stores, prefix: bytes) -> Iterator[tuple[int, bytes]]:
     """Each with its partition. The caller may await between two of them."""
     end = end_of(prefix)
     for partition in list(stores):
         start = prefix
-        while items := list(islice(disk_of(stores, partition).items(start, end), ITEMS_PER_TURN)):
+        while items := list(islice(store_of(stores, partition).items(start, end), ITEMS_PER_TURN)):
             yield from ((partition, key) for key, _ in items)
             start = items[-1][0] + b"\0"
 
 
 async def page(
-    stores: Disks,
+    stores: Stores,
     partitions: Sequence[int],
     window: Window,
     ranges: Sequence[Range],
@@ -176,7 +176,7 @@ async def page(
     for order, stream, key, value in heapq.merge(*streams):
         if len(rows) == window.limit or size >= PAGE_BYTES:
             return Rows(rows, has_more=True)
-        if item := load(disk_of(stores, stream // len(ranges)), key, value):
+        if item := load(store_of(stores, stream // len(ranges)), key, value):
             rows.append(Row(order, stream, key, item))
             size += len(msgspec.json.encode(item))
     return Rows(rows, has_more=any(len(found) > window.limit for found in streams))

@@ -23,8 +23,8 @@ from metroline.tables.held_keys.queues import (
     namespace_of,
 )
 from metroline.tables.held_keys.store import HeldStore
-from metroline.tables.held_keys.tallies import Tallies
-from metroline.tables.storage.writer import Share
+from metroline.tables.held_keys.tallies import HeldCounts
+from metroline.tables.storage.writer import ChangelogPartition
 
 #: Between transactions, so that changes gather.
 REST_SECONDS = 0.01
@@ -60,7 +60,7 @@ class KeepOrder:
         self._attempts = attempts
         self._connection = connection
         self._retry_now = retry_now
-        self._left = Tallies()
+        self._left = HeldCounts()
         self._source, self._timer = source, timer
 
     @property
@@ -88,7 +88,7 @@ class KeepOrder:
             return
         whose = blake2b(f"{self._connection.name} {group}".encode(), digest_size=8).hexdigest()
         folder = self._attempts.flow.config.data_dir / self.topic / f"{whose}-{lane.partition}"
-        share = Share(tp, group, namespace_of(group))
+        share = ChangelogPartition(tp, group, namespace_of(group))
         admin = self._connection.topics.reachable_admin
         # After a failed restore, the lane's own reason tells more than this one.
         first_try = None if lane.condition.reason else f"{tp} is restoring."

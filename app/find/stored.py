@@ -11,11 +11,11 @@ from metroline.find.pace import OutOfTime, Pace
 from metroline.find.wanted import Wanted
 from metroline.formats.charsets import BOM
 from metroline.kafka.retry_headers import renewal_of
-from metroline.tables.browse import Disks, as_time, disk_of
+from metroline.tables.browse import Stores, as_time, store_of
 from metroline.tables.dead_letters import keys as letter_keys
 from metroline.tables.dead_letters.commands import partition_of, read_add
 from metroline.tables.dead_letters.owners import Owners
-from metroline.tables.dead_letters.summaries import head_of
+from metroline.tables.dead_letters.summaries import preview_of
 from metroline.tables.format import load_headers
 from metroline.tables.metro import keys as metro_keys
 from metroline.tables.metro.commands import Carrier, read_asker, read_put, slot_of
@@ -30,9 +30,13 @@ class Stored:
     """For one search of one table. Its methods raise PartitionMoved or HeldUp."""
 
     def __init__(
-        self, stores: Disks, partitions: Sequence[int], typed: str, registries: Collection[Registry]
+        self,
+        stores: Stores,
+        partitions: Sequence[int],
+        typed: str,
+        registries: Collection[Registry],
     ) -> None:
-        self._stores = [partial(disk_of, stores, number) for number in partitions]
+        self._stores = [partial(store_of, stores, number) for number in partitions]
         self._numbers = partitions
         self._wanted = Wanted(typed)
         self._registries = registries
@@ -106,7 +110,7 @@ def _letter(store: StateStore, owners: Owners, id: bytes) -> Sighting | None:
         return None
     summary, add = (
         letter_keys.read_summary(store.get(key)),
-        head_of(store, key[letter_keys.PLACE]).add,
+        preview_of(store, key[letter_keys.PLACE]).add,
     )
     renewal = renewal_of(load_headers(add.content.headers)) if add.content else ""
     return Sighting(

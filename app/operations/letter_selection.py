@@ -12,11 +12,11 @@ from metroline.cluster.questions import Question
 from metroline.flow.decoding import Decoder
 from metroline.operations.decoding import SearchTexts
 from metroline.operations.letters import SEARCH_SECONDS
-from metroline.tables.browse import ITEMS_PER_TURN, disk_of
+from metroline.tables.browse import ITEMS_PER_TURN, store_of
 from metroline.tables.dead_letters import keys, view
 from metroline.tables.dead_letters.commands import parse_id, partition_of
 from metroline.tables.dead_letters.keys import State
-from metroline.tables.dead_letters.summaries import head_of, target_of
+from metroline.tables.dead_letters.summaries import preview_of, target_of
 from metroline.tables.dead_letters.view import Search
 
 #: The ids in each partition.
@@ -79,9 +79,9 @@ class LetterSelector:
             for index, letter in enumerate(ids):
                 if not index % ITEMS_PER_TURN:
                     await asyncio.sleep(0)
-                store = disk_of(self._table.stores, number)
+                store = store_of(self._table.stores, number)
                 if key := store.get(keys.ID + letter):
-                    head = head_of(store, key[keys.PLACE])
+                    head = preview_of(store, key[keys.PLACE])
                     if reason := target_of(head, self._letters.owners, criteria.into).reason:
                         choice.refused[reason] = choice.refused.get(reason, 0) + 1
                     else:
@@ -104,7 +104,7 @@ class LetterSelector:
     ) -> Chosen:
         found = {}
         for number in partitions:
-            store = disk_of(self._table.stores, number)
+            store = store_of(self._table.stores, number)
             summaries = (view.summary_of(store, letter) for letter in named.get(number, ()))
             wanted = [one for one in summaries if one and one.state == state]
             wanted = [one for one in wanted if not (without_queued and one.queued_in)]

@@ -18,7 +18,7 @@ from metroline.kafka.admin.retention import DAY_MS
 from metroline.kafka.admin.topic_spec import TopicSpec
 from metroline.kafka.records import TopicPartition
 from metroline.tables.held_keys.queues import namespace_of
-from metroline.tables.storage.writer import Share
+from metroline.tables.storage.writer import ChangelogPartition
 from metroline.tables.topics import DEAD_LETTERS, METRO, TableTopics, control_topic, replays_topic
 from metroline.topology.required_topics import topics_needed
 
@@ -105,7 +105,7 @@ def _add_flow(found: Mapping[str, Inventory], flow: Flow) -> None:
             elif spec.is_alike:
                 group = config.group_of(settings)
                 home.add(spec, f"the held keys of {flow.name}", _OURS)
-                share = Share(TopicPartition(spec.name, 0), group, namespace_of(group))
+                share = ChangelogPartition(TopicPartition(spec.name, 0), group, namespace_of(group))
                 home.id_prefixes.append(share.id_prefix)
             elif found[connection] is not home or index >= len(own):
                 found[connection].add(spec, f"written by {flow.name}", ["Write"])
@@ -154,4 +154,6 @@ def _add_table(
     topic_partitions = (
         TopicPartition(changelog.name, number) for number in range(config.tables.partitions)
     )
-    home.transactional_ids += (Share(tp, group).transactional_id for tp in topic_partitions)
+    home.transactional_ids += (
+        ChangelogPartition(tp, group).transactional_id for tp in topic_partitions
+    )

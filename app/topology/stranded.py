@@ -22,7 +22,7 @@ from metroline.kafka.connection import Connection
 from metroline.kafka.errors import BROKER_ERRORS, describe
 from metroline.kafka.reader import read_range
 from metroline.kafka.records import TopicPartition
-from metroline.tables.held_keys.tallies import Tallies
+from metroline.tables.held_keys.tallies import HeldCounts
 
 log = logging.getLogger(__name__)
 
@@ -80,7 +80,7 @@ class Stranded:
         self._last: dict[str, dict[str | None, dict[TopicPartition, int]]] = defaultdict(dict)
         #: Those known to be retry topics. Spring's dead letters have the same headers as retries.
         self._for_retries: set[str] = set()
-        self._tallies = Tallies()
+        self._tallies = HeldCounts()
 
     async def warnings(self, admin: Admin, existing: Mapping[str, int]) -> AsyncIterator[str]:
         """Raises one of BROKER_ERRORS."""

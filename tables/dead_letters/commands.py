@@ -70,7 +70,7 @@ class Location(Stored):
 
 
 class Source(NamedTuple):
-    """All that tells whose a letter is."""
+    """The fields that decide which flow a letter belongs to."""
 
     connection: str
     topic: str

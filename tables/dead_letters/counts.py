@@ -1,6 +1,6 @@
 """The open letters, counted by where they came from.
 
-The counts are in memory, and follow from the disk alone, so they are right whoever wrote it.
+The counts are in memory, and are derived from the state store, so they need no changelog.
 """
 
 import asyncio
@@ -8,13 +8,13 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import islice
 
-from metroline.tables.browse import ITEMS_PER_TURN, Disks, disk_of
+from metroline.tables.browse import ITEMS_PER_TURN, Stores, store_of
 from metroline.tables.dead_letters import keys
 from metroline.tables.dead_letters.causes import cause_id
 from metroline.tables.dead_letters.commands import Source
 from metroline.tables.dead_letters.keys import Cause
 from metroline.tables.dead_letters.owners import Owners
-from metroline.tables.dead_letters.summaries import head_of
+from metroline.tables.dead_letters.summaries import preview_of
 from metroline.tables.storage.state_store import Changes, StateStore, end_of
 
 MOST_STRAYS_NAMED = 10
@@ -22,8 +22,8 @@ _OPEN = keys.summaries("open")
 _END = end_of(_OPEN)
 
 
-class Census:
-    """Of one disk. It reads each letter once, and from then on follows what is written."""
+class LetterCounts:
+    """The counts of one partition. It reads each letter once, and then watches the writes."""
 
     def __init__(self) -> None:
         self.counts: Counter[Source] = Counter()
@@ -50,7 +50,7 @@ class Census:
                 self._count(store, key, stored, sign)
 
     def _count(self, store: StateStore, key: bytes, stored: bytes, change: int) -> None:
-        source, cause = head_of(store, key[keys.PLACE]).source, keys.read_summary(stored).cause
+        source, cause = preview_of(store, key[keys.PLACE]).source, keys.read_summary(stored).cause
         self.counts[source] += change
         self.causes[source][cause] += change
         if not self.counts[source]:
@@ -59,32 +59,32 @@ class Census:
             del self.causes[source][cause]
 
 
-async def census_of(stores: Disks, partition: int) -> Census:
-    """A caller that gives up loses nothing: the next one goes on from there."""
+async def counts_of(stores: Stores, partition: int) -> LetterCounts:
+    """Finish counting. If the caller is cancelled, the next one continues where it stopped."""
     while True:
-        store = disk_of(stores, partition)
-        if not isinstance(census := store.watcher, Census):
-            store.watcher = census = Census()
-        if census.read_on(store):
-            return census
+        store = store_of(stores, partition)
+        if not isinstance(counter := store.watcher, LetterCounts):
+            store.watcher = counter = LetterCounts()
+        if counter.read_on(store):
+            return counter
         await asyncio.sleep(0)
 
 
-async def open_counts(stores: Disks, partitions: Sequence[int]) -> Counter[Source]:
+async def open_counts(stores: Stores, partitions: Sequence[int]) -> Counter[Source]:
     counts: Counter[Source] = Counter()
     for partition in partitions:
-        counts.update((await census_of(stores, partition)).counts)
+        counts.update((await counts_of(stores, partition)).counts)
     return counts
 
 
-async def causes(stores: Disks, partitions: Sequence[int], owners: Owners) -> dict[str, Cause]:
-    """By their ids, under the flows that have the letters now."""
+async def causes(stores: Stores, partitions: Sequence[int], owners: Owners) -> dict[str, Cause]:
+    """The causes by their ids, each under the flow that its letters belong to now."""
     found: dict[str, Cause] = {}
     for partition in partitions:
-        census = await census_of(stores, partition)
-        counted = [(one, *item) for one, of in census.causes.items() for item in of.items()]
+        counter = await counts_of(stores, partition)
+        counted = [(one, *item) for one, of in counter.causes.items() for item in of.items()]
         for index, (source, name, count) in enumerate(counted):
-            if stored := disk_of(stores, partition).get(keys.CAUSE + name):
+            if stored := store_of(stores, partition).get(keys.CAUSE + name):
                 cause = keys.read_cause(stored)
                 cause.consumer, cause.count = owners.of(source).flow, count
                 add_cause(found, cause_id(cause.consumer, cause.type, cause.text).hex(), cause)
@@ -100,7 +100,7 @@ def add_cause(found: dict[str, Cause], name: str, cause: Cause) -> None:
 
 
 def by_flow(counts: Mapping[Source, int], owners: Owners) -> Counter[str]:
-    """Those that no flow has are under the empty name."""
+    """Letters that belong to no flow are counted under the empty name."""
     found: Counter[str] = Counter()
     for source, count in counts.items():
         found[owners.of(source).flow] += count

@@ -2,7 +2,7 @@
 
 l state age id      a letter's Summary. The age sorts the newest first.
 b age id            its Add
-h age id            its Head, if that was dear to work out. It is never logged.
+h age id            its Preview, if that was costly to make. Never in the changelog.
 e id                the Content with which it was replayed, if that was mended
 i id                the key of its summary
 c cause             the Cause of open letters, with their count
@@ -21,7 +21,7 @@ from metroline.tables.format import Reader, Stored, moment
 
 State = Literal["open", "replayed", "discarded"]
 
-SUMMARY, BODY, HEAD, ID, CAUSE = b"l", b"b", b"h", b"i", b"c"
+SUMMARY, BODY, PREVIEW, ID, CAUSE = b"l", b"b", b"h", b"i", b"c"
 JOB, QUEUED, RECEIPT, PURGE = b"j", b"q", b"r", b"x"
 REPROCESS, AUDIT, EDIT = b"s", b"a", b"e"
 #: The age and the id, in a summary's key.
@@ -31,7 +31,7 @@ _END_OF_TIME = 2**48 - 1
 
 class Summary(Stored):
     id: bytes
-    #: The name that it was filed under. For whose it is, ask Owners.
+    #: The flow's name when the letter was stored. Owners tells which flow it belongs to now.
     consumer: str
     state: State
     failed_at: int
@@ -39,7 +39,7 @@ class Summary(Stored):
     error_message: str
     cause: bytes
     history: list[Event]
-    #: The request in whose job it waits.
+    #: The id of the replay job in which it is queued, if any.
     queued_in: bytes = b""
 
     @property
@@ -68,7 +68,7 @@ class Job(Stored):
     as_new: bool = False
     done: int = 0
     cancelled_by: str = ""
-    #: That of all its letters. Empty if they are of several.
+    #: The flow of its letters. Empty if they belong to several.
     flow: str = ""
 
 

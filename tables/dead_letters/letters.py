@@ -4,7 +4,7 @@ from metroline.tables.dead_letters import keys
 from metroline.tables.dead_letters.causes import cause_id, cause_of
 from metroline.tables.dead_letters.commands import Add, Content, Event, read_add
 from metroline.tables.dead_letters.keys import Cause, State, Summary
-from metroline.tables.dead_letters.summaries import Head, head_of
+from metroline.tables.dead_letters.summaries import Preview, preview_of
 from metroline.tables.format import moment
 from metroline.tables.storage.transaction import Transaction
 
@@ -23,10 +23,10 @@ class Letters:
     def body(self, summary: Summary) -> Add:
         return read_add(self._transaction.get(keys.BODY + summary.key[keys.PLACE]))
 
-    def head(self, summary: Summary) -> Head:
+    def head(self, summary: Summary) -> Preview:
         place = summary.key[keys.PLACE]
         new = self._transaction.changes.get(keys.BODY + place)
-        return Head.of(read_add(new)) if new else head_of(self._transaction.store, place)
+        return Preview.of(read_add(new)) if new else preview_of(self._transaction.store, place)
 
     def add(self, add: Add, stored: bytes) -> None:
         """A message that has failed is open afterwards, unless this failure was known."""

@@ -1,4 +1,4 @@
-"""Whose a letter is. Names come and go, so its topic and its group decide."""
+"""Which flow a letter belongs to. Flows get renamed, so its topic and its group decide."""
 
 from collections import defaultdict
 from functools import lru_cache

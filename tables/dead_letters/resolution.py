@@ -1,4 +1,4 @@
-"""What has become of a letter: who has resolved it, and whether its replay has failed again."""
+"""How a letter was resolved, by whom, and whether its replay has failed again."""
 
 from datetime import datetime
 
@@ -9,7 +9,7 @@ from metroline.tables.dead_letters import keys
 from metroline.tables.dead_letters.commands import Action, Add, Event
 from metroline.tables.dead_letters.keys import Summary
 from metroline.tables.dead_letters.owners import Owners
-from metroline.tables.dead_letters.summaries import head_of
+from metroline.tables.dead_letters.summaries import preview_of
 from metroline.tables.storage.state_store import StateStore
 
 
@@ -32,7 +32,7 @@ def step_of(event: Event) -> Step:
 
 
 def resolution_of(summary: Summary) -> Step | None:
-    """A replay that was queued has its note from then."""
+    """The event that resolved it. A queued replay takes the note given when it was queued."""
     found, note = None, None
     for step in map(step_of, summary.history if summary.state != "open" else ()):
         if step.action == summary.state:
@@ -42,10 +42,10 @@ def resolution_of(summary: Summary) -> Step | None:
 
 
 def failed_again(store: StateStore, summary: Summary, add: Add) -> str | None:
-    """The new letter, if it was filed under the same name."""
+    """The id of the letter that its failed replay left, under the same flow name."""
     ids = add.ids(add.origin.replays + 1) if summary.state == "replayed" else ()
     for later in filter(None, (summary_of(store, id) for id in ids)):
-        if head_of(store, later.key[keys.PLACE]).add.group == add.group:
+        if preview_of(store, later.key[keys.PLACE]).add.group == add.group:
             return later.id.hex()
     return None
 
@@ -54,7 +54,7 @@ def successors(store: StateStore, owners: Owners, letter: bytes) -> list[bytes]:
     """The ids that its failed replay would have in each flow, such as one that was renamed."""
     if not (summary := summary_of(store, letter)):
         return []
-    add, found = head_of(store, summary.key[keys.PLACE]).add, list[bytes]()
+    add, found = preview_of(store, summary.key[keys.PLACE]).add, list[bytes]()
     readers = owners.readers(add.source)
     for name in [flow] if (flow := owners.of(add.source).flow) else owners.flows:
         address = owners.address(name)

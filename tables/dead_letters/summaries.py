@@ -19,7 +19,7 @@ from metroline.tables.storage.state_store import Indexes, Item, StateStore
 from metroline.tables.topics import COMMAND_BYTES
 
 
-class Head(Stored):
+class Preview(Stored):
     #: With its content cut to what a list shows.
     add: Add
     #: Of the whole content.
@@ -45,33 +45,33 @@ class Head(Stored):
         return self.add.content is None or self.size > COMMAND_BYTES
 
 
-_read_head = Reader[Head](Head).read
+_read_preview = Reader[Preview](Preview).read
 
 
-def head_of(store: StateStore, place: bytes) -> Head:
-    """A body never changes, so what was dear to work out is kept beside it."""
-    if kept := store.get(keys.HEAD + place):
-        return _read_head(kept)
-    head = Head.of(read_add(store.get(keys.BODY + place)))
-    inherits = head.add.lacks_its_group
-    if inherits and (earlier := store.get(keys.ID + (earlier_id(head.add.id) or b""))):
-        head.add.group = head_of(store, earlier[keys.PLACE]).add.group
-    if inherits or head.is_cut:
-        store.write({keys.HEAD + place: head.encode()})
-    return head
+def preview_of(store: StateStore, place: bytes) -> Preview:
+    """A letter's body never changes, so a preview that was costly to make is cached."""
+    if kept := store.get(keys.PREVIEW + place):
+        return _read_preview(kept)
+    preview = Preview.of(read_add(store.get(keys.BODY + place)))
+    inherits = preview.add.lacks_its_group
+    if inherits and (earlier := store.get(keys.ID + (earlier_id(preview.add.id) or b""))):
+        preview.add.group = preview_of(store, earlier[keys.PLACE]).add.group
+    if inherits or preview.is_cut:
+        store.write({keys.PREVIEW + place: preview.encode()})
+    return preview
 
 
-def target_of(head: Head, owners: Owners, into: str) -> Owner:
+def target_of(preview: Preview, owners: Owners, into: str) -> Owner:
     """The flow that would run its replay, or why none would."""
-    owner = owners.target(head.source, into)
-    if owner.flow and head.size > max(COMMAND_BYTES, owners.flows[owner.flow].limits.record):
+    owner = owners.target(preview.source, into)
+    if owner.flow and preview.size > max(COMMAND_BYTES, owners.flows[owner.flow].limits.record):
         return Owner("", f"the record is larger than limits.record of {owner.flow} allows")
     return owner
 
 
-def _drop_the_head(key: bytes, value: bytes) -> list[Item]:
+def _drop_the_preview(key: bytes, value: bytes) -> list[Item]:
     is_deleted = not value and key.startswith(keys.BODY)
-    return [(keys.HEAD + key[1:], b"")] if is_deleted else []
+    return [(keys.PREVIEW + key[1:], b"")] if is_deleted else []
 
 
-INDEXES = Indexes(_drop_the_head)
+INDEXES = Indexes(_drop_the_preview)

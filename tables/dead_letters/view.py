@@ -10,7 +10,7 @@ from msgspec import UNSET, UnsetType
 
 from metroline.kafka.retry_headers import renewal_of
 from metroline.tables import browse
-from metroline.tables.browse import Bytes, Disks, Header, Rows, Shown, Window, as_time
+from metroline.tables.browse import Bytes, Header, Rows, Shown, Stores, Window, as_time
 from metroline.tables.dead_letters import keys
 from metroline.tables.dead_letters.causes import cause_id, cause_of
 from metroline.tables.dead_letters.commands import (
@@ -24,7 +24,7 @@ from metroline.tables.dead_letters.keys import State, Summary
 from metroline.tables.dead_letters.owners import Owners
 from metroline.tables.dead_letters.resolution import Step, failed_again, resolution_of, step_of
 from metroline.tables.dead_letters.resolution import summary_of as summary_of
-from metroline.tables.dead_letters.summaries import Head, head_of
+from metroline.tables.dead_letters.summaries import Preview, preview_of
 from metroline.tables.format import load_headers
 from metroline.tables.matching import holds
 from metroline.tables.storage.state_store import StateStore, end_of
@@ -125,7 +125,7 @@ class Search(msgspec.Struct):
         if (self.error or self.without_queued) and not self._matches(keys.read_summary(stored)):
             return None
         if self.consumer or self.cause or self.no_flow:
-            flow = owners.of(head_of(store, place).source).flow
+            flow = owners.of(preview_of(store, place).source).flow
             if self.consumer not in (None, flow) or (self.no_flow and flow):
                 return None
             if self.cause and self.cause != _cause(keys.read_summary(stored), flow):
@@ -149,9 +149,9 @@ def _cause(summary: Summary, flow: str) -> bytes:
     return cause_id(flow, summary.error_type, cause_of(summary.error_type, summary.error_message))
 
 
-def _as_far_as_shown(store: StateStore, place: bytes) -> Head:
+def _as_far_as_shown(store: StateStore, place: bytes) -> Preview:
     """With all of its content, unless that is too large."""
-    head = head_of(store, place)
+    head = preview_of(store, place)
     if head.is_cut and not head.is_too_large:
         head.add.content, head.is_cut = read_add(store.get(keys.BODY + place)).content, False
     return head
@@ -175,7 +175,7 @@ def _message_id(add: Add) -> str:
 
 
 async def letters(
-    stores: Disks,
+    stores: Stores,
     partitions: Sequence[int],
     owners: Owners,
     window: Window,
@@ -188,7 +188,7 @@ async def letters(
 
 
 async def select(
-    stores: Disks, partition: int, owners: Owners, search: Search, texts: Texts = _as_they_are
+    stores: Stores, partition: int, owners: Owners, search: Search, texts: Texts = _as_they_are
 ) -> list[bytes]:
     """The ids of all that match, oldest first."""
     found = []
@@ -219,15 +219,15 @@ def whole_letter(store: StateStore, owners: Owners, letter: bytes) -> Letter | N
     return shown
 
 
-def by_id(owners: Owners, stores: Disks, partitions: int, id: str) -> Letter | None:
+def by_id(owners: Owners, stores: Stores, partitions: int, id: str) -> Letter | None:
     try:
         letter = bytes.fromhex(id)
     except ValueError:
         return None
-    return whole_letter(browse.disk_of(stores, partition_of(letter, partitions)), owners, letter)
+    return whole_letter(browse.store_of(stores, partition_of(letter, partitions)), owners, letter)
 
 
-def ids(stores: Disks) -> Iterator[str]:
+def ids(stores: Stores) -> Iterator[str]:
     return (key[len(keys.ID) :].hex() for _, key in browse.keys_under(stores, keys.ID))
 
 
@@ -238,10 +238,10 @@ def receipts(store: StateStore, request: bytes) -> list[int]:
 def _load(owners: Owners, store: StateStore, key: bytes, _: bytes) -> Letter | None:
     if not (stored := store.get(key)):
         return None
-    return _show(store, keys.read_summary(stored), head_of(store, key[keys.PLACE]), owners)
+    return _show(store, keys.read_summary(stored), preview_of(store, key[keys.PLACE]), owners)
 
 
-def _show(store: StateStore, summary: Summary, head: Head, owners: Owners) -> Letter:
+def _show(store: StateStore, summary: Summary, head: Preview, owners: Owners) -> Letter:
     add, owner = head.add, owners.of(head.source)
     content, origin, location = add.content or _NO_CONTENT, add.origin, add.location
     return Letter(

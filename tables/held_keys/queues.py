@@ -3,8 +3,8 @@
 Changes gather in memory, are committed to `<topic>-held` together, and only then reach the disk.
 
     q NAME          Queue. NAME is the digest of the message key, in 16 bytes
-    e NAME SERIAL   Entry
-    n               Tally
+    e NAME SERIAL   HeldRecord
+    n               HeldCount
     t DUE NAME      on disk only, like the next
     o OFFSET NAME   by the source offset of the queue's head
 """
@@ -36,7 +36,7 @@ MOST_CHANGES = 500
 MOST_BYTES = 1 << 20
 
 
-class Entry(Stored):
+class HeldRecord(Stored):
     key: bytes | None
     value: bytes | None
     headers: StoredHeaders
@@ -50,7 +50,7 @@ class Queue(Stored):
 
     first: int = 0
     next: int = 0
-    #: These are the head's. Times are milliseconds since 1970.
+    #: The next five describe the head. Times are milliseconds since 1970.
     offset: int = 0
     attempt: int = 1
     due: int = 0
@@ -66,14 +66,14 @@ class Queue(Stored):
         return self.next - self.first
 
 
-class Tally(Stored):
+class HeldCount(Stored):
     group: str
     keys: int = 0
     messages: int = 0
 
 
-read_entry, read_queue = Reader[Entry](Entry).read, Reader[Queue](Queue).read
-read_tally = Reader[Tally](Tally).read
+read_entry, read_queue = Reader[HeldRecord](HeldRecord).read, Reader[Queue](Queue).read
+read_tally = Reader[HeldCount](HeldCount).read
 
 
 def name_of(key: bytes | None) -> bytes:
@@ -110,17 +110,17 @@ class HeldKeys:
     """Reads see all changes, whether or not they have been confirmed."""
 
     def __init__(self, store: Readable, group: str, topic_id: str) -> None:
-        self.tally = read_tally(stored) if (stored := store.get(TALLY)) else Tally(group)
+        self.tally = read_tally(stored) if (stored := store.get(TALLY)) else HeldCount(group)
         #: False only if no key is held, and the changelog knows that too.
         self.may_hold = self.tally.keys > 0
-        #: Count the transactions.
+        #: How many transactions have been started, and how many confirmed.
         self.taken = self.confirmed = 0
         self._store = store
         self._topic_id = topic_id
         self._queues: dict[bytes, Queue | None] = {}
         self._entries: dict[bytes, bytes | None] = {}
         self._bytes = 0
-        #: The same, of the transaction that is under way.
+        #: The changes of the transaction that is under way.
         self._sent_queues: dict[bytes, Queue | None] = {}
         self._sent_entries: dict[bytes, bytes | None] = {}
 
@@ -184,7 +184,7 @@ class HeldKeys:
         ):
             return None
         key, value, headers, *place, _ = record
-        stored = Entry(key, value, store_headers(headers), *place).encode()
+        stored = HeldRecord(key, value, store_headers(headers), *place).encode()
         self._entries[ENTRY + name + number(queue.next)] = stored
         self._bytes += len(stored)
         queue.next += 1

@@ -29,7 +29,7 @@ from metroline.tables.storage.checkpoint import CHECKPOINT, Checkpoint
 from metroline.tables.storage.refusals import RefusalCache
 from metroline.tables.storage.restore import turn_to_read
 from metroline.tables.storage.state_store import Changes, Item, StateStore
-from metroline.tables.storage.writer import Refused, Share
+from metroline.tables.storage.writer import ChangelogPartition, Refused
 
 RETRY_SECONDS = 1.0
 #: A partition stays open this long after its last key was released, since failures come in runs.
@@ -43,7 +43,7 @@ class HeldStore:
         self,
         lane: Lane,
         admin: Callable[[], Admin],
-        share: Share,
+        share: ChangelogPartition,
         folder: Path,
         condition: HealthCondition,
     ) -> None:

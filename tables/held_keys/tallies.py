@@ -14,7 +14,7 @@ _TALLY_AT = len(namespace_of(""))
 
 
 async def is_foreign(admin: Admin, topic_partition: TopicPartition) -> bool:
-    """A name such as `payments-held` can be anyone's."""
+    """Whether another application wrote the topic, as `payments-held` could be anyone's name."""
     start, end = await bounds_of(admin, topic_partition)
     reading = aclosing(read_range(admin, topic_partition, start, end, is_ours=True))
     async with turn_to_read("start", end - start), reading as chunks:
@@ -30,8 +30,8 @@ async def bounds_of(admin: Admin, topic_partition: TopicPartition) -> tuple[int,
     ]
 
 
-class Tallies:
-    """A later look reads only what is new."""
+class HeldCounts:
+    """Counts held messages by group. Each call reads only the records since the last one."""
 
     def __init__(self) -> None:
         self._read_up_to: dict[TopicPartition, int] = {}

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Literal
 
 from metroline.tables import browse
-from metroline.tables.browse import Disks, Rows, Shown, Window, as_time
+from metroline.tables.browse import Rows, Shown, Stores, Window, as_time
 from metroline.tables.dead_letters import keys
 from metroline.tables.dead_letters.commands import Audit, Reprocess
 from metroline.tables.format import Reader
@@ -37,11 +37,11 @@ class ShownJob(Shown):
     cancelled: bool = False
 
 
-async def under_way(stores: Disks, partitions: Sequence[int]) -> list[ShownJob]:
+async def under_way(stores: Stores, partitions: Sequence[int]) -> list[ShownJob]:
     """A replay has a part in each partition."""
     found = []
     for number in partitions:
-        for one in reprocessings([browse.disk_of(stores, number)]):
+        for one in reprocessings([browse.store_of(stores, number)]):
             left = None if one.count is None else max(one.count - one.done, 0)
             head = (one.flow, one.by, _start_of(one.id), one.done, left, one.rate, one.as_new)
             found.append(ShownJob(one.id.hex(), "reprocess", *head))
@@ -70,7 +70,7 @@ class Entry(Shown):
     note: str | None
 
 
-async def entries(stores: Disks, partitions: Sequence[int], window: Window) -> Rows[Entry]:
+async def entries(stores: Stores, partitions: Sequence[int], window: Window) -> Rows[Entry]:
     """Newest first."""
 
     def load(_store: StateStore, _key: bytes, stored: bytes) -> Entry:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from metroline.tables import browse
-from metroline.tables.browse import Disks
+from metroline.tables.browse import Stores
 from metroline.tables.format import number
 from metroline.tables.metro import keys, results
 from metroline.tables.metro.commands import Exit, read_put
@@ -37,7 +37,7 @@ def _range(exit: Exit, before: int) -> browse.Range:
     return prefix, prefix + number(before)
 
 
-async def _count(stores: Disks, partition: int, exit: Exit, before: int) -> int:
+async def _count(stores: Stores, partition: int, exit: Exit, before: int) -> int:
     scan = browse.scan(stores, partition, *_range(exit, before))
     return sum([len(items) async for items in scan])
 
@@ -47,8 +47,8 @@ def _keys(store: StateStore, exit: Exit, before: int) -> Iterator[bytes]:
     return (key if key.startswith(keys.PARKED) else value for key, value in items)
 
 
-async def survey(stores: Disks, partition: int, exit: Exit, before: int | None) -> Survey:
-    store = browse.disk_of(stores, partition)
+async def survey(stores: Stores, partition: int, exit: Exit, before: int | None) -> Survey:
+    store = browse.store_of(stores, partition)
     mark = before or Checkpoint.decode(store.get(CHECKPOINT)).last_number + 1
     if exit.only:
         return Survey(sum(k[keys.LINE] == exit.line.encode() for k in _keys(store, exit, 0)), mark)
@@ -61,9 +61,9 @@ async def survey(stores: Disks, partition: int, exit: Exit, before: int | None) 
 
 
 async def outcome(
-    stores: Disks, partition: int, exit: Exit, before: int, refusals: RefusalCache
+    stores: Stores, partition: int, exit: Exit, before: int, refusals: RefusalCache
 ) -> Outcome:
-    store = browse.disk_of(stores, partition)
+    store = browse.store_of(stores, partition)
     if store.get(keys.OPERATION + exit.operation) is None:
         return Outcome(False)
     if not (key := next(_keys(store, exit, before), None)):

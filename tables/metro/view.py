@@ -9,7 +9,7 @@ from typing import Literal
 import msgspec
 
 from metroline.tables import browse
-from metroline.tables.browse import Bytes, Disks, Header, Rows, Shown, Window, as_time
+from metroline.tables.browse import Bytes, Header, Rows, Shown, Stores, Window, as_time
 from metroline.tables.format import moment
 from metroline.tables.matching import holds
 from metroline.tables.metro import keys, results
@@ -99,14 +99,14 @@ def sizes(stores: Sequence[StateStore]) -> dict[str, LineSize]:
     return found
 
 
-async def count(stores: Disks, partitions: Sequence[int], line: str, correlation: str) -> int:
+async def count(stores: Stores, partitions: Sequence[int], line: str, correlation: str) -> int:
     queue = keys.PARKED + slot_of(line, correlation)
     scans = (browse.scan(stores, partition, queue, end_of(queue)) for partition in partitions)
     return sum([len(items) for scan in scans async for items in scan])
 
 
 async def entries(
-    stores: Disks,
+    stores: Stores,
     partitions: Sequence[int],
     window: Window,
     choice: Choice,
@@ -137,9 +137,9 @@ async def entries(
 
 
 async def whole_entry(
-    stores: Disks, partition: int, line: str, id: bytes, causes: Mapping[str, str]
+    stores: Stores, partition: int, line: str, id: bytes, causes: Mapping[str, str]
 ) -> Entry | None:
-    store = browse.disk_of(stores, partition)
+    store = browse.store_of(stores, partition)
     found = [key for kind in (keys.PARKED, keys.WAITING) for key, _ in store.under(kind + id)]
     for key in found:
         if key[keys.LINE] == line.encode() and (entry := _load(store, key, causes, is_whole=True)):
@@ -161,7 +161,7 @@ def _order_if_wanted(choice: Choice, store: StateStore, key: bytes) -> bytes | N
     return key[keys.SINCE]
 
 
-async def _count_parts(stores: Disks, found: Sequence[tuple[int, Entry]]) -> None:
+async def _count_parts(stores: Stores, found: Sequence[tuple[int, Entry]]) -> None:
     counts: dict[bytes, int] = {}
     now = moment(time.time_ns() // 1_000_000)
     for partition, entry in found:
@@ -174,19 +174,19 @@ async def _count_parts(stores: Disks, found: Sequence[tuple[int, Entry]]) -> Non
             entry.has = counts[queue]
 
 
-def under(line: str, stores: Disks, partitions: int, correlation: str) -> list[Entry]:
+def under(line: str, stores: Stores, partitions: int, correlation: str) -> list[Entry]:
     slot = slot_of(line, correlation)
-    store = browse.disk_of(stores, partition_of(slot, partitions))
+    store = browse.store_of(stores, partition_of(slot, partitions))
     items = (item for kind in (keys.PARKED, keys.WAITING) for item in store.under(kind + slot))
     return [entry for key, _ in islice(items, MOST_READ) if (entry := _load(store, key))]
 
 
-def correlations(line: str, stores: Disks) -> Iterator[str]:
+def correlations(line: str, stores: Stores) -> Iterator[str]:
     seen = set()
     for kind, read in ((keys.PARKED, read_put), (keys.WAITING, read_asker)):
         for partition, key in browse.keys_under(stores, kind):
             is_new = key[keys.LINE] == line.encode() and (slot := key[keys.QUEUE][1:]) not in seen
-            if is_new and (stored := browse.disk_of(stores, partition).get(key)):
+            if is_new and (stored := browse.store_of(stores, partition).get(key)):
                 seen.add(slot)
                 yield read(stored).correlation or ""
 

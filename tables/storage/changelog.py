@@ -12,7 +12,7 @@ from metroline.tables.storage.checkpoint import CHECKPOINT, CHECKPOINT_AT
 from metroline.tables.storage.refusals import RefusalCache
 from metroline.tables.storage.restore import Restore
 from metroline.tables.storage.state_store import Changes, StateStore
-from metroline.tables.storage.writer import Queues, Refused, Share, Writer
+from metroline.tables.storage.writer import ChangelogPartition, Queues, Refused, Writer
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ class Changelog:
         self,
         lane: Lane,
         admin: Callable[[], Admin],
-        share: Share,
+        share: ChangelogPartition,
         store: StateStore,
         refusals: RefusalCache,
     ) -> None:

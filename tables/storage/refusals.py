@@ -26,7 +26,7 @@ class Refusal(NamedTuple):
     cause: str
 
 
-class _Lesson(NamedTuple):
+class _CachedRefusal(NamedTuple):
     refusal: Refusal
     until: float
     #: If too large, the sizes that were. A topic's own compression decides which one counts.
@@ -37,11 +37,11 @@ class _Lesson(NamedTuple):
 
 class RefusalCache:
     def __init__(self) -> None:
-        self._lessons: dict[str, list[_Lesson]] = {}
+        self._cached: dict[str, list[_CachedRefusal]] = {}
         self._batch_bytes: dict[str, int] = {}
         #: The part of its usual bytes that a transaction may have.
-        self.rate_limiter = 1.0
-        #: By topic, for operators. They outlast the lessons.
+        self.size_factor = 1.0
+        #: By topic, for operators. They outlast the cached refusals.
         self.last_causes: dict[str, str] = {}
         self._wary_until = 0.0
 
@@ -53,10 +53,10 @@ class RefusalCache:
             yield
         finally:
             factor = QUICK_SECONDS / max(time.monotonic() - began, QUICK_SECONDS / 2)
-            self.rate_limiter = min(max(self.rate_limiter * factor, 0.01), 1.0)
+            self.size_factor = min(max(self.size_factor * factor, 0.01), 1.0)
 
     def refusal(self, topic: str, record: Outgoing) -> Refusal | None:
-        for refusal, _, sizes, culprits in self._lessons.get(topic, ()):
+        for refusal, _, sizes, culprits in self._cached.get(topic, ()):
             if culprits:
                 if hash((record.key, record.value)) in culprits:
                     return refusal
@@ -88,8 +88,8 @@ class RefusalCache:
 
     def forget_the_old(self) -> None:
         now = time.monotonic()
-        kept = {t: [one for one in all if one.until > now] for t, all in self._lessons.items()}
-        self._lessons = {topic: lessons for topic, lessons in kept.items() if lessons}
+        kept = {t: [one for one in all if one.until > now] for t, all in self._cached.items()}
+        self._cached = {topic: entries for topic, entries in kept.items() if entries}
 
     def learn_of_topic(self, topic: str, error: Exception) -> None:
         self._learn(topic, Refusal(False, False, describe(error)), TOPIC_SECONDS)
@@ -126,8 +126,8 @@ class RefusalCache:
         sizes: tuple[int, int] = (0, 0),
         culprits: frozenset[int] = frozenset(),
     ) -> None:
-        lesson = _Lesson(refusal, time.monotonic() + seconds, sizes, culprits)
-        self._lessons.setdefault(topic, []).insert(0, lesson)
+        entry = _CachedRefusal(refusal, time.monotonic() + seconds, sizes, culprits)
+        self._cached.setdefault(topic, []).insert(0, entry)
         self.last_causes[topic] = refusal.cause
         if len(self.last_causes) > MOST_CAUSES:
             del self.last_causes[next(iter(self.last_causes))]

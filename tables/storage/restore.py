@@ -15,7 +15,7 @@ from metroline.kafka.reader import read_range
 from metroline.kafka.records import HeldUp, Record, TopicPartition
 from metroline.tables.storage.checkpoint import BARRIER, CHECKPOINT, CHECKPOINT_AT, Checkpoint
 from metroline.tables.storage.state_store import StateStore
-from metroline.tables.storage.writer import Share, Writer
+from metroline.tables.storage.writer import ChangelogPartition, Writer
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ def turn_to_read(
 
 class Restore:
     def __init__(
-        self, lane: Lane, admin: Callable[[], Admin], share: Share, store: StateStore
+        self, lane: Lane, admin: Callable[[], Admin], share: ChangelogPartition, store: StateStore
     ) -> None:
         self._lane = lane
         self._admin = admin
@@ -89,7 +89,7 @@ class Restore:
         return await self._start_of(self._changelog), barrier
 
     async def _own(self, start: int, stop: int) -> AsyncGenerator[list[Record], None]:
-        """The share's records."""
+        """The records of this group, without those of others that share the topic."""
         namespace = self._namespace
         async with aclosing(self._read(self._changelog, start, stop)) as chunks:
             async for chunk in chunks:

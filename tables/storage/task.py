@@ -18,7 +18,7 @@ from metroline.tables.storage.writer import Refused
 log = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.25
-#: Between transactions under load, since small ones are dear.
+#: Between transactions under load, since each has a fixed cost.
 INTERVAL_SECONDS = 0.1
 #: After so many commands, the slower their transaction was, the longer the next ones gather. A put
 #: and its get that meet in one transaction reach neither the changelog nor the disk.

@@ -33,7 +33,7 @@ class Transaction:
         self.refusal: Callable[[str, Outgoing], Refusal | None] = refusals.refusal
         self._records = 0
         self._bytes = 0
-        self._most_bytes = MOST_BYTES * refusals.rate_limiter
+        self._most_bytes = MOST_BYTES * refusals.size_factor
         #: For each queue, the keys that have been appended to it here.
         self._appended: dict[bytes, deque[bytes]] = {}
         self._new_keys: set[bytes] = set()

@@ -1,4 +1,4 @@
-"""The one writer of a table's partition: its changes and its results, all or nothing."""
+"""Writes a partition's changes and its results in one transaction, and explains a refusal."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from metroline.tables.storage.state_store import Changes
 Queues = Mapping[str, Sequence[Outgoing]]
 
 
-class Share(NamedTuple):
+class ChangelogPartition(NamedTuple):
     """A group's part of a changelog's partition. With no namespace, it is the only one there."""
 
     topic_partition: TopicPartition
@@ -41,9 +41,11 @@ class Refused(Exception):
 
 
 class Writer:
-    """It lasts for one epoch."""
+    """A transactional producer for one partition of a changelog, for one producer epoch."""
 
-    def __init__(self, admin: Callable[[], Admin], share: Share, refusals: RefusalCache) -> None:
+    def __init__(
+        self, admin: Callable[[], Admin], share: ChangelogPartition, refusals: RefusalCache
+    ) -> None:
         self._admin = admin
         self._share = share
         self._changelog = share.topic_partition
@@ -108,7 +110,7 @@ class Writer:
         return offset
 
     async def _refuse_missing(self, topics: set[str]) -> None:
-        """The client would take a second to believe it, and abort the transaction."""
+        """Refuse missing topics early: the client would wait a second, and then abort."""
         if topics:
             listing = await self._admin().list(topics)
             self._existing = {*list(self._existing)[:1000], self._changelog.topic, *listing.ids}
@@ -126,7 +128,7 @@ class Writer:
         return {}
 
     async def _learn(self, failed: Failed, all: Queues) -> None:
-        """Most errors only follow from another."""
+        """Record which topic refused what. Most errors are only consequences of that one."""
         causes = {at: its for at, its in failed.items() if at[1] in (*TOO_LARGE, *INVALID, DENIED)}
         for (topic, code), records in causes.items():
             may_fit = code in TOO_LARGE and len(records) > 1

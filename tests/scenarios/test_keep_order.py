@@ -17,10 +17,10 @@ from metroline.kafka.admin.admin import Admin
 from metroline.kafka.lane import LaneClosed
 from metroline.kafka.lone_lane import LoneLane
 from metroline.kafka.records import HeldUp, TopicPartition
-from metroline.tables.held_keys.queues import TALLY, Tally, holds_messages, namespace_of
+from metroline.tables.held_keys.queues import TALLY, HeldCount, holds_messages, namespace_of
 from metroline.tables.held_keys.store import HeldStore
 from metroline.tables.storage.checkpoint import BARRIER
-from metroline.tables.storage.writer import Share
+from metroline.tables.storage.writer import ChangelogPartition
 
 from harness import checks, eventually, never
 from harness.checks import Run, Sent
@@ -107,7 +107,10 @@ def test_a_partition_that_holds_nothing_costs_no_file_and_no_thread(kafka, endpo
 def test_a_former_owner_cannot_hold_a_key_where_the_next_found_none(kafka, tmp_path, was_open):
     """The former owner has not noticed anything: only the group no longer takes its commits."""
     tp = TopicPartition(kafka.topic(settings={"cleanup.policy": "compact"}), 0)
-    share, folders = Share(tp, "g", namespace_of("g")), (tmp_path / name for name in "abc")
+    share, folders = (
+        ChangelogPartition(tp, "g", namespace_of("g")),
+        (tmp_path / name for name in "abc"),
+    )
 
     async def run(stack):
         admin, refused = (
@@ -127,10 +130,10 @@ def test_a_former_owner_cannot_hold_a_key_where_the_next_found_none(kafka, tmp_p
 
         former = await own(lane := LoneLane(tp))
         if was_open:
-            await former.commit({TALLY: Tally("g").encode()})
+            await former.commit({TALLY: HeldCount("g").encode()})
         lane._owner.commit = refuse
         await own(LoneLane(tp))
-        holding = asyncio.create_task(former.commit({TALLY: Tally("g", 1, 1).encode()}))
+        holding = asyncio.create_task(former.commit({TALLY: HeldCount("g", 1, 1).encode()}))
         if not was_open:
             await refused.wait()
             lane.stop_intake()

@@ -20,7 +20,7 @@ from metroline.kafka.producer import NotWritten, Producer
 from metroline.kafka.reader import read_topic
 from metroline.kafka.records import Outgoing
 from metroline.tables.storage.refusals import RefusalCache
-from metroline.tables.storage.writer import Refused, Share, Writer
+from metroline.tables.storage.writer import ChangelogPartition, Refused, Writer
 from metroline.web import lags
 
 from harness import eventually
@@ -215,7 +215,9 @@ def test_in_a_transaction_too_only_the_invalid_records_are_refused(kafka, faulty
         async with reach("main", broker_of(kafka)) as admin:
             for _ in range(5):
                 taken = [one for one in results if not refusals.refusal(topic, one)]
-                with closing(Writer(lambda: admin, Share(changelog, "g"), refusals)) as writer:
+                with closing(
+                    Writer(lambda: admin, ChangelogPartition(changelog, "g"), refusals)
+                ) as writer:
                     await writer.take_over()
                     with suppress(Refused):
                         return await writer.commit({b"k": b"v"}, {topic: taken})
