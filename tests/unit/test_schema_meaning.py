@@ -292,5 +292,7 @@ def test_references_that_end_alike_are_told_apart(tmp_path, base, order):
 
 def test_a_pattern_that_backtracks_without_end_fails_only_its_record(tmp_path):
     schema = Compiled(tmp_path, ("s.json", {"items": {"pattern": r"^(\w+ ?)+$"}}), {})
-    assert "takes too long to match" in schema.refusal(json.dumps(["a" * 60 + "!"]))
-    assert schema.write('["Jan Nowak"]') == b'["Jan Nowak"]'
+    assert "breaks the rule pattern" in schema.refusal(text := json.dumps(["a" * 60 + "!"]))
+    assert schema.write('["Jan Żak"]') == '["Jan Żak"]'.encode()
+    schema = Compiled(tmp_path, ("s.json", {"items": {"pattern": r"^(\w+ ?)+\1$"}}), {})
+    assert "takes too long to match" in schema.refusal(text)

@@ -232,10 +232,37 @@ def test_a_json_schema_fetches_nothing_and_does_not_run_without_end(tmp_path, en
     with pytest.raises(BadSchema, match="which it does not list"):
         compiled({"$ref": f"{endpoint.url}/money.json"}).write("1")
     assert endpoint.calls == []
-    assert "nested too deeply" in compiled({"$ref": "#"}).refusal("1")
+    (file := tmp_path / "unlisted.txt").write_text("{}")
+    with pytest.raises(BadSchema, match="which it does not list"):
+        compiled({"$ref": file.as_uri()}).write("1")
+    assert compiled({"$ref": "#"}).write("1") == b"1"
+    assert "nested too deeply" in compiled({"items": {"$ref": "#"}}).refusal("[" * 200 + "]" * 200)
     twice = {f"d{n}": {"allOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 2} for n in range(40)}
-    bomb = {"$defs": twice | {"d40": {}}, "allOf": [{"$ref": "#/$defs/d0"}]}
-    assert "given up" in compiled(bomb).refusal("1")
+    bomb = {"$defs": twice | {"d40": {"minimum": 1}}, "allOf": [{"$ref": "#/$defs/d0"}]}
+    assert compiled(bomb).write("1") == b"1"
+    assert compiled(bomb).refusal("0") == "it breaks the rule minimum: 1"
+
+
+def test_a_misfit_deep_in_recursive_alternatives_is_explained(tmp_path):
+    def operator(name):
+        return {"properties": {"of": {"$ref": "#"}, "op": {"const": name}}, "required": ["op"]}
+
+    compiled = Compiled(tmp_path, ("s.json", {"oneOf": [operator("not"), operator("neg")]}), {})
+    text = '{"op":"not","of":' * 100 + '{"op":"%s"}' + "}" * 100
+    assert compiled.write(text % "neg")
+    assert "breaks the rule" in compiled.refusal(text % "secret")
+    assert "secret" not in compiled.refusal(text % "secret")
+
+
+def test_the_alternative_that_was_meant_explains_a_misfit(tmp_path):
+    payer = {"type": "object", "properties": {"iban": {"maxLength": 2}}, "required": ["iban"]}
+    payer["additionalProperties"] = False
+    schema = {"properties": {"a/b": {"oneOf": [{"type": "null"}, {"$ref": "payer.json"}]}}}
+    compiled = Compiled(tmp_path, ("s.json", schema), {"payer.json": payer})
+    assert compiled.refusal('{"a/b":{}}') == "a/b.iban is missing"
+    assert compiled.refusal('{"a/b":{"iban":"PL1"}}') == "a/b.iban breaks the rule maxLength: 2"
+    assert "a/b.ibn is not in the schema" in compiled.refusal('{"a/b":{"iban":"PL","ibn":1}}')
+    assert compiled.refusal('{"a/b":1}').startswith("a/b breaks the rule oneOf")
 
 
 def test_any_bytes_are_json_or_a_refusal(avro, proto):
@@ -280,7 +307,7 @@ def test_a_nested_message_is_numbered_as_the_schemas_text_has_it(tmp_path, field
 
 
 def test_a_pattern_that_only_java_knows_does_not_hinder_reading(tmp_path):
-    compiled = Compiled(tmp_path, ("s.json", {"pattern": r"^\p{L}+$"}), {})
+    compiled = Compiled(tmp_path, ("s.json", {"pattern": r"^\p{javaLowerCase}+$"}), {})
     assert compiled.read(b'"a"') == '"a"'
     with pytest.raises(BadSchema, match="pattern"):
         compiled.write('"a"')
