@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, Generic, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import msgspec
 from msgspec import UNSET, UnsetType
@@ -21,10 +21,10 @@ from metroline.formats.documents import (
     write_json,
 )
 from metroline.formats.documents import NoMatch as NoMatch
+from metroline.formats.parse_cache import parsed, read_once
 
 Headers = Sequence[tuple[str, bytes | None]]
 
-T = TypeVar("T")
 Render = Callable[["Message"], str]
 
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
@@ -83,19 +83,6 @@ def framing_of(message: "Message") -> str:
 
 def xml_of(message: "Message") -> Xml:
     return message._xml
-
-
-class _read_once(Generic[T]):
-    """functools.cached_property, without the lock that doubles its cost before Python 3.12."""
-
-    def __init__(self, read: Callable[["Message"], T]) -> None:
-        self._read, self._name, self.__doc__ = read, read.__name__, read.__doc__
-
-    def __get__(self, message: "Message | None", kind: type | None = None) -> T:
-        if message is None:
-            return self  # type: ignore[return-value]
-        message.__dict__[self._name] = found = self._read(message)
-        return found
 
 
 def headers_with(message: "Message", added: Sequence[tuple[str, Render]]) -> Headers:
@@ -166,7 +153,8 @@ class Message(msgspec.Struct, frozen=True, dict=True):
     encoding_is_set: bool = False
     #: The end of the id of a message that an operator has sent again as new.
     renewal: str = ""
-    #: What `json` and `key` are with `format: registry` and `key-format: registry`.
+    #: What `json` and `key` are with `format: registry` and `key-format: registry`. For a
+    #: large value it is a function that decodes it, so that the message does not hold the result.
     decoded: Any = UNSET
     decoded_key: str | None = None
     #: Set only in the steps of a `split`.
@@ -175,6 +163,8 @@ class Message(msgspec.Struct, frozen=True, dict=True):
     clock: Callable[[], int] | None = None
     #: For each run of a template or an XPath.
     limits: Limits = DEFAULT_LIMITS
+    #: True during a Python step, whose changes to a large `json` must not vanish from the cache.
+    keeps_parsed: bool = False
 
     @property
     def id(self) -> str:
@@ -197,13 +187,16 @@ class Message(msgspec.Struct, frozen=True, dict=True):
         """The key as text."""
         return _without_mark(self.raw_key) if self.decoded_key is None else self.decoded_key
 
-    @_read_once
+    @read_once
     def value(self) -> str | None:
         """The value as text, without a byte order mark."""
+        return self._text()
+
+    def _text(self) -> str | None:
         if self.raw_value is None:
             return None
         if self.decoded is not UNSET:
-            return write_json(self.decoded).decode()
+            return write_json(self.json).decode()
         try:
             return self.raw_value.decode(self.encoding).lstrip(charsets.BOM)
         except UnicodeDecodeError as error:
@@ -213,15 +206,15 @@ class Message(msgspec.Struct, frozen=True, dict=True):
                 f"position {error.start}{framing_of(self) or fix}"
             ) from None
 
-    @_read_once
+    @parsed
     def json(self) -> Any:
-        """The value as JSON, parsed once. Numbers keep every digit when they are written out."""
+        """The value as JSON. Numbers keep every digit when they are written out."""
         if self.decoded is not UNSET:
-            return self.decoded
+            return self.decoded() if callable(self.decoded) else self.decoded
         if self.encoding == "utf-8" and (content := read_short_json(self.raw_value)) is not None:
             return content
         try:
-            return read_json(self.value)
+            return read_json(self._text())
         except InvalidJson as failure:
             failure.add_advice(framing_of(self))
             raise
@@ -235,17 +228,17 @@ class Message(msgspec.Struct, frozen=True, dict=True):
             raise about_path(NoMatch, path, "has no match")
         return default
 
-    @_read_once
+    @parsed
     def _xml(self) -> Xml:
         is_known = self.encoding_is_set or self.encoding != "utf-8"
-        content = self.value if is_known else self.raw_value
+        content = self._text() if is_known else self.raw_value
         try:
             return Xml(content, self.xml_namespaces, self.limits)
         except (InvalidXml, UndecodableValue) as failure:
             failure.add_advice(framing_of(self))
             raise
 
-    @_read_once
+    @read_once
     def attributes(self) -> dict[str, str | None]:
         """The headers as text. Of repeated headers the last counts."""
         return {name: _without_mark(value) for name, value in self.headers}

@@ -52,7 +52,7 @@ def _may_be_too_deep(data: bytes) -> bool:
 
 def read_short_json(data: bytes | None) -> Any:
     """Straight from UTF-8, if it cannot be too deep. None where `read_json` has to say more."""
-    if data and not _may_be_too_deep(data):
+    if data and (len(data) <= 2 * MAX_DEPTH or not _may_be_too_deep(data)):
         try:
             return _decode(data)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):

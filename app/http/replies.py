@@ -13,6 +13,7 @@ from metroline.core.errors import Failure, UndecodableValue
 from metroline.core.printable import excerpt
 from metroline.formats import charsets
 from metroline.formats.documents import read_json
+from metroline.formats.parse_cache import parsed
 from metroline.http import SAFE_METHODS, Reply, Request
 from metroline.http.credentials import remember_credentials
 from metroline.message import Message
@@ -41,6 +42,7 @@ class SavedReply:
     """What `save-as` puts in `vars`."""
 
     def __init__(self, reply: Reply, namespaces: Mapping[str, str]) -> None:
+        self.raw_value, self.keeps_parsed = reply.body, False
         self._namespaces = namespaces
         self.status = reply.status
         self._reply = reply
@@ -62,6 +64,9 @@ class SavedReply:
 
     @cached_property
     def text(self) -> str:
+        return self._text()
+
+    def _text(self) -> str:
         charset = self._reply.charset or "utf-8"
         try:
             return self._reply.body.decode(charset).lstrip(charsets.BOM)
@@ -88,9 +93,15 @@ class SavedReply:
             xml_namespaces=self._namespaces,
         )
 
-    @cached_property
+    @parsed
     def json(self) -> Any:
-        return read_json(self.text, "the reply")
+        return read_json(self._text(), "the reply")
+
+    def unparsed(self, keeps_parsed: bool) -> "SavedReply":
+        """A copy that shares no parsed value with this one."""
+        copy = SavedReply(self._reply, self._namespaces)
+        copy.keeps_parsed = keeps_parsed
+        return copy
 
 
 def refusal(who: str, request: Request, reply: Reply, reject: Collection[int]) -> HttpRefused:
