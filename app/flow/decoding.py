@@ -1,6 +1,7 @@
 """`format: registry`: a message is decoded before its first step, and keeps its bytes."""
 
 from contextlib import suppress
+from functools import partial
 
 import msgspec
 
@@ -9,6 +10,7 @@ from metroline.connectors.registry.registry import KEY, NotAtHand, Registry, as_
 from metroline.core.errors import UndecodableValue
 from metroline.core.run_context import RunContext
 from metroline.flow.step import Resources
+from metroline.formats.parse_cache import LARGE
 from metroline.formats.schemas.codec import BadSchema
 from metroline.message import Message
 
@@ -38,11 +40,15 @@ class Decoder:
     def decode_at_hand(self, message: Message) -> Message:
         """A null key or value stays null. Raises NotAtHand."""
         if self.reads_keys and (key := message.raw_key) is not None:
-            text = as_key(self.keys.read_at_hand(key, KEY))
+            text = as_key(self.keys.schema_of(key, KEY).read(key, KEY))
             message = msgspec.structs.replace(message, decoded_key=text)
         if self.reads_values and (value := message.raw_value) is not None:
-            content = self.values.read_at_hand(value, "the value")
-            message = msgspec.structs.replace(message, decoded=content)
+            schema = self.values.schema_of(value, "the value")
+            if len(value) < LARGE:
+                return msgspec.structs.replace(message, decoded=schema.read(value, "the value"))
+            read = partial(schema.read, value, "the value")
+            message = msgspec.structs.replace(message, decoded=read)
+            _ = message.json  # A damaged record must fail before the first step.
         return message
 
     async def typed_key(self, key: bytes | None) -> bytes | None:

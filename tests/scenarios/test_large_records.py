@@ -62,3 +62,20 @@ def test_a_trigger_shows_only_its_start_and_it_runs_once_the_limit_is_raised(
     assert letter["too-large"] and worker.await_letters(1)[0]["consumer"] == "renamed"
     assert worker.post(REPLAY, {"ids": [letter["id"]]}).json()["count"] == 1
     eventually(lambda: f"{9 << 20} letters" in worker.log)
+
+
+def test_records_that_wait_for_a_service_do_not_hold_their_parsed_values(
+    kafka, endpoint, app, packing
+):
+    topic, lines = kafka.family(), json.dumps([{"sku": "a1", "price": 1.5}] * 32_000)
+    step = {"http": {"url": endpoint.url, "body": "{{ json.id }}"}}
+    endpoint.held.add("waits")
+    worker = app.start(consumers={"flow": {"topic": topic, "concurrency": 64, "steps": [step]}})
+    before = worker.megabytes
+    for n in range(64):
+        kafka.send(topic, f'{{"id":"waits","lines":{lines}}}', key=str(n), producer=packing)
+    eventually(lambda: len(endpoint.calls) == 64)
+    print("MB", before, worker.megabytes, len(lines))
+    assert worker.megabytes - before < 250
+    endpoint.held.clear()
+    eventually(lambda: len(endpoint.done) == 64)

@@ -190,10 +190,11 @@ class Registry:
         """Raises an UndecodableValue if the record is at fault."""
         return (await self._named_by(data, what)).read(data, what)
 
-    def read_at_hand(self, data: bytes, what: str) -> Any:
+    def schema_of(self, data: bytes, what: str) -> Schema:
+        """The one that a record names. Raises NotAtHand."""
         if not (schema := self.known.get(id_of(data))):
             raise NotAtHand(partial(self._named_by, data, what))
-        return schema.read(data, what)
+        return schema
 
     async def _named_by(self, data: bytes, what: str, context: RunContext = UNSCHEDULED) -> Schema:
         if (id := id_of(data)) is None:

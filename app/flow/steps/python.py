@@ -17,7 +17,7 @@ from metroline.core import logs
 from metroline.core.errors import Failure
 from metroline.core.run_context import RunContext
 from metroline.core.suggestions import suggest
-from metroline.flow.mutation import changed_in_place, private_copy
+from metroline.flow.mutation import changed_in_place, for_next_step, private_copy
 from metroline.flow.step import StepContext
 from metroline.flow.threads import Threads
 from metroline.message import Message
@@ -50,7 +50,7 @@ class RunPython:
                     f"{self.name} changed {changed} in place, which does not change what is "
                     "sent. Return message.replace(...) with the new json, attributes or vars"
                 )
-            return result or given
+            return for_next_step(result or given)
         raise Failure(
             f"{self.name} returned a {type(result).__name__}. Return nothing, or a message such "
             "as message.replace(json=...)"
