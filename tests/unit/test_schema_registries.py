@@ -11,6 +11,7 @@ from metroline.check.registries import look_at_registries
 from metroline.config.schemas import Subject
 from metroline.connectors.registry import registry as registries
 from metroline.connectors.registry.registry import Registry, UnsupportedRule
+from metroline.core.errors import UndecodableValue
 from metroline.formats.documents import read_json
 from metroline.http import Http
 from metroline.message import Message
@@ -170,6 +171,33 @@ def test_metro_refuses_a_record_that_would_lose_its_meaning(bank, step, refusal)
     bank.near.add("in-value", 1, PAYER_FIRST)
     outcome = bank.run({}, lambda flow: flow.attempt(Message(None, A_THEN_B)), steps=[step])
     assert refusal in repr(outcome) and not bank.sent
+
+
+def test_a_binary_key_is_not_written_as_its_escaped_text(bank):
+    bank.near.add("out-key", 1, "string")
+    options = {"topic": "out", "key-schema": "out-key"}
+
+    def publish(options):
+        return bank.run(options, lambda flow: flow.attempt(Message(b"\xff", b"1")), "text")
+
+    assert "not UTF-8 text" in repr(publish(options)) and not bank.sent
+    publish(options | {"key": "{{ key | b64encode }}"})
+    assert bank.sent[0].key == b"\0\0\0\0\1\x08/w=="
+
+
+def test_a_large_record_is_decoded_again_and_not_held(bank):
+    bank.near.add("in-value", 1, record(notes={"type": "array", "items": "string"}))
+    data = b"\0\0\0\0\1\2\x80\x80\x80\1" + b"x" * (1 << 20) + b"\0"
+
+    async def decoded(flow):
+        with pytest.raises(UndecodableValue):
+            await flow.decoder.decode(Message(None, data[:-9]))
+        return [await flow.decoder.decode(Message(None, data)) for _ in range(3)]
+
+    first, *others = bank.run({}, decoded)
+    content = first.json
+    assert first.json is content and all(other.json == content for other in others)
+    assert first.json is not content and read_json(first.value) == content
 
 
 def test_a_branch_outlasts_publishing_and_mending(bank):

@@ -9,6 +9,7 @@ from metroline.config.rules import unknown_broker
 from metroline.config.schemas import SchemaChoice
 from metroline.config.values import Section, Text, not_null
 from metroline.connectors.registry.registry import KEY, NotAtHand, Registry
+from metroline.core.errors import UndecodableValue
 from metroline.core.run_context import RunContext
 from metroline.flow.decoding import registry_of
 from metroline.flow.framing import Reframer
@@ -16,7 +17,7 @@ from metroline.flow.step import StepContext, Target, Write
 from metroline.flow.templates import JsonTemplate, Template, TopicTemplate
 from metroline.flow.templates.json import NotNullBlock
 from metroline.kafka.records import Outgoing
-from metroline.message import Message, headers_with
+from metroline.message import EscapedBytes, Message, headers_with
 
 _NULL_VALUE = "For a null value write `tombstone: true`. To send the message's own, remove it."
 
@@ -107,6 +108,11 @@ class Publish(Write):
     ) -> tuple[bytes | None, bytes | None]:
         key, value, reframer = sent.raw_key, sent.raw_value, self._reframer
         if (subject := self._options.key_schema) and sent.key is not None:
+            if isinstance(sent.key, EscapedBytes):
+                raise UndecodableValue(
+                    "the key is bytes that are not UTF-8 text, so key-schema cannot write it. Set "
+                    '`key: "{{ key | b64encode }}"`, or `key-format: registry` if it has a schema'
+                )
             schema = registry.at_hand(subject)
             earlier = reframer.key_branches(schema, message) if reframer else None
             key = schema.write_text(sent.key, KEY, subject, earlier)
