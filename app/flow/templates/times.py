@@ -10,7 +10,7 @@ from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from metroline.flow.templates.fields import TemplateFailed, quoting, text_of
-from metroline.flow.templates.time_text import EPOCH, Written, read_time
+from metroline.formats.times import EPOCH, NotATime, Written, read_time
 
 _MILLISECOND = timedelta(milliseconds=1)
 #: Those that mean the same on every system, to strftime and to strptime.
@@ -45,7 +45,10 @@ def parse_time(
             return _millis(datetime.fromisoformat(text))
         except ValueError:
             pass  # It is 24:00, or read_time names the cause.
-    time, own_zone, abbreviation = read_time(text) if format is None else _parse(text, format)
+    try:
+        time, own_zone, abbreviation = read_time(text) if format is None else _parse(text, format)
+    except NotATime as cause:
+        raise quoting(f"{{}} {cause}", text) from None
     if time.tzinfo:
         return _millis(time)
     zone = own_zone or zone

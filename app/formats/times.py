@@ -4,8 +4,6 @@ import re
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from metroline.flow.templates.fields import quoting
-
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 _OFFSET = r"[+-]\d\d(?::?[0-5]\d(?::[0-5]\d)?)?"
@@ -40,6 +38,10 @@ _CAUSES = (
 )
 
 
+class NotATime(ValueError):
+    """Its text says why, as the rest of a sentence about the time, and does not quote that."""
+
+
 class Written(NamedTuple):
     #: With its offset, if it has one.
     time: datetime
@@ -61,12 +63,10 @@ def read_time(text: str) -> Written:
             time = _time(date, parts["time"], offset)
             return Written(time, abbreviation=None if offset else parts["name"])
     except (ValueError, OverflowError):
-        raise quoting(
-            "{} is not a time: its year, month, day or time is out of range", text
-        ) from None
+        raise NotATime("is not a time: its year, month, day or time is out of range") from None
     causes = (cause for pattern, cause in _CAUSES if re.fullmatch(pattern, text))
     cause = next(causes, "is not a time in the format of ISO 8601. Give parse_time its format")
-    raise quoting(f"{{}} {cause}", text)
+    raise NotATime(cause)
 
 
 def _time(date: str, time: str | None, offset: str | None) -> datetime:
