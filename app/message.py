@@ -198,7 +198,7 @@ class Message(msgspec.Struct, frozen=True, dict=True):
         if self.decoded is not UNSET:
             return write_json(self.json).decode()
         try:
-            return self.raw_value.decode(self.encoding).lstrip(charsets.BOM)
+            return charsets.read(self.raw_value, self.encoding)
         except UnicodeDecodeError as error:
             fix = f". If its producer uses another encoding, set `encoding` on {self.flow}"
             raise UndecodableValue(

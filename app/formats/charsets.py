@@ -1,4 +1,4 @@
-"""Writing text as bytes, so that its XML declaration, if it has one, is true of them."""
+"""Bytes to text with `read`, and text to bytes with `write`, which keeps XML's declaration true."""
 
 import codecs
 import re
@@ -33,15 +33,17 @@ def encoding_for(text: str) -> str:
     return "utf-8"
 
 
-def write(text: str, encoding: str) -> bytes:
-    """Raises a UnicodeEncodeError for a character that the encoding lacks."""
+def read(data: bytes, encoding: str | None, errors: str = "strict") -> str:
+    """In UTF-8 unless an encoding is named. A byte order mark is never part of the text."""
+    return data.decode(encoding or "utf-8", errors).lstrip(BOM)
+
+
+def write(text: str, encoding: str | None = None) -> bytes:
+    """Raises a UnicodeEncodeError if an encoding is named, and lacks one of the characters."""
+    encoding = encoding or encoding_for(text)
     if (found := _DECLARATION.match(text)) and codec(found[1]) != codec(encoding):
         text = text[: found.start(1)] + label(encoding) + text[found.end(1) :]
     return text.encode(encoding, "backslashreplace" if encoding == "utf-8" else "strict")
-
-
-def encode(text: str) -> bytes:
-    return write(text, encoding_for(text))
 
 
 def decode(data: bytes) -> str:

@@ -69,7 +69,7 @@ class SavedReply:
     def _text(self) -> str:
         charset = self._reply.charset or "utf-8"
         try:
-            return self._reply.body.decode(charset).lstrip(charsets.BOM)
+            return charsets.read(self._reply.body, charset)
         except UnicodeDecodeError as error:
             raise WrongEncoding(
                 f"the reply is not {charset} text: byte 0x{error.object[error.start]:02X} at "
@@ -151,4 +151,4 @@ def _soap_fault(text: str) -> str:
 
 
 def lenient_text(reply: Reply) -> str:
-    return reply.body.decode(reply.charset or "utf-8", "backslashreplace").lstrip(charsets.BOM)
+    return charsets.read(reply.body, reply.charset, "backslashreplace")

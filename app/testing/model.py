@@ -46,7 +46,7 @@ class Content(Section):
     def raw_value(self) -> bytes | None:
         if "json_" in self.model_fields_set:
             return write_json(self.json_)
-        return None if self.value is None else charsets.encode(self.value)
+        return None if self.value is None else charsets.write(self.value)
 
 
 class Send(Content):

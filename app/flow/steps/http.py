@@ -153,12 +153,10 @@ class CallHttp:
         value = message.raw_value
         if value is None or options.method in ("GET", "HEAD") or "body" in options.model_fields_set:
             return None, _JSON
-        if message.decoded is not UNSET:
-            return _written(message.value or "", charset or "utf-8"), _JSON
         own = charsets.codec(message.encoding) or "utf-8"
-        # UTF-8 may be only assumed of the value, so the header may know better.
-        if charset and own not in (charset, "utf-8"):
-            return _written(message.value or "", charset), _JSON
+        # A value that is only assumed to be UTF-8 is sent as it is: the header may know better.
+        if message.decoded is not UNSET or (charset and own not in (charset, "utf-8")):
+            return _written(message.value or "", charset or "utf-8"), _JSON
         return value, _JSON if own == "utf-8" else f"{_JSON}; charset={charsets.label(own)}"
 
 

@@ -27,7 +27,7 @@ def b64decode(value: Any, encoding: str = "utf-8") -> str:
     except ValueError:
         raise TemplateFailed("b64decode was given what is not base64") from None
     try:
-        return decoded.decode(encoding).lstrip(charsets.BOM)
+        return charsets.read(decoded, encoding)
     except (UnicodeError, LookupError):
         raise TemplateFailed(
             f"what b64decode found is not {encoding} text. Name its encoding, as in "
