@@ -75,7 +75,6 @@ def test_records_that_wait_for_a_service_do_not_hold_their_parsed_values(
     for n in range(64):
         kafka.send(topic, f'{{"id":"waits","lines":{lines}}}', key=str(n), producer=packing)
     eventually(lambda: len(endpoint.calls) == 64)
-    print("MB", before, worker.megabytes, len(lines))
     assert worker.megabytes - before < 250
     endpoint.held.clear()
     eventually(lambda: len(endpoint.done) == 64)

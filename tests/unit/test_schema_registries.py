@@ -12,6 +12,7 @@ from metroline.config.schemas import Subject
 from metroline.connectors.registry import registry as registries
 from metroline.connectors.registry.registry import Registry, UnsupportedRule
 from metroline.core.errors import UndecodableValue
+from metroline.core.run_context import RunContext
 from metroline.formats.documents import read_json
 from metroline.http import Http
 from metroline.message import Message
@@ -191,8 +192,8 @@ def test_a_large_record_is_decoded_again_and_not_held(bank):
 
     async def decoded(flow):
         with pytest.raises(UndecodableValue):
-            await flow.decoder.decode(Message(None, data[:-9]))
-        return [await flow.decoder.decode(Message(None, data)) for _ in range(3)]
+            await flow.decoder.decode(Message(None, data[:-9]), RunContext())
+        return [await flow.decoder.decode(Message(None, data), RunContext()) for _ in range(3)]
 
     first, *others = bank.run({}, decoded)
     content = first.json

@@ -44,5 +44,3 @@ class JsonSchema:
 
     def branches_of(self, data: bytes) -> Branches:
         return {}
-
-

@@ -57,7 +57,7 @@ class JsonValidator:
             root, registry=self._registry, base_uri=_BASE, keywords=unlisted, **_OPTIONS
         )
         ours = {rule: _keyword(partial(self._try_branches, rule)) for rule in _ALTERNATIVES}
-        build = partial(jsonschema_rs.validator_for, **_OPTIONS)
+        build: Any = partial(jsonschema_rs.validator_for, **_OPTIONS)
         self._deciding = cache(lambda at: build({"$ref": at}, registry=self._registry))
         self._explaining = cache(lambda at: build({"$ref": at}, registry=located, keywords=ours))
 
