@@ -64,6 +64,7 @@ def test_a_trigger_shows_only_its_start_and_it_runs_once_the_limit_is_raised(
     eventually(lambda: f"{9 << 20} letters" in worker.log)
 
 
+@pytest.mark.slow
 def test_records_that_wait_for_a_service_do_not_hold_their_parsed_values(
     kafka, endpoint, app, packing
 ):
