@@ -6,7 +6,7 @@ import logging
 from metroline.config.project import Project
 from metroline.config.renewal import watched_in
 from metroline.core.health import Health
-from metroline.kafka.client import in_thread
+from metroline.core.threads import in_thread
 
 log = logging.getLogger(__name__)
 

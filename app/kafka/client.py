@@ -1,18 +1,12 @@
-"""What all of librdkafka's clients are made with, and how the event loop waits for them."""
+"""What all of librdkafka's clients are made with."""
 
-import asyncio
 import atexit
 import ctypes
-from collections.abc import Callable
-from concurrent.futures import Future
 from functools import cache
-from threading import Thread
-from typing import Any, TypeVar
+from typing import Any
 
 from metroline.config.brokers import Broker
 from metroline.kafka.auth.login import login_of
-
-T = TypeVar("T")
 
 CLIENT_ID = "metroline"
 #: For a question to a broker.
@@ -50,23 +44,3 @@ def settings_of(broker: Broker) -> dict[str, Any]:
         "log_level": 0,  # It repeats itself many times a second. We name the causes ourselves.
     }
     return settings | login_of(broker).settings()
-
-
-def in_thread(call: Callable[[], T]) -> asyncio.Future[T]:
-    """Not the standard pool: a call that waits for a broker would keep the worker from ending."""
-    outcome: Future[T] = Future()
-    Thread(target=settle, args=(outcome, call), daemon=True).start()
-    return asyncio.wrap_future(outcome)
-
-
-def settle(outcome: Future[T], call: Callable[[], T]) -> None:
-    if outcome.set_running_or_notify_cancel():
-        try:
-            outcome.set_result(call())
-        except Exception as error:  # noqa: BLE001 - The future has it.
-            outcome.set_exception(error)
-
-
-def in_background(closing: Callable[[], object]) -> None:
-    """Closing a client can last as long as a broker is away, so it is left to end by itself."""
-    Thread(target=closing, daemon=True).start()

@@ -9,7 +9,8 @@ from confluent_kafka import KafkaError, KafkaException
 
 from metroline.config.brokers import Broker
 from metroline.core import clock
-from metroline.kafka.client import CLIENT_ID, in_background
+from metroline.core.threads import in_background
+from metroline.kafka.client import CLIENT_ID
 from metroline.kafka.errors import describe
 from metroline.kafka.fetching import ReceiveLimit, new_consumer, poll, record_of, runs_of
 from metroline.kafka.records import Record, TopicPartition

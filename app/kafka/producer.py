@@ -12,8 +12,9 @@ from confluent_kafka import KafkaError, KafkaException
 
 from metroline.config.brokers import Broker
 from metroline.core.errors import Failure
+from metroline.core.threads import in_background
 from metroline.kafka.auth.login import login_of
-from metroline.kafka.client import in_background, settings_of
+from metroline.kafka.client import settings_of
 from metroline.kafka.errors import IN_DOUBT, OF_THE_BATCH, TOO_LARGE, describe
 from metroline.kafka.records import Outgoing
 from metroline.message import Headers

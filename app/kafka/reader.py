@@ -10,9 +10,10 @@ from confluent_kafka import KafkaError, KafkaException
 
 from metroline.core import clock
 from metroline.core.errors import CommandFailed
+from metroline.core.threads import in_background, in_thread
 from metroline.kafka.admin.admin import Admin
 from metroline.kafka.auth.login import login_of
-from metroline.kafka.client import CLIENT_ID, in_background, in_thread
+from metroline.kafka.client import CLIENT_ID
 from metroline.kafka.errors import DENIED, MISSING, code_of, describe, failure
 from metroline.kafka.fetching import NO_LIMIT, ReceiveLimit, new_consumer, poll, record_of, stand_in
 from metroline.kafka.records import Record, TopicPartition

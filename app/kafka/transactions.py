@@ -8,7 +8,7 @@ from typing import Any
 
 from metroline.config.brokers import Broker
 from metroline.core import clock
-from metroline.kafka.client import in_thread
+from metroline.core.threads import in_thread
 from metroline.kafka.producer import CONFIRM_SECONDS, Client
 from metroline.kafka.records import Outgoing
 

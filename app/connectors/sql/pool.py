@@ -134,7 +134,7 @@ class Pool:
             self._dispatch_soon()
 
     async def _outcome(self, session: Session, statement: Statement, jobs: list[_Job]) -> Outcome:
-        self._stuck = [one for one in self._stuck if one.thread.is_alive()]
+        self._stuck = [one for one in self._stuck if one.ending and not one.ending.done()]
         if len(self._stuck) >= MOST_STUCK:
             self._idle.append(session)
             return Outcome(DatabaseDown(f"{MOST_STUCK} connections to it hang"))

@@ -4,9 +4,8 @@ import logging
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack
-from functools import lru_cache
-from queue import SimpleQueue
-from threading import Lock, Thread
+from functools import lru_cache, partial
+from threading import Lock
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, text
@@ -17,6 +16,7 @@ from metroline.connectors.sql.statement import Result, Statement
 from metroline.connectors.sql.values import rows_of
 from metroline.core import clock
 from metroline.core.errors import Failure
+from metroline.core.threads import Threads
 
 log = logging.getLogger(__name__)
 
@@ -42,8 +42,6 @@ class Outcome(NamedTuple):
 
 
 class Session:
-    """Not the standard pool's thread: one that hangs would keep the worker from ending."""
-
     def __init__(self, driver: Driver, name: str, connecting: Lock) -> None:
         self._driver = driver
         self._connecting = connecting
@@ -51,11 +49,9 @@ class Session:
         self._cleanup = ExitStack()
         self._interrupt: Callable[[], None] = lambda: None
         self._is_ended = self._was_lost = False
-        self._jobs: SimpleQueue[tuple[Statement, Parameters, Future[Outcome]] | None] = (
-            SimpleQueue()
-        )
-        self.thread = Thread(target=self._work, name=f"database {name}", daemon=True)
-        self.thread.start()
+        self._thread = Threads(1, f"database {name}")
+        #: Set by `end`. It is done once the thread has disconnected.
+        self.ending: Future[None] | None = None
 
     @property
     def is_connected(self) -> bool:
@@ -63,27 +59,22 @@ class Session:
 
     def submit(self, statement: Statement, parameters: Parameters) -> Future[Outcome]:
         """One at a time."""
-        outcome: Future[Outcome] = Future()
-        outcome.set_running_or_notify_cancel()
-        self._jobs.put((statement, parameters, outcome))
-        return outcome
+        return self._thread.submit(partial(self._run, statement, parameters))
 
     def end(self, is_busy: bool = False) -> None:
         """It begins no commit from now on."""
         self._is_ended = True
-        self._jobs.put(None)
+        self.ending = self.ending or self._thread.submit(self._disconnect)
+        self._thread.close()
         if is_busy:
             self._interrupt()
 
-    def _work(self) -> None:
-        while job := self._jobs.get():
-            statement, parameters, future = job
-            was_connected = self.is_connected
-            outcome = self._transact(statement, parameters)
-            if was_connected and self._was_lost and not (outcome.is_in_doubt or self._is_ended):
-                outcome = self._transact(statement, parameters)  # It may have been closed for long.
-            future.set_result(outcome)
-        self._disconnect()
+    def _run(self, statement: Statement, parameters: Parameters) -> Outcome:
+        was_connected = self.is_connected
+        outcome = self._transact(statement, parameters)
+        if was_connected and self._was_lost and not (outcome.is_in_doubt or self._is_ended):
+            return self._transact(statement, parameters)  # The server may have closed it when idle.
+        return outcome
 
     def _transact(self, statement: Statement, parameters: Parameters) -> Outcome:
         self._was_lost = may_be_stored = False

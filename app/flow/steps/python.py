@@ -17,9 +17,9 @@ from metroline.core import logs
 from metroline.core.errors import Failure
 from metroline.core.run_context import RunContext
 from metroline.core.suggestions import suggest
+from metroline.core.threads import Threads
 from metroline.flow.mutation import changed_in_place, for_next_step, private_copy
 from metroline.flow.step import StepContext
-from metroline.flow.threads import Threads
 from metroline.message import Message
 
 log = logging.getLogger(__name__)

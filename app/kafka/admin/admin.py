@@ -12,10 +12,11 @@ from confluent_kafka.admin import ConfigResource, NewTopic, OffsetSpec
 
 from metroline.config.brokers import Broker
 from metroline.core.errors import CommandFailed
+from metroline.core.threads import in_thread
 from metroline.kafka.admin.admin_link import AdminLink
 from metroline.kafka.admin.request_coalescer import RequestCoalescer
 from metroline.kafka.auth.login import login_of
-from metroline.kafka.client import CALL_SECONDS, in_thread, settings_of
+from metroline.kafka.client import CALL_SECONDS, settings_of
 from metroline.kafka.errors import BROKER_ERRORS, code_of, describe, failure
 from metroline.kafka.group.commit_metadata import Position
 from metroline.kafka.records import TopicPartition

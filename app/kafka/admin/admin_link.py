@@ -14,8 +14,9 @@ from confluent_kafka.admin import AdminClient
 
 from metroline.config.brokers import Broker
 from metroline.core import clock
+from metroline.core.threads import in_background
 from metroline.kafka.auth.login import login_of
-from metroline.kafka.client import CALL_SECONDS, in_background, settings_of
+from metroline.kafka.client import CALL_SECONDS, settings_of
 from metroline.kafka.errors import is_refused_login, why_unreachable
 
 K = TypeVar("K")

@@ -19,7 +19,7 @@ import confluent_kafka as ck
 
 from metroline.config.brokers import Broker
 from metroline.core import clock
-from metroline.kafka.client import in_background, in_thread
+from metroline.core.threads import in_background, in_thread
 from metroline.kafka.fetching import ReceiveLimit, new_consumer, poll, records_of, runs_of, stand_in
 from metroline.kafka.group.commit_metadata import Position
 from metroline.kafka.lane import CHUNK_BYTES, CHUNK_RECORDS, Fetched, Lane

@@ -17,7 +17,8 @@ from confluent_kafka import KafkaError, KafkaException
 
 from metroline.config.brokers import Broker
 from metroline.core import clock
-from metroline.kafka.client import CALL_SECONDS, in_thread, settings_of
+from metroline.core.threads import in_thread
+from metroline.kafka.client import CALL_SECONDS, settings_of
 from metroline.kafka.errors import code_of, failure
 from metroline.kafka.group.commit_metadata import MOST_CHARACTERS, Position
 from metroline.kafka.records import TopicPartition
