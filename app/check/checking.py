@@ -6,14 +6,14 @@ from itertools import filterfalse
 from pathlib import Path
 
 from metroline.check.collector import look_at_collector
-from metroline.check.databases import look_at_databases
-from metroline.check.engine import look_at_engine
-from metroline.check.findings import Finding
+from metroline.connectors.sql.kind import look_at_databases
+from metroline.connectors.engine.kind import look_at_engine
+from metroline.core.findings import Finding
 from metroline.check.issuer import look_at_issuer
 from metroline.check.offline import warnings_of
 from metroline.check.online import look_outside
-from metroline.check.registries import look_at_registries, look_at_schema_files
-from metroline.check.services import look_at_services
+from metroline.connectors.registry.kind import look_at_registries, look_at_schema_files
+from metroline.connectors.service.kind import look_at_services
 from metroline.check.stand_ins import StandIns
 from metroline.config.document import Document
 from metroline.config.problems import ConfigError

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Iterator, Mapping
 from datetime import timedelta
 
-from metroline.check.findings import Finding, Level
+from metroline.core.findings import Finding, Level
 from metroline.config.brokers import Broker
 from metroline.config.model import Config
 from metroline.config.values import in_words

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from metroline.check.findings import Finding
+from metroline.core.findings import Finding
 from metroline.config.model import Config
 from metroline.tracing import missing_extra
 

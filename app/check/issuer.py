@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from metroline.check.findings import Finding
+from metroline.core.findings import Finding
 from metroline.config.web import Oidc
 from metroline.core.errors import Failure
 from metroline.web.sign_on.issuer import GrantRefused, Issuer

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import AsyncIterator
 
 from metroline.agents.dlt_copier import copier_group
-from metroline.check.findings import Finding
+from metroline.core.findings import Finding
 from metroline.check.letter_payloads import payloads_at_risk
 from metroline.config.model import Config
 from metroline.config.retry import dead_letter_topic

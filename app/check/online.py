@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Mapping
 
 from metroline.check.cluster import look_at_cluster
-from metroline.check.findings import Finding
+from metroline.core.findings import Finding
 from metroline.check.letters import look_at_letters
 from metroline.check.retries import retry_warnings
 from metroline.check.topic_fit import fit_warnings

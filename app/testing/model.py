@@ -20,8 +20,8 @@ from metroline.config.schemas import SchemaChoice
 from metroline.config.values import Duration, Name, Section, Text
 from metroline.formats import charsets
 from metroline.formats.documents import write_json
-from metroline.testing.engine import BpmsStub, Correlated, Started
-from metroline.testing.values import Json, Stub
+from metroline.connectors.engine.stub import BpmsStub, Correlated, Started
+from metroline.connectors.stubs import Json, Stub
 
 
 def _status(text: str) -> str:

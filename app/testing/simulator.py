@@ -40,7 +40,7 @@ from metroline.testing import lanes
 from metroline.testing.lanes import CaseLane, Event
 from metroline.testing.letters import letter_in
 from metroline.testing.model import Stubs
-from metroline.testing.services import CaseDatabase, CaseService, Stoppable
+from metroline.connectors.service.stub import CaseDatabase, CaseService, Stoppable
 from metroline.testing.stubs import StandIns
 from metroline.topology.required_topics import topics_needed
 

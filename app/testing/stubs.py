@@ -15,9 +15,9 @@ from metroline.flow.steps.python import RunPython
 from metroline.formats.documents import write_json
 from metroline.http import NoReply, Reply, Request
 from metroline.message import Message
-from metroline.testing.engine import CaseEngine
+from metroline.connectors.engine.stub import CaseEngine
 from metroline.testing.model import Stubs
-from metroline.testing.values import Answers
+from metroline.connectors.stubs import Answers
 
 
 class StandIns:

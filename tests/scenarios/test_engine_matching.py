@@ -7,7 +7,7 @@ from datetime import datetime
 
 import pytest
 
-from metroline.check.engine import look_at_engine
+from metroline.connectors.engine.kind import look_at_engine
 from metroline.config.project import Project
 
 from harness import eventually, processes

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 from aiohttp import web
 
-from metroline.check.engine import look_at_engine
+from metroline.connectors.engine.kind import look_at_engine
 from metroline.config.project import Project
 
 from harness import eventually

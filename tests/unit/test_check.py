@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from metroline.check.checking import check_project
-from metroline.check.registries import look_at_registries
+from metroline.connectors.registry.kind import look_at_registries
 from metroline.config.project import Project
 from metroline.config.schemas import Subject
 from metroline.scripts.rhino import differences

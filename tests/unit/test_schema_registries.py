@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 from aiohttp import web
 
-from metroline.check.registries import look_at_registries
+from metroline.connectors.registry.kind import look_at_registries
 from metroline.config.schemas import Subject
 from metroline.connectors.registry import registry as registries
 from metroline.connectors.registry.registry import Registry, UnsupportedRule

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from metroline.check.findings import Finding
+from metroline.core.findings import Finding
 from metroline.config.model import Config
 from metroline.config.schemas import Subject
 from metroline.connectors.registry.registry import Registry

@@ -5,8 +5,8 @@ from contextlib import closing
 from datetime import timedelta
 from pathlib import Path
 
-from metroline.check.findings import Finding
-from metroline.check.services import PATIENCE_SECONDS
+from metroline.core.findings import Finding
+from metroline.connectors.service.kind import PATIENCE_SECONDS
 from metroline.config.databases import DatabaseSettings
 from metroline.config.project import Project
 from metroline.connectors.sql.database import Database

@@ -10,7 +10,7 @@ from metroline.connectors.engine.failures import EngineDown
 from metroline.connectors.engine.matching import Match
 from metroline.connectors.engine.variables import Typed, Variables, typed
 from metroline.core.run_context import RunContext
-from metroline.testing.values import Answers, Json, Stub
+from metroline.connectors.stubs import Answers, Json, Stub
 
 _STATES = {
     "not-waiting": "ACTIVE",

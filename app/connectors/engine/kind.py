@@ -4,9 +4,9 @@ import re
 from collections.abc import AsyncIterator, Collection
 from contextlib import suppress
 
-from metroline.check.findings import Finding
+from metroline.core.findings import Finding
 from metroline.check.offline import scripts_of
-from metroline.check.services import alone
+from metroline.connectors.service.kind import alone
 from metroline.config.document import read_text
 from metroline.config.model import Bpms
 from metroline.config.problems import ConfigError

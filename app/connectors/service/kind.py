@@ -4,7 +4,7 @@ import asyncio
 
 from yarl import URL
 
-from metroline.check.findings import Finding
+from metroline.core.findings import Finding
 from metroline.config.model import Config
 from metroline.config.services import Remote
 from metroline.connectors.service.service import Service
