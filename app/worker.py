@@ -9,23 +9,16 @@ from typing import TYPE_CHECKING
 import mode
 from aiohttp import web
 
-from metroline.config.model import Config
 from metroline.config.project import Project
-from metroline.config.services import ENGINE
-from metroline.connectors.engine.engine import Engine
-from metroline.connectors.registry.registry import registries_of
-from metroline.connectors.service.service import Service
-from metroline.connectors.sql.database import Database
+from metroline.connectors.resources import Resources
 from metroline.core import logs
 from metroline.core.errors import UsageError
 from metroline.flow.build import build_flows
 from metroline.flow.flow import Flow
 from metroline.flow.reloading import reload_scripts
-from metroline.flow.step import Resources
 from metroline.host.app import Host, new_loop
 from metroline.http import Http
 from metroline.kafka.auth.login import login_of
-from metroline.kafka.producer import Producer
 from metroline.renewals import renew_from_files
 from metroline.runtime import Agents
 from metroline.topology.inventory import Inventory, take_inventory
@@ -46,16 +39,19 @@ def make_app(project: Project, vet: Callable[[Flow], None] = lambda _: None) -> 
         if lack := login_of(broker).lack:
             raise UsageError(f"Cannot reach {name}: {lack}.")
     traces = _traces_of(project)
-    clients = Clients(config, traces)
-    flows = build_flows(project, clients.resources)
+    http = traces.http if traces else Http()
+    resources = Resources.open(config, http)
+    flows = build_flows(project, resources)
     for flow in flows.values():
         vet(flow)
     flows = traces.around(flows) if traces else flows
     loop = new_loop()
-    agents = Agents(config, flows, clients.producers, clients.resources.systems)
+    agents = Agents(config, flows, resources.clusters.senders, resources.connectors)
     if traces:
         traces.follow_metro(agents)
-    return Host(agents, loop, partial(Worker, agents, flows, clients, project=project))
+    return Host(
+        agents, loop, partial(Worker, agents, flows, resources, http, traces, project=project)
+    )
 
 
 def _traces_of(project: Project) -> "Traces | None":
@@ -68,29 +64,8 @@ def _traces_of(project: Project) -> "Traces | None":
 
 
 def inventory_of(project: Project) -> dict[str, Inventory]:
-    return take_inventory(project.config, build_flows(project, Clients(project.config).resources))
-
-
-class Clients:
-    """What flows write and call with. Each connects when it is first used."""
-
-    def __init__(self, config: Config, traces: "Traces | None" = None) -> None:
-        self.producers = {name: Producer(name, broker) for name, broker in config.brokers.items()}
-        self.http = traces.http if traces else Http()
-        self.outbox = traces.outbox if traces else None
-        services = {name: Service(name, of, self.http) for name, of in config.remotes.items()}
-        self.engine = Engine(config.bpms, services.get(ENGINE, self.http)) if config.bpms else None
-        registries = registries_of(config, self.http)
-        services |= {one.service.name: one.service for one in registries.values() if one.service}
-        databases = {name: Database(name, of) for name, of in config.databases.items()}
-        systems = (services, registries, databases)
-        self.resources = Resources(self.producers, self.http, self.engine, None, *systems)
-
-    async def close(self) -> None:
-        for database in self.resources.databases.values():
-            database.close()
-        clients = (self.http, self.outbox, *self.producers.values())
-        await asyncio.gather(*(client.close() for client in clients if client))
+    resources = Resources.open(project.config, Http())
+    return take_inventory(project.config, build_flows(project, resources))
 
 
 class Worker(mode.Service):
@@ -98,17 +73,20 @@ class Worker(mode.Service):
         self,
         agents: Agents,
         flows: dict[str, Flow],
-        clients: Clients,
+        resources: Resources,
+        http: Http,
+        traces: "Traces | None",
         url: str,
         application: web.Application,
         project: Project | None = None,
     ) -> None:
         super().__init__()
         self._project = project
-        self._clients = clients
+        self._resources, self._http = resources, http
+        self._outbox = traces.outbox if traces else None
         self._flows = flows
         self._agents, agents.rank.url = agents, url
-        self._site = Site(self._agents, application, clients.resources.registries)
+        self._site = Site(self._agents, application, resources.registries)
 
     async def on_start(self) -> None:
         log.info("The console is at %s", self._agents.url)
@@ -120,9 +98,9 @@ class Worker(mode.Service):
         runs += self._site.authenticator.runs()
         if self._agents.config.reload_scripts:
             runs.append(reload_scripts(self._flows.values(), self._agents.health.optional()))
-        if (engine := self._clients.engine) and engine.once:
-            runs.append(engine.marker_watch.watch(self._agents.health.optional()))
-        if outbox := self._clients.outbox:
+        for kind in self._resources.kinds:
+            runs += kind.watches(self._agents.health.optional())
+        if outbox := self._outbox:
             runs.append(outbox.watch(self._agents.health.optional()))
         self._runs = [self.add_future(run) for run in runs]
 
@@ -133,5 +111,6 @@ class Worker(mode.Service):
         for run in self._runs:
             run.cancel()
         await self._agents.drain()
-        await asyncio.gather(self._clients.close(), self._site.close())
+        clients = (self._resources, self._http, self._outbox, self._site)
+        await asyncio.gather(*(client.close() for client in clients if client))
         log.info("Stopped")

@@ -6,29 +6,26 @@ from itertools import filterfalse
 from pathlib import Path
 
 from metroline.check.collector import look_at_collector
-from metroline.connectors.sql.kind import look_at_databases
-from metroline.connectors.engine.kind import look_at_engine
-from metroline.core.findings import Finding
 from metroline.check.issuer import look_at_issuer
 from metroline.check.offline import warnings_of
 from metroline.check.online import look_outside
-from metroline.connectors.registry.kind import look_at_registries, look_at_schema_files
-from metroline.connectors.service.kind import look_at_services
 from metroline.check.stand_ins import StandIns
 from metroline.config.document import Document
 from metroline.config.problems import ConfigError
 from metroline.config.project import Overrides, Project
+from metroline.connectors.resources import Resources
+from metroline.core.findings import Finding
 from metroline.flow.build import try_to_build
+from metroline.http import Http
 from metroline.topology.inventory import take_inventory
 from metroline.tracing import missing_extra
-from metroline.worker import Clients
 
 
 def check_project(
     config_file: Path | None, overrides_for: Callable[[Path | None], Overrides], offline: bool
 ) -> tuple[list[Finding], int]:
     """The findings, and the exit status."""
-    stand_ins = StandIns()
+    stand_ins, http = StandIns(), Http()
     opening = stand_ins.open if offline else Document
     try:
         overrides = {} if offline else overrides_for(config_file)
@@ -36,7 +33,7 @@ def check_project(
             project, problems = Project.read(config_file, overrides, opening)
             if stand_ins.try_others(problems):
                 continue
-            resources = Clients(project.config).resources
+            resources = Resources.open(project.config, http)
             flows, of_steps = try_to_build(project, resources)
             if not stand_ins.try_others(of_steps):
                 break
@@ -45,7 +42,8 @@ def check_project(
     of_steps += missing_extra(project.config)
     genuine = filterfalse(stand_ins.is_the_cause, problems + of_steps)
     findings = [Finding("problem", line) for line in project.document.describe(genuine)]
-    findings += asyncio.run(look_at_schema_files(project.config))
+    faults = asyncio.run(Resources.open(project.config, http).registries.load_files(project.config))
+    findings += [Finding("problem", fault) for fault in faults]
     status = ConfigError.exit_status if findings else 0
     if not status:
         findings.append(Finding("ok", f"{project.document.path} and its scripts are sound."))
@@ -55,11 +53,15 @@ def check_project(
     findings += [Finding("warning", line) for line in warnings_of(project)]
     if not (offline or problems):  # A mistake in a step does not hide those outside.
         findings += asyncio.run(look_outside(project.config, take_inventory(project.config, flows)))
-        findings += asyncio.run(look_at_engine(project))
+        findings += asyncio.run(_look_at_systems(project, resources, http))
         findings += asyncio.run(look_at_issuer(project.config.web.oidc))
-        findings += asyncio.run(look_at_services(project.config))
-        written = {name: registry.written for name, registry in resources.registries.items()}
-        findings += asyncio.run(look_at_registries(project.config, flows.values(), written))
-        findings += asyncio.run(look_at_databases(project))
         findings += look_at_collector(project.config)
     return findings, status or int(any(finding.level == "problem" for finding in findings))
+
+
+async def _look_at_systems(project: Project, resources: Resources, http: Http) -> list[Finding]:
+    resources.ignore_rates()
+    try:
+        return [finding for kind in resources.kinds for finding in await kind.check(project)]
+    finally:
+        await asyncio.gather(resources.close(), http.close())

@@ -3,10 +3,10 @@
 from collections.abc import AsyncIterator, Iterator, Mapping
 from datetime import timedelta
 
-from metroline.core.findings import Finding, Level
 from metroline.config.brokers import Broker
 from metroline.config.model import Config
 from metroline.config.values import in_words
+from metroline.core.findings import Finding, Level
 from metroline.kafka.admin.admin import Admin
 from metroline.kafka.admin.writing_ids import TOO_LONG_MS, ask_for_idempotence, ask_for_transactions
 from metroline.kafka.errors import BROKER_ERRORS, ID_DENIED, code_of, describe

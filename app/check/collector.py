@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from metroline.core.findings import Finding
 from metroline.config.model import Config
+from metroline.core.findings import Finding
 from metroline.tracing import missing_extra
 
 

@@ -2,9 +2,9 @@
 
 from contextlib import suppress
 
-from metroline.core.findings import Finding
 from metroline.config.web import Oidc
 from metroline.core.errors import Failure
+from metroline.core.findings import Finding
 from metroline.web.sign_on.issuer import GrantRefused, Issuer
 
 

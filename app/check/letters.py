@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import AsyncIterator
 
 from metroline.agents.dlt_copier import copier_group
-from metroline.core.findings import Finding
 from metroline.check.letter_payloads import payloads_at_risk
 from metroline.config.model import Config
 from metroline.config.retry import dead_letter_topic
+from metroline.core.findings import Finding
 from metroline.kafka.admin.admin import Admin
 from metroline.kafka.errors import BROKER_ERRORS, describe
 from metroline.kafka.reader import read_topic

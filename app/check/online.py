@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import AsyncIterator, Mapping
 
 from metroline.check.cluster import look_at_cluster
-from metroline.core.findings import Finding
 from metroline.check.letters import look_at_letters
 from metroline.check.retries import retry_warnings
 from metroline.check.topic_fit import fit_warnings
@@ -14,6 +13,7 @@ from metroline.config.model import Config
 from metroline.config.schedules import ScheduleSettings
 from metroline.core import clock
 from metroline.core.errors import CommandFailed
+from metroline.core.findings import Finding
 from metroline.kafka.admin.admin import Admin, reach
 from metroline.kafka.admin.create_topics import would_refuse
 from metroline.kafka.errors import BROKER_ERRORS, describe

@@ -173,7 +173,7 @@ def _schedules(config: Config) -> Iterator[Problem]:
 
 def _services(config: Config) -> Iterator[Problem]:
     for name in config.databases:
-        if name == ENGINE or name in config.remotes:
+        if name == ENGINE or name in config.services:
             yield Problem(("databases", name), "is also the name of a service. Choose another.")
     if ENGINE in config.services:
         yield Problem(("services", ENGINE), "is the name of the engine. Choose another.")

@@ -206,8 +206,8 @@ class Bpms(Remote):
     """The engine's REST API. It usually ends in /engine-rest."""
     timeout: Timeout = timedelta(seconds=10)
     """For each request."""
-    outage: OutageSettings | None = None
-    """When its flows stop and wait for it. It is off unless it is set; `true` will do."""
+    outage: OutageSettings | None = Field(default_factory=OutageSettings)
+    """When its flows stop and wait for it. `false` turns that off."""
     delivery: Annotated[Literal["once", "direct"], AnyCase] = "once"
     """`once` leaves a marker, so that a repeated message has no second effect."""
     tenant: Text | None = None

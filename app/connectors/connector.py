@@ -72,9 +72,16 @@ class Connector:
         self.on_throttle: Callable[[Throttle], None] = lambda _: None
         self._concurrency = asyncio.Semaphore(limits.concurrency or 2**31)
         self._last_failure: str | None = None
+        #: Why it is down, for a kind that can find that out without a circuit breaker.
+        self._unreachable: str | None = None
         self._throttled: tuple[str, asyncio.TimerHandle] | None = None
         self._throttles_in_a_row = 0
         self._unthrottled = asyncio.Event()
+
+    @property
+    def is_listed(self) -> bool:
+        """Whether operators see it among the services."""
+        return True
 
     async def guarded_call(
         self,
@@ -220,6 +227,8 @@ class Connector:
         was, breaker = self.state, self.breaker
         if breaker and breaker.is_open:
             self.state, self.cause = "unknown" if breaker.lacks_a_probe else "down", breaker.cause
+        elif self._unreachable:
+            self.state, self.cause = "down", self._unreachable
         elif self._throttled:
             self.state, self.cause = "limited", self._throttled[0]
         else:

@@ -6,17 +6,19 @@ a step raises, or whose write is not confirmed soon, is left to go on alone from
 
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import dropwhile
 from time import perf_counter
 from typing import NamedTuple, TypeVar
 
+from metroline.connectors.kafka.cluster import KafkaCluster
 from metroline.core.limits import LimitExceeded
 from metroline.core.run_context import RunContext
 from metroline.flow.progress import Progress
 from metroline.flow.stages import Stage
 from metroline.flow.step import Change, Write
 from metroline.kafka.producer import Producer
+from metroline.kafka.records import Outgoing
 from metroline.message import Message
 
 T = TypeVar("T")
@@ -31,30 +33,33 @@ class Remainder(NamedTuple):
 
     progress: Progress
     #: If the next step's record is on its way already.
-    confirmed: asyncio.Future[None] | None = None
+    sent: "_Sent | None" = None
 
     def stages(self, stages: Sequence[Stage]) -> list[Stage]:
         left = list(dropwhile(lambda stage: stage.label != self.progress.step, stages))
-        if self.confirmed:
-            left[0] = replace(left[0], step=_Sent(self.confirmed), when=None)
+        if self.sent:
+            left[0] = replace(left[0], step=self.sent, when=None)
         return left
 
 
-class _Sent(NamedTuple):
-    """A write's step, once its record is on its way."""
+@dataclass(slots=True)
+class _Sent:
+    """A write's step, once its record is on its way. After an outage it runs, and sends, again."""
 
-    confirmed: asyncio.Future[None]
+    cluster: KafkaCluster
+    record: tuple[str, Outgoing]
+    written: asyncio.Future[None] | None
 
     async def run(self, message: Message, context: RunContext) -> Message:
-        await self.confirmed
+        written, self.written = self.written or self.cluster.sender.send(*self.record), None
+        await self.cluster.confirm(written, context)
         return message
 
 
 def can_batch(stage: Stage) -> bool:
-    step = stage.step
-    return (
-        isinstance(step.sender, Producer) if isinstance(step, Write) else isinstance(step, Change)
-    )
+    if isinstance(step := stage.step, Write):
+        return isinstance(step.cluster.sender, Producer)
+    return isinstance(step, Change)
 
 
 def each(function: Callable[[Message], T], messages: Messages) -> dict[int, T]:
@@ -102,7 +107,6 @@ class Batch:
         stage, after = self._stages[at], self._stages[at + 1 :]
         step, records, sent, passed = stage.step, {}, {}, {}
         assert isinstance(step, Write)
-        assert isinstance(step.sender, Producer)
         for group in groups:
             messages, passing = self._choose(group, at)
             records.update(its := self._each(step.record, messages, at))
@@ -110,11 +114,11 @@ class Batch:
                 passed.update(passing)
                 sent.update({} if stage.is_last else {index: messages[index] for index in its})
         began = perf_counter()
-        unconfirmed = await step.sender.send_all(records) if records else {}
+        unconfirmed = await step.cluster.send_all(records) if records else {}
         stage.stats.ran(began, len(records) - len(unconfirmed), side_by_side=True)
-        for index, confirmed in unconfirmed.items():
+        for index, written in unconfirmed.items():
             progress = Progress(sent.pop(index, _UNUSED), stage.label)
-            self.left[index] = Remainder(progress, confirmed)
+            self.left[index] = Remainder(progress, _Sent(step.cluster, records[index], written))
         return _joined(sent, passed)
 
     def _choose(self, messages: Messages, at: int) -> tuple[Messages, Messages]:

@@ -11,12 +11,13 @@ from metroline.config.problems import KeyPath, Problem, problems_of
 from metroline.config.project import Project
 from metroline.config.values import Text
 from metroline.connectors.connector import Connector
+from metroline.connectors.resources import Resources
 from metroline.core.suggestions import suggest
 from metroline.flow.decoding import Decoder, registry_of
 from metroline.flow.flow import Flow
 from metroline.flow.stages import Stage
 from metroline.flow.stats import Stats
-from metroline.flow.step import Resources, StepContext, Target
+from metroline.flow.step import StepContext, Target
 from metroline.flow.steps import CALLING_STEPS, LAST_STEPS, STEPS, options_of
 from metroline.flow.steps.split import Split
 from metroline.flow.templates import Condition

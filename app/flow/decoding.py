@@ -7,9 +7,9 @@ import msgspec
 
 from metroline.config.flows import FlowSettings
 from metroline.connectors.registry.registry import KEY, NotAtHand, Registry, as_key
+from metroline.connectors.resources import Resources
 from metroline.core.errors import UndecodableValue
 from metroline.core.run_context import RunContext
-from metroline.flow.step import Resources
 from metroline.formats.parse_cache import LARGE
 from metroline.formats.schemas.codec import BadSchema
 from metroline.message import Message

@@ -2,45 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from metroline.config.flows import FlowSettings
 from metroline.config.project import Project
 from metroline.connectors.connector import Connector
-from metroline.connectors.engine.engine import Processes
-from metroline.connectors.registry.registry import Registry
-from metroline.connectors.service.service import Service
-from metroline.connectors.sql.database import Database
+from metroline.connectors.kafka.cluster import KafkaCluster
+from metroline.connectors.resources import Resources
 from metroline.core.run_context import RunContext
 from metroline.flow.stats import Stats
-from metroline.http import Caller
-from metroline.kafka.producer import Sender
 from metroline.kafka.records import Outgoing
 from metroline.message import Message
-
-
-@dataclass(frozen=True)
-class Resources:
-    """All that flows can reach."""
-
-    #: By the name of the connection.
-    senders: Mapping[str, Sender]
-    http: Caller
-    engine: Processes | None
-    #: In milliseconds since 1970, if it is not the real time.
-    clock: Callable[[], int] | None = None
-    #: By name, with the engine if it is one.
-    services: Mapping[str, Service] = field(default_factory=dict)
-    #: By the name of the connection.
-    registries: Mapping[str, Registry] = field(default_factory=dict)
-    databases: Mapping[str, Database] = field(default_factory=dict)
-
-    @property
-    def systems(self) -> dict[str, Connector]:
-        """All that has limits and outages."""
-        return {**self.services, **self.databases}
 
 
 class Target(NamedTuple):
@@ -67,6 +40,14 @@ class StepContext:
     targets: set[Target]
     services: set[Connector]
     stats: Stats
+
+    def writes_to(self, connection: str, *topics: str | None) -> KafkaCluster:
+        """Have these topics checked, and make the flow wait while their cluster is down."""
+        cluster = self.resources.clusters[connection]
+        cluster.is_foreign |= connection != self.project.config.broker_of(self.settings)
+        self.targets.update(Target(connection, topic) for topic in topics)
+        self.services.add(cluster)
+        return cluster
 
     def identity(self, subject: str = "") -> str:
         """Tells this step's effects from those of the others, even if a deploy moves it."""
@@ -103,12 +84,12 @@ class Change(ABC):
 class Write(ABC):
     """A step that sends one record, and leaves the message as it is."""
 
-    sender: Sender
+    cluster: KafkaCluster
 
     @abstractmethod
     def record(self, message: Message) -> tuple[str, Outgoing]:
         """With its topic. This has no effect."""
 
     async def run(self, message: Message, context: RunContext) -> Message:
-        await self.sender.send(*self.record(message))
+        await self.cluster.confirm(self.cluster.sender.send(*self.record(message)), context)
         return message

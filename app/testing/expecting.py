@@ -31,16 +31,16 @@ class Difference(NamedTuple):
 
 def differences(expect: Expect, simulator: Simulator) -> Iterator[Difference]:
     """Only what is named is compared. A list must match in length and in order."""
-    stand_ins, named = simulator.stand_ins, expect.model_fields_set
+    asked, named = simulator.stand_ins.asked, expect.model_fields_set
     letters = [
         {"consumer": name, **_fields(simulator, record), "error": _error(record)}
         for name, record in simulator.dead_letters
     ]
     lists = {
-        "correlated": stand_ins.engine.correlated,
-        "started": stand_ins.engine.started,
-        "calls": [call | _content(simulator, "body", call["body"]) for call in stand_ins.calls],
-        "statements": stand_ins.statements,
+        "correlated": asked["correlated"],
+        "started": asked["started"],
+        "calls": [call | _content(simulator, "body", call["body"]) for call in asked["calls"]],
+        "statements": asked["statements"],
         "dead_letters": letters,
         "held": _held(simulator),
     }

@@ -1,16 +1,13 @@
 """What a file of cases may say."""
 
-import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
-    AfterValidator,
     Field,
     TypeAdapter,
     ValidationError,
-    ValidationInfo,
-    field_validator,
+    create_model,
     model_validator,
 )
 
@@ -18,16 +15,12 @@ from metroline.config.document import Document
 from metroline.config.problems import Problem, problems_of
 from metroline.config.schemas import SchemaChoice
 from metroline.config.values import Duration, Name, Section, Text
+from metroline.connectors.engine.stub import Correlated, Started
+from metroline.connectors.resources import KINDS
+from metroline.connectors.service.stub import HttpStub
+from metroline.connectors.stubs import Json, Stub, one_or_many
 from metroline.formats import charsets
 from metroline.formats.documents import write_json
-from metroline.connectors.engine.stub import BpmsStub, Correlated, Started
-from metroline.connectors.stubs import Json, Stub
-
-
-def _status(text: str) -> str:
-    if not re.fullmatch("[1-5][0-9][0-9]|ok|down", text):
-        raise ValueError("must be a status such as 200, or down.")
-    return "200" if text == "ok" else text
 
 
 class Content(Section):
@@ -56,52 +49,21 @@ class Send(Content):
     key_schema: SchemaChoice | None = None
 
 
-class HttpStub(Stub):
-    status: Annotated[str, AfterValidator(_status)] = "200"
-    body: str = ""
-    headers: dict[str, str] = Field(default_factory=dict)
-    json_: Annotated[Json, Field(alias="json")] = None
-
-
 class PythonStub(Stub):
     outcome: Literal["ok", "run", "fail"] = "ok"
     returns: Content | None = None
 
 
-class SqlStub(Stub):
-    outcome: Literal["ok", "violation", "fail", "down"] = "ok"
-    rows: list[dict[str, Json]] | None = None
-    count: int | None = None
-    constraint: str = "a constraint"
-
-
-class Stubs(Section):
-    """A list answers one call with each item. A single stub answers them all."""
-
-    bpms: tuple[BpmsStub, ...] | BpmsStub = ()
-    http: tuple[HttpStub, ...] | HttpStub = ()
-    python: tuple[PythonStub, ...] | PythonStub = ()
-    services: dict[str, tuple[HttpStub, ...] | HttpStub] = Field(default_factory=dict)
-    databases: dict[str, tuple[SqlStub, ...] | SqlStub] = Field(default_factory=dict)
-
-    @field_validator("services", "databases", mode="wrap")
-    @classmethod
-    def _by_name(cls, stubs: Any, _: Any, info: ValidationInfo) -> Any:
-        stub: Any = HttpStub if info.field_name == "services" else SqlStub
-        found = TypeAdapter(dict[str, Any]).validate_python(stubs)
-        for name, one in found.items():
-            kind: Any = tuple[stub, ...] if isinstance(one, list) else stub
-            found[name] = TypeAdapter(dict[str, kind]).validate_python({name: one})[name]
-        return found
-
-    @field_validator("bpms", "http", "python", mode="wrap")
-    @classmethod
-    def _one_or_many(cls, stubs: Any, _: Any, info: ValidationInfo) -> Any:
-        """A plain union would report the mistakes of both forms."""
-        kind: Any = {"bpms": BpmsStub, "http": HttpStub, "python": PythonStub}[str(info.field_name)]
-        return TypeAdapter(tuple[kind, ...] if isinstance(stubs, list) else kind).validate_python(
-            stubs
-        )
+_STUBS = {
+    "http": (one_or_many(HttpStub), ()),
+    "python": (one_or_many(PythonStub), ()),
+    **{name: kind.stubs_field for name, kind in KINDS.items() if kind.stubs_field},
+}
+if TYPE_CHECKING:
+    Stubs = Section
+else:
+    _DOC = "A list answers one call with each item. A single stub answers them all."
+    Stubs = create_model("Stubs", __base__=Section, __doc__=_DOC, **_STUBS)
 
 
 class Call(Section):

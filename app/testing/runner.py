@@ -17,6 +17,7 @@ from metroline.config.document import Document
 from metroline.config.problems import ConfigError, KeyPath, Problem
 from metroline.config.project import WITHOUT_LOGINS, Project
 from metroline.config.values import MILLISECOND
+from metroline.connectors.resources import KINDS
 from metroline.core import clock
 from metroline.core.errors import Failure
 from metroline.core.printable import printable
@@ -76,10 +77,9 @@ async def _play(simulator: Simulator, document: Document, path: KeyPath, case: C
     start, end = Action.model_construct(), Action.model_construct(expect=case.expect)
     if strays := list(_stray_stubs(simulator, path, case.stubs)):
         return document.describe(strays)
-    try:
-        await schemas.load_all(simulator)
-    except Failure as failure:
-        return [f"{failure.message}."]
+    # The case's clock would not wait for protoc, so schemas are compiled before it starts.
+    if faults := await simulator.resources.registries.load_files(simulator.config):
+        return faults
     for place, action in [(path, start), *actions, (path, end)]:
         if action.send and (unread := await _send(simulator, place, action.send)):
             return document.describe([unread])
@@ -114,9 +114,10 @@ async def _send(simulator: Simulator, place: KeyPath, send: Send) -> Problem | N
 
 
 def _begin_outage(simulator: Simulator, place: KeyPath, outage: PlayedOutage) -> Problem | None:
-    known = {name: one for name, one in simulator.services.items() if one.limits.outage}
+    every = simulator.resources.connectors
+    known = {name: one for name, one in every.items() if one.limits.outage}
     if service := known.get(outage.service):
-        service.stop_for(outage.for_.total_seconds())
+        simulator.stand_ins.stop(service, outage.for_.total_seconds())
         return None
     text = f"no such service has `outage` on. {suggest(outage.service, known)}"
     return Problem((*place, "outage", "service"), text)
@@ -124,9 +125,9 @@ def _begin_outage(simulator: Simulator, place: KeyPath, outage: PlayedOutage) ->
 
 def _stray_stubs(simulator: Simulator, path: KeyPath, stubs: Stubs) -> Iterator[Problem]:
     """Those of `http` would answer for a misspelt service, and the case could pass."""
-    for kind in ("services", "databases"):
-        known = getattr(simulator.config, kind)
-        for name in getattr(stubs, kind).keys() - known.keys():
+    for kind in KINDS:
+        known, given = getattr(simulator.resources, kind), getattr(stubs, kind, None)
+        for name in given.keys() - known.keys() if isinstance(given, dict) else ():
             text = f"there is none of that name. {suggest(name, known)}"
             yield Problem((*path, "stubs", kind, name), text)
 

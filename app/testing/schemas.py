@@ -25,7 +25,7 @@ async def content_of(
     has_value = any(flow.format == "registry" for flow in flows)
     if value and not (has_value or send.schema_):
         value = _in_their_encoding(simulator, flows, send.value or value.decode()) or value
-    if not (registry := simulator.registries.get(home)):
+    if not (registry := simulator.resources.registries.get(home)):
         return key, value
     if send.key is not None and (send.key_schema or has_key):
         subject = send.key_schema or Subject(f"{send.topic}-key")
@@ -57,22 +57,10 @@ def text_of(simulator: Simulator, data: bytes | None) -> str | None:
 
 def decoded(simulator: Simulator, record: Record) -> Record:
     key, value = record.key, record.value
-    for registry in simulator.registries.values():
+    for registry in simulator.resources.registries.values():
         with suppress(UndecodableValue):  # Its bytes are shown.
             if key and (schema := registry.known.get(id_of(key))):
                 key = as_key(schema.read(key, "it")).encode()
             if value and (schema := registry.known.get(id_of(value))):
                 value = write_json(schema.read(value, "it"))
     return record._replace(key=key, value=value)
-
-
-async def load_all(simulator: Simulator) -> None:
-    """A case's clock would not wait for protoc. Raises a Failure."""
-    for name, registry in simulator.registries.items():
-        settings = simulator.config.brokers[name].schema_registry
-        for subject, paths in settings.files.items() if settings else ():
-            for version, path in enumerate(paths, 1):
-                try:
-                    await registry.of(Subject(subject, version))
-                except Failure as failure:
-                    raise Failure(f"{path}: {failure.message}") from None

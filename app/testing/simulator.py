@@ -3,7 +3,7 @@
 import asyncio
 import heapq
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Iterator
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import count
@@ -15,19 +15,18 @@ from metroline.agents.metro import metro_topics
 from metroline.config.project import Project
 from metroline.config.retry import dead_letter_topic, retry_number
 from metroline.config.values import MILLISECOND
-from metroline.connectors.registry.registry import registries_of
+from metroline.connectors.resources import Resources
+from metroline.connectors.stubs import Stubbing
 from metroline.core.run_context import RunContext
 from metroline.delivery.due_times import due_record
 from metroline.delivery.single_attempt import run_once
 from metroline.flow.build import build_flows
 from metroline.flow.stages import Stage
-from metroline.flow.step import Resources
 from metroline.flow.steps.python import RunPython
 from metroline.gate.inlet import Inlet
 from metroline.kafka import retry_headers
 from metroline.kafka.lane import Serve
 from metroline.kafka.records import Outgoing, Record, TopicPartition
-from metroline.message import Message
 from metroline.runtime import Agents
 from metroline.tables.held_keys import queues as held
 from metroline.tables.held_keys.queues import HeldKeys
@@ -40,8 +39,7 @@ from metroline.testing import lanes
 from metroline.testing.lanes import CaseLane, Event
 from metroline.testing.letters import letter_in
 from metroline.testing.model import Stubs
-from metroline.connectors.service.stub import CaseDatabase, CaseService, Stoppable
-from metroline.testing.stubs import StandIns
+from metroline.testing.stubs import StubbedPython
 from metroline.topology.required_topics import topics_needed
 
 #: 2030-01-01, so that ids are the same in every run.
@@ -51,10 +49,6 @@ MOST_RUNS = 100_000
 
 class Endless(Exception):
     pass
-
-
-class _Stubbed(NamedTuple):
-    run: Callable[[Message, RunContext], Awaitable[Message]]
 
 
 class _Connection(NamedTuple):
@@ -72,7 +66,8 @@ class Simulator:
     def __init__(self, project: Project, stubs: Stubs, folder: Path) -> None:
         self.config = config = project.config
         self.now = START
-        self.stand_ins = StandIns(stubs, config)
+        self.stand_ins = Stubbing(stubs, lambda: self.now, self._after, partial(_Connection, self))
+        self._python = self.stand_ins.answers("python")
         self.topics: dict[str, list[Record]] = defaultdict(list)
         #: What the case has sent in a flow's own encoding, and the text that it gave for that.
         self.texts: dict[bytes, str] = {}
@@ -81,23 +76,11 @@ class Simulator:
         self.metro = OfflineTask(
             folder / "metro", partial(MetroRules, config.metro.lines, 0), keys.INDEXES
         )
-        engine = self.stand_ins.engine if config.bpms else None
-        senders = {name: _Connection(self, name) for name in config.brokers}
-        services = {
-            name: CaseService(name, settings, self.stand_ins, lambda: self.now, self._after)
-            for name, settings in config.remotes.items()
-        }
-        self.registries = registries = registries_of(config, self.stand_ins)
-        databases = {
-            name: CaseDatabase(name, settings, self.stand_ins, self._after)
-            for name, settings in config.databases.items()
-        }
-        self.services: dict[str, Stoppable] = {**services, **databases}
-        systems = (services, registries, databases)
-        resources = Resources(senders, self.stand_ins, engine, lambda: self.now, *systems)
+        self.resources = resources = Resources.stub(config, self.stand_ins)
+        senders = resources.clusters.senders
         self._flows = build_flows(project, resources)
         clock, chance = lambda: self.now / 1000, lambda: 0.0
-        self._agents = Agents(config, self._flows, senders, self.services, clock, chance)
+        self._agents = Agents(config, self._flows, senders, resources.connectors, clock, chance)
         self._agents.letters.table.need.met.set()
         self._folder = folder
         self._stores = [self.metro.store]
@@ -132,7 +115,7 @@ class Simulator:
 
     def _stubbed(self, stage: Stage) -> Stage:
         if isinstance(stage.step, RunPython):
-            stand_in: Any = _Stubbed(partial(self.stand_ins.run_python, stage.step))
+            stand_in: Any = StubbedPython(stage.step, self._python)
             return replace(stage, step=stand_in)
         return stage
 

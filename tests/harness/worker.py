@@ -44,7 +44,8 @@ class Deployment:
             "brokers": {"main": self.broker},
             "script": {"events": {"main": {"retry": QUICK_RETRY}}},
             "tables": {"partitions": 2},
-            "bpms": {"url": endpoint.url, "delivery": "direct", "timeout": "5m"},
+            # The endpoint answers 503 for chosen messages, which must fail and not wait.
+            "bpms": {"url": endpoint.url, "delivery": "direct", "timeout": "5m", "outage": False},
         }
         self.write("call.js", SCRIPT)
 

@@ -1,19 +1,16 @@
 """Business keys, correlation keys, tenants and types, against the real process engine."""
 
-import asyncio
 import json
 from contextlib import closing
 from datetime import datetime
 
 import pytest
 
-from metroline.connectors.engine.kind import look_at_engine
-from metroline.config.project import Project
-
 from harness import eventually, processes
 from harness.engine_proxy import EngineProxy
 from harness.kafka import unique
 from harness.manual import ROOT, save_files
+from harness.project import check_kind
 
 pytestmark = pytest.mark.xdist_group("engine")
 
@@ -179,8 +176,8 @@ def test_check_warns_of_a_tenant_that_shows_no_process(engine, app, tenants):
     processes.define(engine, tenant=retail)
 
     def warnings(tenant):
-        project = Project.load(app.file(bpms=bpms | {"tenant": tenant}, consumers=consumers))
-        return [one.text for one in asyncio.run(look_at_engine(project)) if "tenant" in one.text]
+        file = app.file(bpms=bpms | {"tenant": tenant}, consumers=consumers)
+        return [one.text for one in check_kind(file, "bpms") if "tenant" in one.text]
 
     consumers = {"flow": {"topic": "t", "script": "call.js"}}
     assert warnings(retail) == []

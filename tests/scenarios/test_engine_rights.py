@@ -1,19 +1,16 @@
 """An engine that hides or forbids things: `delivery: once` holds, or says that it cannot."""
 
-import asyncio
 import json
 from contextlib import closing
 
 import pytest
 from aiohttp import web
 
-from metroline.connectors.engine.kind import look_at_engine
-from metroline.config.project import Project
-
 from harness import eventually
 from harness.engine import RIGHTS, Engine
 from harness.engine_proxy import EngineProxy
 from harness.manual import ROOT
+from harness.project import check_kind
 from harness.worker import metroline
 
 ALL_CALLS = """function callService(context) {
@@ -31,8 +28,8 @@ WAKE_AND_FAIL = """function callService(context) {
 
 def findings(app, bpms, script=ALL_CALLS, level="problem"):
     consumers = {"flow": {"topic": "t", "script": app.write("calls.js", script)}}
-    project, _ = Project.read(app.file(consumers=consumers, bpms=bpms), {})
-    return [one.text for one in asyncio.run(look_at_engine(project)) if one.level == level]
+    file = app.file(consumers=consumers, bpms=bpms)
+    return [one.text for one in check_kind(file, "bpms") if one.level == level]
 
 
 def start(app, kafka, bpms):

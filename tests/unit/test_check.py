@@ -1,17 +1,13 @@
 """`metroline check --offline`."""
 
-import asyncio
-
 import pytest
 
 from metroline.check.checking import check_project
-from metroline.connectors.registry.kind import look_at_registries
 from metroline.config.project import Project
-from metroline.config.schemas import Subject
 from metroline.scripts.rhino import differences
 from metroline.tables.topics import TableTopics
 
-from harness.project import HEAD, load
+from harness.project import HEAD, check_kind, load
 
 
 def check(folder, text):
@@ -45,8 +41,8 @@ def test_a_subject_that_nothing_can_be_written_by_is_a_problem(tmp_path):
     (tmp_path / "a.json").write_text('{"type": "Object"}')
     broker = "{servers: 'a:1', schema-registry: {files: {s: [a.json]}}}"
     flows = "consumers: {c: {topic: t, steps: [publish: {topic: u, schema: s}]}}"
-    config, _ = load(tmp_path, flows, f"id: test\nbrokers: {{main: {broker}}}\n")
-    findings = asyncio.run(look_at_registries(config, [], {"main": [Subject("s")]}))
+    load(tmp_path, flows, f"id: test\nbrokers: {{main: {broker}}}\n")
+    findings = check_kind(tmp_path / "metroline.yaml", "registries")
     assert any(level == "problem" and "s cannot be used" in text for level, text in findings)
 
 

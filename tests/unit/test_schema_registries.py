@@ -7,7 +7,6 @@ from contextlib import closing
 import pytest
 from aiohttp import web
 
-from metroline.connectors.registry.kind import look_at_registries
 from metroline.config.schemas import Subject
 from metroline.connectors.registry import registry as registries
 from metroline.connectors.registry.registry import Registry, UnsupportedRule
@@ -21,7 +20,7 @@ from metroline.tables.browse import Bytes
 
 from harness.codecs import record
 from harness.endpoint import Endpoint
-from harness.project import load
+from harness.project import check_kind, load
 
 PAYER_FIRST, PAYEE_FIRST = (
     record(payer="string", payee="string"),
@@ -230,8 +229,7 @@ def test_a_subject_that_encrypts_is_refused_also_by_check(bank, subject, rules):
     for id, name in enumerate(["in-value", "out-value"], 1):
         bank.near.add(name, id, PAYER_FIRST, ruleSet=rules if name == subject else None)
     assert "has the ENCRYPT" in repr(bank.publish(A_THEN_B, schema="out-value")) and not bank.sent
-    written = {"main": [Subject("out-value")], "far": []}
-    findings = bank.run({}, lambda flow: look_at_registries(bank.config, [flow], written))
+    findings = check_kind(bank.folder / "metroline.yaml", "registries")
     [problem] = [one for one in findings if one.level == "problem"]
     assert f"{subject} cannot be used" in problem.text and "ENCRYPT" in problem.text
 

@@ -1,43 +1,79 @@
-"""The check of the engine. It changes nothing."""
+"""The process engine of a project, and the check of its login, rights and history."""
 
 import re
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Collection, Coroutine, Iterable
 from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
 
-from metroline.core.findings import Finding
-from metroline.check.offline import scripts_of
-from metroline.connectors.service.kind import alone
 from metroline.config.document import read_text
-from metroline.config.model import Bpms
+from metroline.config.model import Bpms, Config
 from metroline.config.problems import ConfigError
 from metroline.config.project import Project
 from metroline.config.services import ENGINE
+from metroline.connectors.connector import Connector
+from metroline.connectors.engine.engine import Engine, Processes
 from metroline.connectors.engine.failures import EngineDown
 from metroline.connectors.engine.history import why_markers_are_unseen
 from metroline.connectors.engine.markers import CANNOT_HOLD
 from metroline.connectors.engine.rest import Rest
 from metroline.connectors.engine.rights import Rights
+from metroline.connectors.engine.stub import BpmsStub, CaseEngine
+from metroline.connectors.kind import Kind
+from metroline.connectors.service.service import Service
+from metroline.connectors.stubs import Stubbing, one_or_many
 from metroline.core.errors import Failure
-from metroline.http import Http
+from metroline.core.findings import Finding
+from metroline.core.health import Health
+from metroline.http import Caller
 
 _CALL = re.compile(r"\.\s*(\w+)\s*\(")
 
 
-async def look_at_engine(project: Project) -> list[Finding]:
-    if not (bpms := project.config.bpms):
-        return []
-    calls: set[str] = set()
-    for name in (*scripts_of(project), *map(str, project.config.scripts.libraries)):
-        with suppress(ConfigError):  # That it cannot be read is a problem of its own.
-            calls.update(_CALL.findall(read_text(project.folder / name)))
-    http = Http()
-    rest = Rest(bpms, alone(ENGINE, bpms, http) if bpms.is_a_service else http)
-    try:
-        return [finding async for finding in _findings(bpms, rest, calls)]
-    except Failure as failure:
-        return [Finding("problem", f"{failure.message[0].upper()}{failure.message[1:]}.")]
-    finally:
-        await http.close()
+class Engines(Kind[Processes]):
+    """It holds one under the name ENGINE, if the project has a `bpms`."""
+
+    stubs_field = (one_or_many(BpmsStub), ())
+
+    def __init__(self, config: Config, http: Caller) -> None:
+        bpms = config.bpms
+        self._service = Service(ENGINE, bpms, http) if bpms and bpms.is_a_service else None
+        self._caller = self._service or http
+        #: The files of the flows' scripts. Their calls decide which rights `check` asks for.
+        self.scripts: set[Path] = set()
+
+    @classmethod
+    def open(cls, config: Config, http: Caller) -> Self:
+        engines = cls(config, http)
+        if config.bpms:
+            engines[ENGINE] = Engine(config.bpms, engines._caller)
+        return engines
+
+    @classmethod
+    def stub(cls, config: Config, http: Caller, case: Stubbing) -> Self:
+        engines = cls(config, http)
+        if config.bpms:
+            engines[ENGINE] = CaseEngine(case, config.bpms.delivery == "once")
+        return engines
+
+    def connectors(self) -> Iterable[Connector]:
+        return [self._service] if self._service else []
+
+    def watches(self, health: Health) -> list[Coroutine[Any, Any, None]]:
+        real = (one for one in self.values() if isinstance(one, Engine))
+        return [one.marker_watch.watch(health) for one in real if one.once]
+
+    async def check(self, project: Project) -> list[Finding]:
+        if not (bpms := project.config.bpms):
+            return []
+        calls: set[str] = set()
+        for file in self.scripts:
+            with suppress(ConfigError):  # That it cannot be read is a problem of its own.
+                calls.update(_CALL.findall(read_text(file)))
+        try:
+            return [finding async for finding in _findings(bpms, Rest(bpms, self._caller), calls)]
+        except Failure as failure:
+            return [Finding("problem", f"{failure.message[0].upper()}{failure.message[1:]}.")]
 
 
 async def _findings(bpms: Bpms, rest: Rest, calls: Collection[str]) -> AsyncIterator[Finding]:

@@ -9,8 +9,8 @@ from metroline.connectors.engine.engine import Info
 from metroline.connectors.engine.failures import EngineDown
 from metroline.connectors.engine.matching import Match
 from metroline.connectors.engine.variables import Typed, Variables, typed
+from metroline.connectors.stubs import Answers, Json, Stub, Stubbing
 from metroline.core.run_context import RunContext
-from metroline.connectors.stubs import Answers, Json, Stub
 
 _STATES = {
     "not-waiting": "ACTIVE",
@@ -63,11 +63,11 @@ def _types(variables: Variables) -> dict[str, str]:
 
 
 class CaseEngine:
-    def __init__(self, answers: Answers[BpmsStub], once: bool) -> None:
+    def __init__(self, case: Stubbing, once: bool) -> None:
         self.once = once
-        self.correlated: list[dict[str, Any]] = []
-        self.started: list[dict[str, Any]] = []
-        self._answers = answers
+        self.correlated = case.asked["correlated"]
+        self.started = case.asked["started"]
+        self._answers: Answers[BpmsStub] = case.answers("bpms")
         #: By marker, the instance that was woken or started.
         self._marked: dict[str, str] = {}
 

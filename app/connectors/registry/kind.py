@@ -1,55 +1,59 @@
-"""The check of each schema registry, and of the subjects that flows read and write."""
+"""The schema registries of a project, and the check of the subjects that flows read and write."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
+from typing import Self
 
-from metroline.core.findings import Finding
 from metroline.config.model import Config
+from metroline.config.project import Project
 from metroline.config.schemas import Subject
+from metroline.connectors.connector import Connector
+from metroline.connectors.kind import Kind
 from metroline.connectors.registry.registry import Registry
 from metroline.core.errors import Failure
-from metroline.flow.flow import Flow
+from metroline.core.findings import Finding
 from metroline.formats.schemas.codec import UnknownSchema
-from metroline.http import Http
+from metroline.http import Caller, Http
 
 
-async def look_at_schema_files(config: Config) -> list[Finding]:
-    findings, http = [], Http()
-    for name, broker in config.brokers.items():
-        if settings := broker.schema_registry:
-            registry = Registry(name, settings.model_copy(update={"url": ""}), http)
+class Registries(Kind[Registry]):
+    """By the name of the connection."""
+
+    @classmethod
+    def open(cls, config: Config, http: Caller) -> Self:
+        declared = ((name, broker.schema_registry) for name, broker in config.brokers.items())
+        return cls({name: Registry(name, of, http) for name, of in declared if of})
+
+    def connectors(self) -> Iterable[Connector]:
+        return [one.service for one in self.values() if one.service]
+
+    async def check(self, project: Project) -> list[Finding]:
+        """A topic's records name their own schemas, so its usual subject need not exist."""
+        findings, config = [], project.config
+        for name, registry in self.items():
+            read = {
+                Subject(f"{flow.topic}-{part}")
+                for _, flow in config.flows()
+                for part, format in (("key", flow.key_format), ("value", flow.format))
+                if format == "registry" and config.broker_of(flow) == name
+            }
+            findings += await _look_at(registry, name, read, registry.written)
+        return findings
+
+    async def load_files(self, config: Config) -> list[str]:
+        """Compile each schema file, and say what is wrong with those that fail."""
+        faults = []
+        for name, registry in self.items():
+            settings = config.brokers[name].schema_registry
+            assert settings
+            if registry.service:  # It would ask its server, and not read the files.
+                registry = Registry(name, settings.model_copy(update={"url": ""}), Http())
             for subject, paths in settings.files.items():
                 for version, path in enumerate(paths, 1):
                     try:
                         await registry.of(Subject(subject, version))
                     except Failure as failure:
-                        findings.append(Finding("problem", f"{path}: {failure.message}."))
-    return findings
-
-
-async def look_at_registries(
-    config: Config, flows: Iterable[Flow], written: Mapping[str, Iterable[Subject]]
-) -> list[Finding]:
-    """A topic's records name their own schemas, so its usual subject need not exist."""
-    findings, http, flows = [], Http(), list(flows)
-    try:
-        for name, broker in config.brokers.items():
-            if broker.schema_registry:
-                read = {
-                    Subject(f"{flow.settings.topic}-{part}")
-                    for flow in flows
-                    if flow.decoder and config.broker_of(flow.settings) == name
-                    for part, is_read in (
-                        ("key", flow.decoder.reads_keys),
-                        ("value", flow.decoder.reads_values),
-                    )
-                    if is_read
-                }
-                registry = Registry(name, broker.schema_registry, http)
-                registry.written.update(written[name])
-                findings += await _look_at(registry, name, read, registry.written)
-    finally:
-        await http.close()
-    return findings
+                        faults.append(f"{path}: {failure.message}.")
+        return faults
 
 
 async def _look_at(

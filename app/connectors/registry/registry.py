@@ -11,7 +11,6 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
-from metroline.config.model import Config
 from metroline.config.schemas import RegistrySettings, Subject, registry_name
 from metroline.connectors.registry.files import Files
 from metroline.connectors.registry.server import Server
@@ -292,12 +291,3 @@ async def _codec_of(source: Source) -> Codec:
     from metroline.formats.schemas.protoc import compile_file
 
     return Protobuf(await compile_file(source))
-
-
-def registries_of(config: Config, http: Caller) -> dict[str, Registry]:
-    """By connection."""
-    return {
-        name: Registry(name, broker.schema_registry, http)
-        for name, broker in config.brokers.items()
-        if broker.schema_registry
-    }

@@ -1,36 +1,40 @@
-"""The check of each service's connection and login. It makes no call that changes anything."""
+"""The services of a project, and the check of each one's connection and login."""
 
 import asyncio
+from typing import Self
 
 from yarl import URL
 
-from metroline.core.findings import Finding
 from metroline.config.model import Config
-from metroline.config.services import Remote
+from metroline.config.project import Project
+from metroline.connectors.kind import CHECK_SECONDS, Kind
 from metroline.connectors.service.service import Service
+from metroline.connectors.service.stub import CaseService, HttpStub
+from metroline.connectors.stubs import Stubbing, by_name
 from metroline.core.errors import Failure
-from metroline.http import Caller, Http, Request
-
-PATIENCE_SECONDS = 10.0
-
-
-def alone(name: str, settings: Remote, http: Caller) -> Service:
-    """No worker shares its rate with a command."""
-    return Service(name, settings.model_copy(update={"rate": None}), http)
+from metroline.core.findings import Finding
+from metroline.http import Caller, Request
 
 
-async def look_at_services(config: Config) -> list[Finding]:
-    http = Http()
-    try:
-        services = (alone(name, settings, http) for name, settings in config.services.items())
-        return list(await asyncio.gather(*map(_look_at, services)))
-    finally:
-        await http.close()
+class Services(Kind[Service]):
+    stubs_field = by_name(HttpStub)
+
+    @classmethod
+    def open(cls, config: Config, http: Caller) -> Self:
+        return cls({name: Service(name, of, http) for name, of in config.services.items()})
+
+    @classmethod
+    def stub(cls, config: Config, http: Caller, case: Stubbing) -> Self:
+        declared = config.services.items()
+        return cls({name: CaseService(name, of, http, case) for name, of in declared})
+
+    async def check(self, project: Project) -> list[Finding]:
+        return await asyncio.gather(*map(_look_at, self.values()))
 
 
 async def _look_at(service: Service) -> Finding:
     settings, about = service.settings, f"The service {service.name}"
-    seconds = min(settings.timeout.total_seconds(), PATIENCE_SECONDS)
+    seconds = min(settings.timeout.total_seconds(), CHECK_SECONDS)
     try:
         reply = await service.call(Request("HEAD", URL(settings.url), {}, None, seconds))
     except Failure as failure:

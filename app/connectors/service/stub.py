@@ -1,72 +1,64 @@
-"""What stands in for a service or a database. It has no login and no rate, and waits in the
-case's time.
-"""
+"""What stands in for a service, and for any other URL. It has no login."""
 
-from collections.abc import Callable, Mapping
-from pathlib import Path
-from typing import Any
+import re
+from typing import Annotated
 
-from metroline.config.databases import DatabaseSettings
+from multidict import CIMultiDict
+from pydantic import AfterValidator, Field
+
 from metroline.config.services import Remote
-from metroline.connectors.connector import Connector
 from metroline.connectors.service.service import Service
-from metroline.connectors.sql.database import Database
-from metroline.connectors.sql.statement import Result, Statement
+from metroline.connectors.stubs import Answers, Json, Stub, Stubbing
 from metroline.connectors.throttle import throttle_of
-from metroline.core.run_context import UNSCHEDULED, RunContext
-from metroline.http import Reply, Request
-from metroline.testing.lanes import After
-from metroline.testing.stubs import StandIns
+from metroline.formats.documents import write_json
+from metroline.http import Caller, NoReply, Reply, Request
 
 
-class Stoppable(Connector):
-    _after: After
-    _stops = 0
-
-    def stop_for(self, seconds: float) -> None:
-        self._stops += 1
-        self.hold.set(f"The {self.kind} {self.name} takes no calls.")
-        self._after(seconds, self._go_on)
-
-    def _go_on(self) -> None:
-        self._stops -= 1
-        if not self._stops:
-            self.hold.set(None)
+def _status(text: str) -> str:
+    if not re.fullmatch("[1-5][0-9][0-9]|ok|down", text):
+        raise ValueError("must be a status such as 200, or down.")
+    return "200" if text == "ok" else text
 
 
-class CaseDatabase(Database, Stoppable):
-    def __init__(
-        self, name: str, settings: DatabaseSettings, stand_ins: StandIns, after: After
-    ) -> None:
-        super().__init__(name, settings.model_copy(update={"rate": None}))
-        self._stand_ins = stand_ins
-        self._after = after
-
-    def prepare(self, folder: Path) -> None:
-        """A case needs no driver."""
-
-    async def run(
-        self, statement: Statement, parameters: Mapping[str, Any], context: RunContext = UNSCHEDULED
-    ) -> Result:
-        return self._stand_ins.run_sql(self.name, statement, parameters)
+class HttpStub(Stub):
+    status: Annotated[str, AfterValidator(_status)] = "200"
+    body: str = ""
+    headers: dict[str, str] = Field(default_factory=dict)
+    json_: Annotated[Json, Field(alias="json")] = None
 
 
-class CaseService(Service, Stoppable):
-    def __init__(
-        self, name: str, settings: Remote, stand_ins: StandIns, now: Callable[[], int], after: After
-    ) -> None:
-        super().__init__(name, settings.model_copy(update={"rate": None}), stand_ins)
-        self._stand_ins = stand_ins
-        self._now = now
-        self._after = after
+class CaseHttp:
+    def __init__(self, case: Stubbing, answers: Answers[HttpStub]) -> None:
+        self._calls = case.asked["calls"]
+        self._answers = answers
+
+    async def call(self, request: Request) -> Reply:
+        method, url, headers, body, *_ = request
+        headers = {str(name): text for name, text in headers.items()}
+        self._calls.append({"method": method, "url": str(url), "body": body, "headers": headers})
+        stub = self._answers.to(f"{method} {url}")
+        if stub.status == "down":
+            raise NoReply(f"{url.origin()} cannot be reached")
+        is_json = "json_" in stub.model_fields_set
+        content = write_json(stub.json_) if is_json else stub.body.encode()
+        return Reply(int(stub.status), content, "utf-8", CIMultiDict(stub.headers))
+
+
+class CaseService(Service):
+    def __init__(self, name: str, settings: Remote, http: Caller, case: Stubbing) -> None:
+        """Without stubs of its own, it shares those of `http`."""
+        has_its_own = name in case.stubs.services or not case.stubs.http
+        own = CaseHttp(case, case.answers("services", name))
+        super().__init__(name, settings, own if has_its_own else http)
+        self._case = case
 
     async def call(self, request: Request) -> Reply:
         context, in_a_row = request.context, 0
         while True:
-            reply = await self._stand_ins.call(request, self.name)
-            throttle = throttle_of(reply, self._now() / 1000, in_a_row)
+            reply = await self._http.call(request)
+            throttle = throttle_of(reply, self._case.now() / 1000, in_a_row)
             if not (context.is_scheduled and throttle) or reply.status in request.expected:
                 return reply
-            self.stop_for(throttle.seconds)
+            self._case.stop(self, throttle.seconds)
             in_a_row += 1
             await context.suspend()

@@ -1,22 +1,42 @@
-"""The check of each database's connection and login. It changes nothing."""
+"""The databases of a project, and the check of each one's connection and login."""
 
 import asyncio
 from contextlib import closing
 from datetime import timedelta
 from pathlib import Path
+from typing import Self
 
-from metroline.core.findings import Finding
-from metroline.connectors.service.kind import PATIENCE_SECONDS
 from metroline.config.databases import DatabaseSettings
+from metroline.config.model import Config
 from metroline.config.project import Project
+from metroline.connectors.kind import CHECK_SECONDS, Kind
 from metroline.connectors.sql.database import Database
 from metroline.connectors.sql.statement import Statement
+from metroline.connectors.sql.stub import CaseDatabase, SqlStub
+from metroline.connectors.stubs import Stubbing, by_name
 from metroline.core.errors import Failure
+from metroline.core.findings import Finding
+from metroline.http import Caller
 
 
-async def look_at_databases(project: Project) -> list[Finding]:
-    looks = (_look_at(*one, project.folder) for one in project.config.databases.items())
-    return list(await asyncio.gather(*looks))
+class Databases(Kind[Database]):
+    stubs_field = by_name(SqlStub)
+
+    @classmethod
+    def open(cls, config: Config, http: Caller) -> Self:
+        return cls({name: Database(name, of) for name, of in config.databases.items()})
+
+    @classmethod
+    def stub(cls, config: Config, http: Caller, case: Stubbing) -> Self:
+        return cls({name: CaseDatabase(name, of, case) for name, of in config.databases.items()})
+
+    async def check(self, project: Project) -> list[Finding]:
+        looks = (_look_at(name, one.settings, project.folder) for name, one in self.items())
+        return await asyncio.gather(*looks)
+
+    async def close(self) -> None:
+        for database in self.values():
+            database.close()
 
 
 async def _look_at(name: str, settings: DatabaseSettings, folder: Path) -> Finding:
@@ -28,7 +48,7 @@ async def _look_at(name: str, settings: DatabaseSettings, folder: Path) -> Findi
         if not (folder / file).parent.is_dir():
             return Finding("problem", f"{about}: there is no folder {(folder / file).parent}.")
         return Finding("warning", f"{about} does not exist. A worker creates it, with no tables.")
-    timeout = min(settings.timeout, timedelta(seconds=PATIENCE_SECONDS))
+    timeout = min(settings.timeout, timedelta(seconds=CHECK_SECONDS))
     alone = settings.model_copy(update={"rate": None, "timeout": timeout})
     probe = "SELECT 1 FROM DUAL" if settings.address.startswith("oracle") else "SELECT 1"
     with closing(Database(name, alone)) as database:

@@ -52,7 +52,7 @@ class MergeMetro(Write):
 
     def __init__(self, options: MergeOptions, context: StepContext) -> None:
         self._asking = Asking(options, context)
-        self.sender = self._asking.station.sender
+        self.cluster = self._asking.station.cluster
         self._options = options
         self._frame = (options.header, options.demarcator, options.footer)
         self._is_array = options.as_ == "json-array"

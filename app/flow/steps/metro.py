@@ -10,7 +10,7 @@ from metroline.config.values import MILLISECOND, Duration, Name, Section, Text, 
 from metroline.core.errors import Failure, MessageRejectedException
 from metroline.core.run_context import RunContext
 from metroline.core.suggestions import suggest
-from metroline.flow.step import StepContext, Target, Write
+from metroline.flow.step import StepContext, Write
 from metroline.flow.templates import Template, TopicTemplate
 from metroline.kafka.records import Outgoing
 from metroline.message import Message
@@ -66,15 +66,14 @@ class _Station:
             raise ValueError(f'there is no line "{self._line}" under metro.lines. {hint}')
         self.partitions = config.tables.partitions
         self.topic = TableTopics.of(config, METRO).commands.name
-        self.sender = context.resources.senders[config.tables_broker]
         self._identity = context.identity(self._line)
         self._most_bytes = max(COMMAND_BYTES, context.settings.limits.record)
         self._window = config.dedupe_window_of(context.settings) // MILLISECOND
         connections = (config.broker_of(context.settings), config.tables_broker)
         home, there = map(context.resources.registries.get, connections)
         self._leaves_registry = bool(home and there and home.address != there.address)
-        for topic in (self.topic, *(topic.constant for topic in topics)):
-            context.targets.add(Target(config.tables_broker, topic))
+        constants = (topic.constant for topic in topics)
+        self.cluster = context.writes_to(config.tables_broker, self.topic, *constants)
 
     def address(
         self, message: Message, correlation: str | None
@@ -137,7 +136,7 @@ class PutMetro(Write):
 
     def __init__(self, options: CorrelatedOptions, context: StepContext) -> None:
         self._station = _Station(options, context)
-        self.sender = self._station.sender
+        self.cluster = self._station.cluster
         self._correlation = _Correlation(options, may_be_off=True)
         line = context.project.config.metro.lines[options.line]
         self._expiry = (line.ttl // MILLISECOND, line.expired) if line.ttl else ()
@@ -164,7 +163,7 @@ class GetMetro(Write):
 
     def __init__(self, options: GetOptions, context: StepContext) -> None:
         self._asking = Asking(options, context)
-        self.sender = self._asking.station.sender
+        self.cluster = self._asking.station.cluster
         self._all = options.all
 
     def record(self, message: Message) -> tuple[str, Outgoing]:
@@ -183,5 +182,6 @@ class ExitMetro:
         station = self._station
         command = Exit(*station.address(message, None), self._to.render(message))
         records = command.records(station.partitions)
-        await asyncio.gather(*(station.sender.send(station.topic, record) for record in records))
+        writes = (station.cluster.sender.send(station.topic, record) for record in records)
+        await station.cluster.confirm(asyncio.gather(*writes), context)
         return message

@@ -13,7 +13,7 @@ from metroline.core.errors import UndecodableValue
 from metroline.core.run_context import RunContext
 from metroline.flow.decoding import registry_of
 from metroline.flow.framing import Reframer
-from metroline.flow.step import StepContext, Target, Write
+from metroline.flow.step import StepContext, Write
 from metroline.flow.templates import JsonTemplate, Template, TopicTemplate
 from metroline.flow.templates.json import NotNullBlock
 from metroline.kafka.records import Outgoing
@@ -55,13 +55,12 @@ class Publish(Write):
             raise ValueError("has both value and json. Keep one of them.")
         if options.tombstone and (options.value or options.json_):
             raise ValueError("a tombstone has no value or json. Keep one of them.")
-        context.targets.add(Target(connection, options.topic.constant))
         self._options = options
         self._topic = options.topic
         self._changes = bool(options.model_fields_set & {"key", "value", "tombstone"})
         self._json = options.json_.render if options.json_ else None
         self._headers = [(name, text.render) for name, text in options.headers.items()]
-        self.sender = context.resources.senders[connection]
+        self.cluster = context.writes_to(connection, options.topic.constant)
         self._registry = None
         self._reframer = Reframer.of(context, connection)
         if subjects := {options.schema_, options.key_schema} - {None}:
@@ -76,7 +75,7 @@ class Publish(Write):
             except NotAtHand as missing:
                 await missing.fetch(context)
             else:
-                await self.sender.send(topic, record)
+                await self.cluster.confirm(self.cluster.sender.send(topic, record), context)
                 return message
 
     def record(self, message: Message) -> tuple[str, Outgoing]:

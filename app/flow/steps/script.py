@@ -20,14 +20,15 @@ class RunScript:
 
     def __init__(self, options: File, context: StepContext) -> None:
         self._identity = context.identity()
-        self._engine = context.resources.engine
-        self._remotes = context.resources.services
+        self._engine = context.resources.bpms.get(ENGINE)
+        self._remotes = context.resources.connectors
         self._clock = context.resources.clock
         self._sensitive = context.project.config.log.sensitive
         self._settings = settings = context.project.config.scripts
         self.path = options
         #: A change to any of these is a change to the script.
         self.files = (options, *settings.libraries)
+        context.resources.bpms.scripts.update(self.files)
         self._name = os.path.relpath(options, context.project.folder)
         self._libraries = {
             os.path.relpath(one, context.project.folder): one for one in settings.libraries

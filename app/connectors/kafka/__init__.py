@@ -1,0 +1,1 @@
+"""The Kafka clusters that `publish` and Metro's steps write to."""

@@ -1,0 +1,75 @@
+"""A write of a flow to a Kafka cluster, which uses no attempt while the whole cluster is down."""
+
+import asyncio
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Any
+
+from metroline.config.brokers import Broker
+from metroline.config.services import Limited
+from metroline.connectors.connector import Connector, NotTried
+from metroline.core import clock
+from metroline.core.run_context import RunContext
+from metroline.kafka.producer import CONFIRM_SECONDS, NotWritten, Producer, Sender
+from metroline.kafka.records import Outgoing
+
+#: How long no write must be confirmed before the brokers are asked.
+QUIET_SECONDS = 1.0
+
+
+class KafkaCluster(Connector):
+    kind = "cluster"
+
+    def __init__(self, connection: str, broker: Broker, sender: Sender) -> None:
+        limits = Limited.model_construct(timeout=timedelta(seconds=CONFIRM_SECONDS), outage=None)
+        super().__init__(f"kafka:{connection}", limits, ",".join(broker.servers))
+        self.sender = sender
+        #: Whether a flow that reads from another connection writes to it.
+        self.is_foreign = False
+        self._waiting = self._outages_ended = 0
+        self._watch: asyncio.Task[None] | None = None
+
+    @property
+    def is_listed(self) -> bool:
+        return self.is_foreign or self.state != "up"
+
+    async def confirm(self, written: asyncio.Future[Any], context: RunContext) -> None:
+        """Wait for a write of `sender`. Raises NotWritten or, after an outage, NotTried.
+
+        The producer keeps a record through the start of an outage. To send it again before the
+        producer has given up would write it twice.
+        """
+        outages_ended = self._outages_ended
+        self._waiting += 1
+        try:
+            await written
+        except NotWritten:
+            self.calls["failed"] += 1
+            was_down = self.state == "down" or outages_ended != self._outages_ended
+            if not (was_down and context.is_scheduled):
+                raise
+        else:
+            self.calls["answered"] += 1
+            self.answered_at = clock.time()
+            return
+        finally:
+            self._waiting -= 1
+        await context.suspend()
+        raise NotTried
+
+    async def send_all(
+        self, records: Mapping[int, tuple[str, Outgoing]]
+    ) -> dict[int, asyncio.Future[None]]:
+        """Each future that is returned, for a record that is slow or fails, goes to `confirm`."""
+        assert isinstance(self.sender, Producer)
+        unconfirmed = await self.sender.send_all(records)
+        if confirmed := len(records) - len(unconfirmed):
+            self.calls["answered"] += confirmed
+            self.answered_at = clock.time()
+        return unconfirmed
+
+    async def close(self) -> None:
+        if self._watch:
+            self._watch.cancel()
+        if isinstance(self.sender, Producer):
+            await self.sender.close()
