@@ -3,10 +3,11 @@
 import asyncio
 import ssl
 from collections.abc import Collection, Mapping
+from email.message import Message
+from functools import lru_cache
 from types import MappingProxyType
 from typing import NamedTuple, Protocol
 
-import aiohttp
 from yarl import URL
 
 from metroline.core.errors import Failure
@@ -14,21 +15,20 @@ from metroline.core.run_context import UNSCHEDULED, RunContext
 from metroline.formats import charsets
 from metroline.http.budget import Body, Budget
 from metroline.http.compression import PACKED, CannotUnpack, unpack
-from metroline.http.connections import (
-    BOUNDS,
-    MOST_HEADER_BYTES,
-    Connector,
-    HeadersTooLarge,
-    send_once,
-    was_kept_alive,
-)
-from metroline.http.connections import MOST_HEADERS as MOST_HEADERS
 from metroline.http.credentials import remember_credentials
-from metroline.http.plain import NO_TIMEOUT, OWN_HEADERS, PlainSender, Response, is_plain
+from metroline.http.pool import CannotConnect, ConnectionPool, Destination
+from metroline.http.wire import (
+    BadReply,
+    Connection,
+    Disconnected,
+    HeadersTooLarge,
+    Response,
+    encode_head,
+    headers_for,
+    login_in,
+)
 
 MAX_REPLY_BYTES = 8 << 20
-#: Servers close an idle connection after two seconds or more, and may do so as we send.
-IDLE_SECONDS = 1.5
 #: Only these are sent again unasked. Few servers honour an Idempotency-Key.
 SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 
@@ -39,6 +39,9 @@ class NoReply(Failure):
 
 class NotConnected(NoReply):
     """No connection was made, so the request cannot have arrived."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, type="NoReply")
 
 
 class ClosedWhileIdle(NoReply):
@@ -88,70 +91,66 @@ class Http:
     def __init__(self, most_bytes: int = MAX_REPLY_BYTES) -> None:
         self._most_bytes = most_bytes
         self._budget = Budget()
-        #: By whether their connections serve one request only.
-        self._sessions: dict[bool, aiohttp.ClientSession] = {}
+        self._pool = ConnectionPool()
 
     async def call(self, request: Request) -> Reply:
         url, seconds = request.url, request.seconds
+        #: The connections that it was written to. While there is none, it cannot have arrived.
+        sent_on: list[Connection] = []
         try:
             async with asyncio.timeout(seconds):
                 try:
-                    reply = await self._send(request, request.fresh)
+                    reply = await self._send(request, request.fresh, sent_on)
                 except ClosedWhileIdle:
                     if request.method not in SAFE_METHODS:
                         raise
-                    reply = await self._send(request, fresh=True)  # The other idle ones are as old.
-        except TimeoutError:
-            raise NoReply(f"{url.origin()} did not answer within {seconds:g} s") from None
-        except HeadersTooLarge:
-            text = f"the reply of {url.origin()} has more than {MOST_HEADER_BYTES >> 10} KB"
-            raise ReplyTooLarge(f"{text} of headers") from None
-        except aiohttp.ClientConnectorError as error:
-            raise NotConnected(f"{url.origin()} {_describe(error)}") from None
-        except aiohttp.ClientError as error:
-            raise NoReply(f"{url.origin()} {_describe(error)}") from None
-        except CannotUnpack as error:
-            raise NoReply(f"{url.origin()} {error}") from None
+                    # On a new connection, since the other idle ones are as old.
+                    reply = await self._send(request, True, sent_on)
+        except HeadersTooLarge as error:
+            raise ReplyTooLarge(f"the reply of {url.origin()} {error}") from None
+        except (TimeoutError, CannotConnect, BadReply, CannotUnpack) as error:
+            is_late = isinstance(error, TimeoutError)
+            why = f"did not answer within {seconds:g} s" if is_late else error
+            raise (NoReply if sent_on else NotConnected)(f"{url.origin()} {why}") from None
         if reply.status >= 300 and reply.status not in request.expected:
             remember_credentials(url, request.headers, request.body)
         return reply
 
-    async def _send(self, request: Request, fresh: bool) -> Reply:
-        method, url, headers, body, _, tls, _, proxy, *_ = request
-        session = self._sessions.get(fresh) or self._open(fresh)
-        was_kept_alive.set(False)
-        response: Response | aiohttp.ClientResponse
+    async def _send(self, request: Request, fresh: bool, sent_on: list[Connection]) -> Reply:
+        url, tls, proxy = request.url, request.tls, request.proxy
+        encoded = _encode(request, fresh)
+        destination = Destination(url.scheme, url.raw_authority, tls, proxy)
+        idle = None if fresh else self._pool.take(destination)
+        connection = idle or await self._pool.connect(url, tls, proxy)
         try:
-            if not (fresh or proxy) and is_plain(method, url, headers, body):
-                response = await self._plain.send(method, url, headers, body, tls)
-            else:
-                response = await session.request(
-                    method,
-                    url,
-                    headers=headers,
-                    data=body,
-                    ssl=tls or True,
-                    proxy=proxy,
-                    allow_redirects=False,
-                )
-        except aiohttp.ClientConnectionError as error:
-            if was_kept_alive.get():
-                raise ClosedWhileIdle(f"{url.origin()} {_describe(error)}") from None
-            raise
-        try:
-            if response.content.at_eof():
+            try:
+                response = connection.send(request.method, encoded)
+                sent_on.append(connection)
+                while not response.status:
+                    await connection.receive(response)
+            except Disconnected as error:
+                if idle:
+                    raise ClosedWhileIdle(f"{url.origin()} {error}") from None
+                raise
+            if response.is_whole and not response.unread:
                 return Reply(response.status, b"", None, response.headers)
-            content = await self._read(response, url)
-            return Reply(
-                response.status, content, charsets.codec(response.charset), response.headers
-            )
+            content = await self._read(connection, response, url)
+            charset = _charset_in(response.headers.get("Content-Type", ""))
+            return Reply(response.status, content, charset, response.headers)
         finally:
-            response.release()
+            if connection.finish() and not fresh:
+                self._pool.keep(destination, connection)
+            else:
+                connection.transport.abort()
 
-    async def _read(self, response: Response | aiohttp.ClientResponse, url: URL) -> bytes:
+    async def _read(self, connection: Connection, response: Response, url: URL) -> bytes:
+        length = response.headers.get("Content-Length", "")
+        announced = int(length) if length.isdecimal() else 0
         with Body(self._budget, (url.raw_host, url.port)) as body:
-            while max(body.size, response.content_length or 0) <= self._most_bytes:
-                if response.content.at_eof():
+            while max(body.size + len(response.unread), announced) <= self._most_bytes:
+                body.add(response.unread)
+                response.unread.clear()
+                if response.is_whole:
                     content = body.whole()
                     encoding = response.headers.get("Content-Encoding", "").lower()
                     if content and encoding in PACKED:
@@ -160,49 +159,28 @@ class Http:
                         break
                     return content
                 await body.await_room()
-                body.add(await response.content.readany())
+                if not (response.unread or response.is_whole):
+                    await connection.receive(response)
         limit = f"{self._most_bytes >> 20} MB"
         raise ReplyTooLarge(f"the reply of {url.origin()} is larger than {limit}")
 
-    def _open(self, fresh: bool) -> aiohttp.ClientSession:
-        if fresh:
-            connector = Connector(force_close=True)
-        else:
-            connector = Connector(keepalive_timeout=IDLE_SECONDS)
-            self._plain = PlainSender(connector)
-        self._sessions[fresh] = session = aiohttp.ClientSession(
-            connector=connector,
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=NO_TIMEOUT,
-            headers=OWN_HEADERS,
-            middlewares=(send_once,),
-            **BOUNDS,
-        )
-        return session
-
     async def close(self) -> None:
-        for session in self._sessions.values():
-            await session.close()
+        self._pool.close_idle()
 
 
-def _describe(error: aiohttp.ClientError) -> str:
-    """aiohttp's own texts quote the address, which can hold a secret or a part of the payload."""
-    match error:
-        case aiohttp.ClientConnectorCertificateError():
-            reason = getattr(error.certificate_error, "verify_message", "")
-            return f"has a certificate that is not trusted ({reason}). Check ca-file"
-        case aiohttp.ClientProxyConnectionError():
-            return "cannot be reached, as its proxy cannot"
-        case aiohttp.ClientHttpProxyError():
-            return f"cannot be reached: its proxy answers {error.status}"
-        case aiohttp.ClientSSLError():
-            return "does not accept our TLS connection"
-        case aiohttp.ClientConnectorDNSError():
-            return "has a host name that cannot be found"
-        case aiohttp.ClientConnectorError():
-            return "cannot be reached"
-        case aiohttp.ClientConnectionError() | aiohttp.ClientPayloadError():
-            return "closed the connection before it had answered"
-        case aiohttp.ClientResponseError() if "Too many headers" in error.message:
-            return f"answers with more than {MOST_HEADERS:,} headers"
-    return f"does not answer in HTTP ({type(error).__name__})"
+def _encode(request: Request, is_last: bool) -> bytes:
+    url, target = request.url, request.url.raw_path_qs
+    headers = headers_for(request.method, url, request.headers, request.body)
+    if is_last:
+        headers["Connection"] = "close"
+    if request.proxy and url.scheme == "http":  # With https, the proxy sees only a tunnel.
+        target = f"http://{url.host_port_subcomponent}{target}"
+        headers.update(login_in(URL(request.proxy), "Proxy-Authorization"))
+    return encode_head(request.method, target, headers) + (request.body or b"")
+
+
+@lru_cache(maxsize=64)
+def _charset_in(content_type: str) -> str | None:
+    message = Message()
+    message["Content-Type"] = content_type
+    return charsets.codec(message.get_content_charset())

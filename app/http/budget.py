@@ -28,7 +28,7 @@ class Body:
         self._bytes = bytearray()
         self._overdraws = False
 
-    def add(self, piece: bytes) -> None:
+    def add(self, piece: bytearray) -> None:
         self._bytes += piece
         self.size += len(piece)
         self._budget.spent += len(piece)

@@ -2,17 +2,20 @@
 
 import asyncio
 import json
+import socket
+import ssl
 import tracemalloc
 from contextlib import asynccontextmanager, suppress
 
 import pytest
+import trustme
 import uvloop
 from yarl import URL
 
 from metroline.config.model import Bpms
 from metroline.connectors.engine.engine import Engine
 from metroline.connectors.engine.failures import EngineDown
-from metroline.http import Http, NoReply, ReplyTooLarge, Request
+from metroline.http import Http, NoReply, NotConnected, ReplyTooLarge, Request
 
 OK = b"HTTP/1.1 200 OK\r\n"
 KEYED = {"Idempotency-Key": "k"}
@@ -202,50 +205,184 @@ def test_good_replies_pass_while_others_hold_the_budget_and_when_they_exceed_it_
     uvloop.run(play())
 
 
-@pytest.mark.parametrize("method", ["GET", "POST", "PUT", "PATCH", "DELETE"])
-def test_a_plain_request_is_sent_and_repeated_as_a_session_would(method, monkeypatch):
-    own = {"accept": "a/b", "Host": "other", "User-Agent": "x", "Content-Type": "c/d", "X": "ż"}
-    cases = [(sent, body) for sent in ({}, own) for body in (None, b"", b"body")]
+@asynccontextmanager
+async def recording(*replies, tls=None):
+    """Sends the replies in turn, and keeps the head of each request with its connection."""
+    seen, left = [], list(replies)
 
     async def serve(reader, writer):
-        with suppress(asyncio.IncompleteReadError):
-            while head := await reader.readuntil(b"\r\n\r\n"):
-                size = int(head.partition(b"Length: ")[2].split(b"\r")[0] or 0)
-                seen.append((sorted(head.lower().split(b"\r\n")), await reader.readexactly(size)))
-                if b"/crash" in head:
-                    break
-                kind = b"Content-Type: text/plain; charset=iso-8859-2\r\n"
-                early = b"HTTP/1.1 103 Early Hints\r\n\r\n"
-                writer.write(b"nonsense\r\n\r\n" if b"/odd" in head else early + whole(b"ok", kind))
+        with suppress(OSError, asyncio.IncompleteReadError, asyncio.CancelledError):
+            while True:
+                seen.append(((await reader.readuntil(b"\r\n\r\n")).decode(), writer))
+                writer.write(left.pop(0))
+                if seen[-1][0].startswith("CONNECT") and left:
+                    await writer.start_tls(tls)
         writer.close()
 
-    async def calls(url):
+    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
         http = Http()
-        for path in ("crash", "a b/ż?c=d e#f", "crash", "odd"):
-            for sent, body in cases:
-                try:
-                    seen.append(
-                        (await http.call(Request(method, URL(url + path), sent, body, 60)))[:3]
-                    )
-                except NoReply as failure:
-                    seen.append((type(failure), failure.message))
-        with pytest.raises(ValueError, match="header injection"):
-            await http.call(Request(method, URL(url), {"X": "a\r\nb: c"}, None, 60))
+        yield http, f"127.0.0.1:{server.sockets[0].getsockname()[1]}", seen
         await http.close()
 
-    async def play():
-        async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
-            url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/"
-            with monkeypatch.context() as patch:
-                if method != "GET":  # That is repeated through a session.
-                    patch.delattr("aiohttp.ClientSession.request")
-                await calls(url)
-            plain = seen[:]
-            seen.clear()
-            monkeypatch.setattr("metroline.http.is_plain", lambda *_: False)
-            await calls(url)
-            assert plain == seen
 
-    seen = []
+@pytest.mark.parametrize("method", ["GET", "POST", "DELETE", "MERGE"])
+def test_a_request_is_sent_as_written_with_no_cookie_and_past_the_environments_proxy(
+    method, monkeypatch
+):
+    kind = b"Content-Type: text/plain; charset=iso-8859-2\r\nSet-Cookie: a=b\r\n"
+    reply = b"HTTP/1.1 103 Early Hints\r\nLink: a\r\n\r\n" + whole(b"ok", kind)
+    own = {"accept": "a/b", "Content-Type": "c/d", "X": "ż", "Content-Length": "9"}
+
+    async def play():
+        async with recording(reply, reply) as (http, host, seen):
+            monkeypatch.setenv("http_proxy", f"http://{host}")
+            request = Request(method, URL(f"http://u:p@{host}/a b/ż?c=d e#f"), own, b"", 60)
+            for _ in range(2):
+                answer = await http.call(request)
+                assert answer[:3] == (200, b"ok", "iso8859-2") and "link" not in answer.headers
+            with pytest.raises(ValueError, match="header injection"):
+                await http.call(request._replace(headers={"X": "a\r\nb: c"}))
+        assert seen[0] == seen[1] and len(seen) == 2
+        assert seen[0][0].split("\r\n")[:-2] == [
+            f"{method} /a%20b/%C5%BC?c=d+e HTTP/1.1",
+            f"Host: {host}",
+            "User-Agent: metroline",
+            "accept: a/b",
+            "Accept-Encoding: gzip, deflate",
+            "Authorization: Basic dTpw",
+            "Content-Type: c/d",
+            "X: ż",
+            "Content-Length: 0",
+        ]
+
     uvloop.run(play())
-    assert (200, b"ok", "iso8859-2") in seen
+
+
+@pytest.mark.parametrize(
+    ("method", "first", "body", "is_kept"),
+    [
+        ("HEAD", OK + b"Content-Length: 99999999\r\n\r\n", b"", True),
+        ("HEAD", whole(), b"", False),
+        ("GET", b"HTTP/1.1 204 X\r\n\r\n", b"", True),
+        ("GET", b"HTTP/1.1 304 X\r\nContent-Length: 5\r\n\r\n", b"", True),
+        ("GET", b"HTTP/1.1 101 X\r\nUpgrade: a\r\nConnection: upgrade\r\n\r\n", b"", False),
+        ("GET", b"HTTP/1.1 200 OK\nContent-Length: 1\nX: a\n b\n\na", b"a", True),
+        ("GET", OK + b"Transfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\nX: y\r\n\r\n", b"a", True),
+        ("GET", whole(b"a", b"Connection: close\r\n"), b"a", False),
+        ("GET", whole(b"a") + whole(b"unasked"), b"a", False),
+        ("GET", whole(b"a") + b"more", b"a", False),
+    ],
+)
+def test_no_part_of_a_reply_is_taken_for_the_next(method, first, body, is_kept):
+    async def play():
+        async with recording(first, whole(b"next")) as (http, host, seen):
+            request = Request(method, URL(f"http://{host}"), {}, None, 60)
+            assert (await http.call(request)).body == body
+            assert (await http.call(request._replace(method="POST"))).body == b"next"
+        assert (seen[0][1] is seen[1][1]) == is_kept
+
+    uvloop.run(play())
+
+
+@pytest.mark.parametrize("run", [asyncio.run, uvloop.run])
+def test_a_proxy_gets_its_login_and_the_server_behind_its_tunnel_does_not(run):
+    authority, trust = trustme.CA(), ssl.create_default_context()
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.configure_trust(trust)
+    large, tunnel, refusal = bytes(1 << 20), OK + b"\r\n", b"HTTP/1.1 407 X\r\n\r\n"
+    replies = (whole(), tunnel, whole(large), whole(), tunnel, refusal)
+
+    async def play():
+        async with recording(*replies, tls=tls) as (http, host, seen):
+            plain = Request("GET", URL(f"http://{host}/a"), {}, None, 60, trust)
+            plain = plain._replace(proxy=f"http://u:p@{host}")
+            secure = plain._replace(url=URL(f"https://{host}/a"))
+            bodies = [(await http.call(one)).body for one in (plain, secure, secure)]
+            assert bodies == [b"ok", large, b"ok"]
+            for words in ("not trusted", "its proxy answers 407"):
+                with pytest.raises(NotConnected, match=words):
+                    await http.call(secure._replace(tls=None))
+        lines = [f"GET http://{host}/a", f"CONNECT {host}", "GET /a", "GET /a"]
+        assert [head.partition(" HTTP")[0] for head, _ in seen[:4]] == lines
+        logins = ["Proxy-Authorization: Basic dTpw" in head for head, _ in seen[:4]]
+        assert logins == [True, True, False, False]
+
+    run(play())
+
+
+def test_only_a_request_that_was_never_written_is_not_connected(monkeypatch):
+    async def failure(url, seconds=60, **options):
+        with pytest.raises(NoReply) as raised:
+            await Http().call(Request("POST", URL(url), {}, None, seconds, **options))
+        assert raised.value.type == "NoReply"
+        return type(raised.value), raised.value.message.partition(" ")[2]
+
+    def unknown(*_, **__):
+        raise socket.gaierror
+
+    async def play():
+        with socket.socket() as silent:
+            silent.bind(("127.0.0.1", 0))
+            host = f"127.0.0.1:{silent.getsockname()[1]}"
+            url = f"http://{host}"
+            assert await failure(url) == (NotConnected, "cannot be reached")
+            assert (await failure(url, proxy=url))[0] is NotConnected
+            silent.listen()
+            assert await failure(f"https://{host}", 0.1) == (
+                NotConnected,
+                "did not answer within 0.1 s",
+            )
+            assert await failure(url, 1) == (NoReply, "did not answer within 1 s")
+        async with recording(b"nonsense\r\n\r\n") as (_, host, _):
+            assert await failure(f"http://{host}") == (NoReply, "does not answer in HTTP")
+        monkeypatch.setattr(socket, "getaddrinfo", unknown)
+        assert await failure(url) == (NotConnected, "has a host name that cannot be found")
+
+    asyncio.run(play())
+
+
+def test_a_read_that_cannot_be_sent_again_may_have_arrived_the_first_time():
+    async def serve(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(whole())
+        await reader.readuntil(b"\r\n\r\n")
+        writer.close()
+
+    async def play():
+        server, http = await asyncio.start_server(serve, "127.0.0.1", 0), Http()
+        url = URL(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}")
+        await http.call(request := Request("GET", url, {}, None, 60))
+        server.close()
+        with pytest.raises(NoReply, match="cannot be reached") as raised:
+            await http.call(request)
+        assert not isinstance(raised.value, NotConnected)
+
+    uvloop.run(play())
+
+
+@pytest.mark.parametrize("run", [asyncio.run, uvloop.run])
+@pytest.mark.parametrize("scheme", ["http", "https"])
+@pytest.mark.parametrize("size", [1, 3 << 20])
+def test_a_server_may_end_each_connection_with_or_without_saying_so(run, scheme, size):
+    authority, trust = trustme.CA(), ssl.create_default_context()
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.configure_trust(trust)
+    body = bytes(size)
+    replies = [whole(body), OK + b"\r\n" + body] * 2
+
+    async def serve(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(replies.pop())
+        writer.close()
+
+    async def play():
+        secure, http = tls if scheme == "https" else None, Http()
+        async with await asyncio.start_server(serve, "127.0.0.1", 0, ssl=secure) as server:
+            url = URL(f"{scheme}://127.0.0.1:{server.sockets[0].getsockname()[1]}")
+            for _ in range(4):
+                assert (await http.call(Request("GET", url, {}, None, 20, trust))).body == body
+            await http.close()
+
+    run(play())

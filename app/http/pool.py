@@ -1,0 +1,142 @@
+"""Opens connections, directly or through a proxy, and keeps the idle ones for a moment."""
+
+import asyncio
+import socket
+import ssl
+from collections import defaultdict, deque
+from functools import cache
+from typing import Any, NamedTuple
+
+from aiohappyeyeballs import start_connection
+from yarl import URL
+
+from metroline.http.wire import BadReply, Connection, encode_head, login_in
+
+#: Servers close an idle connection after two seconds or more, and may do so as we send.
+IDLE_SECONDS = 1.5
+DNS_SECONDS = 10
+#: A host's next address is tried as well, if one takes longer than this.
+NEXT_ADDRESS_SECONDS = 0.25
+_system_trust = cache(ssl.create_default_context)
+
+
+class CannotConnect(Exception):
+    """Its text follows the server's address."""
+
+
+class Destination(NamedTuple):
+    """Requests share a connection if all of this is the same, so a renewed `tls` gets new ones."""
+
+    scheme: str
+    authority: str
+    tls: ssl.SSLContext | None
+    proxy: str | None
+
+
+class ConnectionPool:
+    def __init__(self) -> None:
+        #: Oldest first.
+        self._idle: defaultdict[Destination, deque[Connection]] = defaultdict(deque)
+        self._sweep: asyncio.TimerHandle | None = None
+        self._lookups: dict[tuple[str | None, int | None], asyncio.Task[Any]] = {}
+
+    def take(self, destination: Destination) -> Connection | None:
+        idle, now = self._idle.get(destination), asyncio.get_running_loop().time()
+        while idle and now - idle[-1].idle_since < IDLE_SECONDS:
+            if (connection := idle.pop()).is_open:
+                return connection
+        return None
+
+    def keep(self, destination: Destination, connection: Connection) -> None:
+        loop = asyncio.get_running_loop()
+        connection.idle_since = loop.time()
+        self._idle[destination].append(connection)
+        self._sweep = self._sweep or loop.call_later(IDLE_SECONDS, self.close_idle, IDLE_SECONDS)
+
+    def close_idle(self, seconds: float = 0) -> None:
+        """Closes those that have been idle for so long."""
+        loop = asyncio.get_running_loop()
+        for destination, idle in list(self._idle.items()):
+            while idle and loop.time() - idle[0].idle_since >= seconds:
+                idle.popleft().transport.abort()
+            if not idle:
+                del self._idle[destination]
+        if self._sweep:
+            self._sweep.cancel()
+        self._sweep = loop.call_later(seconds, self.close_idle, seconds) if self._idle else None
+
+    async def connect(self, url: URL, tls: ssl.SSLContext | None, proxy: str | None) -> Connection:
+        """Raises CannotConnect."""
+        if url.scheme not in ("http", "https") or not url.raw_host:
+            raise CannotConnect("is not an address that starts with http:// or https://")
+        try:
+            if not proxy:
+                return await self._open(url, tls)
+            try:
+                connection = await self._open(URL(proxy), tls)
+            except OSError:
+                raise CannotConnect("cannot be reached, as its proxy cannot") from None
+            if url.scheme == "https":
+                await _tunnel(connection, URL(proxy), url, tls)
+            return connection
+        except ssl.SSLCertVerificationError as error:
+            text = f"has a certificate that is not trusted ({error.verify_message}). Check ca-file"
+            raise CannotConnect(text) from None
+        except ssl.SSLError:
+            raise CannotConnect("does not accept our TLS connection") from None
+        except (socket.gaierror, UnicodeError):
+            raise CannotConnect("has a host name that cannot be found") from None
+        except (OSError, BadReply):
+            raise CannotConnect("cannot be reached") from None
+
+    async def _open(self, url: URL, tls: ssl.SSLContext | None) -> Connection:
+        addresses = await self._look_up(url.raw_host, url.port)
+        sock = await start_connection(addresses, happy_eyeballs_delay=NEXT_ADDRESS_SECONDS)
+        secure = {"ssl": tls or _system_trust(), "server_hostname": _name_in_certificate(url)}
+        options: dict[str, Any] = secure if url.scheme == "https" else {}
+        loop = asyncio.get_running_loop()
+        return (await loop.create_connection(Connection, sock=sock, **options))[1]
+
+    async def _look_up(self, host: str | None, port: int | None) -> Any:
+        """Calls share a lookup. Its answer is kept for a while, and its failure is not."""
+        loop, key = asyncio.get_running_loop(), (host, port)
+
+        def forget(done: asyncio.Task[Any]) -> None:
+            if done.cancelled() or done.exception():
+                del self._lookups[key]
+            else:
+                loop.call_later(DNS_SECONDS, self._lookups.pop, key)
+
+        if not (lookup := self._lookups.get(key)):
+            lookup = loop.create_task(loop.getaddrinfo(host, port, type=socket.SOCK_STREAM))
+            lookup.add_done_callback(forget)
+            self._lookups[key] = lookup
+        return await asyncio.shield(lookup)
+
+
+def _name_in_certificate(url: URL) -> str:
+    return (url.raw_host or "").rstrip(".")
+
+
+async def _tunnel(connection: Connection, proxy: URL, url: URL, tls: ssl.SSLContext | None) -> None:
+    """Has the proxy connect to the server, and starts TLS with the server through it."""
+    target = f"{url.host_subcomponent}:{url.port}"
+    headers = {"Host": target, **login_in(proxy, "Proxy-Authorization")}
+    try:
+        response = connection.send("CONNECT", encode_head("CONNECT", target, headers))
+        while not response.is_whole:
+            await connection.receive(response)
+        connection.finish()
+        if response.status != 200:
+            raise CannotConnect(f"cannot be reached: its proxy answers {response.status}")
+        context, name = tls or _system_trust(), _name_in_certificate(url)
+        loop = asyncio.get_running_loop()
+        secured = await loop.start_tls(
+            connection.transport, connection, context, server_hostname=name
+        )
+        if not secured:
+            raise ConnectionError
+        connection.transport = secured
+    except BaseException:
+        connection.transport.abort()
+        raise
