@@ -103,6 +103,20 @@ async def test_past_its_bytes_a_lane_is_not_read_and_the_others_still_are():
     assert other.offsets.safe == 300
 
 
+@on_a_loop
+async def test_a_lane_that_waits_for_the_limit_is_woken_when_another_drains():
+    flow = Flow(Gate(4, 1 << 20), held=[b"first", b"second"])
+    draining, waiting = flow.lane(0), flow.lane(1)
+    draining.append(*[b"first"] * 1100, size=1000)
+    await settle()
+    waiting.append(*[b"second"] * 600, b"behind", size=1000)
+    await settle()
+    assert b"behind" not in flow.keys
+    flow.held[b"first"].set()
+    await settle()
+    assert b"behind" in flow.keys
+
+
 @pytest.mark.parametrize(("size", "most"), [(100, 50), (1 << 20, 8), (4 << 20, 4)])
 @on_a_loop
 async def test_only_small_records_run_beyond_the_concurrency(size, most):
