@@ -36,7 +36,7 @@ class Service:
             self.waiting += 1
             while not (permit := breaker.permit(context)):
                 # A gate prefers a message that has not been tried as its probe.
-                await asyncio.sleep(0.5 if id in self.calls else 0.01)
+                await asyncio.sleep(2 if id in self.calls else 0.2)
             self.waiting -= 1
             breaker.sending(permit)
             self.calls.append(id)
@@ -136,18 +136,19 @@ def test_under_steady_traffic_only_bad_messages_use_attempts(seed):
     async def play():
         dice, service, deliveries = random.Random(seed), Service(), {}
         for phase in range(9):
-            service.is_down, calls_before = phase % 2 == 1, len(service.calls)
-            count = dice.randrange(10, 40)
-            for _ in range(count):
+            service.is_down = phase % 2 == 1
+            for _ in range(dice.randrange(10, 40)):
                 id = str(len(deliveries))
                 if dice.random() < 0.15:
                     service.bad.add(id)
                 deliveries[id] = asyncio.create_task(deliver(service, id, dice.random() / 10))
                 await asyncio.sleep(dice.random() / 2)
             if service.is_down:
+                assert service.breaker.is_open
+                calls_before = len(service.calls)
                 await asyncio.sleep(seconds := dice.randrange(30))
                 assert service.breaker.is_open
-                assert len(service.calls) - calls_before < 25 + (count / 2 + seconds) / 5
+                assert len(service.calls) - calls_before <= seconds / 5 + 1
         while not all(task.done() for task in deliveries.values()):
             await service.attempt(f"other {len(service.calls)}")
             await asyncio.sleep(1)

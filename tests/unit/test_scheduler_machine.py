@@ -115,7 +115,7 @@ class Worker:
         crm._http = model
         if rate:
             crm.rate_limiter.grant(5, math.inf)
-        self.agent = Agents(config, flows, senders, {"crm": crm}).flows["f"]
+        self.agent = Agents(config, flows, senders, {"crm": crm}, clock.time).flows["f"]
         self.agent._add_letter = model.add_letter
         self.model, self.service, self.lanes = model, crm, {}
         self.tasks = [start(inlet) for inlet in self.agent.inlets]
