@@ -3,7 +3,8 @@
 import math
 import ssl
 from base64 import b64encode
-from urllib.parse import quote
+from collections.abc import Mapping
+from urllib.parse import quote, urlencode
 
 from yarl import URL
 
@@ -18,27 +19,28 @@ def basic(user: str, password: str) -> str:
     return f"Basic {b64encode(f'{user}:{password}'.encode()).decode()}"
 
 
+def token_request(
+    form: Mapping[str, str | None], client: str, secret: str, is_posted: bool
+) -> tuple[dict[str, str], bytes]:
+    """The headers and body for a token endpoint. The secret is posted, or in a Basic header."""
+    headers = {"Content-Type": "application/x-www-form-urlencoded", "Accept": "application/json"}
+    if is_posted:
+        form = {**form, "client_id": client, "client_secret": secret}
+    else:
+        headers["Authorization"] = basic(quote(client, safe=""), quote(secret, safe=""))
+    return headers, urlencode({name: value for name, value in form.items() if value}).encode()
+
+
 async def fetch_token(
     oauth2: OAuth2, http: Caller, seconds: float, tls: ssl.SSLContext | None, proxy: str | None
 ) -> tuple[str, float]:
     """Gives the token and its life in seconds, or raises a Failure."""
-    from oauthlib.oauth2 import BackendApplicationClient
-
     secret, url = oauth2.client_secret.get_secret_value().strip(), URL(oauth2.token_url)
-    headers = {"Content-Type": "application/x-www-form-urlencoded"}
-    headers["Accept"] = "application/json"
-    is_posted = oauth2.client_auth == "post"
-    if not is_posted:
-        headers["Authorization"] = basic(quote(oauth2.client_id, safe=""), quote(secret, safe=""))
-    form = BackendApplicationClient(oauth2.client_id).prepare_request_body(
-        scope=oauth2.scope,
-        audience=oauth2.audience,
-        resource=oauth2.resource,
-        include_client_id=is_posted,
-        client_secret=secret if is_posted else None,
-    )
+    form = {"grant_type": "client_credentials", "scope": oauth2.scope}
+    form |= {"audience": oauth2.audience, "resource": oauth2.resource}
+    headers, body = token_request(form, oauth2.client_id, secret, oauth2.client_auth == "post")
     # On a connection of its own, as one that closes while idle would look like a refused login.
-    request = Request("POST", url, headers, form.encode(), seconds, tls, fresh=True, proxy=proxy)
+    request = Request("POST", url, headers, body, seconds, tls, fresh=True, proxy=proxy)
     token, life = _read(await http.call(request), url.with_query(None), secret)
     remember(("token", id(oauth2)), [Secret(token)])
     return token, life

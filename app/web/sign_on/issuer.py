@@ -3,7 +3,6 @@
 import asyncio
 import math
 from typing import Any, NamedTuple
-from urllib.parse import quote, urlencode
 
 import msgspec
 from joserfc.errors import JoseError
@@ -16,7 +15,7 @@ from metroline.core.errors import Failure
 from metroline.core.health import HealthCondition
 from metroline.core.printable import quoted
 from metroline.http import Http, NoReply, Reply, Request
-from metroline.http.tokens import basic
+from metroline.http.tokens import token_request
 
 PATIENCE_SECONDS = 4.0
 #: However many tokens name a key that is not known, the issuer is not asked more often.
@@ -115,14 +114,11 @@ class Issuer:
         """A code or a refresh token, for new tokens."""
         endpoints = (await self.known()).endpoints
         client, secret = self.settings.client_id, self.settings.secret
+        is_posted = "client_secret_basic" not in endpoints.token_endpoint_auth_methods_supported
+        headers, body = token_request(form, client, secret, is_posted)
         secrets = [secret, *(form.get(name, "") for name in ("code", "refresh_token"))]
-        headers = {"Content-Type": "application/x-www-form-urlencoded"}
-        if "client_secret_basic" in endpoints.token_endpoint_auth_methods_supported:
-            headers["Authorization"] = basic(quote(client, safe=""), quote(secret, safe=""))
-            secrets.append(headers["Authorization"].removeprefix("Basic "))
-        else:
-            form |= {"client_id": client, "client_secret": secret}
-        reply = await self._call("POST", endpoints.token_endpoint, headers, urlencode(form))
+        secrets.append(headers.get("Authorization", "").removeprefix("Basic "))
+        reply = await self._call("POST", endpoints.token_endpoint, headers, body)
         answer = f"{quoted(endpoints.token_endpoint)} answers {reply.status}"
         try:
             tokens = msgspec.json.decode(reply.body, type=Tokens, strict=False)
@@ -148,10 +144,10 @@ class Issuer:
             return {}
 
     async def _call(
-        self, method: str, address: str, headers: dict[str, str] | None = None, form: str = ""
+        self, method: str, address: str, headers: dict[str, str] | None = None, form: bytes = b""
     ) -> Reply:
         url, headers = URL(address), {"Accept": "application/json", **(headers or {})}
-        body, tls = form.encode() or None, self.settings.tls
+        body, tls = form or None, self.settings.tls
         request = Request(method, url, headers, body, PATIENCE_SECONDS, tls, fresh=True)
         if (reply := await self._http.call(request)).status >= 500 or reply.status == 429:
             raise NoReply(f"{url.origin()} answers {reply.status}")
