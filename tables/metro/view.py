@@ -1,6 +1,5 @@
 """What operators see of Metro."""
 
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from itertools import islice
@@ -8,6 +7,7 @@ from typing import Literal
 
 import msgspec
 
+from metroline.core import clock
 from metroline.tables import browse
 from metroline.tables.browse import Bytes, Header, Rows, Shown, Stores, Window, as_time
 from metroline.tables.format import moment
@@ -163,7 +163,7 @@ def _order_if_wanted(choice: Choice, store: StateStore, key: bytes) -> bytes | N
 
 async def _count_parts(stores: Stores, found: Sequence[tuple[int, Entry]]) -> None:
     counts: dict[bytes, int] = {}
-    now = moment(time.time_ns() // 1_000_000)
+    now = moment(clock.time_ns() // 1_000_000)
     for partition, entry in found:
         if entry.kind == "merge" and entry.id:
             queue = (keys.PARKED + bytes.fromhex(entry.id))[keys.QUEUE]

@@ -1,11 +1,11 @@
 """What the topics of a table's results have lately refused, so that its rules can do otherwise."""
 
-import time
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from metroline.core import clock
 from metroline.kafka.errors import INVALID, TOO_LARGE, code_of, describe
 from metroline.kafka.producer import BATCH_BYTES
 from metroline.kafka.records import Outgoing
@@ -48,11 +48,11 @@ class RefusalCache:
     @contextmanager
     def paced(self) -> Iterator[None]:
         """Under a quota, a transaction of the usual size could time out again and again."""
-        began = time.monotonic()
+        began = clock.monotonic()
         try:
             yield
         finally:
-            factor = QUICK_SECONDS / max(time.monotonic() - began, QUICK_SECONDS / 2)
+            factor = QUICK_SECONDS / max(clock.monotonic() - began, QUICK_SECONDS / 2)
             self.size_factor = min(max(self.size_factor * factor, 0.01), 1.0)
 
     def refusal(self, topic: str, record: Outgoing) -> Refusal | None:
@@ -69,10 +69,10 @@ class RefusalCache:
 
     @property
     def expects_denials(self) -> bool:
-        return time.monotonic() < self._wary_until
+        return clock.monotonic() < self._wary_until
 
     def note_a_denial(self) -> None:
-        self._wary_until = time.monotonic() + WARY_SECONDS
+        self._wary_until = clock.monotonic() + WARY_SECONDS
 
     def batch_bytes(self, topic: str) -> int:
         return self._batch_bytes.get(topic, BATCH_BYTES)
@@ -87,7 +87,7 @@ class RefusalCache:
         yield records[start:]
 
     def forget_the_old(self) -> None:
-        now = time.monotonic()
+        now = clock.monotonic()
         kept = {t: [one for one in all if one.until > now] for t, all in self._cached.items()}
         self._cached = {topic: entries for topic, entries in kept.items() if entries}
 
@@ -126,7 +126,7 @@ class RefusalCache:
         sizes: tuple[int, int] = (0, 0),
         culprits: frozenset[int] = frozenset(),
     ) -> None:
-        entry = _CachedRefusal(refusal, time.monotonic() + seconds, sizes, culprits)
+        entry = _CachedRefusal(refusal, clock.monotonic() + seconds, sizes, culprits)
         self._cached.setdefault(topic, []).insert(0, entry)
         self.last_causes[topic] = refusal.cause
         if len(self.last_causes) > MOST_CAUSES:

@@ -3,12 +3,12 @@
 import asyncio
 import logging
 import math
-import time
 from collections.abc import AsyncGenerator, Callable
 from contextlib import AbstractAsyncContextManager, aclosing
 from functools import lru_cache
 from typing import Literal
 
+from metroline.core import clock
 from metroline.kafka.admin.admin import Admin
 from metroline.kafka.lane import Lane
 from metroline.kafka.reader import read_range
@@ -126,10 +126,10 @@ class Restore:
         if first > 0:
             log.error("%s: its first %d offsets have been deleted", self._changelog, first)
         async with turn_to_read("whole", barrier - first):
-            began = time.monotonic()
+            began = clock.monotonic()
             self._store.wipe()
             count = await self._replay(first, barrier, is_afresh=True)
-        seconds = time.monotonic() - began
+        seconds = clock.monotonic() - began
         log.info("%s: rebuilt the disk from %d records in %.1f s", self._changelog, count, seconds)
 
     async def _replay(self, start: int, barrier: int, is_afresh: bool = False) -> int:

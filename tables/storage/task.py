@@ -2,12 +2,11 @@
 
 import asyncio
 import logging
-import time
 from bisect import bisect_left
 from collections.abc import Callable
 from operator import attrgetter
 
-from metroline.core import logs
+from metroline.core import clock, logs
 from metroline.kafka.lane import Lane
 from metroline.kafka.records import Record, require_unpacked
 from metroline.tables.storage.changelog import Changelog
@@ -83,15 +82,15 @@ class TableTask:
                 await self._lane.sleep(TICK_SECONDS, until=self._arrival)
             is_gathering = self._commands and not has_more and self.has_room(1)
             self._filled = asyncio.get_running_loop().create_future()
-            seconds = max(due - time.monotonic(), 0) if is_gathering else 0
+            seconds = max(due - clock.monotonic(), 0) if is_gathering else 0
             await self._lane.sleep(seconds, until=self._filled)
-            began, count = time.monotonic(), len(self._commands)
+            began, count = clock.monotonic(), len(self._commands)
             if count:
                 due = min(began, max(due, began - BURST * INTERVAL_SECONDS)) + INTERVAL_SECONDS
             self._changelog.refusals.forget_the_old()
             has_more = await self._commit_a_batch()
             if count >= BUSY_COMMANDS:
-                due = max(due, began + min(4 * (time.monotonic() - began), BUSY_SECONDS))
+                due = max(due, began + min(4 * (clock.monotonic() - began), BUSY_SECONDS))
 
     def _finish_the_applied(self) -> None:
         count = bisect_left(self._commands, self._checkpoint.next_offset, key=attrgetter("offset"))
@@ -112,7 +111,7 @@ class TableTask:
             self.caught_up_at, self._end = self._end[1], None
         # Until the partition has caught up, its time is that of its last command.
         now = max(checkpoint.timestamp, self.caught_up_at)
-        has_more = rules.tick(min(now, time.time_ns() // 1_000_000))
+        has_more = rules.tick(min(now, clock.time_ns() // 1_000_000))
         applied = 0
         for command in self._commands[:MOST_COMMANDS]:
             if not rules.takes_commands or (applied and transaction.is_filled()):

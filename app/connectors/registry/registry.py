@@ -5,7 +5,6 @@ import contextvars
 import copy
 import hashlib
 import logging
-import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 from importlib.util import find_spec
@@ -14,7 +13,7 @@ from typing import Any
 from metroline.config.schemas import RegistrySettings, Subject, registry_name
 from metroline.connectors.registry.files import Files
 from metroline.connectors.registry.server import Server
-from metroline.core import logs
+from metroline.core import clock, logs
 from metroline.core.errors import Failure, UndecodableValue
 from metroline.core.run_context import UNSCHEDULED, RunContext
 from metroline.formats.documents import InvalidJson, is_json, read_json, write_json
@@ -173,7 +172,7 @@ class Registry:
 
     def find_at_hand(self, id: int) -> Schema | None:
         """None if the registry does not know it. Raises NotAtHand."""
-        if not (schema := self.known.get(id)) and time.monotonic() > self._unknown.get(id, 0):
+        if not (schema := self.known.get(id)) and clock.monotonic() > self._unknown.get(id, 0):
             raise NotAtHand(partial(self._find, id))
         return schema
 
@@ -183,7 +182,7 @@ class Registry:
         except UnknownSchema:
             if len(self._unknown) >= MOST_SCHEMAS:
                 self._unknown.clear()
-            self._unknown[id] = time.monotonic() + LATEST_SECONDS
+            self._unknown[id] = clock.monotonic() + LATEST_SECONDS
 
     async def read(self, data: bytes, what: str) -> Any:
         """Raises an UndecodableValue if the record is at fault."""
@@ -223,8 +222,8 @@ class Registry:
         """While the registry is down, the version that was last seen stays in use."""
         if not (found := self._subjects.get(subject)):
             raise NotAtHand(partial(self._look_up, subject))
-        if not subject.version and time.monotonic() > found[1]:
-            self._subjects[subject] = (found[0], time.monotonic() + LATEST_SECONDS)
+        if not subject.version and clock.monotonic() > found[1]:
+            self._subjects[subject] = (found[0], clock.monotonic() + LATEST_SECONDS)
             self._renewals.add(task := _apart(self._renew(subject)))
             task.add_done_callback(self._renewals.discard)
         return found[0]
@@ -237,7 +236,7 @@ class Registry:
         if subject in self.written:
             schema.check_rules("WRITE")
             schema.codec.prepare_to_write(subject.message)
-        self._subjects[subject] = (schema, time.monotonic() + LATEST_SECONDS)
+        self._subjects[subject] = (schema, clock.monotonic() + LATEST_SECONDS)
         return schema
 
     async def _renew(self, subject: Subject) -> None:
