@@ -62,6 +62,8 @@ class Deployment:
         data_dir = data_dir or self.folder / unique("data")
         tools = released_bin(released) if released else BIN
         forks = self.forks and not (released or faust)
+        if released and (bpms := (self.config | blocks).get("bpms")):  # 0.1.0 has no such key.
+            blocks["bpms"] = {key: value for key, value in bpms.items() if key != "outage"}
         worker = Worker(self.file(**blocks), data_dir, faust, tools, forks, options)
         self.workers.append(worker)
         worker.child.wait_until(lambda: is_listening(worker.port))
