@@ -1,12 +1,12 @@
 """The consumer agent and its retry timer: many messages at a time, with retry topics and a DLT."""
 
-import time
 from collections.abc import AsyncIterator, Mapping
 
 from metroline.agents.flow_agent import FlowAgent, Kind
 from metroline.agents.retry_timer import RetryNow, RetryTimer
 from metroline.config.flows import ConsumerSettings
 from metroline.config.retry import retry_number
+from metroline.core import clock
 from metroline.core.run_context import RunContext
 from metroline.delivery.attempts import Attempts
 from metroline.delivery.keep_order import KeepOrder
@@ -56,7 +56,7 @@ class Consumer(FlowAgent):
     async def _try_again(self, lane: Lane, record: Record, context: RunContext) -> None:
         retry = retry_headers.read(lane.topic_partition, record)
         if retry.due:
-            self.flow.stats.lateness.observe(max(time.time() - retry.due / 1000, 0))
+            self.flow.stats.lateness.observe(max(clock.time() - retry.due / 1000, 0))
         attempt = retry.attempt or (retry_number(self.settings.topic, lane.topic) or 0) + 2
         await self.attempts.again(lane, record, context, retry.origin, max(attempt, 2))
 

@@ -1,6 +1,5 @@
 """The message that a flow works on."""
 
-import time
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple, Self
@@ -8,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import msgspec
 from msgspec import UNSET, UnsetType
 
+from metroline.core import clock
 from metroline.core.errors import UndecodableValue
 from metroline.core.limits import DEFAULT_LIMITS, Limits
 from metroline.formats import charsets
@@ -175,7 +175,7 @@ class Message(msgspec.Struct, frozen=True, dict=True):
     @property
     def now(self) -> int:
         """Milliseconds since 1970. In `metroline test`, by the case's clock."""
-        return self.clock() if self.clock else time.time_ns() // 1_000_000
+        return self.clock() if self.clock else clock.time_ns() // 1_000_000
 
     @property
     def size(self) -> int:

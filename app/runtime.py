@@ -2,7 +2,6 @@
 
 import asyncio
 import random
-import time
 from collections.abc import Callable, Coroutine, Mapping
 from typing import Any
 
@@ -21,6 +20,7 @@ from metroline.cluster.pauses import Pause
 from metroline.cluster.rate_quota import RateQuota
 from metroline.config.model import Config
 from metroline.connectors.connector import Connector
+from metroline.core import clock
 from metroline.core.health import Health
 from metroline.delivery.attempts import Attempts
 from metroline.flow.flow import Flow
@@ -40,7 +40,7 @@ class Agents:
         flows: Mapping[str, Flow],
         senders: Mapping[str, Sender],
         services: Mapping[str, Connector],
-        clock: Callable[[], float] = time.time,
+        now: Callable[[], float] = lambda: clock.time(),
         chance: Callable[[], float] = random.random,
     ) -> None:
         self.config = config
@@ -52,7 +52,7 @@ class Agents:
         self.letters = DeadLetters(config, connections, self.tables_sender, health.optional())
         self.consumers = {
             name: (Schedule if name in config.schedules else Consumer)(
-                Attempts(flows[name], senders[config.broker_of(of)], health, clock, chance),
+                Attempts(flows[name], senders[config.broker_of(of)], health, now, chance),
                 connections,
             )
             for name, of in config.all_consumers.items()

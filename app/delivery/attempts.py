@@ -3,7 +3,6 @@
 import logging
 import math
 import random
-import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -39,7 +38,7 @@ class Attempts:
         flow: Flow,
         sender: Sender,
         health: Health,
-        clock: Callable[[], float] = time.time,
+        clock: Callable[[], float],
         chance: Callable[[], float] = random.random,
     ) -> None:
         self.flow = flow

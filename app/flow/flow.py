@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from time import perf_counter, time
+from time import perf_counter
 from typing import Any
 
 import msgspec
@@ -14,7 +14,7 @@ import msgspec
 from metroline.config.flows import FlowSettings
 from metroline.config.model import Config
 from metroline.connectors.connector import Connector
-from metroline.core import logs
+from metroline.core import clock, logs
 from metroline.core.errors import Failure
 from metroline.core.limits import LimitExceeded, Limits
 from metroline.core.run_context import RunContext
@@ -178,7 +178,7 @@ class Flow:
             failure.__traceback__ = failure.__context__ = failure.__cause__ = None
             if isinstance(failure, LimitExceeded):
                 self._resumes_at = perf_counter() + PAUSE_AFTER_LIMIT
-            self.stats.last_failure = LastFailure(time(), *texts_of(failure)[:2])
+            self.stats.last_failure = LastFailure(clock.time(), *texts_of(failure)[:2])
             return (TryLater if failure.retryable else Rejected)(failure, runner.progress)
         finally:
             self.stats.durations.observe(perf_counter() - began)

@@ -1,7 +1,6 @@
 """Looking into Metro."""
 
 import re
-import time
 from collections.abc import Collection, Iterable, Mapping
 from typing import Annotated, Literal
 
@@ -12,6 +11,7 @@ from metroline.cluster.peers import TIMEOUT_SECONDS, Peers
 from metroline.cluster.questions import Question
 from metroline.config.model import Config
 from metroline.connectors.registry.registry import Registry
+from metroline.core import clock
 from metroline.flow.flow import Flow
 from metroline.flow.step import Target
 from metroline.operations.decoding import Origin, Showing
@@ -99,7 +99,7 @@ class MetroBrowser:
                 name,
                 size.parked,
                 size.bytes,
-                size.oldest and round(max(time.time() - size.oldest / 1000, 0), 3),
+                size.oldest and round(max(clock.time() - size.oldest / 1000, 0), 3),
                 size.waiting,
                 size.stuck,
                 name in self._declared,

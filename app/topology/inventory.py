@@ -1,6 +1,5 @@
 """Every topic, group, transactional id and right that a configuration needs."""
 
-import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -12,6 +11,7 @@ from metroline.agents.metro import metro_topics
 from metroline.config.flows import ConsumerSettings
 from metroline.config.model import Config
 from metroline.config.schedules import ScheduleSettings
+from metroline.core import clock
 from metroline.delivery.due_times import schedule_topic
 from metroline.flow.flow import Flow
 from metroline.kafka.admin.retention import DAY_MS
@@ -134,7 +134,7 @@ def _add_flow(found: Mapping[str, Inventory], flow: Flow) -> None:
 
 def _longest_gap(settings: ScheduleSettings) -> int:
     """Between due times of the coming year. The last one must stay, or a missed one is unknown."""
-    now, longest = int(time.time() * 1000), 0
+    now, longest = int(clock.time() * 1000), 0
     at = now
     while at < now + 366 * DAY_MS:
         due = settings.due_after(at)

@@ -5,11 +5,11 @@ A worker shows them as warnings, and `check` fails on those of the topics that M
 
 import asyncio
 import math
-import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping
 from typing import NamedTuple
 
+from metroline.core import clock
 from metroline.core.health import HealthCondition
 from metroline.kafka.admin.admin import Admin, Listing
 from metroline.kafka.admin.retention import BY_TIME, limit, span
@@ -57,7 +57,7 @@ async def _past_half_time(
     inventory: Inventory, admin: Admin, listing: Listing, settings: Mapping[str, Mapping[str, str]]
 ) -> dict[TopicPartition, int]:
     """The offsets before which records have used up half the time that they may be late by."""
-    now, by_time = int(time.time() * 1000), defaultdict(list)
+    now, by_time = int(clock.time() * 1000), defaultdict(list)
     for tp in listing.topic_partitions():
         actual = settings.get(tp.topic, {})
         kept, wait = (limit(actual.get(BY_TIME)), inventory.topics[tp.topic].wait_ms or 0)

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import secrets
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -14,6 +13,7 @@ from aiohttp.typedefs import Handler
 
 from metroline.cluster.peers import Peers
 from metroline.cluster.questions import Asker, Question
+from metroline.core import clock
 from metroline.kafka.producer import NotWritten
 from metroline.kafka.records import Outgoing
 from metroline.operations import acting
@@ -129,8 +129,8 @@ class Actions:
         self._is_closed = True
         for task in self._under_way:
             task.cancel()
-        deadline = time.monotonic() + FAREWELL_SECONDS
-        while (self._under_way or self._untold) and time.monotonic() < deadline:
+        deadline = clock.monotonic() + FAREWELL_SECONDS
+        while (self._under_way or self._untold) and clock.monotonic() < deadline:
             await asyncio.sleep(0.05)
 
 

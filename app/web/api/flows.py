@@ -1,7 +1,6 @@
 """How the flows are doing."""
 
 import asyncio
-import time
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Literal
@@ -13,6 +12,7 @@ from metroline.agents.consumer import Consumer
 from metroline.agents.flow_agent import FlowAgent
 from metroline.agents.schedule import Schedule
 from metroline.config.retry import dead_letter_topic
+from metroline.core import clock
 from metroline.operations.letters import LetterBrowser
 from metroline.operations.paging import Paged
 from metroline.runtime import Agents
@@ -236,7 +236,7 @@ def _held_in(agent: Consumer, reports: Sequence[Report]) -> Held | None:
 
 
 def _history(name: str, reports: Sequence[Report]) -> list[tuple[float, float]]:
-    last = int((time.time() - 0.25) // SAMPLE_SECONDS)  # The workers have all taken that one.
+    last = int((clock.time() - 0.25) // SAMPLE_SECONDS)  # The workers have all taken that one.
     history = dict.fromkeys(range(last - SAMPLES + 1, last + 1), (0.0, 0.0))
     for report in reports:
         for number, changes in report.samples:

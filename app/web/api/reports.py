@@ -1,7 +1,6 @@
 """What one worker knows of its flows, for whichever worker is asked about all."""
 
 import asyncio
-import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,6 +12,7 @@ from aiohttp import web
 from metroline.agents.consumer import Consumer
 from metroline.agents.flow_agent import FlowAgent
 from metroline.agents.trigger import Trigger
+from metroline.core import clock
 from metroline.delivery.blocking_retry import STUCK_SECONDS, BlockingRetry
 from metroline.kafka.records import HeldUp
 from metroline.kafka.retry_headers import read_dead, texts_of
@@ -103,7 +103,7 @@ class Reporter:
         """On the same beat in every worker, so that their samples can be added up."""
         before = dict.fromkeys(self._agents.flows, (0, 0))
         while True:
-            await asyncio.sleep(SAMPLE_SECONDS - time.time() % SAMPLE_SECONDS + 0.01)
+            await asyncio.sleep(SAMPLE_SECONDS - clock.time() % SAMPLE_SECONDS + 0.01)
             changes = {}
             for name, agent in self._agents.flows.items():
                 outcomes, (handled, failed) = agent.flow.stats.outcomes, before[name]
@@ -113,8 +113,8 @@ class Reporter:
                 if name in changes or not agent.gate.running or agent.gate.reason:
                     self._silent_since.pop(name, None)
                 else:
-                    self._silent_since.setdefault(name, time.time())
-            self._samples.append((int(time.time() // SAMPLE_SECONDS), changes))
+                    self._silent_since.setdefault(name, clock.time())
+            self._samples.append((int(clock.time() // SAMPLE_SECONDS), changes))
 
     async def report_here(self, _: web.Request, asked: None) -> Report:
         health, flows = self._agents.health, self._agents.flows.items()
@@ -132,7 +132,7 @@ class Reporter:
         return Report(problems, blocked, list(self._samples), shut, held, signs)
 
     def _signs_of(self, agent: FlowAgent) -> Signs:
-        stats, silent = agent.flow.stats, self._silent_since.get(agent.flow.name, time.time())
+        stats, silent = agent.flow.stats, self._silent_since.get(agent.flow.name, clock.time())
         waiting = list(_first_to_be_due(agent)) if isinstance(agent, Consumer) else []
         errors = [error for _, error in waiting if error]
         if last := stats.last_failure:
@@ -142,7 +142,7 @@ class Reporter:
             min((due for due, _ in waiting), default=None),
             stats.outcomes["failed"],
             list(_stuck_in(agent)) if isinstance(agent, Trigger) else [],
-            _time(silent) if time.time() - silent >= STALLED_SECONDS else None,
+            _time(silent) if clock.time() - silent >= STALLED_SECONDS else None,
         )
 
 
@@ -166,7 +166,7 @@ def _first_to_be_due(agent: Consumer) -> Iterator[tuple[datetime, LastError | No
 
 def _stuck_in(trigger: Trigger) -> Iterator[Stuck]:
     for partition, one in trigger.current.items():
-        if not one.failure and time.time() - one.since >= STUCK_SECONDS:
+        if not one.failure and clock.time() - one.since >= STUCK_SECONDS:
             yield Stuck(partition, one.record.offset, one.message.id, _time(one.since))
 
 
