@@ -12,10 +12,10 @@ from confluent_kafka import KafkaError, KafkaException
 
 from metroline.config.brokers import Broker
 from metroline.core.errors import Failure
-from metroline.core.threads import in_background
+from metroline.core.threads import in_background, in_thread
 from metroline.kafka.auth.login import login_of
-from metroline.kafka.client import settings_of
-from metroline.kafka.errors import IN_DOUBT, OF_THE_BATCH, TOO_LARGE, describe
+from metroline.kafka.client import CALL_SECONDS, settings_of
+from metroline.kafka.errors import IN_DOUBT, OF_THE_BATCH, TOO_LARGE, describe, why_unreachable
 from metroline.kafka.records import Outgoing
 from metroline.message import Headers
 
@@ -73,6 +73,8 @@ class Client:
         self.producer = ck.Producer(settings_of(broker) | common | settings)
         #: Once it is set, this client can write nothing more.
         self.fatal_error: KafkaError | None = None
+        #: Why the last connection to a broker has failed.
+        self.connection_error = KafkaError(KafkaError.NO_ERROR)
         self._loop = asyncio.get_running_loop()
         self._is_collecting = self._is_closing = False
         self._idle_rounds = 0
@@ -108,6 +110,8 @@ class Client:
     def _note(self, error: KafkaError) -> None:
         if error.fatal() or error.name() == "_FATAL":
             self.fatal_error = self.fatal_error or error
+        elif error.name() in ("_TRANSPORT", "_RESOLVE", "_SSL", "_AUTHENTICATION"):
+            self.connection_error = error
 
     def close(self) -> None:
         """What has been written is still reported."""
@@ -177,6 +181,19 @@ class Producer:
                 await reported.wait()
         apart.update({index: loop.create_future() for index in unreported})
         return apart
+
+    async def why_unreachable(self) -> str | None:
+        """None if any broker answers. This client knows them all, and not only `servers`."""
+        try:
+            client = self._client(False)
+        except KafkaException:  # Each write then fails by itself, and says why.
+            return None
+        ask = partial(client.producer.list_topics, min(self._topics, default=None), CALL_SECONDS)
+        for _ in range(2):  # A broker that hangs is disconnected, so the next try asks another.
+            with suppress(KafkaException):
+                await in_thread(ask)
+                return None
+        return why_unreachable(self._broker, client.connection_error)
 
     def _note_topics(self, topics: set[str]) -> None:
         if len(self._topics) >= MOST_TOPICS and not topics <= self._topics:

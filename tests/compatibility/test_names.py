@@ -9,7 +9,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from harness import eventually, public_names
-from harness.manual import PAGES
+from harness.manual import PAGES, ROOT
 from harness.metro import Metro
 from harness.public_names import CLASSES, MESSAGE_FIELDS, REPLACE_ARGUMENTS
 from harness.release import LAST_RELEASE, released_bin
@@ -18,6 +18,19 @@ from harness.worker import BIN, metroline
 
 pytestmark = pytest.mark.xdist_group("names")
 JSON = "application/json"
+#: The defaults that this release changes on purpose. The changelog must name each.
+INTENDED_BREAKS = ["bpms.outage"]
+SMALLEST = {
+    "id": "a",
+    "brokers": {"main": {"servers": "127.0.0.1:1"}},
+    "bpms": {"url": "http://127.0.0.1:1"},
+    "consumers": {"c": {"topic": "c", "steps": [{"log": "x"}]}},
+    "triggers": {"t": {"topic": "t", "steps": [{"log": "x"}]}},
+}
+PRINT_SETTINGS = """import json, pathlib, sys
+from metroline.config.model import Config
+config = Config.model_validate(json.loads(sys.argv[1]), context={"folder": pathlib.Path()})
+print(config.model_dump_json(by_alias=True, warnings=False))"""
 
 
 def block(properties):
@@ -52,6 +65,23 @@ def test_the_keys_of_configurations_and_cases_stay_and_the_released_example_pass
     for name in schemas:
         assert breaks(*(json.loads((root / name).read_text()) for root in (old, new))) == []
     assert metroline("test", cwd=old).stdout.endswith(" 0 failed\n")
+
+
+def test_defaults_stay_unless_the_changelog_names_the_break(tmp_path):
+    """A schema does not say whether a block, such as `outage`, is there by default."""
+
+    def settings(tools):
+        command = [tools / "python", "-P", "-c", PRINT_SETTINGS, json.dumps(SMALLEST)]
+        return json.loads(subprocess.check_output(command, cwd=tmp_path))
+
+    def changed(old, new, path=""):
+        if isinstance(old, dict) and isinstance(new, dict):
+            return [one for key in old for one in changed(old[key], new[key], f"{path}.{key}")]
+        return [] if old == new else [path[1:]]
+
+    assert changed(settings(released_bin(LAST_RELEASE)), settings(BIN)) == INTENDED_BREAKS
+    newest = (ROOT / "CHANGELOG.md").read_text(encoding="utf-8").split("\n## ")[1]
+    assert [name for name in INTENDED_BREAKS if f"`{name}`" not in newest] == []
 
 
 @pytest.fixture(scope="module")

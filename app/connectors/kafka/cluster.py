@@ -1,4 +1,9 @@
-"""A write of a flow to a Kafka cluster, which uses no attempt while the whole cluster is down."""
+"""A write of a flow to a Kafka cluster, which uses no attempt while the whole cluster is down.
+
+A write that times out does not say why: one partition may lack a leader. So while writes are
+waiting, the brokers are asked for metadata, and the cluster is down only if none answers. That
+is certain, and needs no message as a probe, so a cluster has no circuit breaker.
+"""
 
 import asyncio
 from collections.abc import Mapping
@@ -41,6 +46,8 @@ class KafkaCluster(Connector):
         """
         outages_ended = self._outages_ended
         self._waiting += 1
+        if not self._watch and isinstance(self.sender, Producer):
+            self._watch = asyncio.create_task(self._watch_brokers(self.sender))
         try:
             await written
         except NotWritten:
@@ -67,6 +74,21 @@ class KafkaCluster(Connector):
             self.calls["answered"] += confirmed
             self.answered_at = clock.time()
         return unconfirmed
+
+    async def _watch_brokers(self, producer: Producer) -> None:
+        try:
+            while self._waiting or self._unreachable:
+                answered = self.calls["answered"]
+                await asyncio.sleep(QUIET_SECONDS)
+                cause = None
+                if self._unreachable or (self._waiting and answered == self.calls["answered"]):
+                    cause = await producer.why_unreachable()
+                cause = cause if answered == self.calls["answered"] else None
+                self._outages_ended += bool(self._unreachable and not cause)
+                self._unreachable = cause
+                self._show()
+        finally:
+            self._watch = None
 
     async def close(self) -> None:
         if self._watch:
