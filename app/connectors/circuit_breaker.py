@@ -149,12 +149,15 @@ class CircuitBreaker:
             self._plan_verdict()
         return verdict
 
-    def close(self) -> None:
-        """The system has answered, or an operator says that it is back."""
+    def close(self, is_proven: bool = True) -> None:
+        """Without an answer as proof, a further failure must not count against its message.
+
+        The exception is an outage that a single message has begun, which could else last for good.
+        """
         if self.is_open:
             self._closed, self.lacks_a_probe = next(self._events), False
             self._trials_end = asyncio.get_running_loop().time() + self._longest_verdict
-            for id in self._streak:
+            for id in self._streak if is_proven or len(self._streak) == 1 else ():
                 self._remember(id, _Record.ON_TRIAL)
             self._streak.clear()
             self._change("closed", None)
@@ -226,7 +229,8 @@ class CircuitBreaker:
         self._plan(min(AGAIN_SECONDS, self._probe_seconds), self._probe)
         self._has_let_one = self._let_one_through(only_suspended=was_in_vain)
         if was_in_vain and not self._has_let_one:
-            self.close()  # Nothing here waits for the system, so only the flow can find out.
+            # Nothing here waits for the system, so only the flow can find out.
+            self.close(is_proven=False)
         elif self.lacks_a_probe == self._has_let_one:
             self.lacks_a_probe = not self._has_let_one
             self._on_change()

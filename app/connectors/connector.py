@@ -124,11 +124,12 @@ class Connector:
     ) -> T | Failure | None:
         """None if an outage or a pause has begun while the call waited."""
         context, limiter = permit.context, self.rate_limiter
-        was_paused = context.is_paused  # Then it was running when the pause began, and may finish.
+        # A message that was running when its flow was paused may finish, unless it has to wait.
+        may_finish = context.is_paused and not (self._throttled or self._concurrency.locked())
 
         def is_called_off() -> bool:
             is_down = bool(breaker and breaker.is_open and not permit.is_probe)
-            return is_down or (context.is_paused and not was_paused)
+            return is_down or (context.is_paused and not may_finish)
 
         if breaker:
             breaker.sending(permit)  # In case the login fails.
@@ -141,6 +142,7 @@ class Connector:
                     await log_in()
                 # A call that is off takes none of the rate, or the probe would wait behind it.
                 if limiter and not is_called_off() and not limiter.take_at_once():
+                    may_finish = False
                     is_granted = await context.wait(limiter.take(log_in, is_called_off))
                     if not is_granted:
                         return None
@@ -221,7 +223,7 @@ class Connector:
             self._throttled[1].cancel()
             self._unthrottle()
         if self.breaker:
-            self.breaker.close()
+            self.breaker.close(is_proven=False)
 
     def _show(self) -> None:
         was, breaker = self.state, self.breaker

@@ -107,6 +107,21 @@ def test_bad_messages_begin_one_outage_and_no_second():
     run(play())
 
 
+@pytest.mark.parametrize(("failing", "attempts_used"), [(10, 0), (1, 1)])
+def test_an_operators_word_costs_an_attempt_only_where_one_message_is_the_outage(
+    failing, attempts_used
+):
+    async def play():
+        (service := Service()).is_down = True
+        service.begin(range(failing), is_last=True, backlog=100)
+        await asyncio.sleep(60)
+        service.breaker.close(is_proven=False)
+        await asyncio.sleep(60)
+        assert service.attempts_used.total() == attempts_used
+
+    run(play())
+
+
 def test_with_nothing_to_probe_it_says_so_and_does_not_guess():
     async def play():
         (service := Service()).is_down = True
