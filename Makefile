@@ -6,7 +6,7 @@ FOLDERS := $(shell find app agents tables -type d -not -name __pycache__)
 
 # More processes than cores, since a scenario mostly waits.
 PROCESSES ?= 3
-PYTEST = $(BIN)/pytest --durations-file build/durations-$@.txt
+PYTEST = $(BIN)/pytest --durations-file=build/durations-$@.txt
 IN_PARALLEL = --numprocesses $(PROCESSES) --dist loadgroup
 
 .PHONY: install demo test servers slow timed faults brokers lint format docs wheel deploy-check bench

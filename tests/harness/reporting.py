@@ -7,7 +7,7 @@ import pytest
 
 
 def pytest_addoption(parser):
-    parser.addoption("--durations-file", type=Path, help="where to write each test's seconds")
+    parser.addoption("--durations-file", help="where to write each test's seconds")
     parser.addoption("--no-skips", action="store_true", help="a test that is skipped fails")
 
 
@@ -21,9 +21,9 @@ def pytest_runtest_makereport(item):
 
 def pytest_terminal_summary(terminalreporter, config):
     """A function's line has all of its cases and their fixtures, since a mark moves them all."""
-    if not (file := config.option.durations_file):
+    if not config.option.durations_file or hasattr(config, "workerinput"):  # One of xdist's.
         return
-    seconds = Counter()
+    file, seconds = Path(config.option.durations_file), Counter()
     for reports in terminalreporter.stats.values():
         for report in reports:
             if isinstance(report, pytest.TestReport):
