@@ -1,7 +1,7 @@
 """What each kind of system provides to the worker, to `check` and to `metroline test`."""
 
 from collections.abc import Coroutine, Iterable
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from metroline.config.model import Config
 from metroline.config.project import Project
@@ -23,15 +23,13 @@ class Kind(dict[str, T]):
     #: The type and the default of what a case says of them under `stubs`, if it says anything.
     stubs_field: ClassVar[tuple[Any, Any] | None] = None
 
-    @classmethod
-    def open(cls, config: Config, http: Caller) -> Self:
-        """Nothing connects until it is first used."""
-        raise NotImplementedError
+    def __init__(self, config: Config, http: Caller, case: Stubbing | None = None) -> None:
+        self.config, self.http = config, http
+        super().__init__(self.open(case))
 
-    @classmethod
-    def stub(cls, config: Config, http: Caller, case: Stubbing) -> Self:
-        """Stand-ins that reach nothing. By default the real ones, as `http` is a stub here."""
-        return cls.open(config, http)
+    def open(self, case: Stubbing | None) -> dict[str, T]:
+        """Nothing connects until it is used. In a case, give stubs: `http` is one already."""
+        raise NotImplementedError
 
     def connectors(self) -> Iterable[Connector]:
         """Those that have limits and outages."""

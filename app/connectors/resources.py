@@ -34,12 +34,12 @@ class Resources:
 
     @classmethod
     def open(cls, config: Config, http: Caller) -> Self:
-        return cls(**{name: kind.open(config, http) for name, kind in KINDS.items()}, http=http)
+        return cls(**{name: kind(config, http) for name, kind in KINDS.items()}, http=http)
 
     @classmethod
     def stub(cls, config: Config, case: Stubbing) -> Self:
         http = CaseHttp(case, case.answers("http"))
-        kinds = {name: kind.stub(config, http, case) for name, kind in KINDS.items()}
+        kinds = {name: kind(config, http, case) for name, kind in KINDS.items()}
         resources = cls(**kinds, http=http, clock=case.now)
         resources.ignore_rates()
         return resources

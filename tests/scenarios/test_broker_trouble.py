@@ -10,6 +10,7 @@ from confluent_kafka import KafkaException
 from confluent_kafka.admin import NewTopic
 
 from metroline.config.brokers import Broker
+from metroline.kafka import producer
 from metroline.kafka.admin.admin import Admin
 from metroline.kafka.errors import BROKER_ERRORS
 from metroline.kafka.group.commit_metadata import CommitMetadata
@@ -73,7 +74,10 @@ def on_spare(tmp_path, spare, endpoint):
 
 
 @pytest.mark.slow
-def test_a_partition_without_a_leader_delays_no_write_to_another(tmp_path, spare, on_spare):
+def test_a_partition_without_a_leader_delays_no_write_to_another(
+    tmp_path, spare, on_spare, shorten
+):
+    shorten(producer, CONFIRM_SECONDS=12)
     own, kafka, server, source, out = on_spare, spare, spare.server, spare.family(), unique()
     # The first question about a group creates __consumer_offsets, on any one broker. It must not
     # be the one that is stopped, or the worker would lose its coordinator too.
@@ -88,7 +92,8 @@ def test_a_partition_without_a_leader_delays_no_write_to_another(tmp_path, spare
         eventually(lambda: len(kafka.admin.list_topics(timeout=20).brokers) == 2)
         topic = NewTopic(out, 2, replica_assignment=[[1], [2]])
         kafka.admin.create_topics([topic])[out].result()
-        own.start(consumers={"flow": {"topic": source, "steps": [{"publish": {"topic": out}}]}})
+        flow = {"topic": source, "steps": [{"publish": {"topic": out}}]}
+        worker = own.start(consumers={"flow": flow})
         second.child.stop()
         eventually(lambda: kafka.topics()[out].partitions[1].leader < 0)
         # By Java's partitioner, the first key goes to partition 1 and the second to 0.
@@ -96,8 +101,10 @@ def test_a_partition_without_a_leader_delays_no_write_to_another(tmp_path, spare
         kafka.send(source, *["passes"] * 50, key="a")
         eventually(lambda: kafka.ends(out, [0]) == [50])
         assert own.committed(source) == 0 and kafka.read(f"{source}-retry-0") == []
+        [retry] = kafka.await_records(f"{source}-retry-0")  # Its own failure, and no outage.
+        assert retry.value == b"waits" and "is down" not in worker.log
         second.start()
-        own.drain(source, f"{source}-retry-0")
+        own.drain(source, f"{source}-retry-0", f"{source}-retry-1")
         assert b"waits" in [record.value for record in kafka.read(out)]
     finally:
         second.child.stop()

@@ -4,10 +4,10 @@ import re
 from collections.abc import AsyncIterator, Collection, Coroutine, Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from metroline.config.document import read_text
-from metroline.config.model import Bpms, Config
+from metroline.config.model import Bpms
 from metroline.config.problems import ConfigError
 from metroline.config.project import Project
 from metroline.config.services import ENGINE
@@ -35,29 +35,19 @@ class Engines(Kind[Processes]):
 
     stubs_field = (one_or_many(BpmsStub), ())
 
-    def __init__(self, config: Config, http: Caller) -> None:
-        bpms = config.bpms
-        self._service = Service(ENGINE, bpms, http) if bpms and bpms.is_a_service else None
-        self._caller = self._service or http
+    def open(self, case: Stubbing | None) -> dict[str, Processes]:
         #: The files of the flows' scripts. Their calls decide which rights `check` asks for.
         self.scripts: set[Path] = set()
-
-    @classmethod
-    def open(cls, config: Config, http: Caller) -> Self:
-        engines = cls(config, http)
-        if config.bpms:
-            engines[ENGINE] = Engine(config.bpms, engines._caller)
-        return engines
-
-    @classmethod
-    def stub(cls, config: Config, http: Caller, case: Stubbing) -> Self:
-        engines = cls(config, http)
-        if config.bpms:
-            engines[ENGINE] = CaseEngine(case, config.bpms.delivery == "once")
-        return engines
+        self._caller: Caller = self.http
+        if not (bpms := self.config.bpms):
+            return {}
+        if bpms.is_a_service:
+            self._caller = Service(ENGINE, bpms, self.http)
+        once = bpms.delivery == "once"
+        return {ENGINE: CaseEngine(case, once) if case else Engine(bpms, self._caller)}
 
     def connectors(self) -> Iterable[Connector]:
-        return [self._service] if self._service else []
+        return [self._caller] if isinstance(self._caller, Service) else []
 
     def watches(self, health: Health) -> list[Coroutine[Any, Any, None]]:
         real = (one for one in self.values() if isinstance(one, Engine))

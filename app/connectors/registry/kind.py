@@ -1,7 +1,6 @@
 """The schema registries of a project, and the check of the subjects that flows read and write."""
 
 from collections.abc import Iterable
-from typing import Self
 
 from metroline.config.model import Config
 from metroline.config.project import Project
@@ -9,19 +8,18 @@ from metroline.config.schemas import Subject
 from metroline.connectors.connector import Connector
 from metroline.connectors.kind import Kind
 from metroline.connectors.registry.registry import Registry
+from metroline.connectors.stubs import Stubbing
 from metroline.core.errors import Failure
 from metroline.core.findings import Finding
 from metroline.formats.schemas.codec import UnknownSchema
-from metroline.http import Caller, Http
 
 
 class Registries(Kind[Registry]):
     """By the name of the connection."""
 
-    @classmethod
-    def open(cls, config: Config, http: Caller) -> Self:
-        declared = ((name, broker.schema_registry) for name, broker in config.brokers.items())
-        return cls({name: Registry(name, of, http) for name, of in declared if of})
+    def open(self, case: Stubbing | None) -> dict[str, Registry]:
+        declared = ((name, broker.schema_registry) for name, broker in self.config.brokers.items())
+        return {name: Registry(name, of, self.http) for name, of in declared if of}
 
     def connectors(self) -> Iterable[Connector]:
         return [one.service for one in self.values() if one.service]
@@ -46,7 +44,7 @@ class Registries(Kind[Registry]):
             settings = config.brokers[name].schema_registry
             assert settings
             if registry.service:  # It would ask its server, and not read the files.
-                registry = Registry(name, settings.model_copy(update={"url": ""}), Http())
+                registry = Registry(name, settings.model_copy(update={"url": ""}), self.http)
             for subject, paths in settings.files.items():
                 for version, path in enumerate(paths, 1):
                     try:

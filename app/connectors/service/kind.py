@@ -1,11 +1,10 @@
 """The services of a project, and the check of each one's connection and login."""
 
 import asyncio
-from typing import Self
+from functools import partial
 
 from yarl import URL
 
-from metroline.config.model import Config
 from metroline.config.project import Project
 from metroline.connectors.kind import CHECK_SECONDS, Kind
 from metroline.connectors.service.service import Service
@@ -13,20 +12,15 @@ from metroline.connectors.service.stub import CaseService, HttpStub
 from metroline.connectors.stubs import Stubbing, by_name
 from metroline.core.errors import Failure
 from metroline.core.findings import Finding
-from metroline.http import Caller, Request
+from metroline.http import Request
 
 
 class Services(Kind[Service]):
     stubs_field = by_name(HttpStub)
 
-    @classmethod
-    def open(cls, config: Config, http: Caller) -> Self:
-        return cls({name: Service(name, of, http) for name, of in config.services.items()})
-
-    @classmethod
-    def stub(cls, config: Config, http: Caller, case: Stubbing) -> Self:
-        declared = config.services.items()
-        return cls({name: CaseService(name, of, http, case) for name, of in declared})
+    def open(self, case: Stubbing | None) -> dict[str, Service]:
+        make = partial(CaseService, case=case) if case else Service
+        return {name: make(name, of, self.http) for name, of in self.config.services.items()}
 
     async def check(self, project: Project) -> list[Finding]:
         return await asyncio.gather(*map(_look_at, self.values()))

@@ -3,11 +3,10 @@
 import asyncio
 from contextlib import closing
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
-from typing import Self
 
 from metroline.config.databases import DatabaseSettings
-from metroline.config.model import Config
 from metroline.config.project import Project
 from metroline.connectors.kind import CHECK_SECONDS, Kind
 from metroline.connectors.sql.database import Database
@@ -16,19 +15,14 @@ from metroline.connectors.sql.stub import CaseDatabase, SqlStub
 from metroline.connectors.stubs import Stubbing, by_name
 from metroline.core.errors import Failure
 from metroline.core.findings import Finding
-from metroline.http import Caller
 
 
 class Databases(Kind[Database]):
     stubs_field = by_name(SqlStub)
 
-    @classmethod
-    def open(cls, config: Config, http: Caller) -> Self:
-        return cls({name: Database(name, of) for name, of in config.databases.items()})
-
-    @classmethod
-    def stub(cls, config: Config, http: Caller, case: Stubbing) -> Self:
-        return cls({name: CaseDatabase(name, of, case) for name, of in config.databases.items()})
+    def open(self, case: Stubbing | None) -> dict[str, Database]:
+        make = partial(CaseDatabase, case=case) if case else Database
+        return {name: make(name, of) for name, of in self.config.databases.items()}
 
     async def check(self, project: Project) -> list[Finding]:
         looks = (_look_at(name, one.settings, project.folder) for name, one in self.items())
@@ -40,10 +34,8 @@ class Databases(Kind[Database]):
 
 
 async def _look_at(name: str, settings: DatabaseSettings, folder: Path) -> Finding:
-    about, file = (
-        f"The database {name} at {settings.address}",
-        settings.address.partition(":///")[2],
-    )
+    about = f"The database {name} at {settings.address}"
+    file = settings.address.partition(":///")[2]
     if settings.is_sqlite and not file.startswith("file:") and not (folder / file).exists():
         if not (folder / file).parent.is_dir():
             return Finding("problem", f"{about}: there is no folder {(folder / file).parent}.")
