@@ -148,6 +148,7 @@ def test_a_former_owner_cannot_hold_a_key_where_the_next_found_none(kafka, tmp_p
     asyncio.run(main())
 
 
+@pytest.mark.slow
 def test_all_that_is_held_is_listed_and_made_due_across_workers(kafka, endpoint, app):
     topic = kafka.topic(2)
     workers = [keeping(app, topic, LATER).start(), app.start()]
@@ -166,6 +167,7 @@ def test_all_that_is_held_is_listed_and_made_due_across_workers(kafka, endpoint,
     eventually(lambda: len(endpoint.done) == 11 and held(workers[0]) == (0, 0))
 
 
+@pytest.mark.slow
 def test_two_groups_hold_tombstones_and_large_records_each_for_itself(kafka, endpoint, app):
     topic, large = kafka.topic(), os.urandom(1_040_000)
     out = kafka.topic(settings={"max.message.bytes": 2 << 20})
@@ -223,6 +225,7 @@ def test_a_refused_write_keeps_the_offset_and_says_why(kafka, endpoint, app):
     assert held(worker) == (1, 2) and sorted(endpoint.values) == ["head", "other"]
 
 
+@pytest.mark.slow
 def test_setting_the_option_or_taking_it_away_strands_nothing(kafka, endpoint, app):
     topic = kafka.topic()
     endpoint.fail("old"), endpoint.fail("head")
@@ -266,7 +269,7 @@ def test_check_names_a_held_topic_that_will_not_do_and_topics_its_rights(kafka, 
     )
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_ten_thousand_records_keep_their_order_through_faults(kafka, endpoint, app):
     topic, chance, runs, woken = kafka.topic(4), random.Random(1), [], []
 

@@ -12,7 +12,6 @@ from harness.manual import ROOT, save_files
 IBAN = "PL61109010140000071219812874"
 
 
-@pytest.mark.slow
 def test_the_manuals_payments_are_booked_through_an_outage(kafka, endpoint, app):
     is_down = True
 

@@ -78,6 +78,7 @@ def damage(pattern):
     return do
 
 
+@pytest.mark.slow
 @pytest.mark.core
 def test_kills_with_a_kept_a_deleted_and_a_corrupt_disk(metro):
     metro.start_load()
@@ -92,6 +93,7 @@ def test_kills_with_a_kept_a_deleted_and_a_corrupt_disk(metro):
     metro.check()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sabotage", "breach"),
     [
@@ -129,7 +131,7 @@ def test_one_two_one_workers_and_a_frozen_one_that_wakes(kafka, app, metro):
     metro.check()
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_a_broker_restart(tmp_path, spare, endpoint):
     with closing(Deployment(tmp_path, spare, endpoint, forks=True)) as app:
         metro = Metro(app, line={"ttl": "3s"})
@@ -144,9 +146,10 @@ def test_a_broker_restart(tmp_path, spare, endpoint):
         metro.check()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "sabotage",
-    ["", pytest.param(TRUST_ANY_DISK, marks=pytest.mark.faults)],
+    ["", TRUST_ANY_DISK],
     ids=["rebuilt", "control: trusted"],
 )
 def test_a_disk_that_is_older_than_the_tombstones(kafka, app, sabotage):
@@ -173,6 +176,7 @@ def test_a_disk_that_is_older_than_the_tombstones(kafka, app, sabotage):
         metro.check()
 
 
+@pytest.mark.slow
 def test_a_commands_topic_that_is_created_anew_is_read_from_its_start(kafka, app):
     metro = Metro(app)
     worker = start(metro)
