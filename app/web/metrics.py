@@ -21,7 +21,7 @@ from metroline.runtime import Agents
 from metroline.tables.browse import PartitionMoved
 from metroline.tables.dead_letters.counts import by_flow, open_counts
 from metroline.tables.metro.view import LineSize, sizes
-from metroline.web.lags import Lags, readings_of
+from metroline.operations.flows.lags import Lags, readings_of
 
 OUTCOMES = ("handled", "retried", "dead", "failed")
 _MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"

@@ -23,16 +23,16 @@ from metroline.web.actions import Actions
 from metroline.web.api import letters as letters_api
 from metroline.web.api import me
 from metroline.web.api import metro as metro_api
-from metroline.web.api.finding import FindingApi
-from metroline.web.api.flows import FlowsApi
-from metroline.web.api.jobs import JobsApi
-from metroline.web.api.pausing import PausingApi
-from metroline.web.api.records import RecordsApi
-from metroline.web.api.services import ServicesApi
-from metroline.web.api.steps import StepsApi
-from metroline.web.api.unblocking import UnblockingApi
-from metroline.web.api.waiting import WaitingApi
-from metroline.web.lags import Lags
+from metroline.operations.find.finder import FindingApi
+from metroline.operations.flows.status import FlowsApi
+from metroline.operations.jobs import JobsApi
+from metroline.operations.flows.pauses import PausingApi
+from metroline.operations.flows.records import RecordsApi
+from metroline.operations.services import ServicesApi
+from metroline.operations.flows.steps import StepsApi
+from metroline.operations.flows.unblocking import UnblockingApi
+from metroline.operations.flows.waiting import WaitingApi
+from metroline.operations.flows.lags import Lags
 from metroline.web.metrics import Metrics
 from metroline.web.peers import Peers as OldPeers
 from metroline.web.problems import Problem, as_problems

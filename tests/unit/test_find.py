@@ -4,10 +4,10 @@ import asyncio
 
 import pytest
 
-from metroline.find.holding import Holding
-from metroline.find.reading import Hit
-from metroline.find.timeline import Route, Timeline
-from metroline.find.wanted import Wanted
+from metroline.operations.find.holding import Holding
+from metroline.operations.find.reading import Hit
+from metroline.operations.find.timeline import Route, Timeline
+from metroline.operations.find.wanted import Wanted
 from metroline.kafka.group.commit_metadata import CommitMetadata, CompletedOffsets, Position
 from metroline.kafka.records import TopicPartition
 from metroline.kafka.retry_headers import Origin, Retry

@@ -19,7 +19,7 @@ from metroline.config.brokers import Broker
 from metroline.config.logins import Kerberos
 from metroline.connectors.registry.registry import Registry
 from metroline.delivery.due_times import DueTimeFilter
-from metroline.find.wanted import Wanted
+from metroline.operations.find.wanted import Wanted
 from metroline.http import Http
 from metroline.kafka import retry_headers
 from metroline.kafka.auth.login import login_of

@@ -12,7 +12,7 @@ from metroline.runtime import Agents
 from metroline.tables.browse import Shown
 from metroline.web.access import operator
 from metroline.web.actions import patience
-from metroline.web.api.lists import flow_in
+from metroline.operations.flows.lookup import flow_in
 from metroline.web.peers import Peers
 from metroline.web.problems import Problem
 from metroline.web.routes import Route

@@ -7,14 +7,14 @@ from aiohttp import web
 
 from metroline.agents.consumer import Consumer
 from metroline.agents.flow_agent import FlowAgent
-from metroline.find.progress import Progress
+from metroline.operations.find.progress import Progress
 from metroline.kafka import retry_headers
 from metroline.kafka.group.commit_metadata import Position
 from metroline.kafka.reader import read_range
 from metroline.kafka.records import TopicPartition
 from metroline.runtime import Agents
 from metroline.tables.dead_letters.commands import Reprocess, Unfinished
-from metroline.web.api.lists import unserved
+from metroline.operations.flows.lookup import unserved
 from metroline.web.peers import Peers
 from metroline.web.problems import Problem
 

@@ -8,10 +8,10 @@ from metroline.agents.consumer import Consumer
 from metroline.agents.flow_agent import FlowAgent
 from metroline.agents.schedule import Schedule
 from metroline.config.retry import dead_letter_topic
-from metroline.find.holding import key_registries
-from metroline.find.reading import Kind, Order, Reading, read
-from metroline.find.retention import deleted_until
-from metroline.find.timeline import Route
+from metroline.operations.find.holding import key_registries
+from metroline.operations.find.reading import Kind, Order, Reading, read
+from metroline.operations.find.retention import deleted_until
+from metroline.operations.find.timeline import Route
 from metroline.kafka.admin.admin import Listing
 from metroline.kafka.admin.open_transactions import hidden_ranges, still_hidden
 from metroline.kafka.errors import BROKER_ERRORS, DENIED, describe, failure

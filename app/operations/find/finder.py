@@ -9,11 +9,11 @@ from pydantic import TypeAdapter
 
 from metroline.config.values import MILLISECOND, Duration
 from metroline.core import clock
-from metroline.find.items import Found
-from metroline.find.questions import Questions
+from metroline.operations.find.items import Found
+from metroline.operations.find.questions import Questions
 from metroline.operations.paging import Asked
 from metroline.runtime import Agents
-from metroline.web.api.searching import Search
+from metroline.operations.find.search import Search
 from metroline.web.peers import Peers
 from metroline.web.problems import Problem
 from metroline.web.routes import Route

@@ -10,9 +10,9 @@ from metroline.agents.flow_agent import FlowAgent
 from metroline.agents.trigger import Trigger
 from metroline.connectors.registry.registry import Registry
 from metroline.delivery.held_lane import HeldLane
-from metroline.find.items import MOST_ITEMS, Sighting
-from metroline.find.pace import OutOfTime, Pace
-from metroline.find.wanted import Wanted
+from metroline.operations.find.items import MOST_ITEMS, Sighting
+from metroline.operations.find.pace import OutOfTime, Pace
+from metroline.operations.find.wanted import Wanted
 from metroline.kafka.lane import LaneClosed
 from metroline.kafka.records import HeldUp
 from metroline.tables.browse import as_time

@@ -25,9 +25,9 @@ from metroline.tables.jobs import view as jobs
 from metroline.tables.jobs.view import Entry, ShownJob
 from metroline.web.access import operator
 from metroline.web.actions import deliver, patience
-from metroline.web.api.lists import flow_in
-from metroline.web.api.pausing import Order
-from metroline.web.api.unfinished import UnfinishedRecords
+from metroline.operations.flows.lookup import flow_in
+from metroline.operations.flows.pauses import Order
+from metroline.operations.flows.unfinished import UnfinishedRecords
 from metroline.web.peers import Peers
 from metroline.web.problems import Problem
 from metroline.web.routes import Route

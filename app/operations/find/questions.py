@@ -6,12 +6,12 @@ from msgspec.structs import replace
 
 from metroline.agents.table import Table
 from metroline.core import clock
-from metroline.find import holding
-from metroline.find.holding import HELD_SECONDS, Holding
-from metroline.find.items import Part
-from metroline.find.pace import Pace
-from metroline.find.stored import Stored
-from metroline.find.wanted import Wanted
+from metroline.operations.find import holding
+from metroline.operations.find.holding import HELD_SECONDS, Holding
+from metroline.operations.find.items import Part
+from metroline.operations.find.pace import Pace
+from metroline.operations.find.stored import Stored
+from metroline.operations.find.wanted import Wanted
 from metroline.runtime import Agents
 
 #: It is part of the time that a table is searched for.

@@ -11,17 +11,17 @@ from metroline.agents.consumer import Consumer
 from metroline.agents.flow_agent import FlowAgent
 from metroline.agents.table import Table
 from metroline.agents.trigger import Trigger
-from metroline.find.holding import Holding
-from metroline.find.items import MOST_ITEMS, Found, Sighting
-from metroline.find.progress import Progress
-from metroline.find.questions import Questions
-from metroline.find.stored import SCAN_SECONDS
-from metroline.find.timeline import Route, Timeline, oldest_first
+from metroline.operations.find.holding import Holding
+from metroline.operations.find.items import MOST_ITEMS, Found, Sighting
+from metroline.operations.find.progress import Progress
+from metroline.operations.find.questions import Questions
+from metroline.operations.find.stored import SCAN_SECONDS
+from metroline.operations.find.timeline import Route, Timeline, oldest_first
 from metroline.operations.paging import wholeness
 from metroline.runtime import Agents
 from metroline.tables.browse import as_time
 from metroline.tables.dead_letters.commands import family_of
-from metroline.web.api.lists import unserved
+from metroline.operations.flows.lookup import unserved
 from metroline.web.peers import PATIENCE_SECONDS, Peers
 
 #: Of the messages whose letters are looked up by their ids.

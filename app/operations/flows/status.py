@@ -18,8 +18,8 @@ from metroline.operations.paging import Paged
 from metroline.runtime import Agents
 from metroline.tables.browse import Shown, as_time
 from metroline.web.access import VISITOR
-from metroline.web.api.lists import unserved
-from metroline.web.api.reports import (
+from metroline.operations.flows.lookup import unserved
+from metroline.operations.flows.reports import (
     SAMPLE_SECONDS,
     SAMPLES,
     Blocked,
@@ -29,7 +29,7 @@ from metroline.web.api.reports import (
     Reporter,
     Stuck,
 )
-from metroline.web.lags import Lags, Reading, readings_of
+from metroline.operations.flows.lags import Lags, Reading, readings_of
 from metroline.web.peers import Peers
 from metroline.web.routes import Route
 

@@ -16,7 +16,7 @@ from metroline.runtime import Agents
 from metroline.tables.browse import Bytes, Header, Shown, as_time, cut
 from metroline.tables.format import store_headers
 from metroline.tables.topics import COMMAND_BYTES
-from metroline.web.api.lists import flow_in
+from metroline.operations.flows.lookup import flow_in
 from metroline.web.peers import Peers
 from metroline.web.problems import Problem
 from metroline.web.routes import Route

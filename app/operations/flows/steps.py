@@ -6,7 +6,7 @@ from aiohttp import web
 from metroline.operations.paging import Asked
 from metroline.runtime import Agents
 from metroline.tables.browse import Shown
-from metroline.web.api.lists import flow_in
+from metroline.operations.flows.lookup import flow_in
 from metroline.web.peers import Peers
 from metroline.web.routes import Route
 

@@ -11,7 +11,7 @@ from metroline.operations.paging import Asked, Note
 from metroline.runtime import Agents
 from metroline.tables.browse import Shown
 from metroline.web.access import operator
-from metroline.web.api.lists import flow_in
+from metroline.operations.flows.lookup import flow_in
 from metroline.web.peers import PATIENCE_SECONDS, Peers
 from metroline.web.problems import Problem
 from metroline.web.routes import Route

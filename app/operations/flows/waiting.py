@@ -21,8 +21,8 @@ from metroline.runtime import Agents
 from metroline.tables.browse import ITEMS_PER_TURN, Bytes, Shown, as_time, cut
 from metroline.tables.dead_letters.view import Error
 from metroline.tables.held_keys.queues import name_of
-from metroline.web.api.lists import flow_in, unserved
-from metroline.web.lags import readings_of
+from metroline.operations.flows.lookup import flow_in, unserved
+from metroline.operations.flows.lags import readings_of
 from metroline.web.peers import Peers
 from metroline.web.problems import Problem
 from metroline.web.routes import Route

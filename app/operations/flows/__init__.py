@@ -1,0 +1,1 @@
+"""Looking at flows, and acting on them."""
