@@ -2,10 +2,10 @@
 
 from collections.abc import AsyncIterator, Mapping
 
-from metroline.agents.flow_agent import FlowAgent, Kind
+from metroline.agents.flow_agent import FlowAgent
 from metroline.agents.retry_timer import RetryNow, RetryTimer
 from metroline.config.flows import ConsumerSettings
-from metroline.config.retry import retry_number
+from metroline.config.retry import dead_letter_topic, retry_number
 from metroline.core import clock
 from metroline.core.run_context import RunContext
 from metroline.delivery.attempts import Attempts
@@ -23,21 +23,27 @@ from metroline.tables.dead_letters.commands import Location
 
 
 class Consumer(FlowAgent):
-    kind: Kind = "consumer"
     settings: ConsumerSettings
+    keep_order: KeepOrder
+    may_burst = True
 
     def __init__(self, attempts: Attempts, connections: Mapping[str, Connection]) -> None:
         super().__init__(flow := attempts.flow, connections)
         self.attempts, settings = attempts, attempts.settings
         self.order = settings.ordering
         self.retry_now = RetryNow()
-        self.timers: dict[Lane, RetryTimer] = {}
+        self.dlt = dead_letter_topic(settings.topic)
         self._config = flow.config
         self.retry_topics = RetryTopics(self._config, settings, self.connection)
         self.source = Inlet(flow.name, settings.topic, self.consume)
         self.retries = Inlet(f"{flow.name}.retries", f"{settings.topic}-retry-*", self.retry)
         self.inlets = [self.source, self.retries]
         self.keep_order = KeepOrder(attempts, self.connection, self.retry_now, *self.inlets)
+
+    @property
+    def retry_groups(self) -> dict[str, str]:
+        names = self.retry_topics.names
+        return {topic: self._config.groups_on(self.settings, topic)[0] for topic in names}
 
     async def consume(self, chunks: AsyncIterator[Chunk]) -> None:
         """A record is finished once it is handled, or its retry or dead letter is confirmed."""

@@ -2,10 +2,13 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import Literal
+from collections.abc import Callable, Mapping
 
+from metroline.agents.retry_timer import RetryTimer
 from metroline.core.run_context import RunContext
+from metroline.delivery.blocking_retry import BlockingRetry
+from metroline.delivery.held_lane import HeldLane
+from metroline.delivery.keep_order import KeepOrder
 from metroline.delivery.skip import SkipRequest
 from metroline.flow.flow import Flow
 from metroline.gate.gate import Gate
@@ -18,16 +21,22 @@ from metroline.kafka.retry_headers import Origin
 from metroline.tables.dead_letters.commands import Location
 from metroline.topology.required_topics import RequiredTopics
 
-Kind = Literal["consumer", "trigger", "schedule"]
-
 
 class FlowAgent(ABC):
-    kind: Kind
     required_topics = RequiredTopics
     order: Order
     #: The agent of its source topic, and all that Faust runs for it.
     source: Inlet
     inlets: list[Inlet]
+    #: Whether an offset waits for its message's outcome, and not only for its start.
+    waits = True
+    #: Whether it may run more messages than its `concurrency`, if they wait only for Kafka.
+    may_burst = False
+    #: Only of a flow whose failures go to topics. Any other retries in place, or not at all.
+    dlt: str | None = None
+    keep_order: KeepOrder | None = None
+    #: The latest due time that this worker has left out, in milliseconds since 1970.
+    last_skipped: int | None = None
 
     def __init__(
         self, flow: Flow, connections: Mapping[str, Connection], is_strict: bool = False
@@ -39,11 +48,39 @@ class FlowAgent(ABC):
         self.needs = self.required_topics(flow, connections)
         #: Set once the gate knows whether the flow is paused.
         self.is_pause_known = asyncio.Event()
+        #: By partition, the record that is tried in place while the others wait.
+        self.current: dict[int, BlockingRetry] = {}
+        #: Of each partition of a retry topic that this worker reads.
+        self.timers: dict[Lane, RetryTimer] = {}
         holds = [service.hold for service in flow.services]
-        concurrency, burst = config.concurrency_of(settings), flow.burst * (self.kind != "trigger")
+        concurrency, burst = config.concurrency_of(settings), flow.burst * self.may_burst
         self.gate = Gate(concurrency, settings.limits.waiting, burst, holds, is_strict)
         for breaker in filter(None, (service.breaker for service in flow.services)):
             breaker.probers.append(self.gate.probe)
+
+    @property
+    def blockages(self) -> dict[int, BlockingRetry]:
+        """Those of `current` that have failed."""
+        return {partition: one for partition, one in self.current.items() if one.failure}
+
+    @property
+    def held_lanes(self) -> Mapping[int, HeldLane | None]:
+        """By partition that this worker serves. One that can hold no key has None."""
+        return self.keep_order.lanes if self.keep_order else {}
+
+    @property
+    def retry_groups(self) -> dict[str, str]:
+        """Its retry topics, each with the group that reads it."""
+        return {}
+
+    @property
+    def next_due(self) -> int | None:
+        """Only of a flow that a clock starts, in milliseconds since 1970."""
+        return None
+
+    def source_filter(self) -> Callable[[Record], Record | None]:
+        """For one partition's records in order. It gives None for one that the flow leaves out."""
+        return lambda record: record
 
     @abstractmethod
     async def run(self) -> None:

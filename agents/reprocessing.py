@@ -14,12 +14,10 @@ from msgspec.structs import replace
 
 from metroline.agents.dead_letters import DeadLetters
 from metroline.agents.flow_agent import FlowAgent
-from metroline.agents.schedule import Schedule
 from metroline.connectors.rate_limiter import RateLimiter
 from metroline.core.errors import Failure
 from metroline.core.health import Health, HealthCondition
 from metroline.core.run_context import RunContext
-from metroline.delivery.due_times import DueTimeFilter
 from metroline.gate.delivery_mode import DeliveryMode
 from metroline.gate.inlet import Chunk, Inlet
 from metroline.kafka.admin.admin import Admin
@@ -54,11 +52,11 @@ async def records_of(admin: Admin, job: Reprocess, number: int) -> AsyncIterator
 
 def chooser(job: Reprocess, agent: FlowAgent) -> Callable[[list[Record]], Awaitable[list[Record]]]:
     """Which records of each chunk were asked for. It is given one partition's chunks in order."""
-    passed = DueTimeFilter().passed if isinstance(agent, Schedule) else None
+    passed = agent.source_filter()
 
     async def choose(chunk: list[Record]) -> list[Record]:
         """Raises HeldUp."""
-        records = filter(None, map(passed, chunk)) if passed else chunk
+        records = filter(None, map(passed, chunk))
         timely = [record for record in records if job.since <= record.timestamp < job.until]
         try:
             return [

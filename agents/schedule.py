@@ -50,7 +50,6 @@ class _Needs(RequiredTopics):
 
 
 class Schedule(Consumer):
-    kind = "schedule"
     required_topics = _Needs
 
     def __init__(self, attempts: Attempts, connections: Mapping[str, Connection]) -> None:
@@ -59,13 +58,13 @@ class Schedule(Consumer):
         hand_over = self.connection.broker.session_timeout + self._config.drain_timeout
         self._grace = hand_over // MILLISECOND + SLACK_MS
         self._due_filters: dict[Lane, DueTimeFilter] = {}
-        #: The latest due time that this worker has left out, in milliseconds since 1970.
-        self.last_skipped: int | None = None
 
     @property
     def next_due(self) -> int:
-        """In milliseconds since 1970."""
         return self.times.due_after(self._now())
+
+    def source_filter(self) -> Callable[[Record], Record | None]:
+        return DueTimeFilter().passed
 
     def _now(self) -> int:
         return int(self.attempts.clock() * 1000)

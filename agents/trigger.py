@@ -29,7 +29,6 @@ log = logging.getLogger(__name__)
 
 
 class Trigger(FlowAgent):
-    kind = "trigger"
     settings: TriggerSettings
 
     def __init__(
@@ -41,16 +40,9 @@ class Trigger(FlowAgent):
         agent = self.transfer if self.waits else self.set_off
         self.source = Inlet(flow.name, self.settings.topic, agent)
         self.inlets = [self.source]
-        #: By partition, the record that it waits for.
-        self.current: dict[int, BlockingRetry] = {}
         self._add_letter = add_letter
         #: Flows whose offset no longer waits for them.
         self._detached: dict[asyncio.Task[Any], Message] = {}
-
-    @property
-    def blockages(self) -> dict[int, BlockingRetry]:
-        """Those of `current` that have failed."""
-        return {partition: one for partition, one in self.current.items() if one.failure}
 
     async def run(self) -> None:
         config, name = self.flow.config, self.flow.name

@@ -88,10 +88,10 @@ class Agents:
             for connection in self.connections.values()
         }
         firsts: dict[tuple[Connection, str], Connection] = {}
-        for agent in self.flows.values():
+        for name, agent in self.flows.items():
             topic = agent.settings.topic
             first = firsts.setdefault((agent.connection.cluster, topic), agent.connection)
-            every[first].readers[topic] += [agent] if isinstance(agent, Consumer) else []
+            every[first].readers[topic] += [self.consumers[name]] if agent.dlt else []
         return [copier for copier in every.values() if copier.readers]
 
     @property

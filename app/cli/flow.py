@@ -151,10 +151,20 @@ def cancel(remote: Remote, job: str, **body: Any) -> None:
 @flow.command()
 @remote_command
 def services(remote: Remote) -> None:
-    """Show each service's state."""
+    """Show each service's state, since when, and when it has last answered."""
     items = list(remote.items("services"))
-    rows = ([one["name"], one["state"], one["since"][:19], one["reason"] or ""] for one in items)
-    remote.show(items, ["SERVICE", "STATE", "SINCE (UTC)", "WHY"], rows, "There are no services.")
+    rows = (
+        [
+            one["name"],
+            one["state"],
+            one["since"][:19],
+            (one["last-answer"] or "none yet")[:19],
+            one["reason"] or "",
+        ]
+        for one in items
+    )
+    headings = ["SERVICE", "STATE", "SINCE (UTC)", "LAST ANSWER (UTC)", "WHY"]
+    remote.show(items, headings, rows, "There are no services.")
 
 
 @flow.command()

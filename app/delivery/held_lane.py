@@ -16,7 +16,7 @@ from metroline.gate.delivery_mode import Attempt
 from metroline.gate.one_at_a_time import OneAtATime
 from metroline.kafka.lane import Lane, LaneClosed
 from metroline.kafka.records import Record
-from metroline.kafka.retry_headers import texts_of, users_own
+from metroline.kafka.retry_headers import Origin, texts_of, users_own
 from metroline.message import size_of
 from metroline.tables.held_keys.queues import HeldKeys, Queue, name_of
 from metroline.tables.storage.state_store import Changes
@@ -229,8 +229,11 @@ class HeldLane:
                 return name, queue
         return None
 
+    def origin(self, record: Record) -> Origin:
+        return self._attempts.origin(self.own, record)
+
     def _id_of(self, name: bytes, queue: Queue) -> str:
-        return self._attempts.origin(self.own, next(self.keys.records(name, queue))).message_id
+        return self.origin(next(self.keys.records(name, queue))).message_id
 
     async def try_now(self, offset: int) -> str | None:
         if not (head := self.head_at(offset)):

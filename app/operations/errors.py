@@ -21,6 +21,10 @@ class Conflict(OperationError):
     """What it was to change is not in the state that the user has seen."""
 
 
+class Busy(OperationError):
+    """This worker has too many of its kind under way."""
+
+
 class Unavailable(OperationError):
     """Something that it needs does not answer, so it may work later."""
 

@@ -195,5 +195,10 @@ class LetterBrowser:
         counts = letter_counts.by_flow(sources, self._owners)
         return counts, letter_counts.strays(sources, self._owners), missing
 
+    async def local_counts_by_flow(self) -> Counter[str]:
+        """The open letters in this worker's partitions. Raises PartitionMoved."""
+        sources = await letter_counts.open_counts(self._table.stores, list(self._table.stores))
+        return letter_counts.by_flow(sources, self._owners)
+
     async def _local_counts(self, partitions: list[int], _: None) -> list[tuple[Source, int]]:
         return list((await letter_counts.open_counts(self._table.stores, partitions)).items())

@@ -115,6 +115,13 @@ class MetroBrowser:
             sizes |= {name: sizes.get(name, LineSize()) + size for name, size in part.items()}
         return sizes, missing
 
+    def local_lines(self) -> dict[str, LineSize] | None:
+        """What this worker's partitions hold. None if there is no Metro."""
+        if not self._table:
+            return None
+        sizes = view.sizes(list(self._table.stores.values()))
+        return dict.fromkeys(self._declared, LineSize()) | sizes
+
     async def _local_sizes(self, partitions: list[int], _: None) -> dict[str, LineSize]:
         return view.sizes([self.table.stores[number] for number in partitions])
 

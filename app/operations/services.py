@@ -1,24 +1,25 @@
-"""How the services are doing."""
+"""How the services and databases are doing."""
 
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 
-from aiohttp import web
-
-from metroline.connectors.connector import State
+from metroline.cluster.peers import Peers
+from metroline.cluster.questions import Asker, Question
+from metroline.connectors.connector import Connector, State
+from metroline.operations.flows.lookup import FlowAgents
 from metroline.operations.paging import Paged
-from metroline.runtime import Agents
 from metroline.tables.browse import Shown, as_time
-from metroline.web.peers import Peers
-from metroline.web.routes import Route
 
 _WORST_FIRST = ("down", "limited", "failing", "unknown", "up")
 
 
 class ServiceState(Shown):
-    """The worst that any worker sees. With no `last-answer`, no call has been answered yet.
+    """The worst that any worker sees. `up` means that no call has shown otherwise.
 
-    `failing` means that its last calls have failed, too few for an outage. `unknown` means that it
-    was down, and no flow has a message to try it with. `kind` is `service` or `database`.
+    `failing` means that its last calls have failed, but too few for an outage. `unknown` means
+    that it was down when it was last called, and that no flow has a message to try it with.
+    `last-answer` is null if it has answered no running worker.
+    `kind` is `service`, `database` or `cluster`.
     """
 
     name: str
@@ -27,8 +28,8 @@ class ServiceState(Shown):
     reason: str | None
     url: str
     flows: list[str]
-    kind: str = "service"
-    last_answer: datetime | None = None
+    kind: str
+    last_answer: datetime | None
 
 
 class Services(Shown):
@@ -38,36 +39,45 @@ class Services(Shown):
     next: str | None
 
 
-class ServicesApi:
-    def __init__(self, agents: Agents, peers: Peers) -> None:
-        self._agents = agents
+SERVICES = Question[None, list[ServiceState]]("services.states")
+
+
+class ServiceStatus:
+    def __init__(
+        self, connectors: Mapping[str, Connector], flows: FlowAgents, peers: Peers
+    ) -> None:
+        self.connectors = connectors
+        self._flows = flows
         self._peers = peers
-        peers.offer(self.services_here)
-        self.routes = [Route("GET", "/api/services", self.list_services)]
+        peers.answer(SERVICES, self._local_states)
 
-    async def list_services(self, request: web.Request, query: Paged) -> Services:
-        """Each service's state, since when, and why."""
-        answers, silent = await self._peers.ask_all(request, self.services_here, None)
+    async def list_services(self, asker: Asker, query: Paged) -> Services:
+        """Each service's state, since when and why, and when it has last answered."""
+        answers, silent = await self._peers.ask_all(asker, SERVICES, None)
         every = [one for states in answers.values() for one in states]
-        worst: dict[str, ServiceState] = {}
-        for one in sorted(every, key=lambda s: (s.name, _WORST_FIRST.index(s.state), s.since)):
-            shown = worst.setdefault(one.name, one)
-            answers_at = filter(None, (shown.last_answer, one.last_answer))
-            shown.last_answer = max(answers_at, default=None)
-        return Services(not silent, silent, *query.slice(list(worst.values())))
+        return Services(not silent, sorted(silent), *query.slice(worst_of_each(every)))
 
-    async def services_here(self, _: web.Request, asked: None) -> list[ServiceState]:
-        flows = [agent.flow for agent in self._agents.flows.values()]
+    async def _local_states(self, _: Asker, asked: None) -> list[ServiceState]:
         return [
             ServiceState(
-                name,
-                service.state,
-                as_time(int(service.since * 1000)),
-                service.cause,
-                service.address,
-                [flow.name for flow in flows if service in flow.services],
-                service.kind,
-                as_time(int(service.answered_at * 1000)) if service.answered_at else None,
+                name=name,
+                state=one.state,
+                since=as_time(int(one.since * 1000)),
+                reason=one.cause,
+                url=one.address,
+                flows=[flow for flow, agent in self._flows.items() if one in agent.flow.services],
+                kind=one.kind,
+                last_answer=as_time(int(one.answered_at * 1000)) if one.answered_at else None,
             )
-            for name, service in self._agents.services.items()
+            for name, one in self.connectors.items()
+            if one.is_listed
         ]
+
+
+def worst_of_each(states: Sequence[ServiceState]) -> list[ServiceState]:
+    """By name. Each has the latest answer that any worker has had."""
+    worst: dict[str, ServiceState] = {}
+    for one in sorted(states, key=lambda s: (s.name, _WORST_FIRST.index(s.state), s.since)):
+        shown = worst.setdefault(one.name, one)
+        shown.last_answer = max(filter(None, (shown.last_answer, one.last_answer)), default=None)
+    return list(worst.values())

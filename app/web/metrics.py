@@ -14,14 +14,11 @@ from prometheus_client.core import (
     Metric,
 )
 
-from metroline.agents.schedule import Schedule
 from metroline.core import clock
 from metroline.flow.stats import BOUNDS_SECONDS, Histogram
-from metroline.runtime import Agents
+from metroline.operations.catalog import Operations
+from metroline.operations.flows.lags import readings_of
 from metroline.tables.browse import PartitionMoved
-from metroline.tables.dead_letters.counts import by_flow, open_counts
-from metroline.tables.metro.view import LineSize, sizes
-from metroline.operations.flows.lags import Lags, readings_of
 
 OUTCOMES = ("handled", "retried", "dead", "failed")
 _MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -35,20 +32,20 @@ class _Snapshot(NamedTuple):
 
 
 class Metrics:
-    def __init__(self, agents: Agents, lags: Lags) -> None:
-        self._agents = agents
-        self._lags = lags
+    def __init__(self, operations: Operations) -> None:
+        self._operations = operations
+        self._flows = operations.flows
 
     async def serve(self, _: web.Request) -> web.Response:
-        metrics = [*self._of_flows(), *await self._lag(), await self._letters(), *self._of_metro()]
-        metrics += [*self._of_services(), self._deleted_unread()]
-        ready = int(not self._agents.health.reasons)
+        metrics = [*self._of_runs(), *self._of_flows(), *await self._lag(), await self._letters()]
+        metrics += [*self._of_metro(), *self._of_services(), self._deleted_unread()]
+        ready = int(not self._operations.health.reasons)
         metrics.append(GaugeMetricFamily("metroline_ready", "1 while /readyz says so.", ready))
         body = generate_latest(_Snapshot([*metrics, *PROCESS_COLLECTOR.collect()]))
         return web.Response(body=body, headers={"Content-Type": _MEDIA_TYPE})
 
-    def _of_flows(self) -> Iterator[Metric]:
-        stats = {name: agent.flow.stats for name, agent in self._agents.flows.items()}
+    def _of_runs(self) -> Iterator[Metric]:
+        stats = {name: agent.flow.stats for name, agent in self._flows.items()}
         text = "Runs of a flow, by how they ended."
         runs = CounterMetricFamily("metroline_messages", text, labels=["flow", "outcome"])
         for name in stats:
@@ -61,34 +58,38 @@ class Metrics:
         yield _counters("stops", "Messages and parts that a stop step has ended.", stops)
         durations = {name: stats[name].durations for name in stats}
         yield _histograms("flow_duration_seconds", "How long a run takes.", durations)
-        lateness = {name: stats[name].lateness for name in self._agents.consumers}
+        lateness = {name: stats[name].lateness for name, one in self._flows.items() if one.dlt}
         yield _histograms("retry_lateness_seconds", "How late a retry starts.", lateness)
+
+    def _of_flows(self) -> Iterator[Metric]:
+        flows, reports, now = (
+            self._flows.items(),
+            self._operations.reporter.local_flows(),
+            clock.time(),
+        )
         blocked = {
-            name: max((clock.time() - one.since for one in trigger.blockages.values()), default=0)
-            for name, trigger in self._agents.triggers.items()
+            name: max(
+                (now - record.since.timestamp() for record in reports[name].blocked), default=0
+            )
+            for name, one in flows
+            if not one.dlt
         }
         yield _gauges("blocked_seconds", "How long a trigger has been blocked.", "flow", blocked)
-        flows = self._agents.flows.items()
-        due = {name: one.next_due / 1000 for name, one in flows if isinstance(one, Schedule)}
+        due = {name: at / 1000 for name, one in flows if (at := one.next_due)}
         yield _gauges("next_due_timestamp_seconds", "When a schedule is next due.", "flow", due)
-        skipped = {
-            name: one.last_skipped / 1000
-            for name, one in flows
-            if isinstance(one, Schedule) and one.last_skipped
-        }
+        skipped = {name: at / 1000 for name, one in flows if (at := one.last_skipped)}
         text = "The latest missed time of a schedule that has not run."
         yield _gauges("last_skipped_timestamp_seconds", text, "flow", skipped)
-        for index, what in enumerate(("keys", "messages")):
-            held = {
-                name: sum(tally[index] for tally in agent.keep_order.tallies.values())
-                for name, agent in self._agents.consumers.items()
-            }
-            yield _gauges(f"held_{what}", "In this worker's partitions.", "flow", held)
+        held = {name: reports[name].held.values() for name, one in flows if one.keep_order}
+        for what in ("keys", "messages"):
+            values = {name: sum(getattr(one, what) for one in held[name]) for name in held}
+            yield _gauges(f"held_{what}", "In this worker's partitions.", "flow", values)
+        paused = {name: bool(pause.paused) for name, pause in self._operations.pauses.items()}
+        yield _gauges("paused", "1 while an operator has paused the flow.", "flow", paused)
 
     def _of_services(self) -> Iterator[Metric]:
-        paused = {name: bool(pause.paused) for name, pause in self._agents.pauses.items()}
-        yield _gauges("paused", "1 while an operator has paused the flow.", "flow", paused)
-        services, text = self._agents.services, "Calls to a service, by how they ended."
+        services = self._operations.services.connectors
+        text = "Calls to a service, by how they ended."
         calls = CounterMetricFamily("metroline_service_calls", text, labels=["service", "outcome"])
         for name, service in services.items():
             for outcome in ("answered", "limited", "failed"):
@@ -105,41 +106,39 @@ class Metrics:
     def _deleted_unread(self) -> Metric:
         text = "Offsets that were deleted, such as by retention, before they were read."
         family = CounterMetricFamily("metroline_deleted_unread", text, labels=["topic"])
-        read = {one.topic: 0 for agent in self._agents.flows.values() for one in readings_of(agent)}
-        for topic, count in (read | self._agents.health.deleted_unread).items():
+        read = {one.topic: 0 for agent in self._flows.values() for one in readings_of(agent)}
+        for topic, count in (read | self._operations.health.deleted_unread).items():
             family.add_metric([topic], count)
         return family
 
     async def _lag(self) -> list[Metric]:
-        lags, text = await self._lags.now(), "Offsets not yet committed, in the whole deployment."
+        lags = await self._operations.lags.now()
+        text = "Offsets not yet committed, in the whole deployment."
         family = GaugeMetricFamily("metroline_lag", text, labels=["flow", "topic", "stage"])
         text = "The part of the lag that an open transaction keeps from being read."
         hidden = GaugeMetricFamily(
             "metroline_lag_behind_transaction", text, labels=["flow", "topic"]
         )
-        for name, agent in self._agents.flows.items():
+        for name, agent in self._flows.items():
             for index, reading in enumerate(readings_of(agent)):
-                if reading in lags:
+                if reading in lags.total:
                     family.add_metric(
-                        [name, reading.topic, "retry" if index else "source"], lags[reading]
+                        [name, reading.topic, "retry" if index else "source"], lags.total[reading]
                     )
-                    hidden.add_metric([name, reading.topic], self._lags.hidden.get(reading, 0))
+                    hidden.add_metric([name, reading.topic], lags.hidden[reading])
         return [family, hidden]
 
     async def _letters(self) -> Metric:
-        letters, counts = self._agents.letters, Counter(dict.fromkeys(self._agents.flows, 0))
+        counts = Counter(dict.fromkeys(self._flows, 0))
         try:
-            sources = await open_counts(letters.table.stores, list(letters.table.stores))
-            counts.update(by_flow(sources, letters.owners))
+            counts.update(await self._operations.letters.local_counts_by_flow())
         except PartitionMoved:
             counts.clear()
         return _gauges("open_dead_letters", "In this worker's partitions.", "flow", counts)
 
     def _of_metro(self) -> Iterator[Metric]:
-        if not (metro := self._agents.metro):
+        if (lines := self._operations.metro.local_lines()) is None:
             return
-        lines = dict.fromkeys(self._agents.config.metro.lines, LineSize())
-        lines |= sizes(list(metro.table.stores.values()))
         for field in ("parked", "bytes", "waiting", "stuck"):
             values = {line: getattr(size, field) for line, size in lines.items()}
             yield _gauges(f"metro_{field}", "In this worker's partitions.", "line", values)

@@ -18,6 +18,7 @@ _STATUSES = {
     errors.Forbidden: 403,
     errors.NotFound: 404,
     errors.Conflict: 409,
+    errors.Busy: 429,
     errors.Unavailable: 503,
     errors.InDoubt: 503,
 }
@@ -54,7 +55,8 @@ async def as_problems(request: web.Request, handler: Handler) -> web.StreamRespo
     except Problem as problem:
         return problem.response()
     except errors.OperationError as error:
-        return Problem(_STATUSES[type(error)], str(error)).response()
+        headers = {"Retry-After": "5"} if isinstance(error, errors.Busy) else {}
+        return Problem(_STATUSES[type(error)], str(error), headers).response()
     except web.HTTPError as error:
         allowed = {"Allow": error.headers["Allow"]} if "Allow" in error.headers else {}
         detail = f"There is no {request.method} {request.path}. See /api/openapi.json."

@@ -2,11 +2,13 @@
 
 import inspect
 from collections.abc import Awaitable, Callable
+from functools import wraps
 from typing import Any, NamedTuple, get_type_hints
 
 import msgspec
 from aiohttp import web
 
+from metroline.web.access import asker_of
 from metroline.web.problems import Problem
 from metroline.web.wording import explain
 
@@ -20,6 +22,16 @@ class Route(NamedTuple):
     method: str
     path: str
     function: Callable[[web.Request, Any], Awaitable[Any]]
+
+    @classmethod
+    def to(cls, method: str, path: str, operation: Callable[..., Awaitable[Any]]) -> "Route":
+        """For an operation that takes the asker, each variable of the path, and the input."""
+
+        @wraps(operation)
+        async def function(request: web.Request, asked: Any) -> Any:
+            return await operation(asker_of(request), *request.match_info.values(), asked)
+
+        return cls(method, path, function)
 
     @property
     def types(self) -> tuple[Any, Any]:

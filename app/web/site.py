@@ -1,6 +1,5 @@
 """All that one worker serves."""
 
-import asyncio
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from importlib.resources import files
@@ -12,31 +11,15 @@ from aiohttp import web
 
 from metroline.cluster.peers import MEDIA_TYPE, PATH, WORKER_HEADER, Peers, QuestionRefused
 from metroline.connectors.registry.registry import Registry
-from metroline.operations.letter_resolution import LetterResolver
-from metroline.operations.letters import LetterBrowser
-from metroline.operations.metro import MetroBrowser, origins_of
-from metroline.operations.metro_exit import MetroExits
+from metroline.operations.catalog import Operations
 from metroline.runtime import Agents
 from metroline.web import openapi
 from metroline.web.access import VISITOR
 from metroline.web.actions import Actions
-from metroline.web.api import letters as letters_api
-from metroline.web.api import me
-from metroline.web.api import metro as metro_api
-from metroline.operations.find.finder import FindingApi
-from metroline.operations.flows.status import FlowsApi
-from metroline.operations.jobs import JobsApi
-from metroline.operations.flows.pauses import PausingApi
-from metroline.operations.flows.records import RecordsApi
-from metroline.operations.services import ServicesApi
-from metroline.operations.flows.steps import StepsApi
-from metroline.operations.flows.unblocking import UnblockingApi
-from metroline.operations.flows.waiting import WaitingApi
-from metroline.operations.flows.lags import Lags
+from metroline.web.api import find, flows, jobs, letters, me, metro, services
 from metroline.web.metrics import Metrics
-from metroline.web.peers import Peers as OldPeers
 from metroline.web.problems import Problem, as_problems
-from metroline.web.routes import Route, read_body
+from metroline.web.routes import read_body
 from metroline.web.sign_on.authenticator import Authenticator
 
 _MEDIA_TYPES = {
@@ -56,16 +39,6 @@ def _files_in(folder: Traversable, prefix: str = "") -> Iterator[tuple[str, Trav
             yield prefix + one.name, one
 
 
-def _metro_routes(agents: Agents, peers: Peers, registries: Mapping[str, Registry]) -> list[Route]:
-    config, table = agents.config, agents.metro.table if agents.metro else None
-    origins = origins_of(config, (agent.flow for agent in agents.flows.values()), registries)
-    browser = MetroBrowser(table, config.metro.lines, origins, peers)
-    topics = agents.connections[config.tables_broker].topics
-    held = [consumer.keep_order.topic for consumer in agents.consumers.values()]
-    exits = MetroExits(config, browser, peers, agents.letters, agents.tables_sender, topics, held)
-    return metro_api.routes(browser, exits)
-
-
 class Site:
     def __init__(
         self, agents: Agents, application: web.Application, registries: Mapping[str, Registry]
@@ -74,51 +47,44 @@ class Site:
         self._flows = set(agents.flows)
         self._console = dict(_files_in(files(__package__).joinpath("console")))
         config, members = agents.config, lambda: agents.addresses() - {agents.url}
-        self._cluster = cluster = Peers(config.id, config.web, agents.rank.address, members)
-        peers, lags = OldPeers(agents), Lags(agents)
-        decoders = {name: a.flow.decoder for name, a in agents.flows.items() if a.flow.decoder}
-        letters = LetterBrowser(agents.letters, cluster, decoders)
-        flows = FlowsApi(agents, peers, lags, letters)
-        parts: tuple[Any, ...] = (flows, UnblockingApi(agents, peers))
-        parts += tuple(api(agents, peers) for api in (PausingApi, WaitingApi, JobsApi, ServicesApi))
-        parts += tuple(api(agents, peers) for api in (StepsApi, RecordsApi, FindingApi))
-        self._routes = [me.ROUTE, *(route for part in parts for route in part.routes)]
-        self._routes += letters_api.routes(
-            letters, LetterResolver(agents.letters, cluster, decoders)
-        )
-        self._routes += _metro_routes(agents, cluster, registries)
-        self._peers, self._actions = peers, Actions(cluster)
-        self._runs = (flows.reporter.keep_history, lags.watch_transactions)
+        self._peers = peers = Peers(config.id, config.web, agents.rank.address, members)
+        operations = Operations(agents, peers, registries)
+        self.run = operations.run
+        self._routes = [
+            me.ROUTE,
+            *flows.routes(operations),
+            *services.routes(operations.services),
+            *jobs.routes(operations.jobs),
+            *find.routes(operations.finder),
+            *letters.routes(operations.letters, operations.resolver),
+            *metro.routes(operations.metro, operations.exits),
+        ]
+        self._actions = Actions(peers)
         application.middlewares.append(as_problems)
-        self.authenticator = Authenticator(agents, cluster, application)
+        self.authenticator = Authenticator(agents, peers, application)
         application.middlewares.append(self._actions.follow)
         application.add_routes(
             [
                 web.get("/healthz", self._alive),
                 web.get("/readyz", self._ready),
-                web.get("/metrics", Metrics(agents, lags).serve),
+                web.get("/metrics", Metrics(operations).serve),
                 web.get("/api/openapi.json", self._spec),
                 *(route.definition() for route in self._routes),
                 web.get("/api/actions/{id}", self._actions.serve),
                 web.post(PATH, self._answer),
-                web.post("/internal/{question}", peers.serve),
                 web.get("/", self._file),
                 web.get("/console/{name:.+}", self._file),
             ]
         )
 
-    async def run(self) -> None:
-        await asyncio.gather(*(run() for run in self._runs))
-
     async def close(self) -> None:
         await self._actions.close()
         await self._peers.close()
-        await self._cluster.close()
 
     async def _answer(self, request: web.Request) -> web.Response:
         worker, question = request.headers.get(WORKER_HEADER), await read_body(request, MEDIA_TYPE)
         try:
-            return web.Response(body=await self._cluster.serve(worker, question))
+            return web.Response(body=await self._peers.serve(worker, question))
         except QuestionRefused as refusal:
             raise Problem(refusal.status, str(refusal)) from None
 

@@ -19,9 +19,9 @@ from metroline.kafka.lane import Lane
 from metroline.kafka.producer import NotWritten, Producer
 from metroline.kafka.reader import read_topic
 from metroline.kafka.records import Outgoing
+from metroline.operations.flows import lags
 from metroline.tables.storage.refusals import RefusalCache
 from metroline.tables.storage.writer import ChangelogPartition, Refused, Writer
-from metroline.web import lags
 
 from harness import eventually
 from harness.metro import Metro

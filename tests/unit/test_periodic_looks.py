@@ -7,8 +7,8 @@ from unittest.mock import AsyncMock, Mock
 from metroline.core import clock
 from metroline.core.health import Health
 from metroline.kafka.records import TopicPartition
+from metroline.operations.flows import lags
 from metroline.topology import stranded
-from metroline.web import lags
 
 from harness.clock import run
 

@@ -5,16 +5,14 @@ from contextlib import suppress
 import msgspec
 from msgspec import UNSET
 
-from metroline.agents.consumer import Consumer
 from metroline.agents.flow_agent import FlowAgent
-from metroline.agents.trigger import Trigger
 from metroline.connectors.registry.registry import Registry
 from metroline.delivery.held_lane import HeldLane
+from metroline.kafka.lane import LaneClosed
+from metroline.kafka.records import HeldUp
 from metroline.operations.find.items import MOST_ITEMS, Sighting
 from metroline.operations.find.pace import OutOfTime, Pace
 from metroline.operations.find.wanted import Wanted
-from metroline.kafka.lane import LaneClosed
-from metroline.kafka.records import HeldUp
 from metroline.tables.browse import as_time
 from metroline.tables.held_keys.queues import HeldKeys, Queue, name_of
 
@@ -38,7 +36,7 @@ def key_registries(agent: FlowAgent) -> list[Registry]:
     return [decoder.keys] if decoder and decoder.reads_keys else []
 
 
-async def blocked(agent: Trigger, wanted: Wanted) -> Holding:
+async def holding_in(agent: FlowAgent, wanted: Wanted, pace: Pace) -> Holding:
     holding = Holding()
     for blockage in list(agent.blockages.values()):
         message, failure = blockage.message, blockage.failure
@@ -47,12 +45,7 @@ async def blocked(agent: Trigger, wanted: Wanted) -> Holding:
             head = (agent.flow.name, None, message.id)
             when, how = as_time(message.timestamp), (message.attempt + 1, failure.describe())
             holding.items.append(Sighting(*head, "waiting", when, *place, *how))
-    return holding
-
-
-async def held(agent: Consumer, wanted: Wanted, pace: Pace) -> Holding:
-    holding = Holding()
-    for number, lane in sorted(agent.keep_order.lanes.items()):
+    for number, lane in sorted(agent.held_lanes.items()):
         with suppress(HeldUp, LaneClosed, OutOfTime):  # Then it is not among those served.
             for name in await _names(agent, lane, wanted, pace) if lane else ():
                 assert lane
@@ -62,7 +55,7 @@ async def held(agent: Consumer, wanted: Wanted, pace: Pace) -> Holding:
     return holding
 
 
-async def _names(agent: Consumer, lane: HeldLane, wanted: Wanted, pace: Pace) -> set[bytes]:
+async def _names(agent: FlowAgent, lane: HeldLane, wanted: Wanted, pace: Pace) -> set[bytes]:
     """A key with a schema has other bytes for each version, so all heads are read."""
     names, start, registries = set(map(name_of, wanted.keys)), 0, key_registries(agent)
     while registries and (heads := _keys(lane).by_offset(start, _AT_ONCE)):
@@ -83,7 +76,7 @@ def _keys(lane: HeldLane) -> HeldKeys:
 
 
 async def _add_queue(
-    holding: Holding, agent: Consumer, lane: HeldLane, name: bytes, pace: Pace
+    holding: Holding, agent: FlowAgent, lane: HeldLane, name: bytes, pace: Pace
 ) -> None:
     serial = None
     while queue := _keys(lane).queue(name):
@@ -100,9 +93,9 @@ async def _add_queue(
         await pace.rest_if_due()
 
 
-def _shown(agent: Consumer, lane: HeldLane, name: bytes, queue: Queue, serial: int) -> Sighting:
+def _shown(agent: FlowAgent, lane: HeldLane, name: bytes, queue: Queue, serial: int) -> Sighting:
     record = next(lane.keys.records(name, msgspec.structs.replace(queue, first=serial)))
-    origin = agent.attempts.origin(lane.own, record)
+    origin = lane.origin(record)
     when = as_time(record.timestamp)
     item = Sighting(agent.flow.name, None, origin.message_id, "held", when, *origin[:3])
     if serial == queue.first:

@@ -4,19 +4,16 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
 
-from metroline.agents.consumer import Consumer
 from metroline.agents.flow_agent import FlowAgent
-from metroline.agents.schedule import Schedule
-from metroline.config.retry import dead_letter_topic
-from metroline.operations.find.holding import key_registries
-from metroline.operations.find.reading import Kind, Order, Reading, read
-from metroline.operations.find.retention import deleted_until
-from metroline.operations.find.timeline import Route
 from metroline.kafka.admin.admin import Listing
 from metroline.kafka.admin.open_transactions import hidden_ranges, still_hidden
 from metroline.kafka.errors import BROKER_ERRORS, DENIED, describe, failure
 from metroline.kafka.group.commit_metadata import Position
 from metroline.kafka.records import TopicPartition
+from metroline.operations.find.holding import key_registries
+from metroline.operations.find.reading import Kind, Order, Reading, read
+from metroline.operations.find.retention import deleted_until
+from metroline.operations.find.timeline import Route
 
 #: Each needs a client of its own.
 GROUPS_AT_ONCE = 8
@@ -24,12 +21,8 @@ ASK_SECONDS = 8.0
 
 
 def route_of(agent: FlowAgent) -> Route:
-    config, settings = agent.flow.config, agent.settings
-    route = Route(agent.flow.name, config.group_of(settings), settings.topic)
-    if not isinstance(agent, Consumer):
-        return route
-    groups = {one: config.groups_on(agent.settings, one)[0] for one in agent.retry_topics.names}
-    return route._replace(retries=groups, dlt=dead_letter_topic(settings.topic))
+    group = agent.flow.config.group_of(agent.settings)
+    return Route(agent.flow.name, group, agent.settings.topic, agent.retry_groups, agent.dlt)
 
 
 class Progress:
@@ -49,8 +42,7 @@ class Progress:
         self._connection = agents[0].connection
         self._listing = Listing({}, set(), {}, set(), {})
         self._kinds: dict[str, Kind] = {
-            agent.settings.topic: "schedule" if isinstance(agent, Schedule) else "source"
-            for agent in agents
+            agent.settings.topic: "schedule" if agent.next_due else "source" for agent in agents
         }
         self._framed: set[str] = set()
         for agent, route in zip(agents, self.routes, strict=True):

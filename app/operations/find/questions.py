@@ -1,46 +1,59 @@
 """What each worker answers about itself, for a search that any of them runs."""
 
 import asyncio
+from functools import partial
 
 from msgspec.structs import replace
 
+from metroline.agents.dead_letters import DeadLetters
 from metroline.agents.table import Table
+from metroline.cluster.peers import Peers
+from metroline.cluster.questions import Asker, Question
 from metroline.core import clock
-from metroline.operations.find import holding
-from metroline.operations.find.holding import HELD_SECONDS, Holding
+from metroline.operations.find.holding import HELD_SECONDS, Holding, holding_in, key_registries
 from metroline.operations.find.items import Part
 from metroline.operations.find.pace import Pace
 from metroline.operations.find.stored import Stored
 from metroline.operations.find.wanted import Wanted
-from metroline.runtime import Agents
+from metroline.operations.flows.lookup import FlowAgents
 
 #: It is part of the time that a table is searched for.
 CATCH_UP_SECONDS = 4.0
 
 
-class Questions:
-    def __init__(self, agents: Agents) -> None:
-        self._agents = agents
-        self._letters = agents.letters
-        self._registries = {r for one in agents.flows.values() for r in holding.key_registries(one)}
+HOLDING = Question[str, dict[str, Holding]]("find.holding")
+LETTERS_OF_KEY = Question[str, Part]("find.letters-of-key")
+LETTERS_OF_MESSAGES = Question[list[bytes], Part]("find.letters-of-messages")
+PARKED = Question[str, Part]("find.parked")
 
-    async def holding_of_key(self, _: object, key: str) -> dict[str, Holding]:
-        wanted, pace, agents = Wanted(key), Pace(HELD_SECONDS), self._agents
-        found = {name: await holding.blocked(one, wanted) for name, one in agents.triggers.items()}
-        return found | {n: await holding.held(c, wanted, pace) for n, c in agents.consumers.items()}
 
-    async def letters_of_key(self, partitions: list[int], key: str) -> Part:
+class LocalSearch:
+    def __init__(
+        self, flows: FlowAgents, letters: DeadLetters, metro: Table | None, peers: Peers
+    ) -> None:
+        self._flows = flows
+        self._letters = letters
+        self._registries = {r for agent in flows.values() for r in key_registries(agent)}
+        peers.answer(HOLDING, self._holding)
+        peers.answer_for(letters.table, LETTERS_OF_KEY, self._letters_of_key)
+        peers.answer_for(letters.table, LETTERS_OF_MESSAGES, self._letters_of_messages)
+        if metro:
+            peers.answer_for(metro, PARKED, partial(self._parked, metro))
+
+    async def _holding(self, _: Asker, key: str) -> dict[str, Holding]:
+        wanted, pace = Wanted(key), Pace(HELD_SECONDS)
+        return {name: await holding_in(one, wanted, pace) for name, one in self._flows.items()}
+
+    async def _letters_of_key(self, partitions: list[int], key: str) -> Part:
         stored = Stored(self._letters.table.stores, partitions, key, self._registries)
         is_behind = await _stays_behind(self._letters.table, partitions)
         return replace(await stored.letters(self._letters.owners), is_behind=is_behind)
 
-    async def letters_of_messages(self, partitions: list[int], families: list[bytes]) -> Part:
+    async def _letters_of_messages(self, partitions: list[int], families: list[bytes]) -> Part:
         stored = Stored(self._letters.table.stores, partitions, "", ())
         return await stored.letters_of(self._letters.owners, families, self._letters.partitions)
 
-    async def parked_of_key(self, partitions: list[int], key: str) -> Part:
-        assert self._agents.metro
-        table = self._agents.metro.table
+    async def _parked(self, table: Table, partitions: list[int], key: str) -> Part:
         stored = Stored(table.stores, partitions, key, self._registries)
         is_behind = await _stays_behind(table, partitions)
         return replace(await stored.in_metro(), is_behind=is_behind)

@@ -19,7 +19,6 @@ from metroline.config.brokers import Broker
 from metroline.config.logins import Kerberos
 from metroline.connectors.registry.registry import Registry
 from metroline.delivery.due_times import DueTimeFilter
-from metroline.operations.find.wanted import Wanted
 from metroline.http import Http
 from metroline.kafka import retry_headers
 from metroline.kafka.auth.login import login_of
@@ -27,6 +26,7 @@ from metroline.kafka.errors import describe
 from metroline.kafka.key_scanner import KeyScanner
 from metroline.kafka.records import Record, TopicPartition
 from metroline.kafka.retry_headers import Origin, Retry
+from metroline.operations.find.wanted import Wanted
 
 READ_SECONDS = 20.0
 #: To start the process, and to get its answer.

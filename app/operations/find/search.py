@@ -5,24 +5,22 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from aiohttp import web
-
-from metroline.agents.consumer import Consumer
 from metroline.agents.flow_agent import FlowAgent
 from metroline.agents.table import Table
-from metroline.agents.trigger import Trigger
+from metroline.cluster.peers import TIMEOUT_SECONDS, Peers
+from metroline.cluster.questions import Asker, Question
 from metroline.operations.find.holding import Holding
-from metroline.operations.find.items import MOST_ITEMS, Found, Sighting
+from metroline.operations.find.items import MOST_ITEMS, Found, Part, Sighting
 from metroline.operations.find.progress import Progress
-from metroline.operations.find.questions import Questions
+from metroline.operations.find.questions import HOLDING, LETTERS_OF_KEY, LETTERS_OF_MESSAGES, PARKED
 from metroline.operations.find.stored import SCAN_SECONDS
 from metroline.operations.find.timeline import Route, Timeline, oldest_first
-from metroline.operations.paging import wholeness
-from metroline.runtime import Agents
+from metroline.operations.flows.lookup import FlowAgents, unserved
+from metroline.operations.paging import (
+    wholeness,
+)
 from metroline.tables.browse import as_time
 from metroline.tables.dead_letters.commands import family_of
-from metroline.operations.flows.lookup import unserved
-from metroline.web.peers import PATIENCE_SECONDS, Peers
 
 #: Of the messages whose letters are looked up by their ids.
 MOST_LOOKED_UP = 20_000
@@ -31,28 +29,28 @@ _LETTERS = "the dead letters"
 
 class Search:
     def __init__(
-        self, agents: Agents, peers: Peers, questions: Questions, request: web.Request
+        self, flows: FlowAgents, letters: Table, metro: Table | None, peers: Peers
     ) -> None:
-        self._agents = agents
+        self._flows = flows
+        self._letters = letters
+        self._metro = metro
         self._peers = peers
-        self._questions = questions
-        self._request = request
         self._gaps: list[str] = []
         self._caveats: list[str] = []
         self._is_truncated = False
         self._behind: set[Table] = set()
         self._holdings: dict[str, Holding] = defaultdict(Holding)
 
-    async def run(self, key: str, since: int) -> Found:
+    async def run(self, asker: Asker, key: str, since: int) -> Found:
         by_connection = defaultdict(list)
-        for agent in self._agents.flows.values():
+        for agent in self._flows.values():
             by_connection[agent.connection].append(agent)
         every = [Progress(agents) for agents in by_connection.values()]
         await asyncio.gather(*(one.note_commits() for one in every))
-        await self._ask_what_is_held(key)
-        questions, table = self._questions, self._agents.letters.table
+        await self._ask_what_is_held(asker, key)
+        table = self._letters
         (letters, _), parked, _ = await asyncio.gather(
-            self._ask(table, _LETTERS, questions.letters_of_key, key),
+            self._ask(table, _LETTERS, LETTERS_OF_KEY, key),
             self._parked(key),
             asyncio.gather(*(one.read(key, since) for one in every)),
         )
@@ -64,9 +62,7 @@ class Search:
         families = [family_of(r.flow, id) for _, r, line in lines for id in line.message_ids]
         more, are_letters_known = list[Sighting](), True
         if asked := families[:MOST_LOOKED_UP]:
-            more, are_letters_known = await self._ask(
-                table, _LETTERS, questions.letters_of_messages, asked
-            )
+            more, are_letters_known = await self._ask(table, _LETTERS, LETTERS_OF_MESSAGES, asked)
         are_letters_known &= asked == families and table not in self._behind
         letters = list({one.letter: one for one in (*letters, *more)}.values())
         items = [*letters, *parked]
@@ -81,9 +77,8 @@ class Search:
         shown = oldest_first(items)
         return Found(key.strip(), as_time(since), shown, is_truncated, not self._gaps, problems)
 
-    async def _ask_what_is_held(self, key: str) -> None:
-        question = self._questions.holding_of_key
-        answers, silent = await self._peers.ask_all(self._request, question, key)
+    async def _ask_what_is_held(self, asker: Asker, key: str) -> None:
+        answers, silent = await self._peers.ask_all(asker, HOLDING, key)
         self._gaps += [f"The worker at {url} does not answer." for url in silent]
         for name, part in (pair for answer in answers.values() for pair in answer.items()):
             whole = self._holdings[name]
@@ -93,19 +88,16 @@ class Search:
             self._is_truncated |= part.is_truncated
 
     async def _parked(self, key: str) -> list[Sighting]:
-        if not (metro := self._agents.metro):
+        if not self._metro:
             return []
-        question = self._questions.parked_of_key
-        return (await self._ask(metro.table, "Metro's messages", question, key))[0]
+        return (await self._ask(self._metro, "Metro's messages", PARKED, key))[0]
 
     async def _ask(
-        self, table: Table, what: str, question: Any, asked: Any
+        self, table: Table, what: str, question: Question[Any, Part], asked: Any
     ) -> tuple[list[Sighting], bool]:
         """The items, and whether they are all."""
-        seconds = SCAN_SECONDS + PATIENCE_SECONDS
-        parts, missing = await self._peers.gather(
-            self._request, table, question, asked, None, seconds
-        )
+        seconds = SCAN_SECONDS + TIMEOUT_SECONDS
+        parts, missing = await self._peers.gather(table, question, asked, None, seconds)
         causes = [f"{part.trouble}." for part in parts if part.trouble]
         if any(part.is_behind for part in parts):
             self._behind.add(table)
@@ -124,13 +116,12 @@ class Search:
         are_letters_known: bool,
     ) -> list[Sighting]:
         """A message is called handled only if every place that it could have gone to was seen."""
-        agent, holding = self._agents.flows[route.flow], self._holdings[route.flow]
+        agent, holding = self._flows[route.flow], self._holdings[route.flow]
         items, unknown = line.items(letters, holding)
-        reading, is_sure, missing = progress.reading, are_letters_known, []
-        if isinstance(agent, Consumer):
+        reading, is_sure = progress.reading, are_letters_known
+        if route.dlt:
             is_sure = not {*reading.unread, *reading.overfull}.intersection(route.failures)
-            missing = unserved(agent, holding.served)
-        if missing:
+        if missing := unserved(agent, holding.served):
             numbers = ", ".join(map(str, missing))
             self._gaps.append(f"The held keys of {route.flow} are unknown on partitions {numbers}.")
         kept = [
@@ -150,7 +141,7 @@ class Search:
             )
         if handled := [one for one in kept if one.state == "handled"]:
             self._caveats += _caveats_of(agent)
-        for one in handled if isinstance(agent, Trigger) and not agent.waits else ():
+        for one in () if agent.waits else handled:
             one.only_started = True
         return kept
 
@@ -158,7 +149,7 @@ class Search:
 def _caveats_of(agent: FlowAgent) -> list[str]:
     """Where an offset moves without a success."""
     name, caveats = agent.flow.name, []
-    if isinstance(agent, Trigger) and not agent.waits:
+    if not agent.waits:
         caveats.append(f"{name} does not wait for its flow, so `handled` only means started.")
     if agent.flow.config.offset_reset_of(agent.settings) == "latest":
         caveats.append(

@@ -6,11 +6,11 @@ from functools import partial
 from msgspec import UNSET
 
 from metroline.connectors.registry.registry import Registry
+from metroline.formats.charsets import BOM
+from metroline.kafka.retry_headers import renewal_of
 from metroline.operations.find.items import Part, Sighting
 from metroline.operations.find.pace import OutOfTime, Pace
 from metroline.operations.find.wanted import Wanted
-from metroline.formats.charsets import BOM
-from metroline.kafka.retry_headers import renewal_of
 from metroline.tables.browse import Stores, as_time, store_of
 from metroline.tables.dead_letters import keys as letter_keys
 from metroline.tables.dead_letters.commands import partition_of, read_add

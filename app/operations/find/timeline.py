@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from msgspec import UNSET
 
-from metroline.operations.find.holding import Holding
-from metroline.operations.find.items import MOST_ITEMS, Sighting, Whereabouts
-from metroline.operations.find.reading import Hit
 from metroline.kafka.group.commit_metadata import Position
 from metroline.kafka.records import TopicPartition
 from metroline.kafka.retry_headers import Origin, Retry
+from metroline.operations.find.holding import Holding
+from metroline.operations.find.items import MOST_ITEMS, Sighting, Whereabouts
+from metroline.operations.find.reading import Hit
 from metroline.tables.browse import as_time
 
 #: A message's id, and how often it had been replayed.

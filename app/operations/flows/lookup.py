@@ -1,23 +1,26 @@
-"""Finding the flow that a request is about."""
+"""What the operations on flows share."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
-from aiohttp import web
-
-from metroline.agents.consumer import Consumer
 from metroline.agents.flow_agent import FlowAgent
-from metroline.runtime import Agents
-from metroline.web.problems import Problem
+from metroline.operations.errors import NotFound
+
+FlowAgents = Mapping[str, FlowAgent]
 
 
-def flow_in(request: web.Request, agents: Agents) -> FlowAgent:
-    """The one that the path names."""
-    if not (agent := agents.flows.get(name := request.match_info["name"])):
-        raise Problem(404, f"There is no flow {name}.")
+def flow_named(flows: FlowAgents, name: str) -> FlowAgent:
+    if not (agent := flows.get(name)):
+        raise NotFound(f"There is no flow {name}.")
     return agent
 
 
-def unserved(consumer: Consumer, served: Collection[int]) -> list[int]:
-    """The partitions whose held keys are not known."""
-    count = consumer.connection.topics.partitions.get(consumer.settings.topic, 1)
-    return [n for n in range(count) if n not in served] if consumer.keep_order.may_hold else []
+def unserved(agent: FlowAgent, served: Collection[int]) -> list[int]:
+    """The partitions whose held keys are not known, as no worker has told of them."""
+    if not (agent.keep_order and agent.keep_order.may_hold):
+        return []
+    count = agent.connection.topics.partitions.get(agent.settings.topic, 1)
+    return [number for number in range(count) if number not in served]
+
+
+def with_causes(workers: Mapping[str, str]) -> str:
+    return ", ".join(f"{worker} ({cause})" for worker, cause in sorted(workers.items()))

@@ -1,23 +1,26 @@
 """Pausing and resuming a flow on all workers."""
 
 import asyncio
+from collections.abc import Mapping
 
-from aiohttp import web
-
-from metroline.cluster.pauses import Paused
+from metroline.agents.dead_letters import DeadLetters
+from metroline.cluster.pauses import Pause, Paused
+from metroline.cluster.peers import TIMEOUT_SECONDS, Peers
+from metroline.cluster.questions import Asker, Question
+from metroline.cluster.rate_quota import RateQuota
 from metroline.delivery.failure_record import now
 from metroline.kafka.errors import BROKER_ERRORS, describe
-from metroline.operations.paging import Asked, Note
-from metroline.runtime import Agents
+from metroline.operations.acting import operator
+from metroline.operations.errors import Unavailable
+from metroline.operations.flows.lookup import FlowAgents, flow_named, with_causes
+from metroline.operations.paging import (
+    Asked,
+    Note,
+)
 from metroline.tables.browse import Shown
-from metroline.web.access import operator
-from metroline.operations.flows.lookup import flow_in
-from metroline.web.peers import PATIENCE_SECONDS, Peers
-from metroline.web.problems import Problem
-from metroline.web.routes import Route
 
 
-class Order(Asked):
+class Noted(Asked):
     note: Note = ""
 
 
@@ -30,56 +33,68 @@ class Switched(Shown):
     reason: str | None
 
 
-class PausingApi:
-    def __init__(self, agents: Agents, peers: Peers) -> None:
-        self._agents = agents
+#: The flow, whether its control topic has the change, and whether that is a resume.
+OBEY = Question[tuple[str, bool, bool], bool]("flows.obey-pause")
+
+
+class Pausing:
+    def __init__(
+        self,
+        flows: FlowAgents,
+        pauses: Mapping[str, Pause],
+        rate_quotas: Mapping[str, RateQuota],
+        letters: DeadLetters,
+        peers: Peers,
+    ) -> None:
+        self._flows = flows
+        self._pauses = pauses
+        self._rate_quotas = rate_quotas
+        self._audit = letters.audit
         self._peers = peers
-        peers.offer(self.obey_here)
-        self.routes = [
-            Route("POST", "/api/flows/{name}/pause", self.pause),
-            Route("POST", "/api/flows/{name}/resume", self.resume),
-        ]
+        peers.answer(OBEY, self._local_obey)
 
-    async def pause(self, request: web.Request, body: Order) -> Switched:
+    async def pause(self, asker: Asker, name: str, body: Noted) -> Switched:
         """Let running messages finish, and start no other, until the flow is resumed."""
-        return await self._switch(request, Paused(operator(request), now(), body.note), body.note)
+        return await self._switch(asker, name, Paused(operator(asker), now(), body.note), body.note)
 
-    async def resume(self, request: web.Request, body: Order) -> Switched:
+    async def resume(self, asker: Asker, name: str, body: Noted) -> Switched:
         """End the flow's pause, and any outage or Retry-After of its services."""
-        return await self._switch(request, None, body.note)
+        return await self._switch(asker, name, None, body.note)
 
-    async def _switch(self, request: web.Request, paused: Paused | None, note: str) -> Switched:
-        by, flow = operator(request), flow_in(request, self._agents).flow
-        pause = self._agents.pauses[flow.name]
+    async def _switch(self, asker: Asker, name: str, paused: Paused | None, note: str) -> Switched:
+        by, flow = operator(asker), flow_named(self._flows, name).flow
+        pause = self._pauses[name]
         control = pause.control
         try:
             if paused:
                 await control.create()
             listing = await control.connection.topics.reachable_admin().list([control.spec.name])
         except BROKER_ERRORS as error:
-            raise Problem(503, f"Nothing has changed: {describe(error)}.") from None
+            raise Unavailable(f"Nothing has changed: {describe(error)}.") from None
         for service in () if paused else flow.services:
-            await self._agents.rate_quotas[service.name].end_the_throttle()
+            await self._rate_quotas[service.name].end_the_throttle()
         if is_stored := bool(listing.partitions or pause.paused):
             await pause.write(paused)  # Last, so that a failure leaves the flow as it was.
         action = "pause" if paused else "resume"
-        await self._agents.letters.audit(by, action, flow.name, f"{action}d {flow.name}", note)
-        asked = (flow.name, is_stored, not paused)
-        answers, silent = await self._peers.ask_all(request, self.obey_here, asked)
-        late = sorted([*silent, *(url for url, obeys in answers.items() if not obeys)])
-        reason = f"It is stored, but {', '.join(late)} did not confirm it." if late else None
-        return Switched(bool(paused), not late, late, reason)
+        await self._audit(by, action, name, f"{action}d {name}", note)
+        asked = (name, is_stored, not paused)
+        answers, silent = await self._peers.ask_all(asker, OBEY, asked)
+        late = silent | {
+            worker: "it cannot read it yet" for worker, ok in answers.items() if not ok
+        }
+        reason = f"It is stored, but {with_causes(late)} did not confirm it." if late else None
+        return Switched(bool(paused), not late, sorted(late), reason)
 
-    async def obey_here(self, request: web.Request, asked: tuple[str, bool, bool]) -> bool:
+    async def _local_obey(self, asker: Asker, asked: tuple[str, bool, bool]) -> bool:
         name, is_stored, is_resumed = asked
-        operator(request)
-        if agent := self._agents.flows.get(name):
+        operator(asker)
+        if agent := self._flows.get(name):
             for service in agent.flow.services if is_resumed else ():
                 service.resume()
             try:
-                async with asyncio.timeout(PATIENCE_SECONDS - 1):
+                async with asyncio.timeout(TIMEOUT_SECONDS - 1):
                     if is_stored:
-                        await self._agents.pauses[name].control.catch_up()
+                        await self._pauses[name].control.catch_up()
             except BROKER_ERRORS:
                 return False
         return True

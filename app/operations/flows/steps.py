@@ -1,14 +1,15 @@
 """What each step of a flow has done."""
 
 import msgspec
-from aiohttp import web
 
-from metroline.operations.paging import Asked
-from metroline.runtime import Agents
+from metroline.agents.flow_agent import FlowAgent
+from metroline.cluster.peers import Peers
+from metroline.cluster.questions import Asker, Question
+from metroline.operations.flows.lookup import FlowAgents, flow_named
+from metroline.operations.paging import (
+    Asked,
+)
 from metroline.tables.browse import Shown
-from metroline.operations.flows.lookup import flow_in
-from metroline.web.peers import Peers
-from metroline.web.routes import Route
 
 
 class StepFigures(Shown):
@@ -36,31 +37,35 @@ class Steps(Shown):
     on_failure: list[StepFigures]
 
 
-class StepsApi:
-    def __init__(self, agents: Agents, peers: Peers) -> None:
-        self._agents = agents
+FIGURES = Question[str, Both]("flows.steps")
+
+
+class FlowSteps:
+    def __init__(self, flows: FlowAgents, peers: Peers) -> None:
+        self._flows = flows
         self._peers = peers
-        peers.offer(self.steps_here)
-        self.routes = [Route("GET", "/api/flows/{name}/steps", self.list_steps)]
+        peers.answer(FIGURES, self._local_figures)
 
-    async def list_steps(self, request: web.Request, _: Asked) -> Steps:
+    async def list_steps(self, asker: Asker, name: str, _: Asked) -> Steps:
         """A flow's steps, with how often each has run and failed, and for how long."""
-        name = flow_in(request, self._agents).flow.name
-        answers, left_out = await self._peers.ask_all(request, self.steps_here, name)
-        own = await self.steps_here(request, name)
-        for url, other in answers.items():
-            if list(map(_shape, other)) != list(map(_shape, own)):
-                left_out.append(url)
-            elif url != self._agents.url:
-                _add([*own[0], *own[1]], [*other[0], *other[1]])
+        own = _figures_of(flow_named(self._flows, name))
+        answers, silent = await self._peers.ask_all(asker, FIGURES, name)
+        shape = list(map(_shape, own))
+        alike = {worker: one for worker, one in answers.items() if list(map(_shape, one)) == shape}
+        total, *others = alike.values() or [own]
+        for other in others:
+            _add([*total[0], *total[1]], [*other[0], *other[1]])
+        left_out = sorted({*silent, *answers} - alike.keys())
         reason = f"Left out, for giving no answer or having other steps: {', '.join(left_out)}."
-        return Steps(not left_out, reason if left_out else None, *own)
+        return Steps(not left_out, reason if left_out else None, *total)
 
-    async def steps_here(self, _: web.Request, name: str) -> Both:
-        if not (agent := self._agents.flows.get(name)):
-            return [], []
-        both: Both = msgspec.convert((agent.flow.figures(), agent.flow.figures(True)), Both)
-        return both
+    async def _local_figures(self, _: Asker, name: str) -> Both:
+        return _figures_of(self._flows[name]) if name in self._flows else ([], [])
+
+
+def _figures_of(agent: FlowAgent) -> Both:
+    both: Both = msgspec.convert((agent.flow.figures(), agent.flow.figures(True)), Both)
+    return both
 
 
 def _shape(steps: list[StepFigures]) -> list[object]:

@@ -1,21 +1,19 @@
 """Skipping or retrying the record that blocks a trigger, or holds a key."""
 
 import logging
+from typing import Literal, NamedTuple
 
-from aiohttp import web
-
+from metroline.agents.dead_letters import DeadLetters
+from metroline.cluster.peers import Peers
+from metroline.cluster.questions import Asker, Question
 from metroline.delivery.skip import NotSkipped, SkipRequest
 from metroline.kafka.lane import LaneClosed
 from metroline.kafka.producer import NotWritten
+from metroline.operations.acting import operator
+from metroline.operations.errors import Conflict, Unavailable
+from metroline.operations.flows.lookup import FlowAgents, flow_named, with_causes
 from metroline.operations.paging import Asked, Note, Position
-from metroline.runtime import Agents
 from metroline.tables.browse import Shown
-from metroline.web.access import operator
-from metroline.web.actions import patience
-from metroline.operations.flows.lookup import flow_in
-from metroline.web.peers import Peers
-from metroline.web.problems import Problem
-from metroline.web.routes import Route
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +31,7 @@ class Unblock(Asked):
 
 
 class Retry(Asked):
-    """One record by its place, or `all` that wait."""
+    """One record by its partition and offset, or `all` that wait."""
 
     partition: Position | None = None
     offset: Position | None = None
@@ -51,90 +49,95 @@ class Unblocked(Shown):
     message_id: str
 
 
-class UnblockingApi:
-    def __init__(self, agents: Agents, peers: Peers) -> None:
-        self._agents = agents
+class _Verdict(NamedTuple):
+    """Of the worker that has the record. It has `ended` if its attempt has succeeded meanwhile."""
+
+    outcome: Literal["done", "ended", "failed"]
+    #: The message's id, or why it has failed.
+    text: str = ""
+
+
+_Wanted = tuple[str, Literal["skip", "retry"], Unblock]
+UNBLOCK = Question[_Wanted, _Verdict | None]("flows.unblock")
+RETRY_ALL = Question[str, None]("flows.retry-all")
+
+
+class Unblocking:
+    def __init__(self, flows: FlowAgents, letters: DeadLetters, peers: Peers) -> None:
+        self._flows = flows
+        self._audit = letters.audit
         self._peers = peers
-        peers.offer(self.unblock_here)
-        peers.offer(self.hurry_here)
-        self.routes = [
-            Route("POST", "/api/flows/{name}/skip", self.skip),
-            Route("POST", "/api/flows/{name}/retry", self.retry),
-        ]
+        peers.answer(UNBLOCK, self._local_unblock)
+        peers.answer(RETRY_ALL, self._local_retry_all)
 
-    async def skip(self, request: web.Request, body: Unblock) -> Unblocked:
+    async def skip(self, asker: Asker, name: str, body: Unblock) -> Unblocked:
         """Keep the record that blocks a trigger, or holds a key, as a dead letter, and go on."""
-        return await self._unblock(request, True, body)
+        return await self._unblock(asker, (name, "skip", body))
 
-    async def retry(self, request: web.Request, body: Retry) -> Unblocked:
+    async def retry(self, asker: Asker, name: str, body: Retry) -> Unblocked:
         """Try the record that blocks a trigger or holds a key now, or all that wait in a flow."""
         if body.partition is not None and body.offset is not None:
             one = Unblock(body.partition, body.offset, body.note)
-            return await self._unblock(request, False, one)
-        by, name = operator(request), flow_in(request, self._agents).flow.name
-        _, silent = await self._peers.ask_all(request, self.hurry_here, name)
-        what = f"made all that waits in {name} due"
-        await self._agents.letters.audit(by, "retry", name, what, body.note)
+            return await self._unblock(asker, (name, "retry", one))
+        by = operator(asker)
+        flow_named(self._flows, name)
+        _, silent = await self._peers.ask_all(asker, RETRY_ALL, name)
+        await self._audit(by, "retry", name, f"made all that waits in {name} due", body.note)
         if silent:
-            raise Problem(503, f"It is done, except on {', '.join(silent)}, which gave no answer.")
+            raise Unavailable(f"It is done, except on {with_causes(silent)}, which gave no answer.")
         return Unblocked("")
 
-    async def hurry_here(self, request: web.Request, name: str) -> None:
-        operator(request)
-        if agent := self._agents.flows.get(name):
+    async def _local_retry_all(self, asker: Asker, name: str) -> None:
+        operator(asker)
+        if agent := self._flows.get(name):
             agent.retry_all()
 
-    async def _unblock(self, request: web.Request, skip: bool, body: Unblock) -> Unblocked:
-        by, name = operator(request), flow_in(request, self._agents).flow.name
-        asked, seconds = (name, skip, body), patience(request, RUNNING_SECONDS) + KEEP_SECONDS
-        answers, silent = await self._peers.ask_all(
-            request, self.unblock_here, asked, seconds, until=_is_the_owners
-        )
-        for status, text in answers.values():
-            if status == 200:
-                action, what = ("skip", "skipped") if skip else ("retry", "retried")
-                await self._agents.letters.audit(by, action, name, f"{what} {text}", body.note)
-                return Unblocked(text)
-            if status != 409:
-                raise Problem(status, text)
-        if silent and not any(map(_is_the_owners, answers.values())):
-            raise Problem(
-                503, f"The outcome is not known: {', '.join(silent)} gave no answer in time."
-            )
-        raise Problem(
-            409,
+    async def _unblock(self, asker: Asker, wanted: _Wanted) -> Unblocked:
+        (name, action, body), by = wanted, operator(asker)
+        flow_named(self._flows, name)
+        seconds = asker.timeout(RUNNING_SECONDS) + KEEP_SECONDS
+        answers, silent = await self._peers.ask_all(asker, UNBLOCK, wanted, seconds, until=bool)
+        match next(filter(None, answers.values()), None):
+            case ("done", id):
+                what = f"{'skipped' if action == 'skip' else 'retried'} {id}"
+                await self._audit(by, action, name, what, body.note)
+                return Unblocked(id)
+            case ("failed", why):
+                raise Unavailable(why)
+            case None if silent:
+                raise Unavailable(
+                    f"The outcome is not known: {with_causes(silent)} gave no answer."
+                )
+        raise Conflict(
             f"The offset {body.offset} of partition {body.partition} is not blocking {name}. "
-            "It may have succeeded meanwhile, or its partition is moving to another worker.",
+            "It may have succeeded meanwhile, or its partition is moving to another worker."
         )
 
-    async def unblock_here(
-        self, request: web.Request, asked: tuple[str, bool, Unblock]
-    ) -> tuple[int, str]:
-        (name, skip, body), by = asked, operator(request)
-        if not (agent := self._agents.flows.get(name)):
-            return 409, ""
+    async def _local_unblock(self, asker: Asker, wanted: _Wanted) -> _Verdict | None:
+        """None if this worker does not have the record."""
+        (name, action, body), by = wanted, operator(asker)
+        if not (agent := self._flows.get(name)):
+            return None
         try:
-            if skip:
-                wish = SkipRequest(by, body.note, patience(request, RUNNING_SECONDS))
-                id = await agent.skip(body.partition, body.offset, wish)
+            if action == "skip":
+                request = SkipRequest(by, body.note, asker.timeout(RUNNING_SECONDS))
+                id = await agent.skip(body.partition, body.offset, request)
             elif id := await agent.retry_one(body.partition, body.offset):
-                log.info(
-                    "%s asks for another attempt. %s", by, body.note, extra={"flow": name, "id": id}
-                )
+                about = {"flow": name, "id": id}
+                log.info("%s asks for another attempt. %s", by, body.note, extra=about)
         except NotSkipped as refusal:
             if refusal.why == "under-way":
-                return 503, f"{refusal.detail} has asked for that already. It is under way."
-            return (409, refusal.detail) if refusal.why == "ended" else (503, _STILL_RUNNING)
+                text = f"{refusal.detail} has asked for that already. It is under way."
+                return _Verdict("failed", text)
+            return (
+                _Verdict("ended") if refusal.why == "ended" else _Verdict("failed", _STILL_RUNNING)
+            )
         except NotWritten as refusal:
-            return 503, _not_kept(refusal)
+            return _Verdict("failed", _not_kept(refusal))
         except LaneClosed:
-            return 503, "The outcome is not known, as its partition has moved meanwhile."
-        return (200, id) if id else (409, "")
-
-
-def _is_the_owners(answer: tuple[int, str]) -> bool:
-    """A worker that does not have the record gives no text."""
-    return bool(answer[1])
+            text = "The outcome is not known, as its partition has moved meanwhile."
+            return _Verdict("failed", text)
+        return _Verdict("done", id) if id else None
 
 
 def _not_kept(refusal: NotWritten) -> str:

@@ -4,9 +4,9 @@ from contextlib import aclosing, suppress
 from datetime import datetime
 from typing import Literal
 
-from aiohttp import web
-
-from metroline.agents.consumer import Consumer
+from metroline.agents.flow_agent import FlowAgent
+from metroline.cluster.peers import Peers
+from metroline.cluster.questions import Asker, Question
 from metroline.core import clock
 from metroline.core.errors import Failure
 from metroline.delivery.held_lane import HeldLane
@@ -16,16 +16,17 @@ from metroline.kafka.lane import LaneClosed
 from metroline.kafka.reader import read_range
 from metroline.kafka.records import HeldUp, Record, TopicPartition
 from metroline.operations.decoding import Showing
-from metroline.operations.paging import Page, Paged, Words, cursor_of
-from metroline.runtime import Agents
+from metroline.operations.errors import Unavailable
+from metroline.operations.flows.lookup import FlowAgents, flow_named, unserved
+from metroline.operations.paging import (
+    Page,
+    Paged,
+    Words,
+    cursor_of,
+)
 from metroline.tables.browse import ITEMS_PER_TURN, Bytes, Shown, as_time, cut
 from metroline.tables.dead_letters.view import Error
 from metroline.tables.held_keys.queues import name_of
-from metroline.operations.flows.lookup import flow_in, unserved
-from metroline.operations.flows.lags import readings_of
-from metroline.web.peers import Peers
-from metroline.web.problems import Problem
-from metroline.web.routes import Route
 
 #: A search ends its page after this, with a `next`.
 PAGE_SECONDS = 5.0
@@ -53,22 +54,26 @@ class WaitingQuery(Paged):
     key: Words | None = None
 
 
-class WaitingApi:
-    def __init__(self, agents: Agents, peers: Peers) -> None:
-        self._agents = agents
-        self._peers = peers
-        peers.offer(self.held_here)
-        self.routes = [Route("GET", "/api/flows/{name}/waiting", self.list_waiting)]
+#: The flow, any key, the partition and the offset to start at, and how many are wanted.
+_Wanted = tuple[str, str | None, int, int, int]
+HELD = Question[_Wanted, dict[int, list[Waiting]]]("flows.held")
 
-    async def list_waiting(self, request: web.Request, query: WaitingQuery) -> Page[Waiting]:
+
+class WaitingMessages:
+    def __init__(self, flows: FlowAgents, peers: Peers) -> None:
+        self._flows = flows
+        self._peers = peers
+        peers.answer(HELD, self._local_held)
+
+    async def list_waiting(self, asker: Asker, name: str, query: WaitingQuery) -> Page[Waiting]:
         """A consumer's held keys, and then its retries that wait, topic by topic."""
-        agent, items, missing = flow_in(request, self._agents), list[Waiting](), list[int]()
-        if not isinstance(agent, Consumer):
+        agent, items, missing = flow_named(self._flows, name), list[Waiting](), list[int]()
+        if not agent.dlt:
             return Page(True, [], None, [], None)
         after, end = query.position(tuple[str, int, int], ("", 0, 0)), None
         if not after[0]:
-            asked = (agent.flow.name, query.key, after[1], after[2], query.limit + 1)
-            answers, _ = await self._peers.ask_all(request, self.held_here, asked)
+            asked = (name, query.key, after[1], after[2], query.limit + 1)
+            answers, _ = await self._peers.ask_all(asker, HELD, asked)
             parts = {number: part for one in answers.values() for number, part in one.items()}
             missing = unserved(agent, parts.keys())
             items = [one for _, part in sorted(parts.items()) for one in part]
@@ -77,29 +82,25 @@ class WaitingApi:
         try:
             end = end or await _retries(agent, query, after, items)
         except BROKER_ERRORS as error:
-            raise Problem(503, f"The retry topics cannot be read: {describe(error)}.") from None
+            raise Unavailable(f"The retry topics cannot be read: {describe(error)}.") from None
         except Failure as failure:
-            raise Problem(503, f"The keys cannot be read: {failure.message}.") from None
-        showing = Showing()
-        for one in items if (decoder := agent.flow.decoder) and decoder.reads_keys else ():
-            assert decoder
-            await showing.add(decoder.keys, one.key, "the key")
+            raise Unavailable(f"The keys cannot be read: {failure.message}.") from None
+        if (decoder := agent.flow.decoder) and decoder.reads_keys:
+            showing = Showing()
+            for one in items:
+                await showing.add(decoder.keys, one.key, "the key")
         numbers = ", ".join(map(str, missing))
         reason = f"The held keys of the partitions {numbers} are restoring, or have no worker."
         cursor = cursor_of(end) if end else None
         return Page(not missing, missing, reason if missing else None, items, cursor)
 
-    async def held_here(
-        self, _: web.Request, asked: tuple[str, str | None, int, int, int]
-    ) -> dict[int, list[Waiting]]:
-        """For each partition that is served here, its part of the first `most` from a place on."""
+    async def _local_held(self, _: Asker, asked: _Wanted) -> dict[int, list[Waiting]]:
+        """For each partition that this worker serves, its share of the wanted held keys."""
         name, key, partition, offset, most = asked
         parts: dict[int, list[Waiting]] = {}
-        if agent := self._agents.consumers.get(name):
-            for number, held in sorted(agent.keep_order.lanes.items()):
-                with suppress(
-                    HeldUp, LaneClosed
-                ):  # Its lane reports the disk, and here it is missing.
+        if agent := self._flows.get(name):
+            for number, held in sorted(agent.held_lanes.items()):
+                with suppress(HeldUp, LaneClosed):  # Then the partition counts as missing.
                     start = offset if number == partition else 0
                     wanted = most if number >= partition else 0
                     parts[number] = await _held_as(agent, held, key, start, wanted) if held else []
@@ -108,13 +109,13 @@ class WaitingApi:
 
 
 async def _held_as(
-    agent: Consumer, held: HeldLane, key: str | None, start: int, most: int
+    agent: FlowAgent, held: HeldLane, key: str | None, start: int, most: int
 ) -> list[Waiting]:
     """A key with a schema has other bytes for each version, so all heads are read."""
     if not (key and (decoder := agent.flow.decoder) and decoder.reads_keys):
-        return _held(agent, held, key, start, most)
+        return _held(held, key, start, most)
     found: list[Waiting] = []
-    while len(found) < most and (heads := _held(agent, held, None, start, ITEMS_PER_TURN)):
+    while len(found) < most and (heads := _held(held, None, start, ITEMS_PER_TURN)):
         for one in heads:
             if one.key and await decoder.typed_key(bytes(one.key)) == key.encode():
                 found.append(one)
@@ -123,14 +124,14 @@ async def _held_as(
     return found[:most]
 
 
-def _held(agent: Consumer, held: HeldLane, key: str | None, start: int, most: int) -> list[Waiting]:
+def _held(held: HeldLane, key: str | None, start: int, most: int) -> list[Waiting]:
     keys, items = held.keys, list[Waiting]()
     while len(items) < most:
         heads = [(0, name_of(key.encode()))] if key else keys.by_offset(start, most - len(items))
         for _, name in heads:
             if (queue := keys.queue(name)) and queue.offset >= start:
                 head = next(keys.records(name, queue))
-                origin, error = agent.attempts.origin(held.own, head), queue.error
+                origin, error = held.origin(head), queue.error
                 where = (shown_key(head.key), origin.message_id, origin.partition, origin.offset)
                 how = (queue.attempt, error and Error(*error), as_time(queue.due), len(queue) - 1)
                 items.append(Waiting("held", *where, *how))
@@ -141,12 +142,12 @@ def _held(agent: Consumer, held: HeldLane, key: str | None, start: int, most: in
 
 
 async def _retries(
-    agent: Consumer, query: WaitingQuery, after: tuple[str, int, int], items: list[Waiting]
+    agent: FlowAgent, query: WaitingQuery, after: tuple[str, int, int], items: list[Waiting]
 ) -> tuple[str, int, int] | None:
     """Adds to the items, and returns where the next page starts."""
     admin, deadline = agent.connection.topics.reachable_admin(), clock.monotonic() + PAGE_SECONDS
     key = query.key and query.key.encode()
-    for _, group, topic in sorted(readings_of(agent)[1:], key=lambda one: one.topic):
+    for topic, group in sorted(agent.retry_groups.items()):
         for tp, at in sorted((await admin.progress(group, [topic])).items()):
             if tp < after[:2]:
                 continue
@@ -157,7 +158,7 @@ async def _retries(
                         if len(items) == query.limit or clock.monotonic() > deadline:
                             return (*tp, record.offset)
                         if not key or key == await agent.flow.typed_key(record.key):
-                            items += _shown(tp, record, agent.attempts.group)
+                            items += _shown(tp, record, agent.flow.config.group_of(agent.settings))
     return None
 
 

@@ -12,6 +12,7 @@ const OLD_MS = 15_000;
 const unknown = (flow) => ({
   ...flow,
   state: "unknown",
+  status: "unknown",
   lag: null,
   "waiting-retries": null,
   "dead-letters": null,
@@ -28,9 +29,7 @@ async function readFlows() {
 function alarmOf(flows, error, isOld) {
   if (error) return flows ? `${error.message} The last news is ${since(flows.now)} old, from ${clock(flows.now)}.` : error.message;
   if (isOld) return `This page is from ${clock(flows.now)}, and is being renewed.`;
-  if (flows?.unanswered.length) return `Kafka does not answer (${flows.unanswered.join(", ")}). Flows may be standing still, and lists may be out of date.`;
-  if (flows?.unreachable.length) return `The worker at ${flows.unreachable.join(", ")} does not answer, so this is not everything.`;
-  return null;
+  return flows?.notices.find(({ kind }) => kind === "unanswered")?.text;
 }
 
 export function useStatus() {

@@ -12,7 +12,7 @@ import { causeTable } from "./letters.js";
 import { serviceTable } from "./services.js";
 import { rates, stateOf, stations } from "./stations.js";
 import { Steps } from "./steps.js";
-import { due, recordLink, troublesOf } from "./troubles.js";
+import { due, recordLink, troubles } from "./troubles.js";
 
 const CAUSES = 5;
 
@@ -68,7 +68,7 @@ export function Flow({ status, names: [name], query }) {
         <button onClick=${() => reprocess(flow)}>Reprocess…</button>
         <button onClick=${() => (flow.paused ? resume : pause)(flow)}>${flow.paused ? "Resume…" : "Pause…"}</button>`}
     <//>
-    <section aria-label="Needs attention">${troublesOf(flow, canAct)}</section>
+    <section aria-label="Needs attention">${troubles(flow.notices, status)}</section>
     <div class="card flow alone">${stations(flow)}${rates(flow)}</div>
     <div class="columns">
       <${Steps} name=${name} />

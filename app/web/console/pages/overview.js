@@ -6,17 +6,14 @@ import { useList } from "../live.js";
 import { Empty, Heading, Notice, Section } from "../parts.js";
 import { link } from "../place.js";
 import { flowLink, rates, stateOf, stations } from "./stations.js";
-import { troublesOf } from "./troubles.js";
+import { troubles } from "./troubles.js";
 
 const warning = (key, content) => html`<${Notice} tone="warn" key=${key}>${content}<//>`;
 
 function attention(status, lines) {
-  const ofFlows = status.flows.flatMap((flow) => troublesOf(flow, status.canAct, status.problems));
   const isKnown = status.complete && !status.alarm && status.flows.every(({ state }) => state !== "unknown");
   const found = [
-    ...ofFlows.filter(({ props }) => props.tone === "bad"),
-    ...status.problems.map((problem) => warning(problem, problem)),
-    ...ofFlows.filter(({ props }) => props.tone !== "bad"),
+    ...troubles(status.notices, status),
     ...(lines.data?.items ?? []).filter((one) => one.stuck).map(({ line, stuck }) => warning(`line ${line}`,
       html`<a href=${link(path`metro/${line}`, { kind: "stuck" })}>${plural(stuck, "message")} on the line ${line}</a> cannot be delivered.`)),
     status.letters > 0 && warning("letters", html`<a href=${link("letters")}>${plural(status.letters, "open dead letter")}</a> ${status.letters === 1 ? "waits" : "wait"} for a decision.`),

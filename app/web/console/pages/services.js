@@ -10,8 +10,9 @@ const TONES = { up: "good", failing: "warn", limited: "warn", down: "bad" };
 export const serviceTable = (services, isKnown, withFlows) => html`<${Table} items=${services} id=${(one) => one.name} columns=${[
   ["Name", (one) => html`<strong>${one.name}</strong> <span class="muted">${one.kind}</span><div><code class="muted">${one.url}</code></div>`, "name"],
   ["State", (one) => (isKnown ? badge(one.state, TONES[one.state]) : badge("unknown"))],
-  ["Why", (one) => (one.reason ? html`<${Text} text=${one.reason} most=${300} />` : html`<span class="muted">${one["last-answer"] ? html`It last answered ${when(one["last-answer"])}.` : "No call has been made yet."}</span>`), "wide"],
+  ["Why", (one) => (one.reason ? html`<${Text} text=${one.reason} most=${300} />` : html`<span class="muted">No call has shown otherwise.</span>`), "wide"],
   ["Since", (one) => when(one.since)],
+  ["Last answer", (one) => (one["last-answer"] ? when(one["last-answer"]) : html`<span class="muted">None yet</span>`)],
   withFlows && ["Flows", (one) => one.flows.map((name) => html`<div>${flowLink(name)}</div>`), "name"],
 ]} />`;
 

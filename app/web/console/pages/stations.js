@@ -10,10 +10,7 @@ const MEANINGS = { source: "behind", held: "held", retry: "waiting", dlt: "open"
 
 export const flowLink = (name, fields) => html`<a href=${link(path`flows/${name}`, fields)}>${name}</a>`;
 
-export function stateOf(flow) {
-  const word = (flow.state === "running" && flow.warning) || flow.state;
-  return badge(word, TONES[word] ?? "warn");
-}
+export const stateOf = ({ status }) => badge(status, TONES[status] ?? "warn");
 
 function station(flow, { role, topic, count }) {
   const figure = html`<strong>${number(count)}</strong> ${MEANINGS[role]}`;

@@ -1,0 +1,57 @@
+"""All the operations of one worker. Only this file knows where the worker keeps their parts."""
+
+import asyncio
+from collections.abc import Mapping
+
+from metroline.cluster.peers import Peers
+from metroline.connectors.registry.registry import Registry
+from metroline.operations.find.finder import Finder
+from metroline.operations.flows.lags import Lags
+from metroline.operations.flows.pauses import Pausing
+from metroline.operations.flows.records import SourceRecords
+from metroline.operations.flows.reports import Reporter
+from metroline.operations.flows.reprocess import ReprocessJobs
+from metroline.operations.flows.status import FlowStatus
+from metroline.operations.flows.steps import FlowSteps
+from metroline.operations.flows.unblocking import Unblocking
+from metroline.operations.flows.waiting import WaitingMessages
+from metroline.operations.jobs import Jobs
+from metroline.operations.letter_resolution import LetterResolver
+from metroline.operations.letters import LetterBrowser
+from metroline.operations.metro import MetroBrowser, origins_of
+from metroline.operations.metro_exit import MetroExits
+from metroline.operations.services import ServiceStatus
+from metroline.runtime import Agents
+
+
+class Operations:
+    def __init__(self, agents: Agents, peers: Peers, registries: Mapping[str, Registry]) -> None:
+        config, flows, letters = agents.config, agents.flows, agents.letters
+        self.flows, self.health, self.pauses = flows, agents.health, agents.pauses
+        metro = agents.metro.table if agents.metro else None
+
+        decoders = {name: one.flow.decoder for name, one in flows.items() if one.flow.decoder}
+        self.letters = LetterBrowser(letters, peers, decoders)
+        self.resolver = LetterResolver(letters, peers, decoders)
+
+        origins = origins_of(config, (agent.flow for agent in flows.values()), registries)
+        self.metro = MetroBrowser(metro, config.metro.lines, origins, peers)
+        topics, sender = agents.connections[config.tables_broker].topics, agents.tables_sender
+        held = [agent.keep_order.topic for agent in flows.values() if agent.keep_order]
+        self.exits = MetroExits(config, self.metro, peers, letters, sender, topics, held)
+
+        self.lags = Lags(flows, agents.health)
+        self.reporter = Reporter(flows, agents.health, peers)
+        self.status = FlowStatus(config.id, flows, agents.pauses, peers, self.lags, self.letters)
+        self.steps = FlowSteps(flows, peers)
+        self.waiting = WaitingMessages(flows, peers)
+        self.records = SourceRecords(flows, peers)
+        self.pausing = Pausing(flows, agents.pauses, agents.rate_quotas, letters, peers)
+        self.unblocking = Unblocking(flows, letters, peers)
+        self.jobs = Jobs(letters, peers)
+        self.reprocessing = ReprocessJobs(flows, letters, self.jobs, peers)
+        self.services = ServiceStatus(agents.services, flows, peers)
+        self.finder = Finder(flows, letters, metro, peers)
+
+    async def run(self) -> None:
+        await asyncio.gather(self.reporter.keep_history(), self.lags.watch_transactions())
