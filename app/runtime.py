@@ -23,6 +23,7 @@ from metroline.connectors.connector import Connector
 from metroline.core import clock
 from metroline.core.health import Health
 from metroline.delivery.attempts import Attempts
+from metroline.delivery.stranded import watch_for_stranded
 from metroline.flow.flow import Flow
 from metroline.gate.inlet import Inlet
 from metroline.kafka.connection import Connection
@@ -30,7 +31,6 @@ from metroline.kafka.group.rank import Rank
 from metroline.kafka.producer import Sender
 from metroline.topology.inventory import take_inventory
 from metroline.topology.retention import watch_retention
-from metroline.topology.stranded import watch_for_stranded
 
 
 class Agents:

@@ -5,9 +5,9 @@ from collections.abc import AsyncIterator
 from metroline.config.flows import ConsumerSettings
 from metroline.config.model import Config
 from metroline.delivery.retry_topics import is_read_by_name, may_be_springs
+from metroline.delivery.stranded import Stranded
 from metroline.kafka.admin.admin import Admin
 from metroline.kafka.records import TopicPartition
-from metroline.topology.stranded import Stranded
 
 
 async def retry_warnings(config: Config, connection: str, admin: Admin) -> AsyncIterator[str]:
