@@ -11,7 +11,6 @@ from metroline.core.health import Health
 from metroline.delivery.failure_record import now
 from metroline.delivery.former_names import FormerNames
 from metroline.gate.gate import Gate
-from metroline.kafka.admin.topic_spec import TopicSpec
 from metroline.kafka.connection import Connection
 from metroline.kafka.producer import NotWritten, RecordTooLarge, Sender
 from metroline.kafka.records import Outgoing
@@ -19,16 +18,9 @@ from metroline.tables.dead_letters.commands import Add, Audit
 from metroline.tables.dead_letters.owners import Owners
 from metroline.tables.dead_letters.rules import LetterRules
 from metroline.tables.dead_letters.summaries import INDEXES
-from metroline.tables.topics import DEAD_LETTERS, TableTopics, replays_topic
+from metroline.tables.topics import DEAD_LETTERS, replays_topic
 
 log = logging.getLogger(__name__)
-
-TITLE = "The dead-letter view"
-
-
-def letter_topics(config: Config) -> list[TopicSpec]:
-    _, *internal = TableTopics.of(config, DEAD_LETTERS)
-    return [*internal, replays_topic(config)]
 
 
 class DeadLetters:
@@ -40,7 +32,7 @@ class DeadLetters:
         #: The flows' gates, by name.
         self.gates: dict[str, Gate] = {}
         rules = partial(LetterRules, replays_topic(config).name, self.owners, is_shut=self._is_shut)
-        definition = Definition(DEAD_LETTERS, TITLE, letter_topics(config), rules, INDEXES)
+        definition = Definition(DEAD_LETTERS, rules, INDEXES)
         self.table = Table(definition, config, connections[config.tables_broker], health)
         self.former_names = FormerNames(config, connections[config.tables_broker], self.name_of)
         self._sender = sender

@@ -24,7 +24,7 @@ from metroline.kafka.lane import Lane
 from metroline.kafka.producer import NotWritten
 from metroline.kafka.records import HeldUp, Record, TopicPartition
 from metroline.tables.dead_letters.commands import Event, Location
-from metroline.tables.topics import DEAD_LETTERS
+from metroline.topology.tables import copier_group
 
 LOOK_SECONDS = 1.0
 #: At once: the first number whatever their size, and the second if they are small.
@@ -32,10 +32,6 @@ CONCURRENCY, BURST = 8, 1024
 WAITING_BYTES = 1 << 20
 
 _rarely = logs.Rarely(logging.getLogger(__name__))
-
-
-def copier_group(config: Config) -> str:
-    return f"{config.id}-{DEAD_LETTERS}"
 
 
 class DltCopier:

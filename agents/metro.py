@@ -7,27 +7,12 @@ from metroline.config.model import Config
 from metroline.delivery.metro_catch_up import CatchUp
 from metroline.flow.flow import Flow
 from metroline.flow.step import Target
-from metroline.kafka.admin.retention import outlasting
-from metroline.kafka.admin.topic_spec import TopicSpec
 from metroline.kafka.connection import Connection
 from metroline.tables.metro.keys import INDEXES
 from metroline.tables.metro.lines import Lines
 from metroline.tables.metro.rules import MetroRules
 from metroline.tables.storage.transaction import Transaction
 from metroline.tables.topics import METRO, TableTopics
-
-
-def metro_topics(config: Config) -> list[TopicSpec]:
-    """Those that the table needs, and those that its lines send to."""
-    _, *internal = TableTopics.of(config, METRO)
-    lines = config.metro.lines.values()
-    names = {line.expired for line in lines} | {line.exit.to for line in lines if line.exit}
-    # What has expired or left by the clock is nowhere else, and may wait for a person to look.
-    kept = outlasting()
-    return [
-        *internal,
-        *(TopicSpec(name, settings=kept, essential=False) for name in sorted(filter(None, names))),
-    ]
 
 
 class Metro:
@@ -40,9 +25,7 @@ class Metro:
         topics = TableTopics.of(config, METRO)
         commands = Target(config.tables_broker, topics.commands.name)
         self._catch_up = CatchUp([f for f in flows.values() if commands in f.targets], connections)
-        definition = Definition(
-            METRO, "Metro", metro_topics(config), self._rules, INDEXES, self._catch_up.begin
-        )
+        definition = Definition(METRO, self._rules, INDEXES, self._catch_up.begin)
         connection = connections[config.tables_broker]
         self.table = Table(definition, config, connection, connection.health)
 

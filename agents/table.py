@@ -1,7 +1,7 @@
 """A table's agent: it is changed only by commands, on the partitions that this worker is given."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import closing, suppress
 from typing import NamedTuple
 
@@ -9,7 +9,6 @@ from metroline.config.model import Config
 from metroline.core import clock
 from metroline.core.health import Health
 from metroline.gate.inlet import Chunk, Inlet
-from metroline.kafka.admin.topic_spec import TopicSpec
 from metroline.kafka.connection import Connection
 from metroline.kafka.errors import BROKER_ERRORS
 from metroline.kafka.group.member import Member
@@ -22,6 +21,7 @@ from metroline.tables.storage.task import MOST_COMMANDS, TableTask
 from metroline.tables.storage.transaction import Rules, Transaction
 from metroline.tables.storage.writer import ChangelogPartition
 from metroline.tables.topics import TableTopics
+from metroline.topology.tables import TABLES, table_topics
 
 #: How often an idle partition learns that no command is on its way, and so how late its timers are.
 CLOCK_SECONDS = 0.4
@@ -29,9 +29,6 @@ CLOCK_SECONDS = 0.4
 
 class Definition(NamedTuple):
     name: str
-    #: For the log and /readyz.
-    title: str
-    needs: Sequence[TopicSpec]
     rules: Callable[[Transaction], Rules]
     indexes: Indexes
     on_restored: Callable[[], None] = lambda: None
@@ -44,7 +41,9 @@ class Table:
         topics = TableTopics.of(config, definition.name)
         self.commands, self.changelog = topics.commands.name, topics.changelog.name
         self.partitions = config.tables.partitions
-        self.need = connection.topics.need(definition.title, definition.needs, health)
+        title = TABLES[definition.name].title
+        specs = [use.spec for use in table_topics(config, definition.name)]
+        self.need = connection.topics.need(title[0].upper() + title[1:], specs, health)
         self.inlet = Inlet(f"metroline.{definition.name}", self.commands, self.apply)
         #: The committed state of the ready partitions. Never keep one across an await.
         self.stores: dict[int, StateStore] = {}

@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator
 
-from metroline.agents.dlt_copier import copier_group
+from metroline.topology.tables import copier_group
 from metroline.check.letter_payloads import payloads_at_risk
 from metroline.config.model import Config
 from metroline.config.retry import dead_letter_topic

@@ -1,7 +1,7 @@
 """The checks of brokers and topics. They change nothing."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 
 from metroline.check.cluster import look_at_cluster
 from metroline.check.letters import look_at_letters
@@ -20,13 +20,14 @@ from metroline.kafka.errors import BROKER_ERRORS, describe
 from metroline.tables.topics import control_topic
 from metroline.topology.inventory import Inventory
 from metroline.topology.retention import risks
+from metroline.topology.topology import Topology
 
 
-async def look_outside(config: Config, inventories: Mapping[str, Inventory]) -> list[Finding]:
+async def look_outside(config: Config, topology: Topology) -> list[Finding]:
     async def collect(findings: AsyncIterator[Finding]) -> list[Finding]:
         return [finding async for finding in findings]
 
-    looks = [_connection(config, name, inventory) for name, inventory in inventories.items()]
+    looks = [_connection(config, name, one) for name, one in topology.inventories.items()]
     return [one for part in await asyncio.gather(*map(collect, looks)) for one in part]
 
 
@@ -60,7 +61,7 @@ async def _topics(
     refusals = await would_refuse(admin, inventory.topics.values(), listing, counts_acls=creates)
     to_be_created = 0
     for topic, spec in inventory.topics.items():
-        about = f"{topic} on {name} ({'; '.join(inventory.uses[topic])})"
+        about = f"{topic} on {name} ({'; '.join(inventory.purposes(topic))})"
         if topic in listing.partitions:
             cleanup = settings.get(topic, {}).get("cleanup.policy")
             trouble = spec.misfit(listing.partitions, cleanup, admin.broker)

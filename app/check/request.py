@@ -19,7 +19,7 @@ def as_data(broker: Broker, inventory: Inventory) -> dict[str, Any]:
     topics = [
         {
             "name": name,
-            "uses": inventory.uses[name],
+            "uses": inventory.purposes(name),
             "partitions": spec.partitions,
             "partitions-as": spec.like if spec.is_alike else None,
             "settings": spec.settings_on(broker),
@@ -42,7 +42,7 @@ def in_words(name: str, broker: Broker, inventory: Inventory) -> Iterator[str]:
     width = max(map(len, inventory.uses), default=0)
     for kind, resource, operations, _ in inventory.acls:
         if kind == "topic":
-            uses, spec = "; ".join(inventory.uses[resource]), inventory.topics.get(resource)
+            uses, spec = "; ".join(inventory.purposes(resource)), inventory.topics.get(resource)
             if spec and spec.partitions:
                 uses += f"; exactly {spec.partitions} partitions"
             elif spec and spec.is_alike:

@@ -55,7 +55,7 @@ async def _other_group(
 
 async def _may_have_hidden_topics(config: Config, consumer: ConsumerSettings, admin: Admin) -> bool:
     """Something else has read the source in this group, and we see only the topics granted."""
-    source, *retries, _ = config.topics_of(consumer)
+    source, retries = consumer.topic, consumer.failure_topics(config)[:-1]
     if consumer.take_over.model_fields_set or not retries:
         return False
     if not (await admin.list([f"{source}-retry"])).denied:

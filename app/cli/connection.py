@@ -29,9 +29,8 @@ def connection_for(config_file: Path | None, name: str | None, topic: str) -> "t
     except ValueError as error:
         raise UsageError(f"TOPIC {error}") from None
     config = Project.load(config_file, overrides_for(config_file)).config
-    homes = {
-        config.broker_of(flow) for _, flow in config.flows() if topic in config.topics_of(flow)
-    }
+    flows = (f for _, f in config.flows() if topic in (f.topic, *f.failure_topics(config)))
+    homes = set(map(config.broker_of, flows))
     name = name or (homes.pop() if len(homes) == 1 else None)
     if not (found := config.find_broker(name)):
         raise UsageError(f"--broker {unknown_broker(config, name)}")

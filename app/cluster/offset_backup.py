@@ -22,7 +22,8 @@ from metroline.kafka.group.group_offsets import Positions
 from metroline.kafka.producer import NotWritten
 from metroline.kafka.reader import read_topic
 from metroline.kafka.records import TopicPartition
-from metroline.tables.topics import DEAD_LETTERS, METRO, TableTopics, control_topic
+from metroline.tables.topics import TableTopics, control_topic
+from metroline.topology.tables import TABLES
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +48,7 @@ class OffsetBackup:
     def __init__(self, config: Config, control: Control) -> None:
         self._control = control
         #: A table has its position in its changelog.
-        self._left_out = {TableTopics.of(config, table).group for table in (METRO, DEAD_LETTERS)}
+        self._left_out = {TableTopics.of(config, table).group for table in TABLES}
         self._unwritten: dict[str, Position] = {}
         self._has_news = asyncio.Event()
         self._is_urgent = asyncio.Event()

@@ -187,7 +187,3 @@ class Config(Section):
         """Those that Spring may have left, beside the one that we write."""
         names = dict.fromkeys([f"{consumer.topic}.DLT", *consumer.take_over.dlts])
         return [name for name in names if name != dead_letter_topic(consumer.topic)]
-
-    def topics_of(self, flow: FlowSettings) -> list[str]:
-        """The source and, for a consumer, the retry topics and the DLT."""
-        return [flow.topic, *flow.failure_topics(self)]

@@ -8,26 +8,12 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
-from metroline.config.model import Config
 from metroline.config.schedules import ScheduleSettings
 from metroline.formats.documents import write_json
-from metroline.kafka.admin.topic_spec import TopicSpec
 from metroline.kafka.records import Outgoing, Record
 
 #: The headers of a due time, and of the time from which a rule holds. Each has a time and the rule.
 DUE, BEGUN = "metroline_due", "metroline_begun"
-#: The last record is how a missed time is known, however long ago, so only size removes any.
-_SETTINGS = {
-    "retention.ms": "-1",
-    "retention.bytes": str(64 << 20),
-    "segment.bytes": str(16 << 20),
-    "message.timestamp.type": "CreateTime",
-}
-
-
-def schedule_topic(config: Config, settings: ScheduleSettings) -> TopicSpec:
-    name, replicas = settings.topic, config.tables.replicas
-    return TopicSpec(name, None, 1, replicas, _SETTINGS, cleanup="delete", why="it must have 1")
 
 
 class Stamp(NamedTuple):

@@ -42,7 +42,7 @@ class RetryTopics:
         self._consumer = consumer
         self._connection = connection
         #: The policy's own, and the others that are being read.
-        self.names = config.topics_of(consumer)[1:-1]
+        self.names = consumer.failure_topics(config)[:-1]
         self._read: set[str] = set()
         self._peek_at: dict[str, float] = {}
 

@@ -5,16 +5,13 @@ offsets, and the headers of each partition's last records.
 """
 
 import asyncio
-import logging
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing
 
-from metroline.agents.dlt_copier import copier_group
 from metroline.config.flows import ConsumerSettings, FlowSettings
 from metroline.config.model import Config
 from metroline.config.retry import dead_letter_topic, held_topic, retry_number, source_of, suffix_of
-from metroline.core.health import HealthCondition
 from metroline.delivery.retry_topics import furthest, is_read_by_name, may_be_springs
 from metroline.kafka import retry_headers
 from metroline.kafka.admin.admin import Admin, Progress
@@ -23,11 +20,9 @@ from metroline.kafka.errors import BROKER_ERRORS, describe
 from metroline.kafka.reader import read_range
 from metroline.kafka.records import TopicPartition
 from metroline.tables.held_keys.tallies import HeldCounts
+from metroline.topology.tables import copier_group
+from metroline.topology.watch import watch
 
-log = logging.getLogger(__name__)
-
-#: The pause doubles, as a deploy's old workers leave soon after the start.
-FIRST_PAUSE_SECONDS = 2.0
 LONGEST_PAUSE_SECONDS = 60.0
 #: Of each partition: at the first look, and of what has come since at a later one.
 FIRST_RECORDS = 1000
@@ -35,28 +30,12 @@ LATER_RECORDS = 100
 
 
 async def watch_for_stranded(config: Config, connection: Connection) -> None:
-    health, pause = connection.health.optional(), FIRST_PAUSE_SECONDS
-    look = Stranded(config, connection.name, trusts_live_groups=True)
-    concerns: dict[str, HealthCondition] = defaultdict(health.condition)
-    has_failed = False
-    while True:
-        await asyncio.sleep(pause)
-        if not (admin := connection.topics.admin):
-            continue
-        pause = min(pause * 2, LONGEST_PAUSE_SECONDS)
-        try:
-            texts = [text async for text in look.warnings(admin, connection.topics.partitions)]
-            has_failed = False
-        except BROKER_ERRORS as error:
-            if not has_failed:  # A topic that was just created has no leader yet.
-                has_failed = True
-                continue
-            texts = [text for text in concerns if not text.startswith("Cannot look")]
-            texts += [f"Cannot look for stranded retries on {connection.name}: {describe(error)}."]
-        for text in concerns.keys() - texts:
-            concerns.pop(text).resolve()
-        for text in texts:
-            concerns[text].report(text)
+    stranded = Stranded(config, connection.name, trusts_live_groups=True)
+
+    def look(admin: Admin) -> AsyncIterator[str]:
+        return stranded.warnings(admin, connection.topics.partitions)
+
+    await watch(connection, look, "look for stranded retries", LONGEST_PAUSE_SECONDS)
 
 
 class Stranded:

@@ -32,7 +32,9 @@ from metroline.operations.paging import (
 from metroline.tables.metro import exits
 from metroline.tables.metro.commands import OPERATION_BYTES, SLOT_BYTES, Exit, partition_of
 from metroline.tables.metro.exits import Outcome, Survey
-from metroline.tables.topics import control_topic, internal_topics
+from metroline.tables.topics import control_topic
+from metroline.topology.roles import Role
+from metroline.topology.tables import TABLES, table_topics
 
 #: For how long the table takes a repeated exit as the same one. `deliver` gives up sooner.
 _WINDOW_MS = 3_600_000
@@ -170,7 +172,8 @@ class MetroExits:
 
     async def _check_topic(self, topic: str) -> None:
         config, name = self._config, self._config.tables_broker
-        own = [*internal_topics(config), control_topic(config)]
+        uses = (use for table in TABLES for use in table_topics(config, table))
+        own = [control_topic(config), *(use.spec for use in uses if use.role is Role.TABLE)]
         try:
             topic_name(topic)
             if topic.startswith("__"):

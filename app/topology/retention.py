@@ -3,23 +3,19 @@
 A worker shows them as warnings, and `check` fails on those of the topics that Metroline keeps.
 """
 
-import asyncio
 import math
 from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping
 from typing import NamedTuple
 
 from metroline.core import clock
-from metroline.core.health import HealthCondition
 from metroline.kafka.admin.admin import Admin, Listing
 from metroline.kafka.admin.retention import BY_TIME, limit, span
 from metroline.kafka.connection import Connection
-from metroline.kafka.errors import BROKER_ERRORS, describe
 from metroline.kafka.records import TopicPartition
 from metroline.topology.inventory import Inventory
+from metroline.topology.watch import watch
 
-#: The pause between looks doubles, so that topics which are created at the start are seen soon.
-FIRST_PAUSE_SECONDS = 2.0
 LONGEST_PAUSE_SECONDS = 300.0
 
 
@@ -75,23 +71,7 @@ async def _past_half_time(
 
 
 async def watch_retention(connection: Connection, inventory: Inventory) -> None:
-    concerns: dict[str, HealthCondition] = defaultdict(connection.health.optional().condition)
-    pause, has_failed = FIRST_PAUSE_SECONDS, False
-    cannot_look = f"Cannot check the retention of topics on {connection.name}"
-    while True:
-        await asyncio.sleep(pause)
-        if not (admin := connection.topics.admin):
-            continue
-        pause = min(pause * 2, LONGEST_PAUSE_SECONDS)
-        try:
-            texts = [risk.text async for risk in risks(connection.name, inventory, admin)]
-            has_failed = False
-        except BROKER_ERRORS as error:
-            texts = [text for text in concerns if not text.startswith(cannot_look)]
-            if has_failed:  # Once is no cause for alarm: a new topic has no leader yet.
-                texts.append(f"{cannot_look}: {describe(error)}.")
-            has_failed = True
-        for text in concerns.keys() - texts:
-            concerns.pop(text).resolve()
-        for text in texts:
-            concerns[text].report(text)
+    def look(admin: Admin) -> AsyncIterator[str]:
+        return (risk.text async for risk in risks(connection.name, inventory, admin))
+
+    await watch(connection, look, "check the retention of topics", LONGEST_PAUSE_SECONDS)

@@ -298,5 +298,5 @@ def test_a_mistake_in_the_policy_is_named(tmp_path, retry, words):
 def test_unlimited_attempts_share_the_last_retry_topic(tmp_path):
     config, _ = load(tmp_path, FLOW % ("maxAttempts: Unlimited, keepOrder: no", ""))
     consumer = config.consumers["c"]
-    assert config.topics_of(consumer) == ["t", "t-retry-0", "t-retry-1", "t-dlt"]
+    assert consumer.failure_topics(config) == ["t-retry-0", "t-retry-1", "t-dlt"]
     assert config.retry_of(consumer).retry_after(10**9) == 1

@@ -4,7 +4,7 @@ import pytest
 
 from metroline.config.project import Project
 from metroline.testing.runner import run_cases
-from metroline.worker import inventory_of
+from metroline.worker import topology_of
 
 from harness.project import HEAD
 
@@ -25,7 +25,7 @@ schedules:
 def project(tmp_path_factory):
     (file := tmp_path_factory.mktemp("retention") / "metroline.yaml").write_text(FILE)
     loaded = Project.load(file)
-    return inventory_of(loaded)["main"].topics, loaded.config.brokers["main"]
+    return topology_of(loaded).inventories["main"].topics, loaded.config.brokers["main"]
 
 
 @pytest.mark.parametrize(
