@@ -55,6 +55,8 @@ class Control:
                 f"{refusals.get(name, 'an ACL denies it')}. Ask for it with one partition and "
                 "cleanup.policy=compact, and for the rights Read and Write on it"
             )
+        if not await admin.may_read(name):  # A record there would hold up the next start.
+            raise NotWritten(f"An ACL denies Read on {name}. `metroline topics` lists the rights")
         policy = (await admin.setting("cleanup.policy", [name])).get(name)
         if why := self.spec.misfit(listing.partitions, policy, admin.broker):
             raise NotWritten(f"{name} cannot be used: {why.rstrip('.')}")
@@ -93,7 +95,8 @@ class Control:
         if listing.denied and self.values:  # What was paused stays so.
             condition.report(f"Cannot read the pauses on {self.spec.name}: an ACL denies it.")
             return
-        self._read_up_to, self.exists = 0, bool(listing.partitions)
+        exists = bool(listing.partitions) and not await self._is_empty_and_denied(admin)
+        self._read_up_to, self.exists = 0, exists
         began = clock.time()  # Unlike the monotonic clock, it counts a machine's suspension.
         records, end = await self._read_whole(admin) if self.exists else ([], 0)
         latest = {_key_of(record): record.value for record in records}
@@ -105,6 +108,11 @@ class Control:
         # During a slow read, a value may have been seen whose tombstone was then compacted away.
         if self.exists and (clock.time() - began) * 1000 < LONGEST_CONTROL_READ_MS:
             await self._follow(admin)
+
+    async def _is_empty_and_denied(self, admin: Admin) -> bool:
+        """Such a topic hides no pause, so it counts as missing and holds up no flow."""
+        tp = self._topic_partition
+        return not (await admin.may_read(tp.topic) or (await admin.offsets([tp], "latest"))[tp])
 
     async def _follow(self, admin: Admin) -> None:
         """Return at a gap in the offsets, so that the topic is read whole again.

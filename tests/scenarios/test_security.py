@@ -155,6 +155,22 @@ def test_without_transaction_rights_only_the_tables_are_off(cluster, endpoint, a
     worker.await_letters(1)
 
 
+def test_a_control_topic_that_may_be_created_but_not_read_holds_up_no_flow(cluster, endpoint, app):
+    kafka, topic, control = cluster.kafka, cluster.kafka.family(), f"{app.id}-control"
+    app.broker.update(scram(cluster, app.id))
+    app.config["consumers"] = {"c": {"topic": topic, "script": "call.js"}}
+    inventory = app.inventory()
+    kafka.create_all([one for one in inventory["topics"] if one["name"] != control])
+    rights = {"kind": "topic", "name": control, "operations": ["Create", "Write"]}
+    kafka.grant(app.id, [rights, *(acl for acl in inventory["acls"] if acl["name"] != control)])
+    worker = app.start()
+    eventually(lambda: "Offsets have no backup" in worker.log)
+    worker.stop()
+    app.start()
+    kafka.send(topic, "x")
+    eventually(lambda: endpoint.done == ["x"])
+
+
 @pytest.mark.core
 def test_check_names_a_user_who_may_not_write_and_what_it_cannot_see(cluster, app):
     topic = cluster.kafka.family()

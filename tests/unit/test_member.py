@@ -9,7 +9,7 @@ from metroline.config.brokers import Broker
 from metroline.core.health import Health
 from metroline.kafka.admin.admin import GroupMember, Listing
 from metroline.kafka.group import assignment, member
-from metroline.kafka.group.commit_metadata import Position
+from metroline.kafka.group.commit_metadata import CommitMetadata, Position, home_tag
 from metroline.kafka.group.rank import Rank
 from metroline.kafka.records import TopicPartition
 
@@ -147,3 +147,30 @@ def test_a_worker_is_not_ready_between_joining_and_restoring_a_table(cluster):
         return before
 
     assert asyncio.run(run()) == ["Joining the group g on main."]
+
+
+@pytest.mark.parametrize(
+    ("then", "now", "start"), [("id", "id", 5), ("id", "new", 0), ("", "", 0), ("", "id", 0)]
+)
+def test_a_backup_counts_only_on_the_topic_that_its_id_names(cluster, then, now, start):
+    def answer(value):
+        return lambda *_: asyncio.sleep(0, value)
+
+    copy = Position(5, 0, CommitMetadata(topic_id=then, home=home_tag("cluster", "t")))
+    backup = SimpleNamespace(keep=lambda *_: None, find=answer({PLACE: copy}))
+    cluster.list = answer(Listing({"t": 1}, set(), {"t": now}, set(), {}))
+    cluster.committed = answer({})
+    cluster.offsets = lambda asked, end: asyncio.sleep(
+        0, dict.fromkeys(asked, 9 * (end == "latest"))
+    )
+
+    async def run():
+        one = member.Member("g", cluster.topics, cluster.rank, 0.05, Health(), backup)
+        cluster.member = one
+        await one.start()
+        await one.read("t", cluster.serve, "latest")
+        await until(lambda: cluster.lanes)
+        await one.stop()
+
+    asyncio.run(run())
+    assert cluster.lanes[0].start.offset == start

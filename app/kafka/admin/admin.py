@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 import confluent_kafka as ck
 from confluent_kafka import KafkaError, KafkaException
-from confluent_kafka.admin import ConfigResource, NewTopic, OffsetSpec
+from confluent_kafka.admin import AclOperation, ConfigResource, NewTopic, OffsetSpec
 
 from metroline.config.brokers import Broker
 from metroline.core.errors import CommandFailed
@@ -116,6 +116,16 @@ class Admin:
         names = ck.TopicCollection(sorted(topics))
         questions = self._link.client.describe_topics(names, request_timeout=self._link.timeout)
         return await self._link.answers(questions)
+
+    async def may_read(self, topic: str) -> bool:
+        """Whether the ACLs allow it. True where the broker does not tell, as before Kafka 2.3."""
+        questions = self._link.client.describe_topics(
+            ck.TopicCollection([topic]),
+            include_authorized_operations=True,
+            request_timeout=self._link.timeout,
+        )
+        allowed = (await self._link.results(questions))[topic].authorized_operations
+        return not allowed or AclOperation.READ in allowed
 
     async def cluster_id(self) -> str:
         question = self._link.client.describe_cluster(request_timeout=self._link.timeout)

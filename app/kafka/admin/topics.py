@@ -144,6 +144,10 @@ class Topics:
                 need.condition.report(reason)
             else:
                 need.met.set()
+        # Whoever waits goes on first, and says that it is joining, so the worker never looks ready.
+        await asyncio.sleep(0)
+        for need in needs:
+            if need.met.is_set():
                 need.condition.resolve()
 
     async def _cleanups_of(

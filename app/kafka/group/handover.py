@@ -78,8 +78,12 @@ class Handover:
             for tp, at in (await self._offsets.backed_up(asked - stored.keys())).items()
             if at.note.home == notes[tp.topic].home
         }
-        stored |= expired
-        settled = {tp.topic for tp in stored}
+        settled = {tp.topic for tp in (*stored, *expired)}
+        # Without its topic's id, a backup may be of a deleted topic, and would skip records here.
+        unproven = {
+            tp for tp, at in expired.items() if not (at.note.topic_id and listing.ids[tp.topic])
+        }
+        stored |= {tp: at for tp, at in expired.items() if tp not in unproven}
         if first := {tp: at for tp, at in ends.items() if tp.topic not in settled}:
             offsets = {p: Position(at, None, notes[p.topic]) for p, at in first.items()}
             self._report(denied := await self._offsets.commit(offsets), pending)
@@ -97,8 +101,9 @@ class Handover:
             pending[tp].is_new = True
         refusals = await self._offsets.claim(starts) if starts else {}
         for tp in (expired.keys() & starts.keys()) - refusals.keys():
-            text = "%s: the group %s has lost its offset. Going on at %d, from the backup."
-            log.warning(text, tp, self._group, starts[tp].offset)
+            source = "the earliest, for lack of a topic id" if tp in unproven else "from the backup"
+            text = "%s: the group %s has lost its offset. Going on at %d, %s."
+            log.warning(text, tp, self._group, starts[tp].offset, source)
         self._report(refusals, pending)
         return {tp: start for tp, start in starts.items() if tp not in refusals}
 
