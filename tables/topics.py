@@ -6,8 +6,9 @@ from typing import NamedTuple, Self
 from metroline.config.flows import ConsumerSettings
 from metroline.config.model import Config
 from metroline.config.retry import held_topic
+from metroline.config.topic_settings import SIZE_LIMIT
 from metroline.kafka.admin.retention import DAY_MS, HOUR_MS, TOMBSTONES, outlasting
-from metroline.kafka.admin.topic_spec import SIZE_LIMIT, TopicSpec
+from metroline.kafka.admin.topic_spec import TopicSpec
 
 METRO = "metro"
 DEAD_LETTERS = "dead-letters"

@@ -1,4 +1,4 @@
-"""What `check` says of a cluster as a whole: what it lacks of all that a worker asks for."""
+"""Checks that a cluster allows the sessions, commits and transactions that a worker needs."""
 
 from collections.abc import AsyncIterator, Iterator, Mapping
 from datetime import timedelta
@@ -76,7 +76,7 @@ async def _transactional_ids(
 def shortfalls(
     name: str, broker: Broker, limits: Mapping[str, str], of_transactions: Level | None
 ) -> Iterator[Finding]:
-    """From one broker's settings. A hosted cluster shows only some."""
+    """Judge one broker's settings. A hosted cluster shows only some, and the rest pass."""
     numbers = {setting: int(value) for setting, value in limits.items() if value.isdecimal()}
     session = broker.session_timeout // timedelta(milliseconds=1)
     least, most = (numbers.get(f"group.{end}.session.timeout.ms") for end in ("min", "max"))

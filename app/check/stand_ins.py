@@ -93,7 +93,7 @@ class StandIns:
             block.pop(key, None)
 
     def try_others(self, problems: list[Problem]) -> bool:
-        """False if no other values could mend any of them."""
+        """Move on to other made-up values. False if none is left that could mend a problem."""
         has_changed = False
         for path, text, _ in problems:
             choices = tuple(re.findall(r"'([\w-]+)'", text)) if text.startswith("must be '") else ()
@@ -111,7 +111,7 @@ class StandIns:
         return [place for place in (path, (*path, "url")) if place in self._kinds]
 
     def _blend(self, block: KeyPath, text: str) -> bool:
-        """If the block takes none, the one stays whose problem says the least about choices."""
+        """Try the next combination of a block's choices. If all fail, keep the least blamed."""
         places = [p for p, kinds in self._kinds.items() if p[:-1] == block and kinds is not _KINDS]
         if not places or block in self._settled:
             return False
@@ -125,7 +125,7 @@ class StandIns:
         return True
 
     def is_the_cause(self, problem: Problem) -> bool:
-        """Such as of a script whose name is in a variable."""
+        """Whether a made-up value caused it, such as the name of a script that does not exist."""
         is_judged = problem.path in self._whole and not problem.text.startswith("unknown ")
         return problem.line is None and (is_judged or self._is_made_up(problem.text))
 

@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from metroline.config.brokers import Broker
+from metroline.config.topic_settings import SIZE_LIMIT
 from metroline.kafka.admin.admin import Listing
 from metroline.kafka.admin.retention import BY_SIZE, BY_TIME, limit
-from metroline.kafka.admin.topic_spec import SIZE_LIMIT, TopicSpec
+from metroline.kafka.admin.topic_spec import TopicSpec
 
-#: What follows from less than is asked for. -1 is no limit.
+#: The effect of a setting that is lower than we ask for.
 _IF_LESS = {
     SIZE_LIMIT: "large messages do not fit. If the cluster allows no more, set max-message-bytes",
     BY_TIME: "a long pause or outage can lose records. `metroline topics` lists the settings",
@@ -27,7 +28,7 @@ def fit_warnings(
     """Topics with the same fault share a line. `settings` has those of the topics that tell."""
     faults: dict[str, list[str]] = defaultdict(list)
     for topic, actual in settings.items():
-        failed = specs[topic].faults_of_retention(actual, broker)  # Those are problems.
+        failed = specs[topic].faults_of_retention(actual, broker)  # Reported as problems.
         wanted = {k: v for k, v in specs[topic].settings_on(broker).items() if k not in failed}
         for fault in _faults(wanted, actual, listing.replicas[topic]):
             faults[fault].append(topic)

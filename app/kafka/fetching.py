@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 #: A record ends a fetch's wait at once, but a partition that is resumed has to sit it out.
 FETCH_WAIT_MS = 100
 MOST_AT_ONCE = 1024
-#: Of Python's objects for a record, or for a header.
+#: What Python's objects cost for a record, and for each of its headers.
 OVERHEAD_BYTES = 200
 FETCH_BYTES = 2 << 20
 #: The most that librdkafka can be told to receive.
@@ -81,7 +81,7 @@ def new_consumer(
 
 
 def poll(consumer: ck.Consumer, seconds: float) -> list[Any]:
-    """`consume` alone would wait for a whole batch."""
+    """Return as soon as there is a message. `consume` alone would wait for a whole batch."""
     if messages := consumer.consume(MOST_AT_ONCE, 0):
         return messages
     first = consumer.poll(seconds)
@@ -89,7 +89,7 @@ def poll(consumer: ck.Consumer, seconds: float) -> list[Any]:
 
 
 def runs_of(messages: list[Any]) -> Iterator[tuple[tuple[Any, int | None], list[Any]]]:
-    """One partition's, with their error and leader epoch. Each error is a run of its own."""
+    """Group one partition's messages by leader epoch. Each error is a run of its own."""
     epoch = messages[0].leader_epoch()
     if epoch == messages[-1].leader_epoch() and not any(map(ck.Message.error, messages)):
         yield (None, epoch), messages
@@ -102,7 +102,7 @@ def runs_of(messages: list[Any]) -> Iterator[tuple[tuple[Any, int | None], list[
 
 
 def records_of(messages: list[Any]) -> list[Record]:
-    """As `record_of` makes them, but with no call of ours for one that has no headers."""
+    """The same as `record_of` for each, but faster where none has headers."""
     with suppress(SystemError, UnicodeDecodeError):
         if not any(map(ck.Message.headers, messages)):
             parts = (ck.Message.key, ck.Message.value, ck.Message.offset, ck.Message.timestamp)

@@ -15,7 +15,7 @@ from metroline.kafka.errors import describe
 from metroline.kafka.fetching import ReceiveLimit, new_consumer, poll, record_of, runs_of
 from metroline.kafka.records import Record, TopicPartition
 
-#: Those of a topic's keys that are wanted.
+#: Is given a topic and keys from it, and returns the wanted ones.
 Choose = Callable[[str, set[bytes | None]], Awaitable[set[bytes | None]]]
 
 SILENT_SECONDS = 8.0
@@ -40,7 +40,7 @@ class KeyScanner:
     async def records(
         self, choose: Choose, seconds: float
     ) -> AsyncIterator[tuple[TopicPartition, Record, int | None]]:
-        """Each with its leader epoch."""
+        """Yield the records whose keys are chosen, each with its leader epoch."""
         began = heard_at = clock.monotonic()
         while self._stops and (now := clock.monotonic()) < began + seconds:
             if now - heard_at > SILENT_SECONDS:
@@ -71,9 +71,8 @@ class KeyScanner:
     def _pass_over(self, topic_partition: TopicPartition, batch: int) -> None:
         """The client does not tell where a batch ends, so it is passed one offset at a time."""
         if topic_partition in self._stops:
-            self.unread[topic_partition] = (
-                f"the batch at offset {batch} is damaged, or over max-batch"
-            )
+            cause = f"the batch at offset {batch} is damaged, or over max-batch"
+            self.unread[topic_partition] = cause
             self._next[topic_partition] = max(batch, self._next[topic_partition]) + 1
             self._consumer.seek(ck.TopicPartition(*topic_partition, self._next[topic_partition]))
 
@@ -90,11 +89,9 @@ class KeyScanner:
 
 
 def _by_partition(messages: list[Any]) -> list[tuple[TopicPartition, list[Any]]]:
-    topic_partitions = zip(
-        map(ck.Message.topic, messages), map(ck.Message.partition, messages), strict=True
-    )
+    topics, numbers = map(ck.Message.topic, messages), map(ck.Message.partition, messages)
     runs, start = [], 0
-    for tp, run in groupby(topic_partitions):
+    for tp, run in groupby(zip(topics, numbers, strict=True)):
         end = start + len(list(run))
         runs.append((TopicPartition._make(tp), messages[start:end]))
         start = end

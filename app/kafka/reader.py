@@ -62,9 +62,8 @@ async def read_range(
                     if (start := max(start, message.offset())) >= stop:
                         break
                     if is_ours:
-                        raise OSError(
-                            0, f"the batch at offset {start} of {topic_partition} is damaged"
-                        )
+                        text = f"the batch at offset {start} of {topic_partition} is damaged"
+                        raise OSError(0, text)
                     records.append(stand_in(start, admin.broker))
                     consumer.seek(ck.TopicPartition(*topic_partition, start := start + 1))
                     break
@@ -77,9 +76,8 @@ async def read_range(
             if start > before or is_endless:
                 heard_at = clock.monotonic()
             elif clock.monotonic() - heard_at > PATIENCE_SECONDS:
-                raise OSError(
-                    0, f"{topic_partition} cannot be read, or an open transaction hides it"
-                )
+                text = f"{topic_partition} cannot be read, or an open transaction hides it"
+                raise OSError(0, text)
     finally:
         if polling and not polling.done():
             polling.add_done_callback(lambda _: in_background(consumer.close))
@@ -88,10 +86,9 @@ async def read_range(
 
 
 async def read_one(admin: Admin, topic_partition: TopicPartition, offset: int) -> Record | None:
-    """None if it is no longer there."""
-    if topic_partition.partition < (await admin.list([topic_partition.topic])).partitions.get(
-        topic_partition.topic, 0
-    ):
+    """The record at that offset, or None if it is no longer there."""
+    topic, partition = topic_partition
+    if partition < (await admin.list([topic])).partitions.get(topic, 0):
         try:
             async with aclosing(read_range(admin, topic_partition, offset, offset + 1)) as chunks:
                 async for chunk in chunks:
@@ -115,9 +112,7 @@ async def read_topic(
     if topic not in listing.partitions:
         code = DENIED if topic in listing.denied else MISSING
         raise CommandFailed(f"Cannot read {topic}: {describe(failure(code))}.")
-    topic_partitions = [
-        TopicPartition(topic, number) for number in range(listing.partitions[topic])
-    ]
+    topic_partitions = [TopicPartition(topic, n) for n in range(listing.partitions[topic])]
     positions = await admin.offsets(topic_partitions, "earliest")
     if last is not None:
         ends = await admin.offsets(topic_partitions, "latest")

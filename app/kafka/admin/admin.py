@@ -18,7 +18,7 @@ from metroline.kafka.admin.request_coalescer import RequestCoalescer
 from metroline.kafka.auth.login import login_of
 from metroline.kafka.client import CALL_SECONDS, settings_of
 from metroline.kafka.errors import BROKER_ERRORS, code_of, describe, failure
-from metroline.kafka.group.commit_metadata import Position
+from metroline.kafka.group.commit_metadata import Position, positions_in
 from metroline.kafka.records import TopicPartition
 
 #: A question about a group's offsets takes a client of its own, with its threads and connections.
@@ -28,7 +28,7 @@ _NO_COORDINATOR_YET = (KafkaError.COORDINATOR_LOAD_IN_PROGRESS, KafkaError.NOT_C
 
 class Listing(NamedTuple):
     partitions: dict[str, int]
-    #: Whether these exist is not told.
+    #: An ACL hides these, so they may or may not exist.
     denied: set[str]
     #: What tells a topic from an earlier one of the same name. Empty on Kafka before 2.8.
     ids: dict[str, str]
@@ -36,7 +36,7 @@ class Listing(NamedTuple):
     replicas: dict[str, int]
 
     def topic_partitions(self) -> list[TopicPartition]:
-        """Those that can be asked for their offsets."""
+        """The partitions that have a leader, and so can be asked for their offsets."""
         every = (
             TopicPartition(topic, n)
             for topic, count in self.partitions.items()
@@ -163,7 +163,7 @@ class Admin:
         return len({*cluster.brokers, *(node for one in partitions for node in one.replicas)})
 
     async def create(self, wishes: Sequence[NewTopic], is_trial: bool) -> dict[str, KafkaError]:
-        """Gives the refusals."""
+        """Return the error of each topic that the cluster refuses."""
         questions = self._link.client.create_topics(
             [*wishes], validate_only=is_trial, request_timeout=6 * CALL_SECONDS
         )
@@ -210,7 +210,7 @@ class Admin:
     async def positions(
         self, group: str, topic_partitions: Collection[TopicPartition]
     ) -> dict[TopicPartition, Position]:
-        """Likewise, with the commits' notes."""
+        """Like `committed`, with each commit's metadata."""
         if group not in self._groups:
             self._groups[group] = RequestCoalescer(partial(self._positions, group))
         return await self._groups[group].ask(topic_partitions)
@@ -227,14 +227,7 @@ class Admin:
 
         await self.members(group)  # A consumer that is denied the group only times out.
         async with self._consumers:
-            found = await in_thread(ask)
-        return {
-            TopicPartition(at.topic, at.partition): Position.decode(
-                at.offset, at.leader_epoch, at.metadata
-            )
-            for at in found
-            if at.offset >= 0
-        }
+            return positions_in(await in_thread(ask))
 
     def _consumer(self, group: str) -> ck.Consumer:
         settings = {"group.id": group, "enable.auto.commit": False}
@@ -249,10 +242,8 @@ class Admin:
             raise failure(KafkaError.LEADER_NOT_AVAILABLE)
         topic_partitions = listing.topic_partitions()
         committed = await self.committed(group, topic_partitions) if group else {}
-        starts, ends = (
-            await self.offsets(topic_partitions, "earliest"),
-            await self.offsets(topic_partitions, "latest"),
-        )
+        starts = await self.offsets(topic_partitions, "earliest")
+        ends = await self.offsets(topic_partitions, "latest")
         return {tp: Progress(starts[tp], committed.get(tp), ends[tp]) for tp in topic_partitions}
 
     async def committed_if_allowed(
@@ -272,7 +263,7 @@ class Admin:
         return False
 
     async def members(self, group: str) -> "tuple[GroupMember, ...]":
-        """During a rebalance they have no partitions."""
+        """The group's members, which show no partitions while it rebalances."""
         # librdkafka aborts the process if it finds the coordinator after this call has timed out.
         # So the call gets the longest timeout that there is, and only our wait for it is short.
         client, found = self._link.client_for_a_group(), None

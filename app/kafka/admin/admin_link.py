@@ -21,7 +21,7 @@ from metroline.kafka.errors import is_refused_login, why_unreachable
 
 K = TypeVar("K")
 
-#: For a question, once a quota has delayed an answer. Giving up would only add another.
+#: A request's timeout once a quota has delayed one. Giving up early would only add to the load.
 THROTTLED_SECONDS = 6 * CALL_SECONDS
 
 
@@ -34,7 +34,7 @@ class AdminLink:
         self._open()
 
     def _open(self) -> None:
-        """Its callbacks must not refer to this, or a client would only close at a collection."""
+        """No callback may refer to `self`: the cycle would keep an old client open until a GC."""
         settings: dict[str, Any] = {
             "error_cb": self._errors.append,
             "throttle_cb": partial(_note_throttle, self._throttled_at),
@@ -51,13 +51,14 @@ class AdminLink:
         return self._opened
 
     def client_for_a_group(self) -> AdminClient:
-        """It asks for the coordinator each second, which crowds all else out under a quota."""
+        """A client polls a group's coordinator each second. Under a quota that needs its own."""
         if not self.is_throttled:
             return self.client
         _close_after(client := AdminClient(settings_of(self._broker)), THROTTLED_SECONDS)
         return client
 
     def distrust(self, client: AdminClient) -> None:
+        """Have the next request replace this client."""
         if client is self._opened:
             self._edition = -1
 
@@ -91,7 +92,7 @@ class AdminLink:
         _close_after(self._opened, self.timeout + CALL_SECONDS)
 
     async def answers(self, questions: Mapping[K, Future[Any]]) -> dict[K, Any]:
-        """Each is a result or a KafkaException. They all come at once."""
+        """Await the futures of one request. Each gives its result or its KafkaException."""
         answers = {}
         for key, answer in questions.items():
             if not answer.done():

@@ -6,9 +6,10 @@ from collections.abc import Collection, Iterable
 from confluent_kafka import KafkaError
 from confluent_kafka.admin import NewTopic
 
+from metroline.config.topic_settings import SIZE_LIMIT
 from metroline.core import clock
 from metroline.kafka.admin.admin import Admin, Listing
-from metroline.kafka.admin.topic_spec import MOST_REPLICAS, SIZE_LIMIT, TopicSpec
+from metroline.kafka.admin.topic_spec import MOST_REPLICAS, TopicSpec
 from metroline.kafka.client import CALL_SECONDS
 
 _BY_ITS_RULES = (KafkaError.POLICY_VIOLATION, KafkaError.INVALID_CONFIG)

@@ -20,7 +20,7 @@ async def hidden_ranges(admin: Admin, topic_partitions: Collection[TopicPartitio
 
 
 def lasting(before: Hidden, now: Hidden) -> Hidden:
-    """Those where the same transaction is still open. Most end within milliseconds."""
+    """The ranges whose transaction was open at both looks. Most end within milliseconds."""
     return {p: at for p, at in now.items() if p in before and before[p].start == at.start}
 
 

@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from metroline.config.brokers import Broker
-from metroline.config.topic_settings import LEFT_OUT
-from metroline.config.topic_settings import SIZE_LIMIT as SIZE_LIMIT
+from metroline.config.topic_settings import LEFT_OUT, SIZE_LIMIT
 from metroline.kafka.admin.retention import BY_TIME, TOMBSTONES, limit, shortfalls, span
 
 MOST_REPLICAS = 3
@@ -27,7 +26,7 @@ class TopicSpec:
     essential: bool = True
     #: The cleanup.policy without which records would be lost. It is checked, as `partitions` is.
     cleanup: str | None = None
-    #: Of another number of partitions than `partitions`, with what mends it.
+    #: Ends the message for a topic with a wrong number of partitions. `{}` is the right number.
     why: str = "tables.partitions is {}. That number cannot change: set it back"
     #: It must have exactly as many partitions as `like`.
     is_alike: bool = False
@@ -41,7 +40,7 @@ class TopicSpec:
     def settings_on(
         self, broker: Broker, source: Mapping[str, str] = {}, replicas: int = 0
     ) -> dict[str, str]:
-        """To create it with. `source` has the settings of `like`, if they are known."""
+        """The settings to create it with. `source` has those of `like`, if they are known."""
         settings, source_bytes = dict(self.settings), int(source.get(SIZE_LIMIT, 0))
         if (
             self.wait_ms is not None
@@ -63,7 +62,7 @@ class TopicSpec:
     def misfit(self, counts: Mapping[str, int], cleanup: str | None, broker: Broker) -> str | None:
         """Why the topic that exists will not do. `counts` has the topics' partitions."""
         count, wanted = counts.get(self.name), counts.get(self.like or "")
-        alter = f"--bootstrap-server {','.join(broker.servers)} --alter --topic {self.name}"
+        alter = self._alter(broker)
         if self.partitions not in (None, count):
             return f"it has {count} partitions, and {self.why.format(self.partitions)}."
         if self.is_alike and count and wanted and count != wanted:
@@ -93,7 +92,7 @@ class TopicSpec:
         return {}
 
     def forgets_too_soon(self, actual: Mapping[str, str], broker: Broker) -> str | None:
-        """The same in words, with the command that mends it."""
+        """`faults_of_retention` as one sentence, with the command that mends them."""
         if not (faults := self.faults_of_retention(actual, broker)):
             return None
         mend = self.command_to_set({name: self.settings[name] for name in faults}, broker)
@@ -101,8 +100,10 @@ class TopicSpec:
 
     def command_to_set(self, settings: Mapping[str, str], broker: Broker) -> str:
         pairs = ",".join(f"{name}={value}" for name, value in settings.items())
-        alter = f"--bootstrap-server {','.join(broker.servers)} --alter --topic {self.name}"
-        return f"kafka-configs.sh {alter} --add-config {pairs}"
+        return f"kafka-configs.sh {self._alter(broker)} --add-config {pairs}"
+
+    def _alter(self, broker: Broker) -> str:
+        return f"--bootstrap-server {','.join(broker.servers)} --alter --topic {self.name}"
 
     def strictness(self) -> tuple[bool, bool, int]:
         """Of several specs for one topic, the strictest counts."""

@@ -54,7 +54,7 @@ class Topics:
         #: The partition count of every topic that is known to exist.
         self.partitions: dict[str, int] = {}
         self._names: list[str] = []
-        #: These are of the topics that are needed.
+        #: The ids of the topics that are needed, and which of their partitions have no leader.
         self.ids: dict[str, str] = {}
         self.leaderless_since: dict[TopicPartition, float] = {}
 
@@ -72,7 +72,7 @@ class Topics:
         return self._needs[-1]
 
     def starting_with(self, prefix: str) -> list[str]:
-        """Of those that exist. Each consumer asks often, and a cluster can have thousands."""
+        """Topics by prefix. It bisects, as consumers ask often and there can be thousands."""
         names = self._names
         return names[bisect_left(names, prefix) : bisect_left(names, f"{prefix}\x7f")]
 
@@ -153,7 +153,7 @@ class Topics:
     async def _cleanups_of(
         self, admin: Admin, specs: dict[str, TopicSpec], listing: Listing
     ) -> dict[str, str]:
-        """A topic comes with all of its settings, so those that were sound take turns."""
+        """Read cleanup.policy. Answers are large, so sound topics are re-read in turns."""
         guarded = {
             name: listing.ids.get(name) for name in listing.partitions if specs[name].cleanup
         }
@@ -189,10 +189,8 @@ class Topics:
         if not absent:
             return None
         if denied := [name for name in absent if name in listing.denied]:
-            absent, fix = (
-                denied,
-                "An ACL denies access. `metroline topics` lists the rights needed.",
-            )
+            absent = denied
+            fix = "An ACL denies access. `metroline topics` lists the rights needed."
         elif refused := [refusals[name] for name in absent if name in refusals]:
             fix = f"Creating failed: {refused[0]}."
         else:

@@ -1,4 +1,4 @@
-"""What a commit says beside its offset, in the text that Kafka keeps with it."""
+"""What a commit's metadata holds: the partition's owner, and what is finished past the offset."""
 
 import zlib
 from base64 import b85decode, b85encode
@@ -6,13 +6,15 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from itertools import accumulate, pairwise
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import msgspec
 
+from metroline.kafka.records import TopicPartition
+
 #: Kafka's default for offset.metadata.max.bytes.
 MOST_CHARACTERS = 4096
-#: For a note that names only its owner and its topic.
+#: Enough for metadata that names only its owner and its topic.
 LEAST_CHARACTERS = 32
 #: A key with this many unfinished records is named once, instead of each of them.
 LONG_QUEUE = 8
@@ -35,7 +37,7 @@ def home_tag(cluster_id: str, topic: str) -> str:
 
 
 def key_hash(key: bytes | None) -> int:
-    """If two keys share one, that only repeats records."""
+    """A collision of two keys can repeat a record, but never skip one."""
     return -1 if key is None else zlib.crc32(key)
 
 
@@ -117,7 +119,7 @@ class CommitMetadata(NamedTuple):
 
     @classmethod
     def decode(cls, text: str | None) -> Self:
-        """What another client has written says nothing."""
+        """Metadata that another client wrote, such as Spring, counts as empty."""
         try:
             mark, owner, topic_id, packed, *tail = (text or "").split(" ")
             since, home, lost_at, epochs = [*tail, *("0", "", "0", "[]")[len(tail) :]][:4]
@@ -150,7 +152,7 @@ class Position(NamedTuple):
         return cls(offset, epoch, note)
 
     def has_finished(self, offset: int, key: bytes | None, epoch: int | None) -> bool:
-        """Of a record that is in the log now, with its leader epoch."""
+        """Whether this commit covers a record that is in the log now, under that leader epoch."""
         if offset < self.offset:
             return epoch is None or self.epoch is None or epoch <= self.epoch
         return self.note.ahead.has(offset, key) and self.note.ahead.saw(offset, epoch)
@@ -167,3 +169,14 @@ class Position(NamedTuple):
         if is_copied:
             return Position(self.offset)
         return self if is_same else None
+
+
+def positions_in(answers: Iterable[Any]) -> dict[TopicPartition, Position]:
+    """Decode what librdkafka's `committed` returns, but for partitions that have no commit."""
+    return {
+        TopicPartition(at.topic, at.partition): Position.decode(
+            at.offset, at.leader_epoch, at.metadata
+        )
+        for at in answers
+        if at.offset >= 0
+    }

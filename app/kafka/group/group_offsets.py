@@ -26,11 +26,9 @@ class GroupOffsets:
         self._backup = backup
 
     async def backed_up(self, topic_partitions: Collection[TopicPartition]) -> Positions:
-        return (
-            await self._backup.find(self._group, topic_partitions)
-            if self._backup and topic_partitions
-            else {}
-        )
+        if self._backup and topic_partitions:
+            return await self._backup.find(self._group, topic_partitions)
+        return {}
 
     async def commit(self, positions: Positions) -> Refusals:
         return self._keep(positions, await self._membership.commit(positions))

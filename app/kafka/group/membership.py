@@ -20,7 +20,7 @@ from metroline.core import clock
 from metroline.core.threads import in_thread
 from metroline.kafka.client import CALL_SECONDS, settings_of
 from metroline.kafka.errors import code_of, failure
-from metroline.kafka.group.commit_metadata import MOST_CHARACTERS, Position
+from metroline.kafka.group.commit_metadata import MOST_CHARACTERS, Position, positions_in
 from metroline.kafka.records import TopicPartition
 
 T = TypeVar("T")
@@ -93,7 +93,7 @@ class Membership:
     def commit(
         self, positions: Mapping[TopicPartition, Position]
     ) -> asyncio.Future[dict[TopicPartition, Exception]]:
-        """Gives the refusals. One denied topic does not fail the others."""
+        """Return the partitions that were refused. One denied topic does not fail the others."""
         return self._call(partial(self._commit, positions))
 
     def claim(
@@ -177,7 +177,7 @@ class Membership:
         self._tell(self._listener.lost)
 
     def _require_generation(self) -> None:
-        """A request would wait behind the one that joins, and then be of the old generation."""
+        """Refuse during a rebalance, when a request would queue behind the join and be stale."""
         if self._topic_partitions is None:
             raise failure(KafkaError.REBALANCE_IN_PROGRESS)
         self._check_session()
@@ -192,13 +192,7 @@ class Membership:
         for one in found:
             if one.error and one.error.code() != KafkaError.TOPIC_AUTHORIZATION_FAILED:
                 raise KafkaException(one.error)
-        return {
-            TopicPartition(one.topic, one.partition): Position.decode(
-                one.offset, one.leader_epoch, one.metadata
-            )
-            for one in found
-            if one.offset >= 0
-        }
+        return positions_in(found)
 
     def _commit(
         self, positions: Mapping[TopicPartition, Position]

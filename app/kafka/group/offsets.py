@@ -11,7 +11,7 @@ class Offsets:
     """Tracks only offsets that were really read, so gaps in the log need no care."""
 
     def __init__(self, start: Position) -> None:
-        #: The keys by offset, in order.
+        #: The key of each record that has begun and not finished, by offset, in order.
         self._unfinished: dict[int, bytes | None] = {}
         #: Every record before it has begun, or is known to be finished.
         self.read_up_to = start.offset
@@ -48,14 +48,14 @@ class Offsets:
             self.version += 1
 
     def finish(self, offset: int) -> None:
-        """In any order. A second time has no effect."""
+        """Records may finish in any order. Finishing one twice has no effect."""
         if self._unfinished.pop(offset, self) is not self:
             self.version += 1
             if offset >= self._finished_up_to:
                 self._finished_up_to = offset + 1
 
     def finish_all(self, offsets: list[int]) -> None:
-        """For those that are known to be unfinished."""
+        """Faster than `finish`, but each offset must be unfinished."""
         for offset in offsets:
             del self._unfinished[offset]
         self.version += 1
@@ -75,12 +75,10 @@ class Offsets:
                 return safe, epoch, CompletedOffsets()
             epochs = epochs_between(self._epochs, safe, stop)
             return safe, epoch, CompletedOffsets.of(self._unfinished, stop, epochs)
-        # Of what has not been read again yet, the earlier owner's word still holds.
+        # Beyond what this lane has read, the commit repeats what the earlier owner had finished.
         read = self.read_up_to
-        own, index = (
-            CompletedOffsets.of(self._unfinished, read),
-            bisect_right(inherited.bounds, read),
-        )
+        own = CompletedOffsets.of(self._unfinished, read)
+        index = bisect_right(inherited.bounds, read)
         unread = (read,) * (index % 2) + inherited.bounds[index:]
         keys = {key: max(at, read) for key, at in inherited.keys.items()} | dict(own.keys)
         epochs = epochs_between(self._epochs, safe, read)
