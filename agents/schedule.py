@@ -17,7 +17,6 @@ from metroline.delivery.due_times import (
     due_between,
     due_record,
     owed,
-    schedule_topic,
     stamp_of,
 )
 from metroline.flow.flow import Flow
@@ -27,6 +26,7 @@ from metroline.kafka.lane import Lane, LaneClosed
 from metroline.kafka.producer import NotWritten
 from metroline.kafka.reader import read_range
 from metroline.kafka.records import Outgoing, Record
+from metroline.topology.flows import schedule_topic
 from metroline.topology.required_topics import RequiredTopics
 
 log = logging.getLogger(__name__)

@@ -29,8 +29,8 @@ from metroline.gate.inlet import Inlet
 from metroline.kafka.connection import Connection
 from metroline.kafka.group.rank import Rank
 from metroline.kafka.producer import Sender
-from metroline.topology.inventory import take_inventory
 from metroline.topology.retention import watch_retention
+from metroline.topology.topology import take_inventory
 
 
 class Agents:

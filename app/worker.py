@@ -21,7 +21,7 @@ from metroline.http import Http
 from metroline.kafka.auth.login import login_of
 from metroline.renewals import renew_from_files
 from metroline.runtime import Agents
-from metroline.topology.inventory import Inventory, take_inventory
+from metroline.topology.topology import Topology
 from metroline.tracing import missing_extra
 from metroline.web.site import Site
 
@@ -63,9 +63,9 @@ def _traces_of(project: Project) -> "Traces | None":
     return Traces(project.config.id, settings)
 
 
-def inventory_of(project: Project) -> dict[str, Inventory]:
+def topology_of(project: Project) -> Topology:
     resources = Resources.open(project.config, Http())
-    return take_inventory(project.config, build_flows(project, resources))
+    return Topology(project.config, build_flows(project, resources))
 
 
 class Worker(mode.Service):

@@ -65,11 +65,6 @@ def held_spec(consumer: ConsumerSettings) -> TopicSpec:
     return replace(spec, tombstone_ms=LONGEST_REBUILD_MS)
 
 
-def internal_topics(config: Config) -> list[TopicSpec]:
-    tables = (TableTopics.of(config, table) for table in (METRO, DEAD_LETTERS))
-    return [*(spec for t in tables for spec in (t.commands, t.changelog)), replays_topic(config)]
-
-
 def _log_spec(config: Config, name: str) -> TopicSpec:
     settings = {
         SIZE_LIMIT: str(COMMAND_BYTES),

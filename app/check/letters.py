@@ -4,7 +4,6 @@ import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator
 
-from metroline.topology.tables import copier_group
 from metroline.check.letter_payloads import payloads_at_risk
 from metroline.config.model import Config
 from metroline.config.retry import dead_letter_topic
@@ -20,6 +19,7 @@ from metroline.tables.dead_letters.owners import Owners
 from metroline.tables.format import Unreadable
 from metroline.tables.storage.checkpoint import NewerFormat
 from metroline.tables.topics import DEAD_LETTERS, TableTopics
+from metroline.topology.tables import copier_group
 
 PATIENCE_SECONDS = 30.0
 _UNKNOWN = "Whether a flow has each dead letter on {} is not known: {}. Try `metroline status`."

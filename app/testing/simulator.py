@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from metroline.agents.consumer import Consumer
-from metroline.agents.metro import metro_topics
 from metroline.config.project import Project
 from metroline.config.retry import dead_letter_topic, retry_number
 from metroline.config.values import MILLISECOND
@@ -40,7 +39,7 @@ from metroline.testing.lanes import CaseLane, Event
 from metroline.testing.letters import letter_in
 from metroline.testing.model import Stubs
 from metroline.testing.stubs import StubbedPython
-from metroline.topology.required_topics import topics_needed
+from metroline.topology.topology import Topology
 
 #: 2030-01-01, so that ids are the same in every run.
 START = 1_893_456_000_000
@@ -87,6 +86,7 @@ class Simulator:
         #: By flow and topic.
         self._lanes: dict[tuple[str, str], CaseLane] = {}
         self._running: dict[Inlet, asyncio.Task[None]] = {}
+        self._topology = Topology(config, self._flows)
         self._commands = TableTopics.of(config, METRO).commands.name
         self._events: list[tuple[int, int, Event]] = []
         self._serials = count()
@@ -132,21 +132,16 @@ class Simulator:
 
     def home_of(self, topic: str, connection: str | None) -> str | None:
         """A connection on which a flow reads the topic: any, or the one that is named."""
-        config = self.config
-        homes = [config.broker_of(f) for _, f in config.flows() if topic in config.topics_of(f)]
-        wanted = config.find_broker(connection) if connection else None
+        homes = self._topology.homes_of(topic)
+        wanted = self.config.find_broker(connection) if connection else None
         return next((home for home in homes if not connection or home == wanted), None)
 
     @cached_property
     def all_topics(self) -> set[str] | None:
         """None if the name of one comes from a template."""
-        config, flows = self.config, self._flows.values()
-        if any(target.topic is None for flow in flows for target in flow.targets):
+        if any(target.topic is None for flow in self._flows.values() for target in flow.targets):
             return None
-        return {
-            *(spec.name for flow in flows for all in topics_needed(flow).values() for spec in all),
-            *(spec.name for spec in metro_topics(config)),
-        }
+        return {use.topic for use in self._topology.uses if not use.is_optional}
 
     def append(self, connection: str, topic: str, outgoing: Outgoing) -> None:
         log = self.topics[topic]

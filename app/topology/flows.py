@@ -34,7 +34,7 @@ def flow_topics(flow: Flow) -> Iterator[TopicUse]:
     home, group = config.broker_of(settings), config.group_of(settings)
     use = partial(TopicUse, user=flow.name)
     if isinstance(settings, ScheduleSettings):
-        yield use(home, _due_times(config, settings), Role.DUE_TIMES, group=group)
+        yield use(home, schedule_topic(config, settings), Role.DUE_TIMES, group=group)
     else:
         yield use(home, TopicSpec(settings.topic), Role.SOURCE, group=group)
     if isinstance(settings, ConsumerSettings):
@@ -74,7 +74,7 @@ def _failure_topics(config: Config, name: str, consumer: ConsumerSettings) -> It
         yield use(held, Role.HELD, id_prefix=share.id_prefix)
 
 
-def _due_times(config: Config, schedule: ScheduleSettings) -> TopicSpec:
+def schedule_topic(config: Config, schedule: ScheduleSettings) -> TopicSpec:
     spec = TopicSpec(schedule.topic, None, 1, config.tables.replicas, _DUE_TIMES, cleanup="delete")
     return replace(spec, why="it must have 1", wait_ms=_longest_gap(schedule))
 
