@@ -40,7 +40,9 @@ def test_a_cluster_that_is_down_makes_no_dead_letter_but_a_missing_topic_does(ka
         kafka.send(topics["batched"], "astray", headers=[("to", unique().encode())])
         [letter] = kafka.await_records(f"{topics['batched']}-dlt")
         assert "the topic does not exist" in letter.error
-        assert worker.service("kafka:far")["state"] == "up"
+        # The flows' own cluster is not listed while it is up.
+        listed = [(one["name"], one["state"]) for one in worker.items("/api/services")]
+        assert listed == [("kafka:far", "up")] and worker.flow("local")["services"] == []
 
         with proxy.cut_off():
             for name in ("batched", "alone"):
