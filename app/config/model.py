@@ -15,8 +15,8 @@ from metroline.config.problems import KeyPath
 from metroline.config.retry import RetryPolicy, dead_letter_topic, retry_topic, suffix_of
 from metroline.config.schedules import ScheduleSettings
 from metroline.config.scripts import Scripts
-from metroline.config.services import ENGINE, Remote, ServiceSettings
 from metroline.config.services import Bpms as Bpms
+from metroline.config.services import ServiceSettings
 from metroline.config.tracing import Tracing
 from metroline.config.values import (
     AnyCase,
@@ -122,12 +122,6 @@ class Config(Section):
     def all_consumers(self) -> dict[str, ConsumerSettings]:
         """With the schedules, each of which consumes a topic of its own."""
         return {**self.consumers, **self.schedules}
-
-    @property
-    def remotes(self) -> dict[str, Remote]:
-        """The services, and the engine if it is one."""
-        engine = {ENGINE: self.bpms} if self.bpms and self.bpms.is_a_service else {}
-        return {**self.services, **engine}
 
     def find_broker(self, name: str | None) -> str | None:
         """The connection's name as declared. It may be left out if there is only one."""
