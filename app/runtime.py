@@ -139,7 +139,6 @@ class Agents:
         await asyncio.gather(*(backup.stop() for backup in self._backups.values()))
 
     def addresses(self) -> set[str]:
-        """Those of the workers that share a group with this one, and its own."""
+        """Those of the workers that share a group with this one."""
         members = [member for c in self.connections.values() for member in c.groups.values()]
-        urls = {peer.url for member in members for peer in member.peers if peer.url}
-        return urls | {self.url}
+        return {peer.url for member in members for peer in member.peers if peer.url}

@@ -11,14 +11,13 @@ from yarl import URL
 from metroline.cluster import peers
 from metroline.cluster.questions import Asker
 from metroline.config.web import Web
+from metroline.operations.acting import operator
 from metroline.web.problems import Problem
 
 #: For how long an action that was answered with 202 waits for Kafka, or for an attempt's end.
 FOLLOWED_SECONDS = 900.0
 PROBES = ("/healthz", "/readyz")
 _LOGIN_ROUTES = ("/login", "/login/ways", "/login/sso", "/login/callback", "/logout")
-#: A viewer's questions reach other workers by POST. Each one that acts asks for the role itself.
-_PEERS_ROUTE = "/internal/{question}"
 _LOGIN_FILES = ("/console/login.css", "/console/login.js", "/console/icon.svg")
 #: Where a link on another site, or the issuer of logins, may lead.
 _ENTRANCES = ("/", "/login", "/login/callback")
@@ -45,12 +44,7 @@ _GUARDS = {
 class Visitor(NamedTuple):
     name: str
     is_operator: bool
-    #: For a session: gives the Authorization with which another worker takes it for this user.
-    vouch: Callable[[], Awaitable[str]] | None = None
-
-    @property
-    def has_session(self) -> bool:
-        return self.vouch is not None
+    has_session: bool = False
 
 
 VISITOR = web.RequestKey("visitor", Visitor)
@@ -62,20 +56,6 @@ def asker_of(request: web.Request) -> Asker:
     visitor = request[VISITOR]
     is_followed = request.method == "POST" and "respond-async" in request.headers.get("Prefer", "")
     return Asker(visitor.name, visitor.is_operator, FOLLOWED_SECONDS if is_followed else None)
-
-
-def operator(request: web.Request) -> str:
-    """The name of the user, who must be allowed to change things."""
-    visitor = request[VISITOR]
-    if not visitor.is_operator:
-        raise Problem(403, f"{visitor.name} is a viewer. This needs the role operator.")
-    return visitor.name
-
-
-async def vouch_for(request: web.Request) -> dict[str, str]:
-    """The headers that stand for a session's cookie when another worker is asked."""
-    vouch = request[VISITOR].vouch if VISITOR in request else None
-    return {"Authorization": await vouch()} if vouch else {}
 
 
 def check_sender(request: web.Request) -> None:
@@ -117,8 +97,8 @@ class Access:
                 problem.headers = _QUIET_CHALLENGE if is_browser else _CHALLENGE
             if route not in PROBES:
                 raise
-        if request.method not in ("GET", "HEAD", "OPTIONS") and route not in (None, _PEERS_ROUTE):
-            operator(request)
+        if request.method not in ("GET", "HEAD", "OPTIONS") and route is not None:
+            operator(asker_of(request))
         return await handler(request)
 
     def _check_host(self, request: web.Request) -> None:

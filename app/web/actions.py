@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import secrets
-from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -15,7 +14,6 @@ from metroline.cluster.peers import Peers
 from metroline.cluster.questions import Asker, Question
 from metroline.core import clock
 from metroline.kafka.producer import NotWritten
-from metroline.kafka.records import Outgoing
 from metroline.operations import acting
 from metroline.operations.errors import InDoubt
 from metroline.web.access import VISITOR, asker_of
@@ -38,16 +36,6 @@ class Ending(NamedTuple):
 
 
 ENDING = Question[str, Ending | None]("actions.ending")
-
-
-def patience(request: web.Request, otherwise: float) -> float:
-    return asker_of(request).timeout(otherwise)
-
-
-async def deliver(
-    request: web.Request, send: Callable[[Outgoing], Awaitable[None]], commands: Sequence[Outgoing]
-) -> None:
-    await acting.deliver(asker_of(request), send, commands)
 
 
 def _in_doubt(request: web.Request, text: str) -> Problem:

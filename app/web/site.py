@@ -46,8 +46,8 @@ class Site:
         self._health = agents.health
         self._flows = set(agents.flows)
         self._console = dict(_files_in(files(__package__).joinpath("console")))
-        config, members = agents.config, lambda: agents.addresses() - {agents.url}
-        self._peers = peers = Peers(config.id, config.web, agents.rank.address, members)
+        config = agents.config
+        self._peers = peers = Peers(config.id, config.web, agents.rank.address, agents.addresses)
         operations = Operations(agents, peers, registries)
         self.run = operations.run
         self._routes = [

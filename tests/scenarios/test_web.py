@@ -62,7 +62,9 @@ def test_only_the_probes_are_open(worker, auth):
         "/nowhere",
     ):
         assert worker.get(path, auth=auth).status_code == 401
-    assert worker.post("/internal/report_here", auth=auth).status_code == 401
+    question = {"data": b"unsigned" * 8, "headers": {"Content-Type": "application/octet-stream"}}
+    for login in (auth, ("olga", "operator-token")):
+        assert worker.post("/internal/ask", auth=login, **question).status_code == 401
     assert worker.get("/healthz", auth=auth).ok
     assert worker.get("/readyz", auth=auth).json() == {"ready": True}
 

@@ -72,7 +72,7 @@ class Authenticator:
         given = scheme.lower(), credentials.strip()
         if (user := self._users.visitor(request.remote or "", *given)) or not self._single:
             return user
-        return await self._single.visitor(request, *given)
+        return await self._single.visitor(*given)
 
     async def _session(self, request: web.Request) -> tuple[Session, Visitor] | None:
         cookie = self._cookie.of(request)

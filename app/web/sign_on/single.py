@@ -3,7 +3,6 @@
 import asyncio
 import logging
 
-import msgspec
 from aiohttp import web
 from msgspec.structs import replace
 
@@ -24,19 +23,10 @@ from metroline.web.sign_on.session import Session
 #: A key that the issuer has withdrawn counts for this long.
 LOOK_SECONDS = 60.0
 LOOK_AGAIN_SECONDS = 5.0
-PASS_SECONDS = 120
 #: A browser drops a cookie of more than 4,096 bytes, with its name.
 MOST_COOKIE_BYTES = 3800
 _TAG = "sso"
 _rarely = logs.Rarely(logging.getLogger(__name__))
-
-
-class Pass(msgspec.Struct):
-    """With it one worker asks another for a session's user, and neither needs the issuer."""
-
-    name: str
-    groups: list[str]
-    ends: float
 
 
 class SingleSignOn:
@@ -49,7 +39,7 @@ class SingleSignOn:
         self._renewals = Renewals(issuer)
         self._cookie = cookie
         purpose = (config.id, self._settings.issuer, self._settings.client_id)
-        self._sessions, self._passes = Seal(*purpose, "session"), Seal(*purpose, "pass")
+        self._sessions = Seal(*purpose, "session")
         application.add_routes(CodeFlow(config, issuer, cookie, self._keep).routes)
 
     async def run(self) -> None:
@@ -69,7 +59,7 @@ class SingleSignOn:
         tag, _, sealed = cookie.partition(".")
         secret = self._settings.secret
         session = await self._sessions.open(secret, sealed, Session) if tag == _TAG else None
-        return (session, self._with_a_session(session.name, [])) if session else None
+        return (session, Visitor(session.name, False, has_session=True)) if session else None
 
     async def confirm(self, request: web.Request, session: Session) -> Visitor | None:
         if (grant := session.grant) and grant.until <= clock.time():
@@ -81,15 +71,11 @@ class SingleSignOn:
                 await self._keep(request, replace(session, grant=grant))
         if not (grant and self._has_a_role(grant.groups)):
             return None
-        return self._with_a_session(session.name, grant.groups)
+        return Visitor(session.name, self._may_act(grant.groups), has_session=True)
 
-    async def visitor(self, request: web.Request, scheme: str, credentials: str) -> Visitor | None:
+    async def visitor(self, scheme: str, credentials: str) -> Visitor | None:
         """By the two parts of an Authorization header."""
         settings = self._settings
-        if scheme == "session" and request.path.startswith("/internal/"):
-            shown = await self._passes.open(settings.secret, credentials, Pass)
-            is_good = shown and shown.ends > clock.time()
-            return Visitor(shown.name, self._may_act(shown.groups)) if shown and is_good else None
         if scheme != "bearer" or credentials.count(".") != 2 or not credentials.isascii():
             return None
         try:
@@ -113,13 +99,6 @@ class SingleSignOn:
             session = replace(session, grant=replace(session.grant, refresh_token=None))
             sealed = await self._sessions.close(self._settings.secret, session)
         self._cookie.set(request, session.home, f"{_TAG}.{sealed}")
-
-    def _with_a_session(self, name: str, groups: list[str]) -> Visitor:
-        async def vouch() -> str:
-            shown = Pass(name, groups, clock.time() + PASS_SECONDS)
-            return f"Session {await self._passes.close(self._settings.secret, shown)}"
-
-        return Visitor(name, self._may_act(groups), vouch)
 
     def _may_act(self, groups: list[str]) -> bool:
         return any(group in self._settings.operator for group in groups)

@@ -7,7 +7,6 @@ from base64 import b64decode
 from metroline.config.model import Config
 from metroline.config.web import User
 from metroline.core import clock
-from metroline.http.tokens import basic
 from metroline.web.access import Visitor
 from metroline.web.sign_on.cookies import Seal
 from metroline.web.sign_on.login_throttle import LoginThrottle
@@ -58,15 +57,8 @@ class Users:
         tag, _, sealed = cookie.partition(".")
         for user, seal in self._users:
             if _tag(user) == tag and (session := await seal.open(user.password, sealed, Session)):
-                return session, _with_a_session(user)
+                return session, Visitor(user.name, user.role == "operator", has_session=True)
         return None
-
-
-def _with_a_session(user: User) -> Visitor:
-    async def vouch() -> str:
-        return basic(user.name, user.password)
-
-    return Visitor(user.name, user.role == "operator", vouch)
 
 
 def _tag(user: User) -> str:
