@@ -10,7 +10,6 @@ from metroline.check.topic_fit import fit_warnings
 from metroline.cluster.offset_backup import backed_up
 from metroline.config.flows import FlowSettings
 from metroline.config.model import Config
-from metroline.config.schedules import ScheduleSettings
 from metroline.core import clock
 from metroline.core.errors import CommandFailed
 from metroline.core.findings import Finding
@@ -97,12 +96,11 @@ async def _flow(
     try:
         progress = (await admin.progress(group, [flow.topic])).values()
         lag = sum(one.lag for one in progress)
-        if isinstance(flow, ScheduleSettings):
-            first = flow.due_after(int(clock.time() * 1000))
-            times = (flow.local(at).isoformat(" ") for at in (first, flow.due_after(first)))
-            yield Finding(
-                "ok", f"{name} ({flow.rule}) is next due at {', and then at '.join(times)}."
-            )
+        if schedule := config.schedules.get(name):
+            first = schedule.due_after(int(clock.time() * 1000))
+            times = (schedule.local(at).isoformat(" ") for at in (first, schedule.due_after(first)))
+            text = f"{name} ({schedule.rule}) is next due at {', and then at '.join(times)}."
+            yield Finding("ok", text)
             return
         if any(one.committed is not None for one in progress):
             start = f"from the offsets of the group {group}, which are {lag:,} behind"

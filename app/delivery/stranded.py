@@ -110,8 +110,8 @@ class Stranded:
                 )
 
     def _consumers(self, source: str) -> dict[str, ConsumerSettings]:
-        flows = self._flows.get(source, {}).items()
-        return {name: flow for name, flow in flows if isinstance(flow, ConsumerSettings)}
+        consumers = self._config.all_consumers
+        return {name: consumers[name] for name in self._flows.get(source, ()) if name in consumers}
 
     def _named(self) -> set[str]:
         return {

@@ -67,10 +67,10 @@ class ReadOnlyTable(faust.Table[str, Any]):
 
 
 def declare_tables(app: faust.App, agents: Agents) -> None:
-    def declare(name: str, help: str, of: Table, find: Any, keys_here: Any) -> None:
+    def declare(name: str, help: str, of: Table, find: Any, local_keys: Any) -> None:
         table = ReadOnlyTable(app, name=name, help=help, changelog_topic=app.topic(of.changelog))
         table.store = store = ReadOnlyStore("rocksdb://", app, table)
-        store.data = _Committed(partial(find, of.stores, of.partitions), keys_here)
+        store.data = _Committed(partial(find, of.stores, of.partitions), local_keys)
         app.tables.add(table)
 
     for line in agents.config.metro.lines if agents.metro else ():

@@ -109,8 +109,8 @@ class Simulator:
             store.close()
 
     def held(self) -> Iterator[tuple[str, HeldKeys]]:
-        for name, consumer in self._agents.consumers.items():
-            if lane := consumer.keep_order.lanes.get(0):
+        for name, agent in self._agents.flows.items():
+            if lane := agent.held_lanes.get(0):
                 yield name, lane.keys
 
     def _stubbed(self, stage: Stage) -> Stage:
@@ -128,7 +128,7 @@ class Simulator:
     @property
     def blocked(self) -> list[str]:
         """The triggers that keep failing on a record."""
-        return sorted(name for name, one in self._agents.triggers.items() if one.blockages)
+        return sorted(name for name, one in self._agents.flows.items() if one.blockages)
 
     def home_of(self, topic: str, connection: str | None) -> str | None:
         """A connection on which a flow reads the topic: any, or the one that is named."""
@@ -189,12 +189,12 @@ class Simulator:
         source = agent.settings.topic
         if topic == source:
             self._at(self.now, partial(self._give, name, topic, agent.source, record))
-        elif isinstance(agent, Consumer):
+        elif consumer := self._agents.consumers.get(name):
             retry = retry_headers.read(TopicPartition(topic, 0), record)
-            if retry.group not in (None, agent.attempts.group):
+            if retry.group not in (None, consumer.attempts.group):
                 return
             if retry_number(source, topic) is not None:
-                give = partial(self._give, name, topic, agent.retries, record)
+                give = partial(self._give, name, topic, consumer.retries, record)
                 self._at(retry.due or self.now, give)
             elif topic == dead_letter_topic(source):
                 self.dead_letters.append((name, record))
@@ -204,8 +204,8 @@ class Simulator:
             agent = self._agents.flows[name]
             serve: Serve = inlet.serve
             self._running |= {one: lanes.start(one) for one in {*agent.inlets} - {*self._running}}
-            if isinstance(agent, Consumer) and agent.keep_order.is_on and inlet is agent.source:
-                serve = self._keeping_order(agent)
+            if agent.keep_order and agent.keep_order.is_on and inlet is agent.source:
+                serve = self._keeping_order(self._agents.consumers[name])
             self._new_lane(name, topic).open(serve)
         self._lanes[name, topic].deliver(record)
 

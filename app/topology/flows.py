@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from metroline.config.flows import ConsumerSettings, TriggerSettings
+from metroline.config.flows import ConsumerSettings
 from metroline.config.model import Config
 from metroline.config.schedules import ScheduleSettings
 from metroline.config.values import MILLISECOND
@@ -33,13 +33,14 @@ def flow_topics(flow: Flow) -> Iterator[TopicUse]:
     config, settings = flow.config, flow.settings
     home, group = config.broker_of(settings), config.group_of(settings)
     use = partial(TopicUse, user=flow.name)
-    if isinstance(settings, ScheduleSettings):
-        yield use(home, schedule_topic(config, settings), Role.DUE_TIMES, group=group)
+    consumer, trigger = config.all_consumers.get(flow.name), config.triggers.get(flow.name)
+    if schedule := config.schedules.get(flow.name):
+        yield use(home, schedule_topic(config, schedule), Role.DUE_TIMES, group=group)
     else:
         yield use(home, TopicSpec(settings.topic), Role.SOURCE, group=group)
-    if isinstance(settings, ConsumerSettings):
-        yield from _failure_topics(config, flow.name, settings)
-    if isinstance(settings, TriggerSettings) and settings.rejected == "dead-letter":
+    if consumer:
+        yield from _failure_topics(config, flow.name, consumer)
+    if trigger and trigger.rejected == "dead-letter":
         for one in table_topics(config, DEAD_LETTERS):
             yield use(one.connection, one.spec, Role.TARGET)
     commands = TableTopics.of(config, METRO).commands
@@ -48,12 +49,12 @@ def flow_topics(flow: Flow) -> Iterator[TopicUse]:
         yield use(connection, commands if topic == commands.name else spec, Role.TARGET)
     if any(service.rate_limiter for service in flow.services):
         yield use(config.tables_broker, control_topic(config), Role.RATES)
-    if isinstance(settings, ConsumerSettings):
+    if consumer:
         taken_over = partial(use, home, role=Role.TAKEN_OVER, is_optional=True)
-        for topic in settings.take_over.retry_topics:
-            reader, older = config.groups_on(settings, topic)
+        for topic in consumer.take_over.retry_topics:
+            reader, older = config.groups_on(consumer, topic)
             yield taken_over(TopicSpec(topic), group=reader, older_group=older)
-        yield from (taken_over(TopicSpec(topic)) for topic in settings.take_over.dlts)
+        yield from (taken_over(TopicSpec(topic)) for topic in consumer.take_over.dlts)
 
 
 def _failure_topics(config: Config, name: str, consumer: ConsumerSettings) -> Iterator[TopicUse]:

@@ -120,12 +120,12 @@ def _rebuild(kind: type[BaseModel], given: set[str], fields: dict[str, Any]) -> 
 
 def main() -> None:
     order = pickle.load(sys.stdin.buffer)
-    sys.stdout.buffer.write(msgspec.msgpack.encode(asyncio.run(_read_here(order))))
+    sys.stdout.buffer.write(msgspec.msgpack.encode(asyncio.run(_read_local(order))))
     sys.stdout.flush()
     os._exit(0)  # Closing a client can last as long as a broker is away.
 
 
-async def _read_here(order: Order) -> Reading:
+async def _read_local(order: Order) -> Reading:
     try:
         await login_of(order.broker).require()
     except ConnectionError as error:
