@@ -19,15 +19,12 @@ from metroline.delivery.due_times import (
     owed,
     stamp_of,
 )
-from metroline.flow.flow import Flow
 from metroline.gate.inlet import Chunk
 from metroline.kafka.connection import Connection
 from metroline.kafka.lane import Lane, LaneClosed
 from metroline.kafka.producer import NotWritten
 from metroline.kafka.reader import read_range
 from metroline.kafka.records import Outgoing, Record
-from metroline.topology.flows import schedule_topic
-from metroline.topology.required_topics import RequiredTopics
 
 log = logging.getLogger(__name__)
 
@@ -41,17 +38,7 @@ SLACK_MS = 30_000
 MOST_COUNTED = 1000
 
 
-class _Needs(RequiredTopics):
-    def __init__(self, flow: Flow, connections: Mapping[str, Connection]) -> None:
-        super().__init__(flow, connections)
-        spec = schedule_topic(flow.config, flow.config.schedules[flow.name])
-        home = connections[flow.config.broker_of(flow.settings)]
-        self._needs.append(home.topics.need(flow.name, [spec], home.health.before(flow.name)))
-
-
 class Schedule(Consumer):
-    required_topics = _Needs
-
     def __init__(self, attempts: Attempts, connections: Mapping[str, Connection]) -> None:
         super().__init__(attempts, connections)
         self.times = self._config.schedules[self.flow.name]

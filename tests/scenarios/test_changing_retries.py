@@ -5,9 +5,9 @@ import time
 
 import pytest
 
+from metroline.delivery import stranded
 from metroline.kafka import retry_headers
 from metroline.kafka.retry_headers import Origin
-from metroline.topology import stranded
 
 from harness import eventually, spring
 from harness.kafka import unique

@@ -6,9 +6,9 @@ from unittest.mock import AsyncMock, Mock
 
 from metroline.core import clock
 from metroline.core.health import Health
+from metroline.delivery import stranded
 from metroline.kafka.records import TopicPartition
 from metroline.operations.flows import lags
-from metroline.topology import stranded
 
 from harness.clock import run
 
