@@ -30,7 +30,7 @@ from metroline.kafka.connection import Connection
 from metroline.kafka.group.rank import Rank
 from metroline.kafka.producer import Sender
 from metroline.topology.retention import watch_retention
-from metroline.topology.topology import take_inventory
+from metroline.topology.topology import Topology
 
 
 class Agents:
@@ -111,7 +111,7 @@ class Agents:
         ]
 
     def runs(self) -> list[Coroutine[Any, Any, None]]:
-        needed = take_inventory(self.config, {name: one.flow for name, one in self.flows.items()})
+        topology = Topology(self.config, {name: one.flow for name, one in self.flows.items()})
         return [
             *(
                 self.pauses[name].hold_until_known(one.is_pause_known)
@@ -127,7 +127,10 @@ class Agents:
             *(copier.run() for copier in self._copiers),
             self._replays.run(self.health.optional()),
             *(watch_for_stranded(self.config, one) for one in self.connections.values()),
-            *(watch_retention(one, needed[name]) for name, one in self.connections.items()),
+            *(
+                watch_retention(one, topology.inventories[name])
+                for name, one in self.connections.items()
+            ),
         ]
 
     async def drain(self) -> None:

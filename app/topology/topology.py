@@ -29,7 +29,3 @@ class Topology:
         """The connections on which it is a flow's source, retry topic or DLT."""
         roles = (Role.SOURCE, Role.DUE_TIMES, Role.RETRIES, Role.DLT)
         return [use.connection for use in self.uses if use.topic == topic and use.role in roles]
-
-
-def take_inventory(config: Config, flows: Mapping[str, Flow]) -> dict[str, Inventory]:
-    return Topology(config, flows).inventories

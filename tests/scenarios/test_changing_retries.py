@@ -8,6 +8,7 @@ import pytest
 from metroline.delivery import stranded
 from metroline.kafka import retry_headers
 from metroline.kafka.retry_headers import Origin
+from metroline.topology import watch
 
 from harness import eventually, spring
 from harness.kafka import unique
@@ -33,7 +34,8 @@ def test_only_what_spring_left_runs_however_it_named_topics_and_groups(kafka, en
 
 @pytest.mark.slow
 def test_check_and_the_console_name_what_a_change_strands(kafka, endpoint, app, shorten):
-    shorten(stranded, FIRST_PAUSE_SECONDS=0.5, LONGEST_PAUSE_SECONDS=0.5)
+    shorten(watch, FIRST_PAUSE_SECONDS=0.5)
+    shorten(stranded, LONGEST_PAUSE_SECONDS=0.5)
     names = ("triggered", "regrouped", "removed", "drained", "shared", "suffixed")
     topics = {name: kafka.family(retries=1) for name in names}
     old, live = unique("old"), unique("live")
