@@ -52,11 +52,10 @@ class FlowAgent(ABC):
         self.current: dict[int, BlockingRetry] = {}
         #: Of each partition of a retry topic that this worker reads.
         self.timers: dict[Lane, RetryTimer] = {}
-        holds = [service.hold for service in flow.services]
+        holds = [flow.services.hold]
         concurrency, burst = config.concurrency_of(settings), flow.burst * self.may_burst
         self.gate = Gate(concurrency, settings.limits.waiting, burst, holds, is_strict)
-        for breaker in filter(None, (service.breaker for service in flow.services)):
-            breaker.probers.append(self.gate.probe)
+        flow.services.probe = self.gate.probe
 
     @property
     def blockages(self) -> dict[int, BlockingRetry]:

@@ -10,7 +10,7 @@ from metroline.config.flows import FlowSettings, Steps
 from metroline.config.problems import KeyPath, Problem, problems_of
 from metroline.config.project import Project
 from metroline.config.values import Text
-from metroline.connectors.connector import Connector
+from metroline.connectors.dependencies import Dependencies
 from metroline.connectors.resources import Resources
 from metroline.core.suggestions import suggest
 from metroline.flow.decoding import Decoder, registry_of
@@ -59,7 +59,7 @@ class _Builder:
         self._labels: Counter[str] = Counter()
         self._identities: Counter[str] = Counter()
         self._targets: set[Target] = set()
-        self._services: set[Connector] = set()
+        self._services = Dependencies()
         self._stats = Stats()
 
     def flow(self) -> Flow:
@@ -69,8 +69,7 @@ class _Builder:
             stages = [only]
         on_failure = self._stages((*path, "on-failure"), settings.on_failure, "on-failure ")
         config, decoder = self._project.config, self._decoder()
-        services = sorted(self._services, key=lambda service: service.name)
-        parts = (stages, on_failure, self._targets, services, decoder, self._resources.clock)
+        parts = (stages, on_failure, self._targets, self._services, decoder, self._resources.clock)
         return Flow(self._name, settings, config, *parts, self._stats)
 
     def _decoder(self) -> Decoder | None:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from time import perf_counter
@@ -13,7 +13,7 @@ import msgspec
 
 from metroline.config.flows import FlowSettings
 from metroline.config.model import Config
-from metroline.connectors.connector import Connector
+from metroline.connectors.dependencies import Dependencies
 from metroline.core import clock, logs
 from metroline.core.errors import Failure
 from metroline.core.limits import LimitExceeded, Limits
@@ -52,7 +52,7 @@ class Flow:
     stages: list[Stage]
     on_failure: list[Stage]
     targets: set[Target]
-    services: Sequence[Connector]
+    services: Dependencies
     decoder: Decoder | None = None
     clock: Callable[[], int] | None = None
     stats: Stats = field(default_factory=Stats)
@@ -160,7 +160,7 @@ class Flow:
         """
         context = context or RunContext()
         context.is_last_attempt = is_last
-        if self.services:
+        if self.services or self.services.possible:
             context.message_id = message.id
         while (began := perf_counter()) < self._resumes_at:
             await asyncio.sleep(PAUSE_AFTER_LIMIT)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 from metroline.config.flows import FlowSettings
 from metroline.config.project import Project
-from metroline.connectors.connector import Connector
+from metroline.connectors.dependencies import Dependencies
 from metroline.connectors.kafka.cluster import KafkaCluster
 from metroline.connectors.resources import Resources
 from metroline.core.run_context import RunContext
@@ -38,7 +38,7 @@ class StepContext:
     #: These four are shared by the steps of one flow.
     identities: Counter[str]
     targets: set[Target]
-    services: set[Connector]
+    services: Dependencies
     stats: Stats
 
     def writes_to(self, connection: str, *topics: str | None) -> KafkaCluster:

@@ -13,7 +13,6 @@ from metroline.core.redaction import redact
 from metroline.core.run_context import RunContext
 from metroline.message import Message, framing_of
 from metroline.scripts import logger, prelude, zone
-from metroline.scripts.pruning import pruned
 from metroline.scripts.sandbox import Host, LimitExceeded, Limits, Script, ScriptError, Source
 
 _QUOTED = re.compile(r"'.*'", re.DOTALL)
@@ -42,19 +41,9 @@ class ScriptFile:
         self._seconds = limits.timeout.total_seconds()
         shared = tuple(Source(its_name, read_text(file)) for its_name, file in libraries.items())
         self._limits = Limits(limits.cpu.total_seconds(), limits.memory)
-        self._has_logged = False
-        self.whole = self.source = Source(name, read_text(path), shared)
-        self._script = self._load()
-        self.library_names = self._script.library_names
-        # Only a library that has been loaded tells where its functions begin and end.
-        self.source = pruned(self.whole, self.library_names)
-        if self.source != self.whole:
-            self._has_logged = True
-            self._script = self._load()
-
-    def _load(self) -> Script:
-        first = prelude.compose(self.source, self._clock is not None, self._time_zone != "UTC")
-        return Script(self.source, first, self._limits, self._answer_top_level)
+        self.source = Source(name, read_text(path), shared)
+        first = prelude.compose(self.source, clock is not None, time_zone != "UTC")
+        self._script = Script(self.source, first, self._limits, self._answer_top_level)
 
     def _answer_top_level(self, request: list[Any]) -> Any:
         match request:
@@ -65,8 +54,7 @@ class ScriptFile:
             case ["zone"]:
                 return zone.table_of(self._time_zone)
             case ["log", level, template, arguments]:
-                if not self._has_logged:
-                    logger.write(level, template, arguments, self._sensitive, None)
+                logger.write(level, template, arguments, self._sensitive, None)
                 return None
         api = "api.service" if request[0] == "request" else "api.process"
         raise Failure(f"{api} works only inside callService")

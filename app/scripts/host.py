@@ -4,6 +4,8 @@ import json
 from hashlib import sha256
 from typing import Any, NamedTuple
 
+from metroline.config.services import ENGINE
+from metroline.connectors.dependencies import Dependencies
 from metroline.connectors.engine.engine import Processes
 from metroline.connectors.engine.matching import Match
 from metroline.connectors.engine.variables import Variables, read_variables
@@ -23,7 +25,7 @@ MOST_SET = 64 << 20
 class Shared(NamedTuple):
     """What is the same for all runs of a script."""
 
-    services: ServiceCalls = ServiceCalls({}, ())
+    services: ServiceCalls = ServiceCalls({}, {}, Dependencies())
     time_zone: str = "UTC"
     tenant: str | None = None
 
@@ -88,6 +90,7 @@ class ScriptHost:
             case ["request", service, options]:
                 return await self._request(service, options)
             case _ if self._engine:
+                await self._services.depend_on(ENGINE, self._context)
                 return await self._ask_engine(self._engine.for_attempt(self._context), request)
             case _:
                 raise NoEngine(
@@ -103,6 +106,7 @@ class ScriptHost:
 
     async def _request(self, service: str, options: dict[str, Any]) -> Any:
         asked = self._services.prepare(service, options)
+        await self._services.depend_on(service, self._context)
         call = ("request", service, asked.method, asked.target)
         digest = _digest(self.message, self._step, call, self._occurrence(call, asked.body))
         reply = await self._services.send(asked, f"{self.message.id}/{digest}", self._context)

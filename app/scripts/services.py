@@ -8,8 +8,9 @@ from urllib.parse import quote, unquote, urlencode
 from multidict import CIMultiDict
 from yarl import URL
 
-from metroline.config.services import HTTP_TOKEN, ServiceSettings
+from metroline.config.services import ENGINE, HTTP_TOKEN, ServiceSettings
 from metroline.connectors.connector import Connector, NotTried
+from metroline.connectors.dependencies import Dependencies
 from metroline.connectors.service.service import Service
 from metroline.core.errors import Failure
 from metroline.core.redaction import redact_echo
@@ -17,7 +18,8 @@ from metroline.core.run_context import RunContext
 from metroline.core.suggestions import suggest
 from metroline.http import Reply, Request
 from metroline.http.replies import SavedReply, lenient_text, refusal
-from metroline.scripts.sandbox import WithProperties
+from metroline.scripts.rhino import without_comments
+from metroline.scripts.sandbox import Source, WithProperties
 from metroline.scripts.saved import fields_of
 
 #: These say where a request goes, or where it ends.
@@ -25,6 +27,7 @@ _NOT_A_SCRIPTS = ("Host", "Content-Length", "Transfer-Encoding", "Connection", "
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 #: Servers differ in what they decode, and in what they take for the end of a segment.
 _ONLY_DOTS = re.compile(r"(^|[/\\])\.\.?($|[/\\;])")
+_NAMED_SERVICE = re.compile(r"""(?<![\w$])api\.service\(\s*(['"`])([^'"`$\\\n]*)\1\s*\)""")
 
 
 class WrongRequest(Failure):
@@ -43,12 +46,27 @@ class Asked(NamedTuple):
 
 
 class ServiceCalls:
+    """One script step's way to other systems. Its flow depends on each from the first call on."""
+
     def __init__(
-        self, declared: Mapping[str, ServiceSettings], watched: Collection[Connector]
+        self,
+        declared: Mapping[str, ServiceSettings],
+        connectors: Mapping[str, Connector],
+        dependencies: Dependencies,
     ) -> None:
-        """The flow stops for the outages of those that are `watched`, so it may call no other."""
         self._declared = declared
-        self._watched = watched
+        self._connectors = {n: connectors[n] for n in (*declared, ENGINE) if n in connectors}
+        self._dependencies = dependencies
+        dependencies.possible.update(self._connectors.values())
+
+    async def depend_on(self, name: str, context: RunContext) -> None:
+        """Call this before each call to a service or to the engine."""
+        if connector := self._connectors.get(name):
+            self._dependencies.add(connector)
+            # A real outage stops the call itself. One that a case plays only shuts the gate.
+            if connector.hold.reason and connector.state == "up":
+                with context.uncounted():
+                    await context.wait_until_open()
 
     def prepare(self, name: str, options: Mapping[str, Any]) -> Asked:
         service = self._find(name)
@@ -71,17 +89,11 @@ class ServiceCalls:
         return Asked(service, method, target, headers, content, options["accept"], reject)
 
     def _find(self, name: str) -> Service:
-        if name not in self._declared:
-            advice = suggest(name, self._declared)
-            failure = WrongRequest(f'there is no service "{name}" under services. {advice}')
-            failure.discreet = "api.service was given a name that is not under services"
-            raise failure
-        for service in self._watched:
-            if service.name == name and isinstance(service, Service):
-                return service
-        raise WrongRequest(
-            f"this flow is not known to use {name}. Write api.service('{name}') in its script"
-        )
+        if name in self._declared and isinstance(service := self._connectors[name], Service):
+            return service
+        failure = WrongRequest(_no_such_service(name, self._declared))
+        failure.discreet = "api.service was given a name that is not under services"
+        raise failure
 
     async def send(self, asked: Asked, key: str, context: RunContext) -> dict[str, Any]:
         settings = asked.service.settings
@@ -111,6 +123,19 @@ class ServiceCalls:
             "reply": fields_of(saved, redact_echo(lenient_text(reply))),
         }
         raise failure
+
+
+def check_service_names(script: Source, declared: Collection[str]) -> None:
+    """Raise a ValueError for a misspelt name in quotes, before any message fails on it."""
+    for source in (script, *script.libraries):
+        for call in _NAMED_SERVICE.finditer(code := without_comments(source.text)):
+            if call[2] not in declared:
+                line = code.count("\n", 0, call.start()) + 1
+                raise ValueError(f"{source.filename}:{line}: {_no_such_service(call[2], declared)}")
+
+
+def _no_such_service(name: str, declared: Collection[str]) -> str:
+    return f'there is no service "{name}" under services. {suggest(name, declared)}'
 
 
 async def _until_tried(service: Service, request: Request) -> Reply:

@@ -39,7 +39,6 @@ def rules(lines: int) -> str:
 
 
 def in_one_object(lines: int) -> str:
-    """No part of this can be left out for being unused."""
     names = ", ".join(f"rule{number}" for number in range(lines // 4))
     return f"const Rules = (() => {{ {rules(lines)} return {{{names}}} }})();"
 

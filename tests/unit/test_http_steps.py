@@ -64,7 +64,7 @@ def run(tmp_path):
             text = f"services: {{crm: {{url: '{url}', timeout: 20s, {service}}}}}\n"
             text += f"consumers: {{c: {{topic: t, steps: [{steps}]}}}}"
             flow = load(tmp_path, text.replace("URL", url), http=http)[1]["c"]
-            for one in flow.services:
+            for one in (*flow.services, *flow.services.possible):
                 one._http = http
                 if one._tokens:
                     one._tokens._http = http

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import closing
+from textwrap import dedent
 
 import pytest
 from aiohttp import web
@@ -14,6 +15,7 @@ from metroline.http import Http
 
 from harness.endpoint import Endpoint
 from harness.project import load
+from harness.worker import metroline
 
 MESSAGE = Message(b"k", b"v", [], "t", 1, 7, 1798215478294, "c")
 
@@ -35,17 +37,22 @@ def flow(tmp_path, endpoint):
 
 
 @pytest.fixture
-def run(flow):
+def run_flow():
     async def run(built):
         http = Http()
-        for service in built.services:
+        for service in built.services.possible:
             service._http = http
         try:
             return (await built.stages[0].step.run(MESSAGE, RunContext())).value
         finally:
             await http.close()
 
-    return lambda body: asyncio.run(run(flow(f"const crm = api.service('crm'); {body}")))
+    return lambda built: asyncio.run(run(built))
+
+
+@pytest.fixture
+def run(flow, run_flow):
+    return lambda body: run_flow(flow(f"const crm = api.service('crm'); {body}"))
 
 
 def answer(endpoint, **reply):
@@ -126,16 +133,20 @@ def test_nothing_leads_to_another_address(run, endpoint):
 @pytest.mark.parametrize(
     ("body", "used"),
     [
-        ("/* api.service('crm') */", []),
-        ("api.service('crm')", ["crm"]),
+        ("if (false) api.service('crm').request()", []),
         ("book()", ["erp"]),
-        ("check()", []),
-        ("api.service(context.getMessage().key)", ["crm", "erp"]),
+        ("api['ser' + 'vice']('c' + 'rm').request(); book()", ["crm", "erp"]),
     ],
 )
-def test_a_flow_stops_only_for_the_services_that_it_may_call(flow, body, used):
-    built = flow(body, "function book() { api.service('erp').request() } function check() {}")
-    assert sorted(service.name for service in built.services) == used
+def test_a_flow_stops_for_the_services_that_its_script_has_called(flow, run_flow, body, used):
+    built = flow(body, "function book() { api.service('erp').request() }")
+    assert built.services == []
+    run_flow(built)
+    assert [service.name for service in built.services] == used
+    for service in built.services.possible:
+        service.hold.set("down")
+        assert bool(built.services.hold.reason) == (service.name in used)
+        service.hold.set(None)
 
 
 def test_a_wrong_name_is_found_before_anything_runs(flow):
@@ -144,23 +155,32 @@ def test_a_wrong_name_is_found_before_anything_runs(flow):
 
 
 @pytest.mark.parametrize(
-    ("body", "reloads", "used"),
-    [
-        ("api.service('crm').request() // not api.process", "no", {"crm"}),
-        ("api.process.v1.startProcess('p')", "no", {"bpms"}),
-        ("const {process} = api", "no", {"bpms"}),
-        ("return 1", "yes", {"bpms"}),
-    ],
+    ("body", "service"),
+    [("api.service('crm').request()", "crm"), ("api.process.v1.startProcess('p')", "bpms")],
 )
-def test_a_flow_stops_for_the_engine_only_if_it_may_call_it(tmp_path, body, reloads, used):
-    (tmp_path / "a.js").write_text(f"function callService() {{ {body}\n}}")
-    text = f"""
-    reload-scripts: {reloads}
-    bpms: {{url: 'http://127.0.0.1:1', outage: true}}
-    services: {{crm: {{url: 'http://127.0.0.1:1'}}}}
-    consumers: {{c: {{topic: t, script: a.js}}}}
+def test_a_scripts_first_call_waits_for_an_outage_that_a_case_plays(tmp_path, body, service):
+    (tmp_path / "a.js").write_text(f"function callService() {{ {body} }}")
+    text = """
+    bpms: {url: 'http://127.0.0.1:1', outage: true}
+    services: {crm: {url: 'http://127.0.0.1:1'}}
+    consumers: {c: {topic: t, script: a.js}}
     """
-    assert {one.name for one in load(tmp_path, text)[1]["c"].services} == used
+    load(tmp_path, text)
+    (cases := tmp_path / "cases.yaml").write_text(
+        dedent(f"""
+        - name: it waits
+          stubs: {{bpms: ok, services: {{crm: 200}}}}
+          steps:
+            - outage: {{service: {service}, for: 1m}}
+            - send: {{topic: t, key: a, value: x}}
+            - send: {{topic: t, key: b, value: x}}
+            - expect: {{calls: [], started: []}}
+            - advance: 1m
+          expect: {{{"calls" if service == "crm" else "started"}: [{{}}, {{}}]}}
+        """)
+    )
+    ran = metroline("test", "-c", tmp_path / "metroline.yaml", cases, forks=False)
+    assert ran.returncode == 0, ran.stdout + ran.stderr
 
 
 def test_a_script_gets_each_cookie_of_a_reply(run, endpoint):

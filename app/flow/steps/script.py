@@ -11,8 +11,7 @@ from metroline.flow.step import StepContext
 from metroline.message import Message
 from metroline.scripts.file import ScriptFile
 from metroline.scripts.host import ScriptHost, Shared
-from metroline.scripts.services import ServiceCalls
-from metroline.scripts.usage import check_names, services_of
+from metroline.scripts.services import ServiceCalls, check_service_names
 
 
 class RunScript:
@@ -21,7 +20,6 @@ class RunScript:
     def __init__(self, options: File, context: StepContext) -> None:
         self._identity = context.identity()
         self._engine = context.resources.bpms.get(ENGINE)
-        self._remotes = context.resources.connectors
         self._clock = context.resources.clock
         self._sensitive = context.project.config.log.sensitive
         self._settings = settings = context.project.config.scripts
@@ -35,25 +33,13 @@ class RunScript:
         }
         self._limits = context.settings.limits
         self._declared = context.project.config.services
-        self._watched = context.services
-        bpms, calls = context.project.config.bpms, ServiceCalls(self._declared, context.services)
+        calls = ServiceCalls(self._declared, context.resources.connectors, context.services)
+        bpms = context.project.config.bpms
         self._shared = Shared(calls, settings.time_zone, bpms.tenant if bpms else None)
-        self._file, used = self._compile()
-        if context.project.config.reload_scripts and ENGINE in self._remotes:
-            used.add(ENGINE)  # Its next version may call it.
-        context.services.update(self._remotes[name] for name in used)
+        self.load()
 
     def load(self) -> None:
         """If a file is no good, this raises a ValueError and the old script stays."""
-        file, used = self._compile()
-        if new := sorted(used - {service.name for service in self._watched}):
-            raise ValueError(
-                f"its flow has not used the service {new[0]} so far. Restart the worker for that."
-            )
-        self._file = file
-
-    def _compile(self) -> tuple[ScriptFile, set[str]]:
-        """With the services that it may call."""
         shared = (self._libraries, self._settings.time_zone)
         try:
             file = ScriptFile(
@@ -61,8 +47,8 @@ class RunScript:
             )
         except (ConfigError, Failure) as error:
             raise ValueError(str(error)) from None
-        check_names(file.whole, self._declared)
-        return file, services_of(file.source, file.library_names, self._declared) & {*self._remotes}
+        check_service_names(file.source, self._declared)
+        self._file = file
 
     async def run(self, message: Message, context: RunContext) -> Message:
         host = ScriptHost(

@@ -88,24 +88,17 @@ class Instance:
             exports = store.instantiate(linker, runtime.bridge).exports(store)
             self._mailbox = Memory(store, exports["mailbox"])
 
-    def load(
-        self, entry_point: str, host: Callable[[Json], Json]
-    ) -> tuple[Snapshot, list[dict[str, str]]]:
-        """Run the top level, blocking the thread. Return the heap, and each library's names."""
+    def load(self, entry_point: str, host: Callable[[Json], Json]) -> Snapshot:
+        """Run the top level, blocking the thread. Return the heap that it leaves."""
         source = self._source
-        names: list[dict[str, str]] = []
         texts = ["\n" * source.lines_before(n) + of.text for n, of in enumerate(source.libraries)]
         texts.append(source.text)
 
         def answer(request: Json) -> Json:
             # A text that came with the request, or left with the outcome, would stay in the heap.
-            match request:
-                case ["source"] if texts:
-                    self._filename = (*source.libraries, source)[-len(texts)].filename
-                    return texts.pop(0)
-                case ["defined", defined] if texts:
-                    names.append(defined)
-                    return None
+            if request == ["source"] and texts:
+                self._filename = (*source.libraries, source)[-len(texts)].filename
+                return texts.pop(0)
             return host(request)
 
         with self._runtime.ticker:
@@ -119,7 +112,7 @@ class Instance:
                         self._answer_with_error(failure)
         self._finish()
         self._heap.ensure(self._heap.size())
-        return Snapshot.of(self._heap.view, self._snapshot.dispatch), names
+        return Snapshot.of(self._heap.view, self._snapshot.dispatch)
 
     async def call(self, message: Json, host: Host) -> Json:
         """Run the entry point. Afterwards, close the instance unless it is `reusable`."""

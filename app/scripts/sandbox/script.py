@@ -34,9 +34,7 @@ class Script:
         self._source = source
         self._limits = limits
         with closing(Instance(source, limits, prelude)) as instance:
-            self._snapshot, names = instance.load("callService", top_level_host)
-        #: For each library, the global names that it has defined, with each function's text.
-        self.library_names = names
+            self._snapshot = instance.load("callService", top_level_host)
         self._idle: list[Instance] = []
         #: How many of the idle instances have stayed so since the last trim.
         self._spare = 0

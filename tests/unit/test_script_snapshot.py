@@ -34,9 +34,8 @@ def copied(file):
     return sum(len(data) for _, data in file._script._snapshot.pieces)
 
 
-def test_neither_unreached_functions_nor_free_memory_are_copied(load):
-    alone, beside = load("", ""), load("rule7()", RULES)
-    assert copied(beside) < copied(alone) + 16_000
+def test_free_memory_is_not_copied(load):
+    alone = load("", "")
     assert copied(alone) < 300_000 < alone._script._snapshot.size - (1 << 20)
 
 
@@ -67,8 +66,5 @@ def test_errors_keep_their_places_and_the_top_level_logs_once(load, caplog):
     with caplog.at_level(logging.INFO):
         file = load("fail()", library)
     assert caplog.messages == ["loaded"]
-    with pytest.raises(Failure, match=r"^lib\.js:902: Error") as caught:
+    with pytest.raises(Failure, match=r"^lib\.js:902: Error"):
         run(file)
-    with pytest.raises(Failure) as whole:
-        run(load("fail(); eval", library))
-    assert caught.value.frames[0].column == whole.value.frames[0].column

@@ -1,0 +1,34 @@
+"""The connectors that one flow depends on. It stops while any of them is down or limited."""
+
+from bisect import insort
+from collections.abc import Callable, Iterable
+
+from metroline.connectors.connector import Connector
+from metroline.core.run_context import Hold
+
+
+class Dependencies(list[Connector]):
+    """Sorted by name. Most steps add theirs when they are built, and a script at its first call."""
+
+    def __init__(self) -> None:
+        #: Those that a script could add later.
+        self.possible: set[Connector] = set()
+        #: Shuts the flow's gate.
+        self.hold = Hold()
+        #: Set by the flow's agent. It lets one message through the shut gate.
+        self.probe: Callable[[bool], bool] = lambda only_suspended: False
+
+    def add(self, connector: Connector) -> None:
+        if connector not in self:
+            insort(self, connector, key=lambda one: one.name)
+            connector.hold.watchers.append(self._update_hold)
+            if connector.breaker:
+                connector.breaker.probers.append(lambda only_suspended: self.probe(only_suspended))
+            self._update_hold()
+
+    def update(self, connectors: Iterable[Connector]) -> None:
+        for connector in connectors:
+            self.add(connector)
+
+    def _update_hold(self) -> None:
+        self.hold.set(next((one.hold.reason for one in self if one.hold.reason), None))
