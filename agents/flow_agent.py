@@ -23,7 +23,6 @@ from metroline.topology.required_topics import RequiredTopics
 
 
 class FlowAgent(ABC):
-    required_topics = RequiredTopics
     order: Order
     #: The agent of its source topic, and all that Faust runs for it.
     source: Inlet
@@ -45,7 +44,7 @@ class FlowAgent(ABC):
         self.flow = flow
         self.settings = settings
         self.connection = connections[config.broker_of(settings)]
-        self.needs = self.required_topics(flow, connections)
+        self.needs = RequiredTopics(flow, connections)
         #: Set once the gate knows whether the flow is paused.
         self.is_pause_known = asyncio.Event()
         #: By partition, the record that is tried in place while the others wait.

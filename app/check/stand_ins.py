@@ -4,7 +4,6 @@ Each gets a made-up value. If its key does not take that, the next kind of value
 """
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import product
@@ -95,8 +94,7 @@ class StandIns:
     def try_others(self, problems: list[Problem]) -> bool:
         """Move on to other made-up values. False if none is left that could mend a problem."""
         has_changed = False
-        for path, text, _ in problems:
-            choices = tuple(re.findall(r"'([\w-]+)'", text)) if text.startswith("must be '") else ()
+        for path, text, _, _, choices in problems:
             for place in self._places_of(path):
                 if choices and self._kinds[place] is _KINDS:
                     self._kinds[place], self._tried[place], has_changed = choices, 0, True
@@ -126,7 +124,7 @@ class StandIns:
 
     def is_the_cause(self, problem: Problem) -> bool:
         """Whether a made-up value caused it, such as the name of a script that does not exist."""
-        is_judged = problem.path in self._whole and not problem.text.startswith("unknown ")
+        is_judged = problem.path in self._whole and not problem.is_unknown_key
         return problem.line is None and (is_judged or self._is_made_up(problem.text))
 
 

@@ -1,5 +1,6 @@
 """Mistakes in a configuration, in words for the person who wrote it."""
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -17,6 +18,10 @@ class Problem(NamedTuple):
     text: str
     #: Only where the path alone does not lead to it.
     line: int | None = None
+    #: True if the key itself is wrong, whatever its value.
+    is_unknown_key: bool = False
+    #: The words that the value may be, if it is none of them.
+    choices: tuple[str, ...] = ()
 
 
 class ConfigError(UsageError):
@@ -43,7 +48,9 @@ def problems_of(error: ValidationError, under: KeyPath = ()) -> Iterator[Problem
     for detail in details:
         if not (detail["type"] == "missing" and detail["loc"] in misspelt):
             path = tuple(part for part in detail["loc"] if part != "[key]")
-            yield Problem(under + path, _explain(detail))
+            choices = tuple(re.findall(r"'([\w-]+)'", detail.get("ctx", {}).get("expected", "")))
+            is_unknown = detail["type"] == "extra_forbidden"
+            yield Problem(under + path, _explain(detail), None, is_unknown, choices)
 
 
 def _explain(detail: ErrorDetails) -> str:

@@ -152,7 +152,7 @@ class _Builder:
                 text = f"unknown step. {suggest(key, known)}"
                 if key in strays:
                     text = f"is an option of {kinds[0]}. Indent it further."
-                self._problems.append(Problem((*path, key), text))
+                self._problems.append(Problem((*path, key), text, is_unknown_key=True))
         elif len(kinds) != 1:
             text = f"must be exactly one of {', '.join(STEPS)}. Start each step with `- `."
             self._problems.append(Problem(path, text))
