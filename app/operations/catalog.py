@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from metroline.cluster.peers import Peers
 from metroline.connectors.registry.registry import Registry
-from metroline.operations.find.finder import Finder
+from metroline.operations.find.finder import MessageFinder
 from metroline.operations.flows.lags import Lags
 from metroline.operations.flows.pauses import Pausing
 from metroline.operations.flows.records import SourceRecords
@@ -51,7 +51,7 @@ class Operations:
         self.jobs = Jobs(letters, peers)
         self.reprocessing = ReprocessJobs(flows, letters, self.jobs, peers)
         self.services = ServiceStatus(agents.services, flows, peers)
-        self.finder = Finder(flows, letters, metro, peers)
+        self.finder = MessageFinder(flows, letters, metro, peers)
 
     async def run(self) -> None:
         await asyncio.gather(self.reporter.keep_history(), self.lags.watch_transactions())

@@ -9,10 +9,10 @@ from metroline.kafka.records import TopicPartition
 from metroline.kafka.retry_headers import Origin, Retry
 from metroline.operations.find.holding import Holding
 from metroline.operations.find.reading import Hit
-from metroline.operations.find.timeline import Route, Timeline
+from metroline.operations.find.timeline import MessagePath, Timeline
 from metroline.operations.find.wanted import Wanted
 
-ROUTE = Route("flow", "g", "t", {"t-retry-0": "g", "t-retry-1": "g"}, "t-dlt")
+ROUTE = MessagePath("flow", "g", "t", {"t-retry-0": "g", "t-retry-1": "g"}, "t-dlt")
 SOURCE = TopicPartition("t", 0)
 
 

@@ -16,13 +16,13 @@ from metroline.core import clock
 from metroline.operations.errors import Busy, InvalidInput
 from metroline.operations.find.items import Found
 from metroline.operations.find.questions import LocalSearch
-from metroline.operations.find.search import Search
+from metroline.operations.find.search import KeySearch
 from metroline.operations.flows.lookup import FlowAgents
 from metroline.operations.paging import (
     Asked,
 )
 
-#: On one worker.
+#: How many searches one worker runs at a time.
 MOST_AT_ONCE = 2
 
 
@@ -48,11 +48,11 @@ class FindQuery(Asked):
         return max(millis, 0)
 
 
-class Finder:
+class MessageFinder:
     def __init__(
         self, flows: FlowAgents, letters: DeadLetters, metro: Table | None, peers: Peers
     ) -> None:
-        self._new_search = partial(Search, flows, letters.table, metro, peers)
+        self._new_search = partial(KeySearch, flows, letters.table, metro, peers)
         self._local = LocalSearch(flows, letters, metro, peers)
         self._running = 0
 

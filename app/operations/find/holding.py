@@ -10,8 +10,8 @@ from metroline.connectors.registry.registry import Registry
 from metroline.delivery.held_lane import HeldLane
 from metroline.kafka.lane import LaneClosed
 from metroline.kafka.records import HeldUp
+from metroline.operations.find.cpu_budget import CpuBudget, OutOfTime
 from metroline.operations.find.items import MOST_ITEMS, Sighting
-from metroline.operations.find.pace import OutOfTime, Pace
 from metroline.operations.find.wanted import Wanted
 from metroline.tables.browse import as_time
 from metroline.tables.held_keys.queues import HeldKeys, Queue, name_of
@@ -21,7 +21,7 @@ _AT_ONCE = 50
 
 
 class Holding(msgspec.Struct):
-    """Of one flow."""
+    """What one flow holds back on one worker."""
 
     items: list[Sighting] = []
     is_truncated: bool = False
@@ -36,7 +36,7 @@ def key_registries(agent: FlowAgent) -> list[Registry]:
     return [decoder.keys] if decoder and decoder.reads_keys else []
 
 
-async def holding_in(agent: FlowAgent, wanted: Wanted, pace: Pace) -> Holding:
+async def holding_in(agent: FlowAgent, wanted: Wanted, budget: CpuBudget) -> Holding:
     holding = Holding()
     for blockage in list(agent.blockages.values()):
         message, failure = blockage.message, blockage.failure
@@ -47,15 +47,15 @@ async def holding_in(agent: FlowAgent, wanted: Wanted, pace: Pace) -> Holding:
             holding.items.append(Sighting(*head, "waiting", when, *place, *how))
     for number, lane in sorted(agent.held_lanes.items()):
         with suppress(HeldUp, LaneClosed, OutOfTime):  # Then it is not among those served.
-            for name in await _names(agent, lane, wanted, pace) if lane else ():
+            for name in await _names(agent, lane, wanted, budget) if lane else ():
                 assert lane
-                await _add_queue(holding, agent, lane, name, pace)
+                await _add_queue(holding, agent, lane, name, budget)
             if not (lane and wanted.trouble.keys() & key_registries(agent)):
                 holding.served.append(number)
     return holding
 
 
-async def _names(agent: FlowAgent, lane: HeldLane, wanted: Wanted, pace: Pace) -> set[bytes]:
+async def _names(agent: FlowAgent, lane: HeldLane, wanted: Wanted, budget: CpuBudget) -> set[bytes]:
     """A key with a schema has other bytes for each version, so all heads are read."""
     names, start, registries = set(map(name_of, wanted.keys)), 0, key_registries(agent)
     while registries and (heads := _keys(lane).by_offset(start, _AT_ONCE)):
@@ -64,19 +64,19 @@ async def _names(agent: FlowAgent, lane: HeldLane, wanted: Wanted, pace: Pace) -
                 key = next(lane.keys.records(name, queue)).key
                 names.update([name] if await wanted.is_key(key, registries) else [])
         start = heads[-1][0] + 1
-        await pace.rest_if_due()
+        await budget.rest_if_due()
     return names
 
 
 def _keys(lane: HeldLane) -> HeldKeys:
-    """After any wait, its disk may have been closed."""
+    """Call it again after each wait, in which the lane's store may have been closed."""
     if lane.own.closing:
         raise LaneClosed
     return lane.keys
 
 
 async def _add_queue(
-    holding: Holding, agent: FlowAgent, lane: HeldLane, name: bytes, pace: Pace
+    holding: Holding, agent: FlowAgent, lane: HeldLane, name: bytes, budget: CpuBudget
 ) -> None:
     serial = None
     while queue := _keys(lane).queue(name):
@@ -90,7 +90,7 @@ async def _add_queue(
             return
         holding.items.append(_shown(agent, lane, name, queue, serial))
         serial += 1
-        await pace.rest_if_due()
+        await budget.rest_if_due()
 
 
 def _shown(agent: FlowAgent, lane: HeldLane, name: bytes, queue: Queue, serial: int) -> Sighting:

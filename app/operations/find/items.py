@@ -58,7 +58,7 @@ class Found(Shown):
     problems: list[str]
 
 
-class Part(msgspec.Struct):
+class TableHits(msgspec.Struct):
     """What one worker has on its disks."""
 
     items: list[Sighting] = []

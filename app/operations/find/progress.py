@@ -11,21 +11,21 @@ from metroline.kafka.errors import BROKER_ERRORS, DENIED, describe, failure
 from metroline.kafka.group.commit_metadata import Position
 from metroline.kafka.records import TopicPartition
 from metroline.operations.find.holding import key_registries
-from metroline.operations.find.reading import Kind, Order, Reading, read
+from metroline.operations.find.reading import ScanOrder, ScanResult, TopicKind, read
 from metroline.operations.find.retention import deleted_until
-from metroline.operations.find.timeline import Route
+from metroline.operations.find.timeline import MessagePath
 
-#: Each needs a client of its own.
+#: Reading a group's offsets takes a Kafka client of its own.
 GROUPS_AT_ONCE = 8
 ASK_SECONDS = 8.0
 
 
-def route_of(agent: FlowAgent) -> Route:
+def route_of(agent: FlowAgent) -> MessagePath:
     group = agent.flow.config.group_of(agent.settings)
-    return Route(agent.flow.name, group, agent.settings.topic, agent.retry_groups, agent.dlt)
+    return MessagePath(agent.flow.name, group, agent.settings.topic, agent.retry_groups, agent.dlt)
 
 
-class Progress:
+class GroupProgress:
     """A message is written to its next place before it is finished at its last.
 
     So the commits are noted first, and the topics' ends later. Then no message slips between them.
@@ -33,15 +33,15 @@ class Progress:
 
     def __init__(self, agents: Sequence[FlowAgent]) -> None:
         self.routes = [route_of(agent) for agent in agents]
-        #: By group. One that does not tell is left out.
+        #: By group. One whose offsets cannot be read is left out.
         self.commits: dict[str, dict[TopicPartition, Position]] = {}
-        self.reading = Reading()
+        self.reading = ScanResult()
         #: By retry topic or DLT, the latest timestamp that a deleted record can have had.
         self.deleted_until: dict[str, float] = {}
         self.problems: list[str] = []
         self._connection = agents[0].connection
         self._listing = Listing({}, set(), {}, set(), {})
-        self._kinds: dict[str, Kind] = {
+        self._kinds: dict[str, TopicKind] = {
             agent.settings.topic: "schedule" if agent.next_due else "source" for agent in agents
         }
         self._framed: set[str] = set()
@@ -91,7 +91,7 @@ class Progress:
             self._give_up(error)
             return
         name, broker = self._connection.name, self._connection.broker
-        self.reading = await read(Order(typed, name, broker, ranges, self._kinds, self._framed))
+        self.reading = await read(ScanOrder(typed, name, broker, ranges, self._kinds, self._framed))
         unread = self.reading.unread
         unread |= await still_hidden(admin, hidden)
         unread |= dict.fromkeys(self._listing.denied, describe(failure(DENIED)))
@@ -122,7 +122,7 @@ class Progress:
     def _give_up(self, error: Exception) -> None:
         name = self._connection.name
         self.problems.append(f"The topics on {name} were not searched: {describe(error)}.")
-        self.reading, self._kinds = Reading(unread=dict.fromkeys(self._kinds, "")), {}
+        self.reading, self._kinds = ScanResult(unread=dict.fromkeys(self._kinds, "")), {}
 
     async def _ranges(self, since: int) -> dict[TopicPartition, tuple[int, int]]:
         """From `since` on, and any retry that still waits."""

@@ -10,21 +10,21 @@ from metroline.agents.table import Table
 from metroline.cluster.peers import Peers
 from metroline.cluster.questions import Asker, Question
 from metroline.core import clock
+from metroline.operations.find.cpu_budget import CpuBudget
 from metroline.operations.find.holding import HELD_SECONDS, Holding, holding_in, key_registries
-from metroline.operations.find.items import Part
-from metroline.operations.find.pace import Pace
-from metroline.operations.find.stored import Stored
+from metroline.operations.find.items import TableHits
+from metroline.operations.find.stored import TableSearch
 from metroline.operations.find.wanted import Wanted
 from metroline.operations.flows.lookup import FlowAgents
 
-#: It is part of the time that a table is searched for.
+#: How long a search waits for a table to apply its commands. It counts towards SCAN_SECONDS.
 CATCH_UP_SECONDS = 4.0
 
 
 HOLDING = Question[str, dict[str, Holding]]("find.holding")
-LETTERS_OF_KEY = Question[str, Part]("find.letters-of-key")
-LETTERS_OF_MESSAGES = Question[list[bytes], Part]("find.letters-of-messages")
-PARKED = Question[str, Part]("find.parked")
+LETTERS_OF_KEY = Question[str, TableHits]("find.letters-of-key")
+LETTERS_OF_MESSAGES = Question[list[bytes], TableHits]("find.letters-of-messages")
+PARKED = Question[str, TableHits]("find.parked")
 
 
 class LocalSearch:
@@ -41,20 +41,20 @@ class LocalSearch:
             peers.answer_for(metro, PARKED, partial(self._parked, metro))
 
     async def _holding(self, _: Asker, key: str) -> dict[str, Holding]:
-        wanted, pace = Wanted(key), Pace(HELD_SECONDS)
-        return {name: await holding_in(one, wanted, pace) for name, one in self._flows.items()}
+        wanted, budget = Wanted(key), CpuBudget(HELD_SECONDS)
+        return {name: await holding_in(one, wanted, budget) for name, one in self._flows.items()}
 
-    async def _letters_of_key(self, partitions: list[int], key: str) -> Part:
-        stored = Stored(self._letters.table.stores, partitions, key, self._registries)
+    async def _letters_of_key(self, partitions: list[int], key: str) -> TableHits:
+        stored = TableSearch(self._letters.table.stores, partitions, key, self._registries)
         is_behind = await _stays_behind(self._letters.table, partitions)
         return replace(await stored.letters(self._letters.owners), is_behind=is_behind)
 
-    async def _letters_of_messages(self, partitions: list[int], families: list[bytes]) -> Part:
-        stored = Stored(self._letters.table.stores, partitions, "", ())
+    async def _letters_of_messages(self, partitions: list[int], families: list[bytes]) -> TableHits:
+        stored = TableSearch(self._letters.table.stores, partitions, "", ())
         return await stored.letters_of(self._letters.owners, families, self._letters.partitions)
 
-    async def _parked(self, table: Table, partitions: list[int], key: str) -> Part:
-        stored = Stored(table.stores, partitions, key, self._registries)
+    async def _parked(self, table: Table, partitions: list[int], key: str) -> TableHits:
+        stored = TableSearch(table.stores, partitions, key, self._registries)
         is_behind = await _stays_behind(table, partitions)
         return replace(await stored.in_metro(), is_behind=is_behind)
 

@@ -37,16 +37,16 @@ MOST_HITS = 5000
 NICENESS = 8
 ERROR_CHARACTERS = retry_headers.MAX_MESSAGE_BYTES
 
-Kind = Literal["source", "schedule", "failures"]
+TopicKind = Literal["source", "schedule", "failures"]
 
 
-class Order(NamedTuple):
+class ScanOrder(NamedTuple):
     typed: str
     connection: str
     broker: Broker
     ranges: dict[TopicPartition, tuple[int, int]]
     #: By topic. One flow's DLT can be another's source, and then it counts as `failures`.
-    kinds: dict[str, Kind]
+    kinds: dict[str, TopicKind]
     #: The topics whose keys have schemas.
     framed: set[str]
 
@@ -65,7 +65,7 @@ class Hit(NamedTuple):
     epoch: int | None = None
 
 
-class Reading(msgspec.Struct):
+class ScanResult(msgspec.Struct):
     hits: dict[str, list[Hit]] = {}
     #: By topic, why it may have more of them.
     unread: dict[str, str] = {}
@@ -73,17 +73,17 @@ class Reading(msgspec.Struct):
     overfull: set[str] = set()
 
 
-async def read(order: Order) -> Reading:
+async def read(order: ScanOrder) -> ScanResult:
     try:
-        return await _ask_a_process(order) if order.ranges else Reading()
+        return await _ask_a_process(order) if order.ranges else ScanResult()
     except TimeoutError:
         cause = "the search took too long"
     except OSError as error:
         cause = f"the process that reads it failed ({error})"
-    return Reading(unread={tp.topic: cause for tp in order.ranges})
+    return ScanResult(unread={tp.topic: cause for tp in order.ranges})
 
 
-async def _ask_a_process(order: Order) -> Reading:
+async def _ask_a_process(order: ScanOrder) -> ScanResult:
     """The order holds logins, so it goes through a pipe."""
     _Pickler(asked := io.BytesIO()).dump(order)
     command = f"import os; os.nice({NICENESS}); import {__name__} as it; it.main()"
@@ -99,7 +99,7 @@ async def _ask_a_process(order: Order) -> Reading:
             child.kill()
     if child.returncode:
         raise OSError(f"status {child.returncode}. The worker's log has the details")
-    return msgspec.msgpack.decode(answer, type=Reading)
+    return msgspec.msgpack.decode(answer, type=ScanResult)
 
 
 class _Pickler(pickle.Pickler):
@@ -125,11 +125,11 @@ def main() -> None:
     os._exit(0)  # Closing a client can last as long as a broker is away.
 
 
-async def _read_local(order: Order) -> Reading:
+async def _read_local(order: ScanOrder) -> ScanResult:
     try:
         await login_of(order.broker).require()
     except ConnectionError as error:
-        return Reading(unread={tp.topic: describe(error) for tp in order.ranges})
+        return ScanResult(unread={tp.topic: describe(error) for tp in order.ranges})
     wanted, http, settings = Wanted(order.typed), Http(), order.broker.schema_registry
     registry = Registry(order.connection, settings, http) if settings and order.framed else None
     sources = [topic for topic in order.framed if order.kinds[topic] != "failures"]
@@ -143,11 +143,11 @@ async def _read_local(order: Order) -> Reading:
             chosen.update([key for key in keys if await wanted.is_key(key, registries)])
         return chosen
 
-    scanner, reading = KeyScanner(order.broker, order.ranges), Reading(defaultdict(list))
-    sieves: dict[str, DueTimeFilter] = defaultdict(DueTimeFilter)
+    scanner, reading = KeyScanner(order.broker, order.ranges), ScanResult(defaultdict(list))
+    due_filters: dict[str, DueTimeFilter] = defaultdict(DueTimeFilter)
     async for tp, record, epoch in scanner.records(choose, READ_SECONDS):
         is_due = order.kinds[tp.topic] == "schedule"
-        kept = sieves[tp.topic].passed(record) if is_due else record
+        kept = due_filters[tp.topic].passed(record) if is_due else record
         if kept and (kept.key is not None or retry_headers.left_out(kept)):
             hit = _hit(tp, kept, order.kinds[tp.topic])
             reading.hits[tp.topic].append(hit._replace(epoch=epoch))
@@ -161,7 +161,7 @@ async def _read_local(order: Order) -> Reading:
     return reading
 
 
-def _hit(topic_partition: TopicPartition, record: Record, kind: Kind) -> Hit:
+def _hit(topic_partition: TopicPartition, record: Record, kind: TopicKind) -> Hit:
     retry, failure = Retry(Origin(*topic_partition, *record[3:6]), None, None, None), None
     if kind == "failures":
         retry, failure = retry_headers.read_dead(topic_partition, record)
@@ -170,7 +170,7 @@ def _hit(topic_partition: TopicPartition, record: Record, kind: Kind) -> Hit:
     return Hit(topic_partition, record.offset, record.timestamp, record.key, retry, renewal, error)
 
 
-def _trim(reading: Reading, topic: str, above: int) -> None:
+def _trim(reading: ScanResult, topic: str, above: int) -> None:
     if len(hits := reading.hits[topic]) > above:
         hits.sort(key=lambda hit: hit.timestamp)
         del hits[:-MOST_HITS]

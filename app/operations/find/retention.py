@@ -16,7 +16,7 @@ from metroline.kafka.group.commit_metadata import Position
 from metroline.kafka.reader import read_range
 from metroline.kafka.records import TopicPartition
 
-#: Each needs a client of its own.
+#: Reading a partition takes a Kafka client of its own.
 READS_AT_ONCE = 8
 
 

@@ -1,4 +1,4 @@
-"""One search for a key. It looks at each place after those from which a message comes there."""
+"""One search for a key. It looks in the order in which messages move, so it misses none."""
 
 import asyncio
 from collections import defaultdict
@@ -10,11 +10,11 @@ from metroline.agents.table import Table
 from metroline.cluster.peers import TIMEOUT_SECONDS, Peers
 from metroline.cluster.questions import Asker, Question
 from metroline.operations.find.holding import Holding
-from metroline.operations.find.items import MOST_ITEMS, Found, Part, Sighting
-from metroline.operations.find.progress import Progress
+from metroline.operations.find.items import MOST_ITEMS, Found, Sighting, TableHits
+from metroline.operations.find.progress import GroupProgress
 from metroline.operations.find.questions import HOLDING, LETTERS_OF_KEY, LETTERS_OF_MESSAGES, PARKED
 from metroline.operations.find.stored import SCAN_SECONDS
-from metroline.operations.find.timeline import Route, Timeline, oldest_first
+from metroline.operations.find.timeline import MessagePath, Timeline, oldest_first
 from metroline.operations.flows.lookup import FlowAgents, unserved
 from metroline.operations.paging import (
     wholeness,
@@ -27,7 +27,7 @@ MOST_LOOKED_UP = 20_000
 _LETTERS = "the dead letters"
 
 
-class Search:
+class KeySearch:
     def __init__(
         self, flows: FlowAgents, letters: Table, metro: Table | None, peers: Peers
     ) -> None:
@@ -45,7 +45,7 @@ class Search:
         by_connection = defaultdict(list)
         for agent in self._flows.values():
             by_connection[agent.connection].append(agent)
-        every = [Progress(agents) for agents in by_connection.values()]
+        every = [GroupProgress(agents) for agents in by_connection.values()]
         await asyncio.gather(*(one.note_commits() for one in every))
         await self._ask_what_is_held(asker, key)
         table = self._letters
@@ -93,7 +93,7 @@ class Search:
         return (await self._ask(self._metro, "Metro's messages", PARKED, key))[0]
 
     async def _ask(
-        self, table: Table, what: str, question: Question[Any, Part], asked: Any
+        self, table: Table, what: str, question: Question[Any, TableHits], asked: Any
     ) -> tuple[list[Sighting], bool]:
         """The items, and whether they are all."""
         seconds = SCAN_SECONDS + TIMEOUT_SECONDS
@@ -109,8 +109,8 @@ class Search:
 
     def _vouched(
         self,
-        progress: Progress,
-        route: Route,
+        progress: GroupProgress,
+        route: MessagePath,
         line: Timeline,
         letters: Sequence[Sighting],
         are_letters_known: bool,
@@ -147,7 +147,7 @@ class Search:
 
 
 def _caveats_of(agent: FlowAgent) -> list[str]:
-    """Where an offset moves without a success."""
+    """The settings with which `handled` does not prove a success."""
     name, caveats = agent.flow.name, []
     if not agent.waits:
         caveats.append(f"{name} does not wait for its flow, so `handled` only means started.")

@@ -8,8 +8,8 @@ from msgspec import UNSET
 from metroline.connectors.registry.registry import Registry
 from metroline.formats.charsets import BOM
 from metroline.kafka.retry_headers import renewal_of
-from metroline.operations.find.items import Part, Sighting
-from metroline.operations.find.pace import OutOfTime, Pace
+from metroline.operations.find.cpu_budget import CpuBudget, OutOfTime
+from metroline.operations.find.items import Sighting, TableHits
 from metroline.operations.find.wanted import Wanted
 from metroline.tables.browse import Stores, as_time, store_of
 from metroline.tables.dead_letters import keys as letter_keys
@@ -26,7 +26,7 @@ TOO_MANY = "there are too many to go through in one search"
 _LONGEST_CORRELATION = 4096
 
 
-class Stored:
+class TableSearch:
     """For one search of one table. Its methods raise PartitionMoved or HeldUp."""
 
     def __init__(
@@ -40,37 +40,37 @@ class Stored:
         self._numbers = partitions
         self._wanted = Wanted(typed)
         self._registries = registries
-        self._pace = Pace(SCAN_SECONDS)
+        self._budget = CpuBudget(SCAN_SECONDS)
         # Most values need no decoding, as they lack these bytes.
         core = typed.strip().removeprefix(BOM).encode()
         is_plain = not registries and all(core in key for key in self._wanted.keys)
         self._holding = core if is_plain else b""
 
-    async def letters(self, owners: Owners) -> Part:
+    async def letters(self, owners: Owners) -> TableHits:
         """Those whose record has the key."""
 
         async def search() -> AsyncIterator[Sighting | None]:
             for store in self._stores:
-                async for key, stored in self._pace.scan(store, letter_keys.BODY, self._holding):
+                async for key, stored in self._budget.scan(store, letter_keys.BODY, self._holding):
                     content = read_add(stored).content
                     if content and await self._wanted.is_key(content.key, self._registries):
                         yield _letter(store(), owners, key[-16:])
 
         return await self._collect(search())
 
-    async def letters_of(self, owners: Owners, families: Sequence[bytes], count: int) -> Part:
+    async def letters_of(self, owners: Owners, families: Sequence[bytes], count: int) -> TableHits:
         """Those of known messages. One may have lost its key, or have had it mended."""
 
         async def search() -> AsyncIterator[Sighting | None]:
             stores = dict(zip(self._numbers, self._stores, strict=True))
             for family in families:
                 if store := stores.get(partition_of(family, count)):
-                    async for key, _ in self._pace.scan(store, letter_keys.ID + family):
+                    async for key, _ in self._budget.scan(store, letter_keys.ID + family):
                         yield _letter(store(), owners, key[-16:])
 
         return await self._collect(search())
 
-    async def in_metro(self) -> Part:
+    async def in_metro(self) -> TableHits:
         """By correlation, which is one look-up for each line. Then by key, which is not."""
 
         async def search() -> AsyncIterator[Sighting]:
@@ -79,10 +79,10 @@ class Stored:
                 lines = [key[1:].decode() for key, _ in store().under(metro_keys.TALLY)]
                 slots = [slot_of(line, text) for line in lines for text in texts]
                 for prefix in (kind + slot for slot in slots for kind in kinds):
-                    async for key, stored in self._pace.scan(store, prefix):
+                    async for key, stored in self._budget.scan(store, prefix):
                         yield _entry(key, _carrier(key, stored))
             for store, kind in ((store, kind) for store in self._stores for kind in kinds):
-                async for key, stored in self._pace.scan(store, kind, self._holding):
+                async for key, stored in self._budget.scan(store, kind, self._holding):
                     one = _carrier(key, stored)
                     is_new = one.correlation not in texts
                     if is_new and await self._wanted.is_key(one.key, self._registries):
@@ -90,8 +90,8 @@ class Stored:
 
         return await self._collect(search())
 
-    async def _collect(self, items: AsyncIterator[Sighting | None]) -> Part:
-        part = Part()
+    async def _collect(self, items: AsyncIterator[Sighting | None]) -> TableHits:
+        part = TableHits()
         try:
             async for item in items:
                 if item:

@@ -20,7 +20,7 @@ Run = tuple[str | None, int]
 Commits = Mapping[str, Mapping[TopicPartition, Position]]
 
 
-class Route(NamedTuple):
+class MessagePath(NamedTuple):
     """The topics that one flow's messages can pass."""
 
     flow: str
@@ -36,11 +36,11 @@ class Route(NamedTuple):
 
 
 class Timeline:
-    """Of one flow."""
+    """Where each message of the key is in one flow."""
 
     def __init__(
         self,
-        route: Route,
+        route: MessagePath,
         hits: Mapping[str, Sequence[Hit]],
         commits: Commits,
         deleted_until: Mapping[str, float] = {},
@@ -63,7 +63,7 @@ class Timeline:
         return {hits[0].retry.origin.message_id for hits in self._runs.values()}
 
     def items(self, letters: Sequence[Sighting], holding: Holding) -> tuple[list[Sighting], int]:
-        """Besides the letters. Also how many are left out, because their group does not tell."""
+        """The messages that are no letters, and how many are left out for unknown offsets."""
         failed_at = {(one.message_id, one.replays): one.time for one in letters}
         items = [one for one in holding.items if (one.message_id, 0) not in failed_at]
         placed, unknown = {(one.message_id, 0) for one in holding.items}, 0
@@ -134,7 +134,7 @@ def _age(hit: Hit) -> tuple[int, int]:
 
 
 def oldest_first(items: Sequence[Sighting]) -> list[Sighting]:
-    """If there are too many, those that need nobody go first, and of them the oldest."""
+    """If there are too many, finished messages are left out first, from the oldest on."""
 
     def urgency(item: Sighting) -> tuple[bool, float]:
         is_over = item.state in ("handled", "unknown") or item.letter_state not in (UNSET, "open")

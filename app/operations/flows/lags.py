@@ -22,7 +22,7 @@ ASK_SECONDS = 3.0
 WATCH_SECONDS = 5.0
 
 
-class Reading(NamedTuple):
+class GroupTopic(NamedTuple):
     connection: Connection
     group: str
     topic: str
@@ -31,20 +31,20 @@ class Reading(NamedTuple):
 class LagsNow(NamedTuple):
     """What the brokers do not tell is left out."""
 
-    total: dict[Reading, int]
+    total: dict[GroupTopic, int]
     #: The part of each lag that is behind an open transaction.
-    hidden: dict[Reading, int]
+    hidden: dict[GroupTopic, int]
     #: The connections that gave no answer at all.
     unanswered: list[str]
 
 
-def readings_of(agent: FlowAgent) -> list[Reading]:
+def readings_of(agent: FlowAgent) -> list[GroupTopic]:
     """The source, and then each retry topic."""
     groups = {
         agent.settings.topic: agent.flow.config.group_of(agent.settings),
         **agent.retry_groups,
     }
-    return [Reading(agent.connection, group, topic) for topic, group in groups.items()]
+    return [GroupTopic(agent.connection, group, topic) for topic, group in groups.items()]
 
 
 class Lags:
@@ -116,6 +116,6 @@ async def _add(lags: LagsNow, connection: Connection, group: str, topics: list[s
         if at := ranges.get(tp):
             lag = max(at.stop - progress.position, 0)
             hidden = min(lag, len(at))
-        reading = Reading(connection, group, tp.topic)
+        reading = GroupTopic(connection, group, tp.topic)
         lags.total[reading] = lags.total.get(reading, 0) + lag
         lags.hidden[reading] = lags.hidden.get(reading, 0) + hidden

@@ -48,12 +48,12 @@ class FlowReport(msgspec.Struct):
     stalled_since: datetime | None
 
 
-class Report(msgspec.Struct):
+class WorkerReport(msgspec.Struct):
     problems: list[str]
     flows: dict[str, FlowReport]
 
 
-REPORT = Question[None, Report]("flows.report")
+REPORT = Question[None, WorkerReport]("flows.report")
 
 
 class Reporter:
@@ -82,8 +82,8 @@ class Reporter:
                 else:
                     self._silent_since.setdefault(name, clock.time())
 
-    async def _local_report(self, _: Asker, asked: None) -> Report:
-        return Report(self._health.reasons + self._health.warnings, self.local_flows())
+    async def _local_report(self, _: Asker, asked: None) -> WorkerReport:
+        return WorkerReport(self._health.reasons + self._health.warnings, self.local_flows())
 
     def local_flows(self) -> dict[str, FlowReport]:
         return {name: self._report_on(agent) for name, agent in self._flows.items()}

@@ -11,7 +11,7 @@ from metroline.kafka.group.commit_metadata import Position
 from metroline.kafka.reader import read_range
 from metroline.kafka.records import TopicPartition
 from metroline.operations.errors import Conflict, Unavailable
-from metroline.operations.find.progress import Progress
+from metroline.operations.find.progress import GroupProgress
 from metroline.operations.flows.lookup import FlowAgents, unserved
 from metroline.tables.dead_letters.commands import Reprocess, Unfinished
 
@@ -37,7 +37,7 @@ class UnfinishedRecords:
         commits are noted first, and then no record slips between the places.
         """
         await asyncio.sleep(COMMIT_SECONDS)
-        progress = Progress([agent])
+        progress = GroupProgress([agent])
         await progress.note_commits()
         if progress.problems:
             raise Unavailable(f"What {job.flow} has handled is not known. {progress.problems[0]}")
@@ -77,7 +77,7 @@ class UnfinishedRecords:
 
 
 async def _add_retries(
-    agent: FlowAgent, progress: Progress, job: Reprocess, found: dict[int, Unfinished]
+    agent: FlowAgent, progress: GroupProgress, job: Reprocess, found: dict[int, Unfinished]
 ) -> None:
     admin, [route], count = agent.connection.topics.reachable_admin(), progress.routes, 0
     for tp, log in (await admin.progress(None, route.retries)).items():

@@ -1,4 +1,4 @@
-"""Going through a disk on the event loop, and leaving most of the time to the flows."""
+"""Scanning a store on the event loop, with pauses that leave most of its time to the flows."""
 
 import asyncio
 import time
@@ -8,7 +8,7 @@ from metroline.core import clock
 from metroline.tables.storage.state_store import Item, StateStore, end_of
 
 TURN_SECONDS = 0.004
-#: Of a core. A search goes through two tables at once.
+#: The share of a core that a scan may use in a busy worker. A search scans two tables at once.
 SHARE = 0.08
 
 
@@ -16,7 +16,7 @@ class OutOfTime(Exception):
     pass
 
 
-class Pace:
+class CpuBudget:
     def __init__(self, seconds: float) -> None:
         self._deadline = clock.monotonic() + seconds
         self._turn_began = time.thread_time()
@@ -38,7 +38,7 @@ class Pace:
     async def scan(
         self, store: Callable[[], StateStore], prefix: bytes, holding: bytes = b""
     ) -> AsyncIterator[Item]:
-        """Those with these bytes in their values. The disk can go while it rests."""
+        """The items whose values contain `holding`. The store may be closed during a pause."""
         start, end, is_done = prefix, end_of(prefix), False
         while not is_done:
             found, until = list[Item](), clock.monotonic() + TURN_SECONDS / 2
