@@ -57,10 +57,10 @@ class Agents:
             )
             for name, of in config.all_consumers.items()
         }
-        self.triggers = {
+        triggers = {
             name: Trigger(flows[name], connections, self.letters.add) for name in config.triggers
         }
-        self.flows: dict[str, FlowAgent] = {**self.consumers, **self.triggers}
+        self.flows: dict[str, FlowAgent] = {**self.consumers, **triggers}
         self.letters.gates = {name: agent.gate for name, agent in self.flows.items()}
         self._replays = Replays(config, self.flows, self.letters, connections)
         self._reprocessing = Reprocessing(self.flows, self.letters, health.optional())
