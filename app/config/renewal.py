@@ -76,7 +76,7 @@ class _Block(Watched):
         try:
             new = type(section).model_validate(block, context={"folder": self._project.folder})
         except ValidationError as error:
-            path, text, _ = next(problems_of(error))
+            path, text, *_ = next(problems_of(error))
             raise ConfigError(f"{dotted(path)}: {text}" if path else text) from None
         self._vet(new)
         values = {name: getattr(new, name) for name in self.keys.values()}
