@@ -3,13 +3,14 @@
 from collections.abc import AsyncIterator, Mapping
 
 from metroline.agents.flow_agent import FlowAgent
-from metroline.agents.retry_timer import RetryNow, RetryTimer
+from metroline.agents.retry_timer import RetryTimer
 from metroline.config.flows import ConsumerSettings
 from metroline.config.retry import dead_letter_topic, retry_number
 from metroline.core import clock
 from metroline.core.run_context import RunContext
 from metroline.delivery.attempts import Attempts
 from metroline.delivery.keep_order import KeepOrder
+from metroline.delivery.retry_now import RetryNow
 from metroline.delivery.retry_topics import RetryTopics
 from metroline.delivery.skip import SkipRequest
 from metroline.gate.delivery_mode import DeliveryMode

@@ -13,12 +13,12 @@ import math
 from collections import deque
 from collections.abc import AsyncIterator
 from typing import NamedTuple
-from weakref import WeakSet
 
 from metroline.config.retry import LONGEST_DELAY, retry_number
 from metroline.core import clock
 from metroline.core.health import Health
 from metroline.delivery.attempts import HOLD_SECONDS, Attempts
+from metroline.delivery.retry_now import LONGEST_SLEEP_SECONDS, RetryNow
 from metroline.kafka import retry_headers
 from metroline.kafka.lane import Lane
 from metroline.kafka.producer import NotWritten
@@ -26,8 +26,6 @@ from metroline.kafka.records import Outgoing, Record
 
 log = logging.getLogger(__name__)
 
-#: The wall clock can be set, and a sleep would not notice.
-LONGEST_SLEEP_SECONDS = 10.0
 #: By timestamp type. A broker's clock is not the one that gave the due time.
 SLACK_SECONDS = (0.1, 60.0)
 #: How far to read past a retry with a longer delay.
@@ -56,25 +54,6 @@ class Waiting(NamedTuple):
     is_ours: bool
     #: What is left of its jitter at `due`.
     jitter: float = 0.0
-
-
-class RetryNow:
-    """An operator's wish that all which waits be due now."""
-
-    def __init__(self) -> None:
-        #: What was written by then, in milliseconds since 1970, is due.
-        self.at = -math.inf
-        self._sleepers: WeakSet[asyncio.Future[None]] = WeakSet()
-
-    def now(self) -> None:
-        self.at = clock.time() * 1000
-        for sleeper in self._sleepers:
-            if not sleeper.done():
-                sleeper.set_result(None)
-
-    def next(self) -> asyncio.Future[None]:
-        self._sleepers.add(sleeper := asyncio.get_running_loop().create_future())
-        return sleeper
 
 
 class RetryTimer:

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 
-from metroline.agents.retry_timer import LONGEST_SLEEP_SECONDS, RetryNow
 from metroline.core.errors import Failure
 from metroline.core.run_context import RunContext
 from metroline.delivery.attempts import Attempts, HoldKey
+from metroline.delivery.retry_now import LONGEST_SLEEP_SECONDS, RetryNow
 from metroline.delivery.skip import NotSkipped, Skipped, SkipRequest
 from metroline.gate.delivery_mode import Attempt
 from metroline.gate.one_at_a_time import OneAtATime

@@ -7,10 +7,10 @@ import platform
 from contextlib import closing, suppress
 from hashlib import blake2b
 
-from metroline.agents.retry_timer import RetryNow
 from metroline.config.retry import held_topic
 from metroline.delivery.attempts import Attempts
 from metroline.delivery.held_lane import Commit, HeldLane
+from metroline.delivery.retry_now import RetryNow
 from metroline.gate.delivery_mode import DeliveryMode
 from metroline.gate.inlet import Inlet
 from metroline.kafka.connection import Connection

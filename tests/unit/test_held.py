@@ -8,12 +8,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from metroline.agents.retry_timer import RetryNow, RetryTimer
+from metroline.agents.retry_timer import RetryTimer
 from metroline.config.problems import ConfigError
 from metroline.core import clock
 from metroline.core.errors import Failure
 from metroline.core.health import Health
 from metroline.core.run_context import RunContext
+from metroline.delivery.retry_now import RetryNow
 from metroline.delivery.skip import SkipRequest
 from metroline.flow.outcome import HANDLED, TryLater
 from metroline.kafka import retry_headers
