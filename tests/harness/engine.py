@@ -43,7 +43,7 @@ _BRANCH = """
 ADMIN = "demo"
 PASSWORD = "hunter2"
 RESULTS_LIMIT = 50
-#: On process definitions, as docs/consumers.md lists them.
+#: On process definitions, as docs/engine.md lists them.
 RIGHTS = (
     "READ",
     "UPDATE_INSTANCE",

@@ -198,7 +198,7 @@ def test_the_manuals_script_keeps_to_its_tenant_and_takes_effect_once_through_a_
             engine.call("POST", path, json={"businessKey": case, "variables": banks(*names)})["id"]
             for case in cases
         ]
-    save_files(ROOT / "docs/consumers.md", app.folder)
+    save_files(ROOT / "docs/engine.md", app.folder)
     topic, offer = kafka.family(), {"rate": 7, "until": "2030-01-31"}
     offers = [offer | {"application": case, "bank": bank} for case in cases for bank in names]
     kafka.send(topic, *map(json.dumps, offers))
@@ -246,7 +246,7 @@ def test_offers_that_race_in_one_step_need_no_second_attempt(delivery, kafka, en
     topic, cases = kafka.family(retries=0), [unique("case") for _ in range(8)]
     for case in cases:
         engine.begin(key, businessKey=case, variables=banks(*names))
-    save_files(ROOT / "docs/consumers.md", app.folder)
+    save_files(ROOT / "docs/engine.md", app.folder)
     offer = {"rate": 7, "until": None}
     offers = [offer | {"application": case, "bank": bank} for case in cases for bank in names]
     kafka.send(topic, *map(json.dumps, offers))

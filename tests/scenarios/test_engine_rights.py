@@ -47,7 +47,7 @@ def warnings(worker):
 def test_the_manuals_rights_are_enough_and_check_names_each_that_is_missing(engine, app):
     key = engine.define()
     engine.begin(key, variables={"a": {"value": 1}})
-    manual = (ROOT / "docs/consumers.md").read_text()
+    manual = (ROOT / "docs/engine.md").read_text()
     assert findings(app, engine.user(key=key)) == []
     for right in (*RIGHTS, "CREATE"):
         assert f"`{right}`" in manual

@@ -46,7 +46,7 @@ CASES = """
 
 
 def test_a_case_sees_how_the_engine_is_called(tmp_path):
-    save_files(ROOT / "docs/consumers.md", tmp_path)
+    save_files(ROOT / "docs/engine.md", tmp_path)
     (tmp_path / "start.js").write_text(START)
     (tmp_path / "metroline.yaml").write_text(HEAD + CONFIG)
     jsonschema.validate(YAML(typ="safe").load(CASES), cases_schema())
