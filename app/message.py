@@ -14,13 +14,13 @@ from metroline.formats import charsets
 from metroline.formats.documents import (
     InvalidJson,
     InvalidXml,
+    NoMatch,
     Xml,
     about_path,
     read_json,
     read_short_json,
     write_json,
 )
-from metroline.formats.documents import NoMatch as NoMatch
 from metroline.formats.parse_cache import parsed, read_once
 
 Headers = Sequence[tuple[str, bytes | None]]

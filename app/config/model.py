@@ -12,11 +12,10 @@ from metroline.config.databases import DatabaseSettings
 from metroline.config.flows import FLOW_SECTIONS, ConsumerSettings, FlowSettings, TriggerSettings
 from metroline.config.metro import ENDLESS_RETRIES_WINDOW, Metro, Tables
 from metroline.config.problems import KeyPath
-from metroline.config.retry import RetryPolicy, dead_letter_topic, retry_topic, suffix_of
+from metroline.config.retry import RetryPolicy, dead_letter_topic, suffix_of
 from metroline.config.schedules import ScheduleSettings
 from metroline.config.scripts import Scripts
-from metroline.config.services import Bpms as Bpms
-from metroline.config.services import ServiceSettings
+from metroline.config.services import Bpms, ServiceSettings
 from metroline.config.tracing import Tracing
 from metroline.config.values import (
     AnyCase,
@@ -166,9 +165,6 @@ class Config(Section):
         if (wait := flow.longest_retry_wait(self)) is not None:
             return window + wait
         return window if "dedupe_window" in self.metro.model_fields_set else ENDLESS_RETRIES_WINDOW
-
-    def retry_group_of(self, consumer: ConsumerSettings, number: int) -> str:
-        return self.groups_on(consumer, retry_topic(consumer.topic, number))[0]
 
     def groups_on(self, consumer: ConsumerSettings, topic: str) -> tuple[str, str]:
         """The group that reads a retry topic, and the one that would with other `retry-groups`."""

@@ -15,7 +15,6 @@ from pydantic import (
     field_validator,
     model_validator,
 )
-from yarl import URL
 
 from metroline.config.values import (
     AnyCase,
@@ -27,6 +26,7 @@ from metroline.config.values import (
     Text,
     Timeout,
     load_certificate,
+    parse_http_url,
     trusting,
 )
 from metroline.config.web import is_private
@@ -45,24 +45,14 @@ def per_second(value: object) -> float:
     return float(match["count"]) / _SECONDS[match["unit"]]
 
 
-def _web_address(text: str) -> str:
-    try:
-        is_sound = (url := URL(text)).scheme in ("http", "https") and bool(url.host)
-    except ValueError:
-        is_sound = False
-    if not is_sound:
-        raise ValueError("must be an address that starts with http:// or https://.")
-    return text
-
-
 def _token_url(text: str) -> str:
-    if URL(_web_address(text)).user:
+    if parse_http_url(text).user:
         raise ValueError("must not hold a user or a password. Use client-id and client-secret.")
     return text
 
 
 def _proxy(text: str) -> str:
-    url = URL(_web_address(text))
+    url = parse_http_url(text)
     if max(f"{url.user}{url.password}") > "\xff":
         raise ValueError("its user and password can hold only Latin-1 characters. Change them.")
     return text

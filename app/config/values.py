@@ -170,13 +170,18 @@ def _encoding(name: str) -> str:
     return name
 
 
-def _http_url(text: str) -> str:
+def parse_http_url(text: str) -> URL:
     try:
         url = URL(text)
     except ValueError:
         url = URL()
     if url.scheme not in ("http", "https") or not url.host:
         raise ValueError("must be an address that starts with http:// or https://.")
+    return url
+
+
+def _http_url(text: str) -> str:
+    url = parse_http_url(text)
     if url.user or url.password or url.query or url.fragment:
         raise ValueError("must not hold a user, a password, a ? or a #.")
     return str(url).rstrip("/")

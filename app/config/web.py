@@ -7,7 +7,7 @@ from datetime import timedelta
 from functools import cached_property
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, SecretStr, field_validator, model_validator
+from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
 from yarl import URL
 
 from metroline.config.values import (
@@ -26,20 +26,19 @@ from metroline.config.values import (
 DISCOVERY = "/.well-known/openid-configuration"
 
 
+def _not_empty(secret: SecretStr) -> SecretStr:
+    if not secret.get_secret_value().strip():
+        raise ValueError("must not be empty.")
+    return secret
+
+
 class User(Section):
     name: Text
     """For the login page, HTTP Basic and the audit log."""
-    token: SecretStr
+    token: Annotated[SecretStr, AfterValidator(_not_empty)]
     """The password, or the Bearer token."""
     role: Annotated[Literal["viewer", "operator"], AnyCase] = "viewer"
     """Only an operator changes anything."""
-
-    @field_validator("token")
-    @classmethod
-    def _not_empty(cls, token: SecretStr) -> SecretStr:
-        if not token.get_secret_value().strip():
-            raise ValueError("must not be empty.")
-        return token
 
     @property
     def password(self) -> str:
@@ -94,7 +93,7 @@ class Oidc(Secured):
     """Such as https://login.bank.example/realms/staff."""
     client_id: Text
     """As it is registered at the issuer."""
-    client_secret: SecretStr
+    client_secret: Annotated[SecretStr, AfterValidator(_not_empty)]
     """Sessions end when it changes."""
     roles_claim: Text = "groups"
     """The claim that lists a user's groups. Dots lead into it, as in realm_access.roles."""
@@ -117,13 +116,6 @@ class Oidc(Secured):
         if not is_private(issuer):
             raise ValueError("must start with https://, unless it is on loopback.")
         return issuer.removesuffix(DISCOVERY)
-
-    @field_validator("client_secret")
-    @classmethod
-    def _not_empty(cls, secret: SecretStr) -> SecretStr:
-        if not secret.get_secret_value().strip():
-            raise ValueError("must not be empty.")
-        return secret
 
     @model_validator(mode="after")
     def _can_be_used(self) -> Self:

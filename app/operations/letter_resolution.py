@@ -26,6 +26,7 @@ from metroline.tables.browse import Bytes, Header, Shown
 from metroline.tables.dead_letters import view
 from metroline.tables.dead_letters.commands import Content, Resolution, Resolve
 from metroline.tables.dead_letters.keys import State
+from metroline.tables.dead_letters.resolution import summary_of
 from metroline.tables.format import moment
 
 MOST_IDS = 10_000
@@ -192,7 +193,7 @@ class LetterResolver:
     ) -> tuple[Content | None, str]:
         """Also the name of the letter's flow, whose schemas an edit is written with."""
         store = self._table.stores[partitions[0]]
-        summary = view.summary_of(store, letter)
+        summary = summary_of(store, letter)
         shown = view.whole_letter(store, self._letters.owners, letter)
         return view.content_of(store, summary) if summary else None, shown.consumer if shown else ""
 

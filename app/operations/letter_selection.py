@@ -16,6 +16,7 @@ from metroline.tables.browse import ITEMS_PER_TURN, store_of
 from metroline.tables.dead_letters import keys, view
 from metroline.tables.dead_letters.commands import parse_id, partition_of
 from metroline.tables.dead_letters.keys import State
+from metroline.tables.dead_letters.resolution import summary_of
 from metroline.tables.dead_letters.summaries import preview_of, target_of
 from metroline.tables.dead_letters.view import Search
 
@@ -105,7 +106,7 @@ class LetterSelector:
         found = {}
         for number in partitions:
             store = store_of(self._table.stores, number)
-            summaries = (view.summary_of(store, letter) for letter in named.get(number, ()))
+            summaries = (summary_of(store, letter) for letter in named.get(number, ()))
             wanted = [one for one in summaries if one and one.state == state]
             wanted = [one for one in wanted if not (without_queued and one.queued_in)]
             found[number] = [one.id for one in sorted(wanted, key=lambda one: one.failed_at)]

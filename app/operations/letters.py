@@ -20,6 +20,7 @@ from metroline.tables.dead_letters import counts as letter_counts
 from metroline.tables.dead_letters import resolution, view
 from metroline.tables.dead_letters.commands import Source, parse_id, partition_of
 from metroline.tables.dead_letters.keys import Cause, State
+from metroline.tables.dead_letters.resolution import summary_of
 from metroline.tables.dead_letters.view import Letter, Search
 from metroline.tables.matching import as_sought
 
@@ -167,7 +168,7 @@ class LetterBrowser:
 
     async def _local_known(self, partitions: list[int], ids: list[bytes]) -> list[bytes]:
         stores = [self._table.stores[number] for number in partitions]
-        return [id for id in ids if any(view.summary_of(store, id) for store in stores)]
+        return [id for id in ids if any(summary_of(store, id) for store in stores)]
 
     async def causes(self, query: CausesQuery) -> Page[OpenCause]:
         parts, missing = await self._peers.gather(self._table, CAUSES, None)

@@ -13,7 +13,9 @@ from metroline.core.redaction import redact
 from metroline.core.run_context import RunContext
 from metroline.message import Message, framing_of
 from metroline.scripts import logger, prelude, zone
-from metroline.scripts.sandbox import Host, LimitExceeded, Limits, Script, ScriptError, Source
+from metroline.scripts.sandbox.errors import LimitExceeded, ScriptError, Source
+from metroline.scripts.sandbox.instance import Host, Limits
+from metroline.scripts.sandbox.script import Script
 
 _QUOTED = re.compile(r"'.*'", re.DOTALL)
 

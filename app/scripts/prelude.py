@@ -5,7 +5,7 @@ import re
 from functools import cache
 from importlib.resources import files
 
-from metroline.scripts.sandbox import Source
+from metroline.scripts.sandbox.errors import Source
 
 # A global that is made when it is first read, and that a script may replace with its own.
 _PROVIDE = """(name, get) => own.includes(name) || Object.defineProperty(globalThis, name, {

@@ -19,7 +19,7 @@ from metroline.core.suggestions import suggest
 from metroline.http import Reply, Request
 from metroline.http.replies import SavedReply, lenient_text, refusal
 from metroline.scripts.rhino import without_comments
-from metroline.scripts.sandbox import Source, WithProperties
+from metroline.scripts.sandbox.errors import Source, WithProperties
 from metroline.scripts.saved import fields_of
 
 #: These say where a request goes, or where it ends.

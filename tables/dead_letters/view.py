@@ -22,8 +22,13 @@ from metroline.tables.dead_letters.commands import (
 )
 from metroline.tables.dead_letters.keys import State, Summary
 from metroline.tables.dead_letters.owners import Owners
-from metroline.tables.dead_letters.resolution import Step, failed_again, resolution_of, step_of
-from metroline.tables.dead_letters.resolution import summary_of as summary_of
+from metroline.tables.dead_letters.resolution import (
+    Step,
+    failed_again,
+    resolution_of,
+    step_of,
+    summary_of,
+)
 from metroline.tables.dead_letters.summaries import Preview, preview_of
 from metroline.tables.format import load_headers
 from metroline.tables.matching import holds

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 import uvloop
 
-from metroline.config.model import Bpms
+from metroline.config.services import Bpms
 from metroline.connectors.engine.engine import Engine
 from metroline.http import Http
 

@@ -12,7 +12,7 @@ import trustme
 import uvloop
 from yarl import URL
 
-from metroline.config.model import Bpms
+from metroline.config.services import Bpms
 from metroline.connectors.engine.engine import Engine
 from metroline.connectors.engine.failures import EngineDown
 from metroline.http import Http, NoReply, NotConnected, ReplyTooLarge, Request

@@ -16,6 +16,7 @@ from metroline.tables.dead_letters import resolution, view
 from metroline.tables.dead_letters.causes import cause_of
 from metroline.tables.dead_letters.commands import Add, Content, Event, Location, Resolve, Source
 from metroline.tables.dead_letters.letters import KEEP_RESOLVED_MS
+from metroline.tables.dead_letters.resolution import summary_of
 from metroline.tables.format import moment
 from metroline.tables.jobs import view as jobs
 from metroline.tables.matching import as_sought
@@ -62,10 +63,10 @@ def test_a_resolved_letter_leaves_nothing_after_30_days_and_an_open_one_stays(ta
     resolved, kept = add(0), add(1)
     table.at(0, resolved, kept, resolve([resolved]), resolved)
     table.at(KEEP_RESOLVED_MS)
-    assert view.summary_of(table.store, resolved.id).state == "replayed"
+    assert summary_of(table.store, resolved.id).state == "replayed"
     table.at(KEEP_RESOLVED_MS + 1)
     assert [key[:1] for key, _ in table.store.items(b"", b"\xff")] == [b"b", b"c", b"i", b"l"]
-    assert view.summary_of(table.store, kept.id).state == "open"
+    assert summary_of(table.store, kept.id).state == "open"
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -138,9 +139,9 @@ def test_a_record_that_is_skipped_a_second_time_is_open_again(table):
     first, second = add(0, at=1), add(0, at=3)
     first.event.action = second.event.action = "skipped"
     table.at(5, first, resolve([first], "discarded"), first)
-    assert view.summary_of(table.store, first.id).state == "discarded"
+    assert summary_of(table.store, first.id).state == "discarded"
     table.at(6, second)
-    assert view.summary_of(table.store, first.id).state == "open"
+    assert summary_of(table.store, first.id).state == "open"
 
 
 def test_counts_follow_writes_during_the_first_count_and_then_read_nothing(table, monkeypatch):
@@ -216,8 +217,8 @@ def test_only_a_discarded_letter_is_reopened_and_then_it_stays(table):
     table.at(0, *letters, resolve([discarded], "discarded"), resolve([replayed]))
     table.at(1, resolve(letters, "reopened"))
     table.at(2 * KEEP_RESOLVED_MS)
-    assert view.summary_of(table.store, discarded.id).state == "open"
-    assert view.summary_of(table.store, replayed.id) is None
+    assert summary_of(table.store, discarded.id).state == "open"
+    assert summary_of(table.store, replayed.id) is None
 
 
 def test_format_1_never_changes(table):

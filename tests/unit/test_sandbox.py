@@ -10,17 +10,16 @@ import time
 import pytest
 
 from metroline.core.errors import Failure
-from metroline.scripts.sandbox import (
+from metroline.scripts.sandbox.errors import (
     CpuLimitExceeded,
-    Limits,
     MemoryLimitExceeded,
-    Script,
     ScriptError,
     Source,
     StackLimitExceeded,
     TooManyHostCalls,
 )
-from metroline.scripts.sandbox.instance import Instance
+from metroline.scripts.sandbox.instance import Instance, Limits
+from metroline.scripts.sandbox.script import Script
 from metroline.scripts.sandbox.snapshot import CHANGING_FROM
 
 PRELUDE = "(host) => { globalThis.host = host; return (entry, message) => entry(message); }"
@@ -284,7 +283,9 @@ def test_the_timer_stops_when_idle_and_comes_back():
 def test_the_process_exits_cleanly_with_calls_suspended():
     program = f"""
 import asyncio
-from metroline.scripts.sandbox import Limits, Script, Source
+from metroline.scripts.sandbox.errors import Source
+from metroline.scripts.sandbox.instance import Limits
+from metroline.scripts.sandbox.script import Script
 script = Script(Source("a.js", "function callService() {{ host() }}"), {PRELUDE!r}, Limits(), print)
 loop = asyncio.new_event_loop()
 calls = [loop.create_task(script.call(0, lambda _: loop.create_future())) for _ in range(64)]

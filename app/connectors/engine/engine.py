@@ -3,10 +3,9 @@
 from functools import partial
 from typing import Protocol
 
-from metroline.config.model import Bpms
+from metroline.config.services import Bpms
 from metroline.connectors.engine.failures import UnknownProcess
-from metroline.connectors.engine.instances import Info as Info
-from metroline.connectors.engine.instances import Instances
+from metroline.connectors.engine.instances import Info, Instances
 from metroline.connectors.engine.markers import Markers, MarkerWatch
 from metroline.connectors.engine.matching import Match
 from metroline.connectors.engine.races import Races

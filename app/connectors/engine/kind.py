@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from metroline.config.document import read_text
-from metroline.config.model import Bpms
 from metroline.config.problems import ConfigError
 from metroline.config.project import Project
-from metroline.config.services import ENGINE
+from metroline.config.services import ENGINE, Bpms
 from metroline.connectors.connector import Connector
 from metroline.connectors.engine.engine import Engine, Processes
 from metroline.connectors.engine.failures import EngineDown

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from yarl import URL
 
-from metroline.config.model import Bpms
+from metroline.config.services import Bpms
 from metroline.connectors.engine.failures import (
     BadCredentials,
     ConnectionClosed,

@@ -5,8 +5,8 @@ from typing import Any, Literal
 from pydantic import Field
 
 from metroline.config.values import Section
-from metroline.connectors.engine.engine import Info
 from metroline.connectors.engine.failures import EngineDown
+from metroline.connectors.engine.instances import Info
 from metroline.connectors.engine.matching import Match
 from metroline.connectors.engine.variables import Typed, Variables, typed
 from metroline.connectors.stubs import Answers, Json, Stub, Stubbing

@@ -12,35 +12,3 @@ Reading order:
     fiber.py       suspends and resumes WebAssembly (the only user of wasmtime's private API)
     runtime.py     the wasmtime engine, the compiled modules and the pre-emption timer
 """
-
-from metroline.scripts.sandbox.errors import (
-    CpuLimitExceeded,
-    LimitExceeded,
-    MemoryLimitExceeded,
-    SandboxCrashed,
-    SandboxError,
-    ScriptError,
-    Source,
-    StackLimitExceeded,
-    TooManyHostCalls,
-    WithProperties,
-)
-from metroline.scripts.sandbox.instance import Host, Json, Limits
-from metroline.scripts.sandbox.script import Script
-
-__all__ = [
-    "CpuLimitExceeded",
-    "Host",
-    "Json",
-    "LimitExceeded",
-    "Limits",
-    "MemoryLimitExceeded",
-    "SandboxCrashed",
-    "SandboxError",
-    "Script",
-    "ScriptError",
-    "Source",
-    "StackLimitExceeded",
-    "TooManyHostCalls",
-    "WithProperties",
-]
