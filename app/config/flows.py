@@ -62,7 +62,7 @@ class FlowSettings(Section):
     """Instead of the connection's."""
     concurrency: Annotated[int, Field(ge=1, le=10_000)] = 64
     """How many messages a worker runs at once. Unless it is set, a consumer that waits only for
-    Kafka runs up to 2,048."""
+    Kafka runs up to 4,096."""
     format: Format = "text"
     """`registry` reads values as Avro, Protobuf or JSON Schema, by the connection's registry."""
     key_format: Format = "text"
