@@ -15,7 +15,7 @@ from metroline.tables.storage.transaction import Transaction
 from metroline.tables.topics import METRO, TableTopics
 
 
-class Metro:
+class MetroAgent:
     def __init__(
         self, config: Config, flows: Mapping[str, Flow], connections: Mapping[str, Connection]
     ) -> None:

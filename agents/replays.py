@@ -20,7 +20,7 @@ from metroline.kafka.producer import NotWritten, RecordTooLarge
 from metroline.kafka.reader import read_one
 from metroline.kafka.records import HeldUp, Record, TopicPartition, not_unpacked, require_unpacked
 from metroline.kafka.retry_headers import Origin, as_new, read_dead
-from metroline.tables.dead_letters.commands import Reopen, Replay, read_replay
+from metroline.tables.dead_letters.commands import QueuedReplay, Reopen, read_replay
 from metroline.tables.dead_letters.owners import Owner
 from metroline.tables.format import Unreadable, load_headers
 from metroline.tables.topics import replays_topic
@@ -79,7 +79,7 @@ class Replays:
         except NotWritten as refusal:
             raise HeldUp(str(refusal)) from None
 
-    async def _replay(self, lane: Lane, replay: Replay, context: RunContext) -> None:
+    async def _replay(self, lane: Lane, replay: QueuedReplay, context: RunContext) -> None:
         name, reason, _ = self._flow_for(replay)
         if reason:
             return await self._reopen(replay, f"on the worker that got its replay, {reason}")
@@ -97,7 +97,7 @@ class Replays:
         except RecordTooLarge as refusal:
             return await self._reopen(replay, f"its replay failed, and {refusal}")
 
-    def _flow_for(self, replay: Replay) -> Owner:
+    def _flow_for(self, replay: QueuedReplay) -> Owner:
         owners = self._letters.owners
         if replay.target:
             return owners.of(replay.target)
@@ -106,7 +106,7 @@ class Replays:
             return Owner(replay.consumer)
         return owners.of(replay.source)
 
-    async def _record_of(self, replay: Replay, its_flows: Connection) -> Record | None:
+    async def _record_of(self, replay: QueuedReplay, its_flows: Connection) -> Record | None:
         if content := replay.content:
             return Record(content.key, content.value, load_headers(content.headers))
         location = replay.location
@@ -117,7 +117,7 @@ class Replays:
         record = await read_one(admin, tp, location.offset)
         return record if record and _is_of(replay.origin, tp, record) else None
 
-    async def _reopen(self, replay: Replay, why: str) -> None:
+    async def _reopen(self, replay: QueuedReplay, why: str) -> None:
         await self._letters.send(Reopen(replay.letter, why).record(self._letters.partitions))
 
 

@@ -76,7 +76,7 @@ class Reprocessing:
         self._flows = flows
         self._letters = letters
         self._health = health
-        self._runs: dict[bytes, _Run] = {}
+        self._runs: dict[bytes, _ReprocessJob] = {}
 
     async def reprocess(self, chunks: AsyncIterator[Chunk]) -> None:
         """Gives old records that an operator has asked for to the gate of their flow."""
@@ -101,7 +101,9 @@ class Reprocessing:
         strays = []
         for job in (job for id, job in here.items() if id not in self._runs):
             if (agent := self._flows.get(job.flow)) and agent.settings.topic == job.topic:
-                self._runs[job.id] = _Run(job, agent, self._letters, self.inlet, self._health)
+                self._runs[job.id] = _ReprocessJob(
+                    job, agent, self._letters, self.inlet, self._health
+                )
             else:
                 strays.append(f"The job {job.id.hex()} waits for a flow {job.flow} on {job.topic}.")
         condition.report(strays[0]) if strays else condition.resolve()
@@ -112,7 +114,7 @@ class Reprocessing:
         await asyncio.gather(*(run.task for run in self._runs.values()))
 
 
-class _Run:
+class _ReprocessJob:
     """One job on this worker. It takes the source's partitions one after another."""
 
     def __init__(

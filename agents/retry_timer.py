@@ -48,7 +48,7 @@ def shortened(record: Record, due: float, delay: float) -> float:
     return by_today if due > by_today + SLACK_SECONDS[record.timestamp_type] else due
 
 
-class Waiting(NamedTuple):
+class PendingRetry(NamedTuple):
     record: Record
     due: float
     is_ours: bool
@@ -66,7 +66,7 @@ class RetryTimer:
         is_written = number is not None and number < len(delays)
         #: Nothing is promised on a topic that we no longer write to.
         self._delay = delays[number or 0].total_seconds() if is_written else math.inf
-        self._waiting: deque[Waiting] = deque()
+        self._waiting: deque[PendingRetry] = deque()
         self._sorted: list[tuple[float, int, Record]] = []
         self._sorted_bytes = 0
         self._has_shortened = False
@@ -151,7 +151,7 @@ class RetryTimer:
                 self._has_shortened = True
                 text = "%s: retries that were given a longer delay now get this topic's, %g s"
                 log.info(text, self._lane.topic_partition, self._delay)
-            self._waiting.append(Waiting(record, due - jitter, is_ours, jitter))
+            self._waiting.append(PendingRetry(record, due - jitter, is_ours, jitter))
 
     def _is_in_the_way(self) -> bool:
         first = self._waiting[0]

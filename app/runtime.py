@@ -9,7 +9,7 @@ from metroline.agents.consumer import Consumer
 from metroline.agents.dead_letters import DeadLetters
 from metroline.agents.dlt_copier import DltCopier
 from metroline.agents.flow_agent import FlowAgent
-from metroline.agents.metro import Metro
+from metroline.agents.metro import MetroAgent
 from metroline.agents.replays import Replays
 from metroline.agents.reprocessing import Reprocessing
 from metroline.agents.schedule import Schedule
@@ -48,7 +48,7 @@ class Agents:
         self.health = health = Health()
         self.connections = connections = Connection.for_each(config, self.rank, health)
         self.tables_sender = senders[config.tables_broker]
-        self.metro = Metro(config, flows, connections) if config.metro.lines else None
+        self.metro = MetroAgent(config, flows, connections) if config.metro.lines else None
         self.letters = DeadLetters(config, connections, self.tables_sender, health.optional())
         self.consumers = {
             name: (Schedule if name in config.schedules else Consumer)(

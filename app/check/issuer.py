@@ -5,13 +5,13 @@ from contextlib import suppress
 from metroline.config.web import Oidc
 from metroline.core.errors import Failure
 from metroline.core.findings import Finding
-from metroline.web.sign_on.issuer import GrantRefused, Issuer
+from metroline.web.sign_on.issuer import GrantRefused, OidcIssuer
 
 
 async def look_at_issuer(settings: Oidc | None) -> list[Finding]:
     if not settings:
         return []
-    issuer = Issuer(settings)
+    issuer = OidcIssuer(settings)
     try:
         await issuer.look()
         with suppress(GrantRefused):  # An issuer looks at the client first, and then at the code.

@@ -8,7 +8,7 @@ import click
 
 from metroline.cli.options import limit_option, yes_option
 from metroline.cli.output import show_json, show_line, text_of, working
-from metroline.cli.remote import Remote, remote_command
+from metroline.cli.remote import WorkerApi, remote_command
 from metroline.core.errors import CommandFailed
 from metroline.core.printable import printable
 
@@ -68,7 +68,7 @@ def dlt() -> None:
 @_filters
 @_state_option
 @limit_option
-def list_letters(remote: Remote, limit: int, **filters: Any) -> None:
+def list_letters(remote: WorkerApi, limit: int, **filters: Any) -> None:
     """List dead letters, newest first."""
     letters = list(remote.items("dead-letters", limit, **_query(filters)))
     rows = (
@@ -89,7 +89,7 @@ def list_letters(remote: Remote, limit: int, **filters: Any) -> None:
 @dlt.command()
 @remote_command
 @click.argument("id")
-def show(remote: Remote, id: str) -> None:
+def show(remote: WorkerApi, id: str) -> None:
     """Show one letter, with its stack trace and its history."""
     if id == "causes":
         raise click.UsageError("For that, run `metroline dlt causes`.")
@@ -128,7 +128,7 @@ def show(remote: Remote, id: str) -> None:
 @dlt.command()
 @remote_command
 @click.option("--consumer", help=_FILTERS["consumer"])
-def causes(remote: Remote, consumer: str | None) -> None:
+def causes(remote: WorkerApi, consumer: str | None) -> None:
     """Count the open letters by consumer and cause."""
     found = list(remote.items("dead-letters/causes", consumer=consumer))
     rows = ((cause["count"], _flow(cause), cause["id"], cause["cause"]) for cause in found)
@@ -139,7 +139,7 @@ def causes(remote: Remote, consumer: str | None) -> None:
 @remote_command
 @_filters
 @_state_option
-def export(remote: Remote, **filters: Any) -> None:
+def export(remote: WorkerApi, **filters: Any) -> None:
     """Write every letter that matches to standard output, as JSON Lines."""
     from rich.console import Console
     from rich.progress import Progress, SpinnerColumn
@@ -165,7 +165,7 @@ def export(remote: Remote, **filters: Any) -> None:
 @click.option("--into", metavar="FLOW", help="The flow for letters that have none.")
 @click.option("--as-new", is_flag=True, help="With new ids, so that they count as no repeats.")
 def replay(
-    remote: Remote,
+    remote: WorkerApi,
     as_new: bool,
     into: str | None,
     value: str | None,
@@ -187,7 +187,7 @@ def replay(
 @dlt.command()
 @remote_command
 @_choice
-def discard(remote: Remote, **choice: Any) -> None:
+def discard(remote: WorkerApi, **choice: Any) -> None:
     """Mark letters as discarded: those with these IDS, or all that match."""
     _resolve(remote, "discard", {}, **choice)
 
@@ -195,13 +195,13 @@ def discard(remote: Remote, **choice: Any) -> None:
 @dlt.command()
 @remote_command
 @_choice
-def reopen(remote: Remote, **choice: Any) -> None:
+def reopen(remote: WorkerApi, **choice: Any) -> None:
     """Mark discarded letters as open again: those with these IDS, or all that match."""
     _resolve(remote, "reopen", {}, **choice)
 
 
 def _resolve(
-    remote: Remote,
+    remote: WorkerApi,
     action: str,
     body: dict[str, Any],
     ids: tuple[str, ...],

@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 from metroline.cli.output import show_json, show_line, show_table
-from metroline.cli.remote import Remote, remote_command
+from metroline.cli.remote import WorkerApi, remote_command
 
 
 @click.command()
@@ -14,7 +14,7 @@ from metroline.cli.remote import Remote, remote_command
     metavar="TIME",
     help="How far back topics are read: 90m, 7d or 2026-03-01T14:00Z. Default: 24h.",
 )
-def find(remote: Remote, key: str, since: str | None) -> None:
+def find(remote: WorkerApi, key: str, since: str | None) -> None:
     """Show where the messages of a key or a correlation are."""
     found = remote.get("find", key=key or " ", since=since)
     if remote.shortfall:

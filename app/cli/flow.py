@@ -6,7 +6,7 @@ import click
 
 from metroline.cli.options import limit_option, yes_option
 from metroline.cli.output import show_json, show_line, text_of
-from metroline.cli.remote import Remote, remote_command
+from metroline.cli.remote import WorkerApi, remote_command
 
 _TIME = "A time such as 2026-03-01T14:00:00Z."
 _note_option = click.option("--note", default="", help="Why.")
@@ -25,7 +25,7 @@ def _path(name: str, action: str) -> str:
     return f"flows/{quote(name, safe='')}/{action}"
 
 
-def _report(remote: Remote, reply: Any, text: str) -> None:
+def _report(remote: WorkerApi, reply: Any, text: str) -> None:
     if remote.as_json:
         show_json(reply)
     else:
@@ -35,7 +35,7 @@ def _report(remote: Remote, reply: Any, text: str) -> None:
 @flow.command()
 @_about_a_flow
 @_note_option
-def pause(remote: Remote, name: str, **body: Any) -> None:
+def pause(remote: WorkerApi, name: str, **body: Any) -> None:
     """Let running messages finish, and start no other, on all workers."""
     _report(remote, remote.post(_path(name, "pause"), body), f"{name} is paused.")
 
@@ -43,7 +43,7 @@ def pause(remote: Remote, name: str, **body: Any) -> None:
 @flow.command()
 @_about_a_flow
 @_note_option
-def resume(remote: Remote, name: str, **body: Any) -> None:
+def resume(remote: WorkerApi, name: str, **body: Any) -> None:
     """End a pause, and any outage of the flow's services."""
     _report(remote, remote.post(_path(name, "resume"), body), f"{name} is resumed.")
 
@@ -52,7 +52,7 @@ def resume(remote: Remote, name: str, **body: Any) -> None:
 @_about_a_flow
 @click.option("--key", help="Only those of this key.")
 @limit_option
-def waiting(remote: Remote, name: str, key: str | None, limit: int) -> None:
+def waiting(remote: WorkerApi, name: str, key: str | None, limit: int) -> None:
     """List the held keys, and the retries that wait."""
     items = list(remote.items(_path(name, "waiting"), limit, key=key))
     rows = (
@@ -73,7 +73,7 @@ def waiting(remote: Remote, name: str, key: str | None, limit: int) -> None:
 @click.option("--partition", type=click.IntRange(0), required=True, help="Of the record.")
 @click.option("--offset", type=click.IntRange(0), required=True, help="Of the record.")
 @_note_option
-def skip(remote: Remote, name: str, **body: Any) -> None:
+def skip(remote: WorkerApi, name: str, **body: Any) -> None:
     """Keep the record that blocks a trigger or holds a key as a dead letter, and go on."""
     reply = remote.post(_path(name, "skip"), body)
     _report(remote, reply, f"{reply['message-id']} is now a dead letter.")
@@ -85,7 +85,7 @@ def skip(remote: Remote, name: str, **body: Any) -> None:
 @click.option("--offset", type=click.IntRange(0), help="Of the record.")
 @click.option("--all", is_flag=True, help="All that waits in the flow.")
 @_note_option
-def retry(remote: Remote, name: str, **body: Any) -> None:
+def retry(remote: WorkerApi, name: str, **body: Any) -> None:
     """Try the record that blocks a trigger or holds a key now, or all that waits."""
     if (body["partition"], body["offset"]).count(None) != (2 if body["all"] else 0):
         raise click.UsageError("Give either --partition and --offset, or --all.")
@@ -104,7 +104,13 @@ def retry(remote: Remote, name: str, **body: Any) -> None:
 @_note_option
 @yes_option
 def reprocess(
-    remote: Remote, name: str, as_new: bool, rate: str | None, dry_run: bool, yes: bool, **body: Any
+    remote: WorkerApi,
+    name: str,
+    as_new: bool,
+    rate: str | None,
+    dry_run: bool,
+    yes: bool,
+    **body: Any,
 ) -> None:
     """Give a flow the records of a time again, leaving out those that it has not finished."""
     path = _path(name, "reprocess")
@@ -131,7 +137,7 @@ def _left_out(reply: Any) -> str:
 
 @flow.command()
 @remote_command
-def jobs(remote: Remote) -> None:
+def jobs(remote: WorkerApi) -> None:
     """List the replays and the reprocessing that are under way."""
     items, fields = list(remote.items("jobs")), ("id", "kind", "flow", "by", "done", "left", "rate")
     rows = ([one[field] for field in fields] for one in items)
@@ -142,7 +148,7 @@ def jobs(remote: Remote) -> None:
 @remote_command
 @click.argument("job")
 @_note_option
-def cancel(remote: Remote, job: str, **body: Any) -> None:
+def cancel(remote: WorkerApi, job: str, **body: Any) -> None:
     """Stop a JOB. Its running messages finish."""
     reply = remote.post(f"jobs/{quote(job, safe='')}/cancel", body)
     _report(remote, reply, f"The job {job} is cancelled.")
@@ -150,7 +156,7 @@ def cancel(remote: Remote, job: str, **body: Any) -> None:
 
 @flow.command()
 @remote_command
-def services(remote: Remote) -> None:
+def services(remote: WorkerApi) -> None:
     """Show each service's state, since when, and when it has last answered."""
     items = list(remote.items("services"))
     rows = (
@@ -170,7 +176,7 @@ def services(remote: Remote) -> None:
 @flow.command()
 @remote_command
 @limit_option
-def audit(remote: Remote, limit: int) -> None:
+def audit(remote: WorkerApi, limit: int) -> None:
     """List what operators have done, newest first."""
     items = list(remote.items("audit", limit))
     rows = ([one["at"][:19], one["by"], one["what"], one["note"] or ""] for one in items)

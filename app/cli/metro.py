@@ -6,7 +6,7 @@ import click
 
 from metroline.cli.options import limit_option, yes_option
 from metroline.cli.output import show_json, show_line, text_of
-from metroline.cli.remote import Remote, remote_command
+from metroline.cli.remote import WorkerApi, remote_command
 from metroline.core.errors import CommandFailed
 from metroline.core.printable import printable
 
@@ -20,7 +20,7 @@ def metro() -> None:
 
 @metro.command("list")
 @remote_command
-def list_lines(remote: Remote) -> None:
+def list_lines(remote: WorkerApi) -> None:
     """List the lines, with their sizes."""
     lines = list(remote.items("metro"))
     names = ("line", "count", "bytes", "oldest-age", "waiting", "stuck")
@@ -38,7 +38,7 @@ def list_lines(remote: Remote) -> None:
 @click.option("-q", "--search", "q", help="Text in the correlation, the key or the value.")
 @click.option("--ids", is_flag=True, help="With the id of each, for `exit --id`.")
 @limit_option
-def show(remote: Remote, line: str, ids: bool, limit: int, **filters: Any) -> None:
+def show(remote: WorkerApi, line: str, ids: bool, limit: int, **filters: Any) -> None:
     """Show a line's parked messages and waiting gets, oldest first."""
     found = list(remote.items(f"metro/{quote(line, safe='')}", limit, **filters))
     rows = (
@@ -73,7 +73,7 @@ def _kind(entry: dict[str, Any]) -> str:
 @click.option("--id", help="Only this message, as `show --ids` names it.")
 @click.option("--note", help="Why.")
 @yes_option
-def exit_line(remote: Remote, line: str, yes: bool, **body: Any) -> None:
+def exit_line(remote: WorkerApi, line: str, yes: bool, **body: Any) -> None:
     """Take the parked messages off a line, and send them to a topic."""
     path, to = f"metro/{quote(line, safe='')}/exit", body["to"]
     counted = remote.post(path, body | {"dry-run": True})

@@ -26,7 +26,7 @@ class _Silence(CommandFailed):
         self.is_after_sending = is_after_sending
 
 
-class Remote:
+class WorkerApi:
     def __init__(self, url: str | None, config_file: Path | None, as_json: bool) -> None:
         import requests
         from yarl import URL
@@ -166,7 +166,7 @@ def remote_command(function: Callable[..., None]) -> Callable[..., None]:
     @json_option
     @wraps(function)
     def command(url: str | None, config_file: Path | None, as_json: bool, **options: Any) -> None:
-        remote = Remote(url, config_file, as_json)
+        remote = WorkerApi(url, config_file, as_json)
         function(remote, **options)
         if remote.shortfall:
             raise CommandFailed(f"This is not complete. {remote.shortfall}")

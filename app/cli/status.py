@@ -4,14 +4,14 @@ from typing import Any
 import click
 
 from metroline.cli.output import show_json, show_line, show_table, text_of
-from metroline.cli.remote import Remote, remote_command
+from metroline.cli.remote import WorkerApi, remote_command
 
 _COLOURS = {"error": "red", "warning": "yellow", "info": None}
 
 
 @click.command()
 @remote_command
-def status(remote: Remote) -> None:
+def status(remote: WorkerApi) -> None:
     """Show each flow's state, and whatever is blocked or waiting."""
     reply = remote.get("flows")
     if remote.as_json:

@@ -15,7 +15,7 @@ import msgspec
 from yarl import URL
 
 from metroline.cluster.key import NONCE_BYTES, BadSignature, DeploymentKey
-from metroline.cluster.questions import Answers, Asker, Gathered, Question
+from metroline.cluster.questions import Asker, Gathered, Question, WorkerAnswers
 from metroline.config.web import Web
 from metroline.core import logs
 from metroline.core.errors import Failure
@@ -106,7 +106,7 @@ class Peers:
         asked: A,
         seconds: float = TIMEOUT_SECONDS,
         until: Callable[[R], bool] | None = None,
-    ) -> Answers[R]:
+    ) -> WorkerAnswers[R]:
         """After an answer for which `until` holds, no other worker is waited for."""
         shares = dict.fromkeys(sorted({self._address, *self._members()}), asked)
         return await self._ask(asker, question.name, shares, seconds, until)
@@ -153,9 +153,9 @@ class Peers:
         shares: Mapping[str, Any],
         seconds: float,
         until: Callable[[Any], bool] | None = None,
-    ) -> Answers[Any]:
+    ) -> WorkerAnswers[Any]:
         workers = _names_of(shares)
-        answers = Answers[Any]({}, dict.fromkeys(workers.values(), "it was not waited for"))
+        answers = WorkerAnswers[Any]({}, dict.fromkeys(workers.values(), "it was not waited for"))
 
         async def ask(address: str, worker: str) -> None:
             try:

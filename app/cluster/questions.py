@@ -37,7 +37,7 @@ class Question(Generic[A, R]):
         return get_args(self.__orig_class__)
 
 
-class Answers(NamedTuple, Generic[R]):
+class WorkerAnswers(NamedTuple, Generic[R]):
     """A worker is named by its URL, with its id too if another worker has the same URL."""
 
     by_worker: dict[str, R]

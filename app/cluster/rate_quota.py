@@ -9,7 +9,7 @@ import msgspec
 from metroline.cluster.control import Control
 from metroline.connectors.connector import Connector
 from metroline.connectors.rate_limiter import RateLimiter
-from metroline.connectors.rate_shares import Claim, Ledger
+from metroline.connectors.rate_shares import Claim, RateShares
 from metroline.connectors.throttle import LONGEST_SECONDS, Throttle
 from metroline.core import clock
 from metroline.core.health import HealthCondition
@@ -29,7 +29,7 @@ class RateQuota:
     def __init__(self, service: Connector, control: Control) -> None:
         self._service = service
         self._control = control
-        self._ledger = Ledger()
+        self._ledger = RateShares()
         self._claims = f"share {service.name} "
         self._own = self._claims + secrets.token_hex(6)
         self._throttles = f"throttle {service.name}"

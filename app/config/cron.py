@@ -31,7 +31,7 @@ DayRule = Callable[[date], bool]
 
 
 @dataclass(frozen=True)
-class _Field:
+class _CronField:
     name: str
     least: int
     most: int
@@ -72,9 +72,9 @@ class _Field:
         return sorted(found)
 
 
-_DAY = _Field("day-of-month", 1, 31)
-_WEEKDAY = _Field("day-of-week", 0, 7, _WEEKDAYS)
-_QUARTZ_WEEKDAY = _Field("day-of-week for Quartz's seven fields", 1, 7, _WEEKDAYS)
+_DAY = _CronField("day-of-month", 1, 31)
+_WEEKDAY = _CronField("day-of-week", 0, 7, _WEEKDAYS)
+_QUARTZ_WEEKDAY = _CronField("day-of-week for Quartz's seven fields", 1, 7, _WEEKDAYS)
 
 
 @dataclass(frozen=True)
@@ -128,13 +128,16 @@ def read_cron(line: str) -> Cron:
     if not 5 <= len(fields) <= 7:
         raise ValueError(f"must have {_FIELDS}.")
     second, minute, hour, day, month, weekday, *year = fields if fields[5:] else ["0", *fields]
-    hours, minutes = _Field("hour", 0, 23).numbers(hour), _Field("minute", 0, 59).numbers(minute)
-    seconds = _Field("second", 0, 59).numbers(second)
+    hours, minutes = (
+        _CronField("hour", 0, 23).numbers(hour),
+        _CronField("minute", 0, 59).numbers(minute),
+    )
+    seconds = _CronField("second", 0, 59).numbers(second)
     cron = Cron(
         [h * 3600 + m * 60 + s for h in hours for m in minutes for s in seconds],
-        months=_Field("month", 1, 12, _MONTHS).numbers(month),
+        months=_CronField("month", 1, 12, _MONTHS).numbers(month),
         is_its_day=_days(day, weekday, len(fields)),
-        years=None if year in ([], ["*"]) else _Field("year", 1970, 2199).numbers(year[0]),
+        years=None if year in ([], ["*"]) else _CronField("year", 1970, 2199).numbers(year[0]),
         follows_real_time=minute.startswith("*") or hour.startswith("*"),
     )
     # Not from now on, or a worker could not start once the line's last year is over.
@@ -186,7 +189,7 @@ def _day_of_month(term: str) -> DayRule:
     return matches
 
 
-def _day_of_week(term: str, field: _Field) -> DayRule:
+def _day_of_week(term: str, field: _CronField) -> DayRule:
     if not (parts := re.fullmatch(r"(\w+)(?:L|#([1-5]))", term)):
         days = [(number - field.least) % 7 for number in field.numbers(term)]
         return lambda at: at.isoweekday() % 7 in days

@@ -30,7 +30,7 @@ class NotTried(Interrupted):
     """
 
 
-class Unavailable(NamedTuple):
+class SuspectedOutage(NamedTuple):
     """The call has failed in a way that an outage could explain."""
 
     cause: str
@@ -42,7 +42,7 @@ class Resend:
 
 
 #: What the end of a call says of the system. None if it has answered, however unkindly.
-Diagnosis = Unavailable | Throttle | Resend | None
+Diagnosis = SuspectedOutage | Throttle | Resend | None
 
 
 class Connector:
@@ -175,7 +175,7 @@ class Connector:
     ) -> bool:
         if isinstance(diagnosis, Resend):
             return False
-        if isinstance(diagnosis, Unavailable):
+        if isinstance(diagnosis, SuspectedOutage):
             self.calls["failed"] += 1
             self._last_failure = diagnosis.cause
             verdict = breaker.failed(permit, *diagnosis) if breaker else None

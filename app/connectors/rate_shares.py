@@ -32,7 +32,7 @@ def fair_share(wanted: float, others: Iterable[float]) -> float:
     return wanted + left / len(wishes)
 
 
-class Ledger:
+class RateShares:
     """One worker's view of one service. Times are on its own monotonic clock."""
 
     def __init__(self) -> None:

@@ -11,7 +11,7 @@ from metroline.connectors.engine.kind import Engines
 from metroline.connectors.kafka.kind import Clusters
 from metroline.connectors.kind import Kind
 from metroline.connectors.registry.kind import Registries
-from metroline.connectors.service.kind import Services
+from metroline.connectors.service.kind import ServiceKind
 from metroline.connectors.service.stub import CaseHttp
 from metroline.connectors.sql.kind import Databases
 from metroline.connectors.stubs import Stubbing
@@ -24,7 +24,7 @@ class Resources:
 
     clusters: Clusters
     bpms: Engines
-    services: Services
+    services: ServiceKind
     registries: Registries
     databases: Databases
     #: For calls to a `url` that is no declared service.

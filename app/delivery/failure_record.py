@@ -9,7 +9,7 @@ from metroline.kafka import retry_headers
 from metroline.kafka.records import Outgoing, Record, not_unpacked
 from metroline.kafka.retry_headers import Retry, users_own
 from metroline.message import Headers, Message
-from metroline.tables.dead_letters.commands import Add, Content, Event, Location
+from metroline.tables.dead_letters.commands import Add, Event, LetterContent, Location
 from metroline.tables.format import store_headers
 from metroline.tables.topics import COMMAND_BYTES
 
@@ -47,7 +47,7 @@ def letter_of(
     event: Event,
 ) -> Add:
     error = retry_headers.texts_of(failure) if failure else ("", "", "")
-    content = Content(record.key, record.value, store_headers(users_own(record.headers)))
+    content = LetterContent(record.key, record.value, store_headers(users_own(record.headers)))
     attempts = retry.attempt - 1 if retry.attempt else None
     origin = retry.origin._replace(topic=retry.origin.topic[:LONGEST_NAME])
     group = retry.group and retry.group[:LONGEST_NAME]

@@ -14,7 +14,7 @@ from metroline.config.model import Config
 from metroline.config.retry import dead_letter_topic, held_topic, retry_number, source_of, suffix_of
 from metroline.delivery.retry_topics import furthest, is_read_by_name, may_be_springs
 from metroline.kafka import retry_headers
-from metroline.kafka.admin.admin import Admin, Progress
+from metroline.kafka.admin.admin import Admin, PartitionOffsets
 from metroline.kafka.connection import Connection
 from metroline.kafka.errors import BROKER_ERRORS, describe
 from metroline.kafka.reader import read_range
@@ -74,7 +74,7 @@ class Stranded:
                 yield text
         if not (watched := self._sources.keys() & existing.keys()):
             return
-        progress: dict[str, dict[TopicPartition, Progress]] = defaultdict(dict)
+        progress: dict[str, dict[TopicPartition, PartitionOffsets]] = defaultdict(dict)
         for tp, at in (await admin.progress(None, watched)).items():
             progress[tp.topic][tp] = at
         for topic in sorted(progress):
@@ -150,7 +150,7 @@ class Stranded:
         self._known |= new
 
     async def _read(
-        self, admin: Admin, source: str, topic_partition: TopicPartition, at: Progress
+        self, admin: Admin, source: str, topic_partition: TopicPartition, at: PartitionOffsets
     ) -> None:
         topic, before = topic_partition.topic, self._read_up_to.get(topic_partition)
         start = max(at.start, before or 0, at.end - (LATER_RECORDS if before else FIRST_RECORDS))
@@ -175,7 +175,11 @@ class Stranded:
         self._read_up_to[topic_partition] = at.end
 
     async def _judge(
-        self, admin: Admin, source: str, topic: str, progress: Mapping[TopicPartition, Progress]
+        self,
+        admin: Admin,
+        source: str,
+        topic: str,
+        progress: Mapping[TopicPartition, PartitionOffsets],
     ) -> AsyncIterator[str]:
         config, flows = self._config, self._flows.get(source, {})
         consumers = self._consumers(source)

@@ -58,7 +58,7 @@ class XPath:
     def __init__(self, path: str, namespaces: dict[str, str]) -> None:
         """Like a search, this raises an etree.XPathError."""
         etree.XPath(path)  # The rewriter counts on sound syntax.
-        rewriter = _Rewriter(path)
+        rewriter = _XPathRewriter(path)
         term = rewriter.expression()
         #: Those of the elements that it asks for, with their prefixes.
         self.names = rewriter.names
@@ -114,7 +114,7 @@ class _Term(NamedTuple):
         return f"decimal-native({self.text})" if self.kind is _Kind.DECIMAL else self.text
 
 
-class _Rewriter:
+class _XPathRewriter:
     def __init__(self, path: str) -> None:
         self._tokens = deque([*_TOKEN.findall(path), ""])
         self.names: list[str] = []

@@ -24,7 +24,7 @@ MOST_LOOKED_UP = 1000
 Origin = tuple[Registry, Registry]
 
 
-class Record(Protocol):
+class ShownRecord(Protocol):
     key: Bytes | None
     value: Bytes | None
     cut: bool
@@ -50,13 +50,13 @@ class Showing:
             if failure.retryable:
                 self._trouble[registry.service] = failure.message
 
-    async def of_flow(self, decoder: Decoder | None, record: Record) -> None:
+    async def of_flow(self, decoder: Decoder | None, record: ShownRecord) -> None:
         if decoder and decoder.reads_keys:
             await self.add(decoder.keys, record.key, "the key")
         if decoder and decoder.reads_values and not record.cut:
             await self.add(decoder.values, record.value, "the value")
 
-    async def if_framed(self, origins: Collection[Origin], record: Record) -> None:
+    async def if_framed(self, origins: Collection[Origin], record: ShownRecord) -> None:
         """Where the record does not say which flow it came from, and so which schema it means."""
         parts = {"the key": record.key, "the value": None if record.cut else record.value}
         for at, (what, shown) in enumerate(parts.items()):
@@ -75,7 +75,7 @@ class Showing:
                 shown.undecoded = readings[0].undecoded
 
 
-def add_known(decoder: Decoder | None, record: Record, message: Message, most: int) -> None:
+def add_known(decoder: Decoder | None, record: ShownRecord, message: Message, most: int) -> None:
     """For a message that a flow has just read, so that there is nothing to wait for."""
     if not decoder:
         return

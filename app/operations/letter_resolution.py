@@ -19,12 +19,12 @@ from metroline.kafka.records import Outgoing
 from metroline.operations.acting import deliver, operator
 from metroline.operations.decoding import mended
 from metroline.operations.errors import Conflict, InvalidInput
-from metroline.operations.letter_selection import Choice, Chosen, Criteria, LetterSelector
+from metroline.operations.letter_selection import Chosen, Criteria, LetterSelector, SelectedLetters
 from metroline.operations.letters import Filter
 from metroline.operations.paging import Asked, Count, Note, Words, from_owner, wholeness
 from metroline.tables.browse import Bytes, Header, Shown
 from metroline.tables.dead_letters import view
-from metroline.tables.dead_letters.commands import Content, Resolution, Resolve
+from metroline.tables.dead_letters.commands import LetterContent, Resolution, Resolve
 from metroline.tables.dead_letters.keys import State
 from metroline.tables.dead_letters.resolution import summary_of
 from metroline.tables.format import moment
@@ -87,7 +87,7 @@ class Resolved(Count):
     selection: Selection | UnsetType = UNSET
 
 
-CONTENT = Question[bytes, tuple[Content | None, str]]("letters.content")
+CONTENT = Question[bytes, tuple[LetterContent | None, str]]("letters.content")
 RECEIPTS = Question[bytes, dict[int, list[int]]]("letters.receipts")
 
 
@@ -155,18 +155,20 @@ class LetterResolver:
 
     async def _choose(
         self, action: Resolution, body: Discard, into: str
-    ) -> tuple[Choice, list[int]]:
+    ) -> tuple[SelectedLetters, list[int]]:
         is_replay, search = action == "replayed", None
         state: State = "discarded" if action == "reopened" else "open"
         if body.filter:
             if body.filter.state not in ("open", state):
-                return Choice(), []
+                return SelectedLetters(), []
             search = body.filter.search()
             search.state, search.without_queued = state, is_replay
         named = self._selector.by_partition(body.ids or ())
         return await self._selector.choose(Criteria(search, named, is_replay, into, state))
 
-    async def _edited(self, chosen: Chosen, edit: Edit, into: str) -> tuple[Content, list[str]]:
+    async def _edited(
+        self, chosen: Chosen, edit: Edit, into: str
+    ) -> tuple[LetterContent, list[str]]:
         [(number, [letter])] = chosen.items()
         found = await self._peers.gather(self._table, CONTENT, letter, [number])
         content, flow = from_owner(self._table, found)
@@ -177,7 +179,9 @@ class LetterResolver:
         changes = {n: new for n, new in changes.items() if new not in (UNSET, getattr(content, n))}
         return msgspec.structs.replace(content, **changes), list(changes)
 
-    async def _encoded(self, flow: str, old: Content, new: dict[str, object]) -> dict[str, bytes]:
+    async def _encoded(
+        self, flow: str, old: LetterContent, new: dict[str, object]
+    ) -> dict[str, bytes]:
         if not (decoder := self._decoders.get(flow)):
             return {}
         topic, encoded = self._letters.owners.flows[flow].topic, {}
@@ -190,7 +194,7 @@ class LetterResolver:
 
     async def _local_content(
         self, partitions: list[int], letter: bytes
-    ) -> tuple[Content | None, str]:
+    ) -> tuple[LetterContent | None, str]:
         """Also the name of the letter's flow, whose schemas an edit is written with."""
         store = self._table.stores[partitions[0]]
         summary = summary_of(store, letter)

@@ -33,13 +33,13 @@ class Criteria(msgspec.Struct):
     state: State = "open"
 
 
-class Choice(msgspec.Struct):
+class SelectedLetters(msgspec.Struct):
     chosen: Chosen = msgspec.field(default_factory=dict)
     #: How many are left out, by the reason.
     refused: dict[str, int] = msgspec.field(default_factory=dict)
 
 
-CHOICE = Question[Criteria, Choice]("letters.choice")
+CHOICE = Question[Criteria, SelectedLetters]("letters.choice")
 
 
 class LetterSelector:
@@ -56,7 +56,7 @@ class LetterSelector:
             named[partition_of(letter, self._letters.partitions)].append(letter)
         return dict(named)
 
-    async def choose(self, criteria: Criteria) -> tuple[Choice, list[int]]:
+    async def choose(self, criteria: Criteria) -> tuple[SelectedLetters, list[int]]:
         """The chosen letters, and the partitions that could not be asked."""
         search = criteria.search
         homes, seconds = (
@@ -64,9 +64,11 @@ class LetterSelector:
         )
         parts, missing = await self._peers.gather(self._table, CHOICE, criteria, homes, seconds)
         chosen = {n: ids for part in parts for n, ids in part.chosen.items() if ids}
-        return Choice(chosen, sum((Counter(part.refused) for part in parts), Counter())), missing
+        return SelectedLetters(
+            chosen, sum((Counter(part.refused) for part in parts), Counter())
+        ), missing
 
-    async def _local_choice(self, partitions: list[int], criteria: Criteria) -> Choice:
+    async def _local_choice(self, partitions: list[int], criteria: Criteria) -> SelectedLetters:
         if criteria.search:
             found = await self._matches(partitions, criteria.search)
         else:
@@ -74,8 +76,8 @@ class LetterSelector:
                 partitions, criteria.named, criteria.is_replay, criteria.state
             )
         if not criteria.is_replay:
-            return Choice(found)
-        choice = Choice()
+            return SelectedLetters(found)
+        choice = SelectedLetters()
         for number, ids in found.items():
             for index, letter in enumerate(ids):
                 if not index % ITEMS_PER_TURN:

@@ -13,14 +13,14 @@ from metroline.core.redaction import redact
 from metroline.core.run_context import RunContext
 from metroline.message import Message, framing_of
 from metroline.scripts import logger, prelude, zone
-from metroline.scripts.sandbox.errors import LimitExceeded, ScriptError, Source
-from metroline.scripts.sandbox.instance import Host, Limits
+from metroline.scripts.sandbox.errors import SandboxLimitExceeded, ScriptError, ScriptSource
+from metroline.scripts.sandbox.instance import Host, SandboxLimits
 from metroline.scripts.sandbox.script import Script
 
 _QUOTED = re.compile(r"'.*'", re.DOTALL)
 
 
-class TimeLimitExceeded(LimitExceeded):
+class TimeLimitExceeded(SandboxLimitExceeded):
     pass
 
 
@@ -41,9 +41,11 @@ class ScriptFile:
         self._sensitive = sensitive
         self._time_zone = time_zone
         self._seconds = limits.timeout.total_seconds()
-        shared = tuple(Source(its_name, read_text(file)) for its_name, file in libraries.items())
-        self._limits = Limits(limits.cpu.total_seconds(), limits.memory)
-        self.source = Source(name, read_text(path), shared)
+        shared = tuple(
+            ScriptSource(its_name, read_text(file)) for its_name, file in libraries.items()
+        )
+        self._limits = SandboxLimits(limits.cpu.total_seconds(), limits.memory)
+        self.source = ScriptSource(name, read_text(path), shared)
         first = prelude.compose(self.source, clock is not None, time_zone != "UTC")
         self._script = Script(self.source, first, self._limits, self._answer_top_level)
 

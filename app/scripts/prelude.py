@@ -5,7 +5,7 @@ import re
 from functools import cache
 from importlib.resources import files
 
-from metroline.scripts.sandbox.errors import Source
+from metroline.scripts.sandbox.errors import ScriptSource
 
 # A global that is made when it is first read, and that a script may replace with its own.
 _PROVIDE = """(name, get) => own.includes(name) || Object.defineProperty(globalThis, name, {
@@ -25,7 +25,7 @@ def _function(name: str) -> str:
     return f"({code.rstrip().removesuffix(';')})"
 
 
-def compose(source: Source, has_own_clock: bool, has_zone: bool) -> str:
+def compose(source: ScriptSource, has_own_clock: bool, has_zone: bool) -> str:
     text = "\n".join(one.text for one in (source, *source.libraries))
     own = [name for name in ("Decimal", "Variables") if _fills_in(name, text)]
     is_wanted = "parseExact" in text or (
@@ -55,7 +55,7 @@ def _fills_in(name: str, text: str) -> bool:
     )
 
 
-def big_js(source: Source) -> str:
+def big_js(source: ScriptSource) -> str:
     """On lines beyond the user's files, so that an error names the line that called it."""
     code = re.sub(r"^\s*(/\*[\s\S]*?\*/|//.*)?\s*", "", _read("big.js"), flags=re.MULTILINE)
     return "\n" * source.lines_before(len(source.libraries)) + (

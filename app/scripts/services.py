@@ -19,7 +19,7 @@ from metroline.core.suggestions import suggest
 from metroline.http import Reply, Request
 from metroline.http.replies import SavedReply, lenient_text, refusal
 from metroline.scripts.rhino import without_comments
-from metroline.scripts.sandbox.errors import Source, WithProperties
+from metroline.scripts.sandbox.errors import ScriptSource, WithProperties
 from metroline.scripts.saved import fields_of
 
 #: These say where a request goes, or where it ends.
@@ -34,7 +34,7 @@ class WrongRequest(Failure):
     pass
 
 
-class Asked(NamedTuple):
+class ServiceCall(NamedTuple):
     service: Service
     method: str
     #: What follows the service's address.
@@ -68,7 +68,7 @@ class ServiceCalls:
                 with context.uncounted():
                     await context.wait_until_open()
 
-    def prepare(self, name: str, options: Mapping[str, Any]) -> Asked:
+    def prepare(self, name: str, options: Mapping[str, Any]) -> ServiceCall:
         service = self._find(name)
         body, kind = options["json"], "application/json"
         if options["body"] is not None:
@@ -86,7 +86,7 @@ class ServiceCalls:
             raise WrongRequest("accept and reject must be statuses, such as [404]")
         target = _target(options["path"], options["query"])
         content = None if body is None else body.encode(errors="replace")
-        return Asked(service, method, target, headers, content, options["accept"], reject)
+        return ServiceCall(service, method, target, headers, content, options["accept"], reject)
 
     def _find(self, name: str) -> Service:
         if name in self._declared and isinstance(service := self._connectors[name], Service):
@@ -95,7 +95,7 @@ class ServiceCalls:
         failure.discreet = "api.service was given a name that is not under services"
         raise failure
 
-    async def send(self, asked: Asked, key: str, context: RunContext) -> dict[str, Any]:
+    async def send(self, asked: ServiceCall, key: str, context: RunContext) -> dict[str, Any]:
         settings = asked.service.settings
         headers = asked.headers.copy()
         headers.setdefault("Idempotency-Key", key)
@@ -125,7 +125,7 @@ class ServiceCalls:
         raise failure
 
 
-def check_service_names(script: Source, declared: Collection[str]) -> None:
+def check_service_names(script: ScriptSource, declared: Collection[str]) -> None:
     """Raise a ValueError for a misspelt name in quotes, before any message fails on it."""
     for source in (script, *script.libraries):
         for call in _NAMED_SERVICE.finditer(code := without_comments(source.text)):

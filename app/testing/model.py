@@ -15,7 +15,7 @@ from metroline.config.document import Document
 from metroline.config.problems import Problem, problems_of
 from metroline.config.schemas import SchemaChoice
 from metroline.config.values import Duration, Name, Section, Text
-from metroline.connectors.engine.stub import Correlated, Started
+from metroline.connectors.engine.stub import Correlated, StartedProcess
 from metroline.connectors.resources import KINDS
 from metroline.connectors.service.stub import HttpStub
 from metroline.connectors.stubs import Json, Stub, one_or_many
@@ -89,19 +89,19 @@ class DeadLetter(Content):
     error: str | None = None
 
 
-class Held(DeadLetter):
+class ExpectedHeld(DeadLetter):
     attempt: int | None = None
 
 
 class Expect(Section):
     correlated: list[Correlated] = Field(default_factory=list)
-    started: list[Started] = Field(default_factory=list)
+    started: list[StartedProcess] = Field(default_factory=list)
     calls: list[Call] = Field(default_factory=list)
     statements: list[Executed] = Field(default_factory=list)
     topics: dict[str, list[Content]] = Field(default_factory=dict)
     parked: dict[str, list[Parked]] = Field(default_factory=dict)
     dead_letters: list[DeadLetter] = Field(default_factory=list)
-    held: list[Held] = Field(default_factory=list)
+    held: list[ExpectedHeld] = Field(default_factory=list)
     blocked: list[str] = Field(default_factory=list)
 
     @classmethod

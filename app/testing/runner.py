@@ -36,7 +36,7 @@ _SETTINGS = {**WITHOUT_LOGINS, ("log", "sensitive"): True, ("tables", "partition
 
 
 @dataclass
-class Outcome:
+class CaseResult:
     file: str
     name: str
     seconds: float = 0.0
@@ -44,7 +44,7 @@ class Outcome:
     failure: list[str] = field(default_factory=list)
 
 
-def run_cases(config_file: Path | None, path: Path | None) -> Iterator[Outcome]:
+def run_cases(config_file: Path | None, path: Path | None) -> Iterator[CaseResult]:
     """Raises a ConfigError."""
     project = Project.load(config_file, _SETTINGS)
     path = path or project.document.path.parent / "tests"
@@ -57,8 +57,8 @@ def run_cases(config_file: Path | None, path: Path | None) -> Iterator[Outcome]:
             yield _run(project, document, index, case)
 
 
-def _run(project: Project, document: Document, index: int, case: Case) -> Outcome:
-    outcome, began, log = Outcome(str(document.path), case.name), clock.monotonic(), StringIO()
+def _run(project: Project, document: Document, index: int, case: Case) -> CaseResult:
+    outcome, began, log = CaseResult(str(document.path), case.name), clock.monotonic(), StringIO()
     logging.basicConfig(stream=log, level=logging.INFO, force=True)
     logging.root.handlers[0].setFormatter(_LOG_FORMAT)
     with tempfile.TemporaryDirectory() as folder, redirect_stdout(log):
@@ -152,7 +152,7 @@ def _show(document: Document, path: KeyPath, difference: Difference) -> Iterator
         yield f"  {one:{width}} {'≠' if row and one != other else ' '} {other}".rstrip()
 
 
-def as_junit(outcomes: Sequence[Outcome]) -> bytes:
+def as_junit(outcomes: Sequence[CaseResult]) -> bytes:
     failures = sum(bool(outcome.failure) for outcome in outcomes)
     suite = etree.Element(
         "testsuite", name="metroline", tests=str(len(outcomes)), failures=str(failures)

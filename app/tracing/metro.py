@@ -12,7 +12,7 @@ from metroline.tables.format import StoredHeaders, load_headers
 from metroline.tables.metro import keys
 from metroline.tables.metro.commands import Carrier
 from metroline.tables.metro.lines import Lines
-from metroline.tables.storage.refusals import Refusal
+from metroline.tables.storage.refusals import WriteRefusal
 from metroline.tables.storage.transaction import Transaction
 from metroline.tracing.export import Outbox
 from metroline.tracing.spans import Spans, context_of
@@ -38,7 +38,7 @@ class TracedLines(Lines):
         self._sent: tuple[str, Headers] = ("", ())
         transaction.once_committed.append(self._report)
 
-    def send(self, line: str, topic: str, record: Outgoing) -> Refusal | None:
+    def send(self, line: str, topic: str, record: Outgoing) -> WriteRefusal | None:
         if not (refusal := super().send(line, topic, record)):
             self._sent = (topic, record.headers)
         return refusal

@@ -12,7 +12,7 @@ from metroline.cluster import peers
 from metroline.cluster.questions import Asker
 from metroline.config.web import Web
 from metroline.operations.acting import operator
-from metroline.web.problems import Problem
+from metroline.web.problems import HttpProblem
 
 #: For how long an action that was answered with 202 waits for Kafka, or for an attempt's end.
 FOLLOWED_SECONDS = 900.0
@@ -61,7 +61,7 @@ def asker_of(request: web.Request) -> Asker:
 def check_sender(request: web.Request) -> None:
     """A browser adds a cookie for anyone. It lets only our own pages add this header."""
     if request.method not in ("GET", "HEAD") and not _is_from_the_console(request):
-        raise Problem(403, "With a session's cookie, send `X-Requested-With: metroline`.")
+        raise HttpProblem(403, "With a session's cookie, send `X-Requested-With: metroline`.")
 
 
 async def add_guards(_: web.Request, response: web.StreamResponse) -> None:
@@ -87,9 +87,9 @@ class Access:
             return await handler(request)
         try:
             if not (visitor := await self._identify(request)):
-                raise Problem(401, "Log in, or give a user's token as HTTP Basic or Bearer.")
+                raise HttpProblem(401, "Log in, or give a user's token as HTTP Basic or Bearer.")
             request[VISITOR] = visitor
-        except Problem as problem:
+        except HttpProblem as problem:
             is_browser = _is_from_a_browser(request)
             if path == "/" and is_browser:  # Relative, as a proxy may have taken a prefix off.
                 return web.Response(status=303, headers={"Location": "login"})
@@ -111,16 +111,16 @@ class Access:
                 text = (
                     f"This worker is not known as {host}. If it should be, add that to web.hosts."
                 )
-                raise Problem(403, text) from None
+                raise HttpProblem(403, text) from None
 
     def _check_origin(self, request: web.Request) -> None:
         origin, site = request.headers.get("Origin"), request.headers.get("Sec-Fetch-Site")
         is_link = request.path in _ENTRANCES and request.headers.get("Sec-Fetch-Mode") == "navigate"
         if site in ("cross-site", "same-site") and not (is_link and request.method == "GET"):
-            raise Problem(403, "Another site's page may not use this one.")
+            raise HttpProblem(403, "Another site's page may not use this one.")
         # Only the browser sets `same-origin`, and it knows best if a proxy has changed the Host.
         if origin and site != "same-origin" and _as_url(origin).raw_authority != request.host:
-            raise Problem(403, "The Origin is another site, whose pages may not use this one.")
+            raise HttpProblem(403, "The Origin is another site, whose pages may not use this one.")
 
 
 def _is_from_the_console(request: web.Request) -> bool:

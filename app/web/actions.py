@@ -17,7 +17,7 @@ from metroline.kafka.producer import NotWritten
 from metroline.operations import acting
 from metroline.operations.errors import InDoubt
 from metroline.web.access import VISITOR, asker_of
-from metroline.web.problems import Problem, as_problems
+from metroline.web.problems import HttpProblem, as_problems
 
 log = logging.getLogger(__name__)
 
@@ -38,10 +38,10 @@ class Ending(NamedTuple):
 ENDING = Question[str, Ending | None]("actions.ending")
 
 
-def _in_doubt(request: web.Request, text: str) -> Problem:
+def _in_doubt(request: web.Request, text: str) -> HttpProblem:
     """The audit log gets only what is confirmed, so nothing else would say who has done it."""
     log.error("%s has asked for %s. %s", request[VISITOR].name, request.path, text)
-    return Problem(503, text)
+    return HttpProblem(503, text)
 
 
 async def _carry_out(handler: Handler, request: web.Request) -> web.StreamResponse:
@@ -78,9 +78,9 @@ class Actions:
         if not (request.path.startswith("/api/") and asker_of(request).waits):
             return await _carry_out(handler, request)
         if self._is_closed:
-            raise Problem(503, "Nothing was changed: this worker is stopping.")
+            raise HttpProblem(503, "Nothing was changed: this worker is stopping.")
         if len(self._under_way) >= MOST_UNDER_WAY:
-            raise Problem(503, f"Nothing was changed: {MOST_UNDER_WAY} actions are under way.")
+            raise HttpProblem(503, f"Nothing was changed: {MOST_UNDER_WAY} actions are under way.")
         self._under_way.add(task := asyncio.create_task(_see_through(handler, request)))
         task.add_done_callback(self._under_way.discard)
         while not (await asyncio.wait([task], timeout=ANSWER_SECONDS))[0]:
@@ -100,7 +100,7 @@ class Actions:
         answers, silent = await self._peers.ask_all(asker, ENDING, id, until=bool)
         if ending := next(filter(None, answers.values()), _under_way(id) if silent else None):
             return _response(ending)
-        raise Problem(404, f"How this ended is not known, as its worker has stopped. {_ADVICE}")
+        raise HttpProblem(404, f"How this ended is not known, as its worker has stopped. {_ADVICE}")
 
     async def _local_ending(self, _: Asker, id: str) -> Ending | None:
         if not (task := self._followed.get(id)):

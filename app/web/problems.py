@@ -31,7 +31,7 @@ class Details(msgspec.Struct):
     detail: str
 
 
-class Problem(Exception):
+class HttpProblem(Exception):
     def __init__(self, status: int, detail: str, headers: Mapping[str, str] = {}) -> None:
         super().__init__(detail)
         self.status = status
@@ -52,17 +52,17 @@ class Problem(Exception):
 async def as_problems(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
-    except Problem as problem:
+    except HttpProblem as problem:
         return problem.response()
     except errors.OperationError as error:
         headers = {"Retry-After": "5"} if isinstance(error, errors.Busy) else {}
-        return Problem(_STATUSES[type(error)], str(error), headers).response()
+        return HttpProblem(_STATUSES[type(error)], str(error), headers).response()
     except web.HTTPError as error:
         allowed = {"Allow": error.headers["Allow"]} if "Allow" in error.headers else {}
         detail = f"There is no {request.method} {request.path}. See /api/openapi.json."
-        return Problem(error.status, detail, allowed).response()
+        return HttpProblem(error.status, detail, allowed).response()
     except ConnectionError:
-        return Problem(400, "The request was cut short.").response()
+        return HttpProblem(400, "The request was cut short.").response()
     except Exception:
         log.exception("%s %s failed", request.method, request.path)
-        return Problem(500, "The worker failed. Its log has the details.").response()
+        return HttpProblem(500, "The worker failed. Its log has the details.").response()

@@ -9,7 +9,7 @@ import msgspec
 from aiohttp import web
 
 from metroline.web.access import asker_of
-from metroline.web.problems import Problem
+from metroline.web.problems import HttpProblem
 from metroline.web.wording import explain
 
 MOST_BODY_BYTES = 4 << 20
@@ -54,7 +54,7 @@ class Route(NamedTuple):
                     query = {name: text for name, text in request.query.items() if text}
                     asked = msgspec.convert(query, kind, strict=False)
             except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-                raise Problem(400, _explain(error)) from None
+                raise HttpProblem(400, _explain(error)) from None
             body = msgspec.json.encode(await self.function(request, asked))
             return web.Response(body=body, content_type=JSON)
 
@@ -75,5 +75,5 @@ async def read_body(request: web.Request, media_type: str) -> bytes:
         elif request.content_type == media_type:  # A form on another site cannot send these.
             return bytes(body)
         else:
-            raise Problem(415, f"Send a body with the Content-Type {media_type}.")
-    raise Problem(413, f"A body may be up to {MOST_BODY_BYTES >> 20} MB.")
+            raise HttpProblem(415, f"Send a body with the Content-Type {media_type}.")
+    raise HttpProblem(413, f"A body may be up to {MOST_BODY_BYTES >> 20} MB.")

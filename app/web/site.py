@@ -18,7 +18,7 @@ from metroline.web.access import VISITOR
 from metroline.web.actions import Actions
 from metroline.web.api import find, flows, jobs, letters, me, metro, services
 from metroline.web.metrics import Metrics
-from metroline.web.problems import Problem, as_problems
+from metroline.web.problems import HttpProblem, as_problems
 from metroline.web.routes import read_body
 from metroline.web.sign_on.authenticator import Authenticator
 
@@ -86,7 +86,7 @@ class Site:
         try:
             return web.Response(body=await self._peers.serve(worker, question))
         except QuestionRefused as refusal:
-            raise Problem(refusal.status, str(refusal)) from None
+            raise HttpProblem(refusal.status, str(refusal)) from None
 
     async def _alive(self, _: web.Request) -> web.Response:
         return web.json_response({"alive": True})

@@ -50,7 +50,7 @@ class Event(Stored):
     edited: list[str] = msgspec.field(default_factory=list)
 
 
-class Content(Stored):
+class LetterContent(Stored):
     key: bytes | None
     value: bytes | None
     headers: StoredHeaders
@@ -92,7 +92,7 @@ class Add(Stored, tag=1):
     error_trace: str
     location: Location
     #: None if it is too large to be kept here.
-    content: Content | None
+    content: LetterContent | None
     #: Of content that is left out, if known.
     size: int = 0
 
@@ -147,7 +147,7 @@ class Resolve(Stored, tag=2):
     #: In microseconds: between two replays of this partition, and before its first.
     interval: Span = 0
     delay: Span = 0
-    edit: Content | None = None
+    edit: LetterContent | None = None
     edited: list[str] = msgspec.field(default_factory=list)
     #: The flow for those that have none.
     into: str = ""
@@ -175,7 +175,7 @@ class Audit(Stored, tag=4):
     note: str
 
 
-class Progress(Stored, tag=6):
+class JobProgress(Stored, tag=6):
     id: JobId
     done: int
     #: By partition of the source: all before it is finished.
@@ -236,8 +236,8 @@ class Reprocess(Stored, tag=5):
     def is_done(self) -> bool:
         return all(start >= stop for start, stop in self.ranges.values())
 
-    def progress(self) -> Progress:
-        return Progress(self.id, self.done, {n: start for n, (start, _) in self.ranges.items()})
+    def progress(self) -> JobProgress:
+        return JobProgress(self.id, self.done, {n: start for n, (start, _) in self.ranges.items()})
 
     def record(self, partitions: int) -> Outgoing:
         return Outgoing(None, self.encode(), (), partition_of(self.id, partitions))
@@ -248,12 +248,12 @@ class Cancel(Stored, tag=7):
     by: str
 
 
-class Replay(Stored):
+class QueuedReplay(Stored):
     letter: LetterId
     consumer: str
     origin: Origin
     location: Location
-    content: Content | None
+    content: LetterContent | None
     #: Of the flow that is to run it, which a worker may know by another name.
     target: Source | None = None
     #: What its id is to end in, if it runs as new.
@@ -266,8 +266,8 @@ class Replay(Stored):
         return Source(location.connection, topic, None, self.consumer)
 
 
-Command = Add | Resolve | Reopen | Audit | Reprocess | Progress | Cancel
+Command = Add | Resolve | Reopen | Audit | Reprocess | JobProgress | Cancel
 read_command = Reader[Command](Command).read
 read_add = Reader[Add](Add).read
-read_content = Reader[Content](Content).read
-read_replay = Reader[Replay](Replay).read
+read_content = Reader[LetterContent](LetterContent).read
+read_replay = Reader[QueuedReplay](QueuedReplay).read

@@ -2,7 +2,7 @@
 
 from metroline.tables.dead_letters import keys
 from metroline.tables.dead_letters.causes import cause_id, cause_of
-from metroline.tables.dead_letters.commands import Add, Content, Event, read_add
+from metroline.tables.dead_letters.commands import Add, Event, LetterContent, read_add
 from metroline.tables.dead_letters.keys import Cause, State, Summary
 from metroline.tables.dead_letters.summaries import Preview, preview_of
 from metroline.tables.format import moment
@@ -73,7 +73,7 @@ class Letters:
         summary.history = [*summary.history[-LONGEST_HISTORY:], event]
         self._store(summary)
 
-    def keep_edit(self, summary: Summary, edit: Content | None) -> None:
+    def keep_edit(self, summary: Summary, edit: LetterContent | None) -> None:
         if edit:
             self._transaction.put(keys.EDIT + summary.id, edit.encode())
         elif self._transaction.get(keys.EDIT + summary.id):

@@ -10,11 +10,11 @@ from metroline.tables.dead_letters.commands import (
     Add,
     Audit,
     Cancel,
-    Content,
     Event,
-    Progress,
+    JobProgress,
+    LetterContent,
+    QueuedReplay,
     Reopen,
-    Replay,
     Reprocess,
     Resolve,
     read_command,
@@ -67,7 +67,7 @@ class LetterRules:
                 self._resolve(command, record.timestamp)
             case Reprocess():
                 jobs.start(self._transaction, command)
-            case Progress():
+            case JobProgress():
                 jobs.advance(self._transaction, command)
             case Cancel():
                 jobs.cancel(self._transaction, command.id, command.by)
@@ -103,7 +103,12 @@ class LetterRules:
         return target_of(self._letters.head(summary), self._owners, into)
 
     def _replay(
-        self, summary: Summary, event: Event, into: str, renewal: str, edit: Content | None = None
+        self,
+        summary: Summary,
+        event: Event,
+        into: str,
+        renewal: str,
+        edit: LetterContent | None = None,
     ) -> bool:
         flow, reason, _ = self._target(summary, into)
         if reason:  # The configuration has changed while it was queued.
@@ -113,7 +118,7 @@ class LetterRules:
         origin = add.origin._replace(replays=add.origin.replays + 1)
         content = edit or add.content
         address = self._owners.address(flow)
-        replay = Replay(summary.id, flow, origin, add.location, content, address, renewal)
+        replay = QueuedReplay(summary.id, flow, origin, add.location, content, address, renewal)
         # As in the consumer, messages with one key do not run together.
         key = (content and content.key) or summary.id
         record = Outgoing(blake2b(key, digest_size=8).digest(), replay.encode())

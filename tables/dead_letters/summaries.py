@@ -8,7 +8,7 @@ from metroline.tables.browse import LISTED_BYTES, cut
 from metroline.tables.dead_letters import keys
 from metroline.tables.dead_letters.commands import (
     Add,
-    Content,
+    LetterContent,
     Source,
     earlier_id,
     read_add,
@@ -32,7 +32,7 @@ class Preview(Stored):
             return cls(add, add.size, False)
         key, value, headers, is_cut = cut(whole.key, whole.value, whole.headers, LISTED_BYTES)
         if is_cut:
-            add = msgspec.structs.replace(add, content=Content(key, value, headers))
+            add = msgspec.structs.replace(add, content=LetterContent(key, value, headers))
         return cls(add, whole.size, is_cut)
 
     @property

@@ -15,7 +15,7 @@ from metroline.tables.dead_letters import keys
 from metroline.tables.dead_letters.causes import cause_id, cause_of
 from metroline.tables.dead_letters.commands import (
     Add,
-    Content,
+    LetterContent,
     partition_of,
     read_add,
     read_content,
@@ -34,7 +34,7 @@ from metroline.tables.format import load_headers
 from metroline.tables.matching import holds
 from metroline.tables.storage.state_store import StateStore, end_of
 
-_NO_CONTENT = Content(None, None, [])
+_NO_CONTENT = LetterContent(None, None, [])
 Parts = Sequence[bytes | None]
 #: What a search should find in the key and the value of a flow's letter, besides their bytes.
 Texts = Callable[[str, Parts], Iterable[bytes]]
@@ -203,7 +203,7 @@ async def select(
     return found[::-1]
 
 
-def content_of(store: StateStore, summary: Summary) -> Content | None:
+def content_of(store: StateStore, summary: Summary) -> LetterContent | None:
     """None if it is too large."""
     head = _as_far_as_shown(store, summary.key[keys.PLACE])
     return None if head.is_too_large else head.add.content

@@ -3,7 +3,7 @@
 from itertools import islice
 
 from metroline.tables.dead_letters import keys
-from metroline.tables.dead_letters.commands import Audit, Progress, Reprocess
+from metroline.tables.dead_letters.commands import Audit, JobProgress, Reprocess
 from metroline.tables.format import Reader
 from metroline.tables.storage.state_store import end_of
 from metroline.tables.storage.transaction import Transaction
@@ -18,7 +18,7 @@ def start(transaction: Transaction, job: Reprocess) -> None:
         transaction.put(keys.REPROCESS + job.id, job.encode())
 
 
-def advance(transaction: Transaction, progress: Progress) -> None:
+def advance(transaction: Transaction, progress: JobProgress) -> None:
     """A former owner's report can arrive late, so progress never moves backwards."""
     key = keys.REPROCESS + progress.id
     if stored := transaction.get(key):

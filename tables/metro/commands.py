@@ -70,17 +70,17 @@ class Put(Carrier, tag=1):
     expired: str = ""
 
 
-class Asker(Carrier):
+class TakeCommand(Carrier):
     to: Name
     failure: Name
     wait: Span
 
 
-class Get(Asker, tag=2):
+class Get(TakeCommand, tag=2):
     all: bool = False
 
 
-class Merge(Asker, tag=3):
+class Merge(TakeCommand, tag=3):
     expect: Span = 1
     header: bytes = b""
     demarcator: bytes = b""

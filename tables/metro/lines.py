@@ -6,7 +6,7 @@ from metroline.kafka.records import Outgoing
 from metroline.tables.format import Reader, Stored, moment
 from metroline.tables.metro import keys, results
 from metroline.tables.metro.commands import Carrier, Merge, Put
-from metroline.tables.storage.refusals import Refusal
+from metroline.tables.storage.refusals import WriteRefusal
 from metroline.tables.storage.state_store import Item, end_of
 from metroline.tables.storage.transaction import Transaction
 
@@ -80,7 +80,7 @@ class Lines:
             if keys.is_current(item[0], now):
                 yield item
 
-    def send(self, line: str, topic: str, record: Outgoing) -> Refusal | None:
+    def send(self, line: str, topic: str, record: Outgoing) -> WriteRefusal | None:
         if refusal := self.transaction.refusal(topic, record):
             text = f"Metro cannot send a message of the line {line} to {topic}: {refusal.cause}."
             self.transaction.problems.add(f"{text} Nothing is lost.")

@@ -21,7 +21,7 @@ from metroline.tables.metro.lines import Lines
 from metroline.tables.metro.results import DONE
 from metroline.tables.metro.shortfalls import Shortfalls
 from metroline.tables.metro.timers import end_partial_merges, run_timers
-from metroline.tables.storage.refusals import Refusal
+from metroline.tables.storage.refusals import WriteRefusal
 from metroline.tables.storage.state_store import Item
 from metroline.tables.storage.transaction import Transaction
 from metroline.tables.unreadable import keep_unreadable
@@ -211,5 +211,5 @@ class MetroRules:
         return DONE
 
 
-def _reason(refusal: Refusal) -> str:
+def _reason(refusal: WriteRefusal) -> str:
     return results.TOO_LARGE if refusal.too_large else results.UNDELIVERABLE

@@ -19,7 +19,7 @@ MOST_CAUSES = 1000
 WARY_SECONDS = 60.0
 
 
-class Refusal(NamedTuple):
+class WriteRefusal(NamedTuple):
     #: False if the topic takes nothing at all.
     of_the_record: bool
     too_large: bool
@@ -27,7 +27,7 @@ class Refusal(NamedTuple):
 
 
 class _CachedRefusal(NamedTuple):
-    refusal: Refusal
+    refusal: WriteRefusal
     until: float
     #: If too large, the sizes that were. A topic's own compression decides which one counts.
     sizes: tuple[int, int] = (0, 0)
@@ -55,7 +55,7 @@ class RefusalCache:
             factor = QUICK_SECONDS / max(clock.monotonic() - began, QUICK_SECONDS / 2)
             self.size_factor = min(max(self.size_factor * factor, 0.01), 1.0)
 
-    def refusal(self, topic: str, record: Outgoing) -> Refusal | None:
+    def refusal(self, topic: str, record: Outgoing) -> WriteRefusal | None:
         for refusal, _, sizes, culprits in self._cached.get(topic, ()):
             if culprits:
                 if hash((record.key, record.value)) in culprits:
@@ -92,7 +92,7 @@ class RefusalCache:
         self._cached = {topic: entries for topic, entries in kept.items() if entries}
 
     def learn_of_topic(self, topic: str, error: Exception) -> None:
-        self._learn(topic, Refusal(False, False, describe(error)), TOPIC_SECONDS)
+        self._learn(topic, WriteRefusal(False, False, describe(error)), TOPIC_SECONDS)
 
     def learn_of_batch(
         self, topic: str, error: Exception, records: Sequence[Outgoing], are_named: bool = False
@@ -105,23 +105,23 @@ class RefusalCache:
             largest, most = max(records, key=size_of), self.batch_bytes(topic)
             if len(records) == 1 or size_of(largest) > most:  # It was a batch by itself.
                 sizes = (size_of(largest), _compressed_size(largest))
-                self._learn(topic, Refusal(True, True, describe(error)), RECORD_SECONDS, sizes)
+                self._learn(topic, WriteRefusal(True, True, describe(error)), RECORD_SECONDS, sizes)
             else:
                 self._batch_bytes[topic] = min(most, sum(map(size_of, records))) // 2
         elif code_of(error) in INVALID and any(record.key is None for record in records):
-            self._learn(topic, Refusal(True, False, "it takes no null key"), RECORD_SECONDS)
+            self._learn(topic, WriteRefusal(True, False, "it takes no null key"), RECORD_SECONDS)
         elif code_of(error) in INVALID and are_named:
             culprits = frozenset(hash((record.key, record.value)) for record in records)
             self._learn(
-                topic, Refusal(True, False, describe(error)), RECORD_SECONDS, culprits=culprits
+                topic, WriteRefusal(True, False, describe(error)), RECORD_SECONDS, culprits=culprits
             )
         else:
-            self._learn(topic, Refusal(False, False, describe(error)), RECORD_SECONDS)
+            self._learn(topic, WriteRefusal(False, False, describe(error)), RECORD_SECONDS)
 
     def _learn(
         self,
         topic: str,
-        refusal: Refusal,
+        refusal: WriteRefusal,
         seconds: float,
         sizes: tuple[int, int] = (0, 0),
         culprits: frozenset[int] = frozenset(),

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Protocol
 
 from metroline.kafka.records import Outgoing, Record
-from metroline.tables.storage.refusals import Refusal, RefusalCache
+from metroline.tables.storage.refusals import RefusalCache, WriteRefusal
 from metroline.tables.storage.state_store import Item, StateStore, end_of
 
 #: The rules block the event loop, and their work stays in memory until it is committed.
@@ -30,7 +30,7 @@ class Transaction:
         #: For the log, once this is committed.
         self.problems: set[str] = set()
         self.once_committed: list[Callable[[], None]] = []
-        self.refusal: Callable[[str, Outgoing], Refusal | None] = refusals.refusal
+        self.refusal: Callable[[str, Outgoing], WriteRefusal | None] = refusals.refusal
         self._records = 0
         self._bytes = 0
         self._most_bytes = MOST_BYTES * refusals.size_factor
@@ -51,7 +51,7 @@ class Transaction:
         self.last_number += 1
         return self.last_number
 
-    def refusal_of_all(self, topic: str) -> Refusal | None:
+    def refusal_of_all(self, topic: str) -> WriteRefusal | None:
         refusal = self.refusal(topic, Outgoing(b"", b""))
         return None if refusal is None or refusal.of_the_record else refusal
 

@@ -8,7 +8,7 @@ from metroline.tables.metro.commands import Exit, Get, Merge, Put
 from metroline.tables.metro.lines import Tally, read_tally
 from metroline.tables.metro.rules import MetroRules
 from metroline.tables.storage.offline import OfflineTask
-from metroline.tables.storage.refusals import Refusal
+from metroline.tables.storage.refusals import WriteRefusal
 
 WINDOW = 1000
 
@@ -63,7 +63,7 @@ class Topics:
 
     def refusal(self, topic, record):
         reason = self.reason(topic, record.value)
-        return reason and Refusal(reason == "too-large", reason == "too-large", reason)
+        return reason and WriteRefusal(reason == "too-large", reason == "too-large", reason)
 
 
 class MetroTable(OfflineTask):

@@ -101,7 +101,7 @@ def test_a_command_whose_worker_goes_says_whether_it_may_have_acted(replies, bod
         application = web.Application()
         application.router.add_route("*", "/{path:.*}", answer)
         async with TestServer(application) as server:
-            asking = remote.Remote(str(server.make_url("/")), None, False)
+            asking = remote.WorkerApi(str(server.make_url("/")), None, False)
             if not replies:
                 await server.close()
             await asyncio.to_thread(asking.post, "it", body)

@@ -28,7 +28,7 @@ def server(monkeypatch):
 @pytest.fixture
 def names(server):
     """Of the tokens' users, or why each is refused. They are asked about together."""
-    issuer = module.Issuer(Oidc.model_validate(server.settings))
+    issuer = module.OidcIssuer(Oidc.model_validate(server.settings))
 
     async def name(token):
         try:

@@ -14,7 +14,14 @@ from metroline.tables import browse
 from metroline.tables.dead_letters import counts as letter_counts
 from metroline.tables.dead_letters import resolution, view
 from metroline.tables.dead_letters.causes import cause_of
-from metroline.tables.dead_letters.commands import Add, Content, Event, Location, Resolve, Source
+from metroline.tables.dead_letters.commands import (
+    Add,
+    Event,
+    LetterContent,
+    Location,
+    Resolve,
+    Source,
+)
 from metroline.tables.dead_letters.letters import KEEP_RESOLVED_MS
 from metroline.tables.dead_letters.resolution import summary_of
 from metroline.tables.format import moment
@@ -28,7 +35,7 @@ OWNERS = owners(c=("t", "g"))
 
 def add(offset, at=1, value=b"v"):
     origin, location = Origin("t", 0, offset, 5), Location("main", "t-dlt", 0, offset)
-    content = Content(None, value, [])
+    content = LetterContent(None, value, [])
     return Add("c", origin, "g", 3, Event(at, "failed"), "E", "m", "", location, content)
 
 
@@ -196,7 +203,7 @@ def test_a_mended_letter_keeps_both_values_and_links_to_its_failed_replay(table)
     first, again = add(0), add(0, at=3, value=b"new")
     again.origin = again.origin._replace(replays=1)
     order = resolve([first])
-    order.edit, order.edited, order.note = Content(None, b"new", []), ["value"], "Żółw"
+    order.edit, order.edited, order.note = LetterContent(None, b"new", []), ["value"], "Żółw"
     table.at(2, first, order, again)
     shown = view.whole_letter(table.store, OWNERS, first.id)
     assert (shown.value.text, shown.mended.value.text) == ("v", "new")

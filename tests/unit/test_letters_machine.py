@@ -21,8 +21,8 @@ from metroline.tables.dead_letters import counts as letter_counts
 from metroline.tables.dead_letters import view
 from metroline.tables.dead_letters.commands import (
     Add,
-    Content,
     Event,
+    LetterContent,
     Location,
     Reopen,
     Resolve,
@@ -95,7 +95,7 @@ class Letters(RuleBasedStateMachine):
 
     def fail(self, origin, group, error):
         serial = len(self.copied)
-        event, content = Event(self.now + 5, "failed"), Content(None, b"%d" % serial, [])
+        event, content = Event(self.now + 5, "failed"), LetterContent(None, b"%d" % serial, [])
         location = Location("main", f"{origin.topic}-dlt", 0, serial)
         add = Add("", origin, group, 3, event, "E", error, "", location, content)
         add.consumer = self.owner(add) or f"({group})"

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from metroline.config.web import Web
-from metroline.web.problems import Problem
+from metroline.web.problems import HttpProblem
 from metroline.web.sign_on import login_throttle as login_throttle
 from metroline.web.sign_on.users import Users
 
@@ -36,7 +36,7 @@ def tries(request, clock):
     def tries(token, address="here"):
         try:
             return bool(WAYS[request.param](users, address, token))
-        except Problem as problem:
+        except HttpProblem as problem:
             return problem.status, problem.headers["Retry-After"]
 
     return tries

@@ -14,17 +14,17 @@ from metroline.scripts.sandbox.errors import (
     CpuLimitExceeded,
     MemoryLimitExceeded,
     ScriptError,
-    Source,
+    ScriptSource,
     StackLimitExceeded,
     TooManyHostCalls,
 )
-from metroline.scripts.sandbox.instance import Instance, Limits
+from metroline.scripts.sandbox.instance import Instance, SandboxLimits
 from metroline.scripts.sandbox.script import Script
 from metroline.scripts.sandbox.snapshot import CHANGING_FROM
 
 PRELUDE = "(host) => { globalThis.host = host; return (entry, message) => entry(message); }"
-TIGHT = Limits(cpu_seconds=0.2, memory_bytes=16 << 20, host_calls=100)
-AMPLE_CPU = Limits(cpu_seconds=10, memory_bytes=16 << 20)
+TIGHT = SandboxLimits(cpu_seconds=0.2, memory_bytes=16 << 20, host_calls=100)
+AMPLE_CPU = SandboxLimits(cpu_seconds=10, memory_bytes=16 << 20)
 
 
 class Refused(Failure):
@@ -36,7 +36,7 @@ def refuse(request):
 
 
 def compile_script(source, prelude=PRELUDE, limits=TIGHT):
-    return Script(Source("consumer.js", source), prelude, limits, refuse)
+    return Script(ScriptSource("consumer.js", source), prelude, limits, refuse)
 
 
 async def echo(request):
@@ -283,10 +283,11 @@ def test_the_timer_stops_when_idle_and_comes_back():
 def test_the_process_exits_cleanly_with_calls_suspended():
     program = f"""
 import asyncio
-from metroline.scripts.sandbox.errors import Source
-from metroline.scripts.sandbox.instance import Limits
+from metroline.scripts.sandbox.errors import ScriptSource
+from metroline.scripts.sandbox.instance import SandboxLimits
 from metroline.scripts.sandbox.script import Script
-script = Script(Source("a.js", "function callService() {{ host() }}"), {PRELUDE!r}, Limits(), print)
+source = ScriptSource("a.js", "function callService() {{ host() }}")
+script = Script(source, {PRELUDE!r}, SandboxLimits(), print)
 loop = asyncio.new_event_loop()
 calls = [loop.create_task(script.call(0, lambda _: loop.create_future())) for _ in range(64)]
 loop.run_until_complete(asyncio.sleep(0.1))
@@ -309,6 +310,6 @@ def test_what_the_snapshot_leaves_out_as_constant_never_changes():
     compiled = script(work)
     run(compiled)
     [used] = compiled._idle
-    fresh = Instance(Source("", ""), TIGHT, PRELUDE)
+    fresh = Instance(ScriptSource("", ""), TIGHT, PRELUDE)
     constants = slice(1 << 20, CHANGING_FROM)
     assert used._heap.view[constants] == fresh._heap.view[constants]

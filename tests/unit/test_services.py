@@ -9,7 +9,7 @@ import pytest
 from metroline.cluster.rate_quota import RateQuota
 from metroline.config.problems import ConfigError
 from metroline.config.services import ServiceSettings
-from metroline.connectors.rate_shares import LEASE_SECONDS, Ledger, fair_share
+from metroline.connectors.rate_shares import LEASE_SECONDS, RateShares, fair_share
 from metroline.connectors.service.service import Service
 from metroline.connectors.throttle import throttle_of
 from metroline.core.health import Health
@@ -59,7 +59,7 @@ def test_a_busy_worker_gets_what_the_others_do_not_want(wanted, others, share):
 @pytest.mark.parametrize("seed", range(30))
 def test_shares_never_add_up_to_more_however_late_claims_are_written_or_read(seed):
     dice, log, most = random.Random(seed), [], 0
-    ledgers = {name: Ledger() for name in "abc"}
+    ledgers = {name: RateShares() for name in "abc"}
     unwritten, read = {name: [] for name in ledgers}, dict.fromkeys(ledgers, 0)
     frozen_until, now = dict.fromkeys(ledgers, 0), 0
     for _ in range(5000):

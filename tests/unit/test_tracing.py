@@ -14,7 +14,7 @@ from metroline.config.project import Project
 from metroline.kafka.records import Outgoing
 from metroline.tables.metro import keys
 from metroline.tables.metro.commands import Put
-from metroline.tables.storage.refusals import Refusal, RefusalCache
+from metroline.tables.storage.refusals import RefusalCache, WriteRefusal
 from metroline.tables.storage.state_store import StateStore
 from metroline.tables.storage.transaction import Transaction
 from metroline.tracing.metro import TracedLines
@@ -80,7 +80,9 @@ def test_a_wait_ends_only_when_the_message_has_left_and_that_is_committed(tmp_pa
     put = Put(bytes(12), 0, "a", "k", None, b"x", [(b"traceparent", GOOD)], 0)
     key = keys.entry(keys.PARKED + put.slot, 1, 5000, None, "a")
     lines.add(key, put, put.encode())
-    transaction.refusal = lambda topic, _: Refusal(False, False, "no") if topic == "shut" else None
+    transaction.refusal = lambda topic, _: (
+        WriteRefusal(False, False, "no") if topic == "shut" else None
+    )
     assert not lines.send("a", "other", Outgoing(None, None))
     assert not lines.turn_away(key, put, put.encode(), "shut", "expired")
     assert lines.turn_away(keys.as_stuck(key, 3), put, put.encode(), "expired", "expired")

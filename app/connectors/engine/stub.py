@@ -39,7 +39,7 @@ class Correlated(Section):
     types: dict[str, str] = Field(default_factory=dict)
 
 
-class Started(Section):
+class StartedProcess(Section):
     process: str | None = None
     business_key: str | None = None
     variables: Json = None

@@ -10,7 +10,7 @@ from metroline.config.problems import ConfigError
 from metroline.config.schemas import KINDS, RegistrySettings
 from metroline.core.run_context import RunContext
 from metroline.core.suggestions import suggest
-from metroline.formats.schemas.codec import BadSchema, Source, UnknownSchema
+from metroline.formats.schemas.codec import BadSchema, SchemaSource, UnknownSchema
 
 _WHERE = "under schema-registry.files, which stand in for the registry here"
 
@@ -28,13 +28,15 @@ class Files:
         except ConfigError as error:
             raise BadSchema(str(error)) from None
 
-    async def by_id(self, id: int, subject: str, context: RunContext) -> Source:
+    async def by_id(self, id: int, subject: str, context: RunContext) -> SchemaSource:
         for path, text in self._texts.items():
             if _id_of(text) == id:
                 return self._source(path)
         raise UnknownSchema(f"the schema id {id} is not that of any file {_WHERE}")
 
-    async def by_subject(self, subject: str, version: int | None, context: RunContext) -> Source:
+    async def by_subject(
+        self, subject: str, version: int | None, context: RunContext
+    ) -> SchemaSource:
         if not (versions := self._subjects.get(subject)):
             hint = suggest(subject, self._subjects) if self._subjects else "Add its file."
             raise UnknownSchema(f"there is no subject {subject} {_WHERE}. {hint}".rstrip(". "))
@@ -42,7 +44,7 @@ class Files:
             raise UnknownSchema(f"{subject} has no version {version} {_WHERE}")
         return self._source(versions[(version or 0) - 1])
 
-    def _source(self, path: Path) -> Source:
+    def _source(self, path: Path) -> SchemaSource:
         text, kind = self._texts[path], KINDS[path.suffix.lower()]
         latest = [versions[-1] for versions in self._subjects.values() if path not in versions]
         others = [other for other in latest if KINDS[other.suffix.lower()] == kind]
@@ -56,7 +58,7 @@ class Files:
             name = Path(os.path.relpath(other, path.parent)).as_posix()
             if kind == "JSON" or not name.startswith("../"):  # protoc refuses those.
                 references[name] = self._texts[other]
-        return Source(_id_of(text), kind, text, references)
+        return SchemaSource(_id_of(text), kind, text, references)
 
 
 def _id_of(text: str) -> int:

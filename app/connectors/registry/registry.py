@@ -23,7 +23,7 @@ from metroline.formats.schemas.codec import (
     Codec,
     Damaged,
     Misfit,
-    Source,
+    SchemaSource,
     TooManyTries,
     UnknownSchema,
 )
@@ -67,7 +67,7 @@ def as_key(content: Any) -> str:
 
 
 class Schema:
-    def __init__(self, source: Source, codec: Codec) -> None:
+    def __init__(self, source: SchemaSource, codec: Codec) -> None:
         self.id, self.kind, self.rules = source.id, _NAMES[source.kind], source.rules
         self.codec = codec
         #: Equal for two schemas that give the same bytes the same meaning.
@@ -129,7 +129,7 @@ class Schema:
         return self.write(text, what, subject, earlier)
 
 
-def _identity(source: Source) -> bytes:
+def _identity(source: SchemaSource) -> bytes:
     return hashlib.sha256(repr(source).encode()).digest()
 
 
@@ -247,7 +247,7 @@ class Registry:
         except Failure as failure:
             _rarely.error(f"{subject.subject} is written by its last known version: {failure}")
 
-    async def _compiled(self, source: Source) -> Schema:
+    async def _compiled(self, source: SchemaSource) -> Schema:
         identity, tasks = _identity(source), self._compiled_by
         if identity not in tasks:
             if len(tasks) >= MOST_SCHEMAS:
@@ -256,7 +256,7 @@ class Registry:
         task = tasks[identity]
         return task.result() if task.done() else await asyncio.shield(task)
 
-    async def _compile(self, source: Source) -> Schema:
+    async def _compile(self, source: SchemaSource) -> Schema:
         try:
             return Schema(source, await _codec_of(source))
         except (InvalidJson, ValueError, LookupError, TypeError, RecursionError) as error:
@@ -274,7 +274,7 @@ def _apart(work: Any) -> asyncio.Task[Any]:
     return asyncio.create_task(work, context=contextvars.Context())
 
 
-async def _codec_of(source: Source) -> Codec:
+async def _codec_of(source: SchemaSource) -> Codec:
     """Each library is loaded only once it is needed."""
     if source.kind == "AVRO":
         from metroline.formats.schemas.avro import Avro

@@ -18,7 +18,7 @@ from metroline.core import clock
 from metroline.core.errors import Failure
 from metroline.core.printable import quoted
 from metroline.core.run_context import RunContext
-from metroline.formats.schemas.codec import BadSchema, Kind, Rule, Source, UnknownSchema
+from metroline.formats.schemas.codec import BadSchema, Kind, Rule, SchemaSource, UnknownSchema
 from metroline.http import Caller, NoReply, Reply, Request
 
 MOST_REFERENCES = 200
@@ -57,7 +57,7 @@ class _RuleSet(msgspec.Struct):
         )
 
 
-class _Answer(msgspec.Struct):
+class _SchemaResponse(msgspec.Struct):
     subject: str | None = None
     ruleSet: _RuleSet | None = None
     schema: str | None = None
@@ -68,7 +68,7 @@ class _Answer(msgspec.Struct):
     message: str | None = None
 
 
-_read = msgspec.json.Decoder(_Answer).decode
+_read = msgspec.json.Decoder(_SchemaResponse).decode
 
 
 def _beside(parent: str | None, subject: str) -> str:
@@ -99,7 +99,7 @@ class _Screen:
         try:
             answer = _read(reply.body)
         except (msgspec.DecodeError, UnicodeError):
-            answer = _Answer()
+            answer = _SchemaResponse()
         if not (
             answer.schema if reply.status == 200 else 40401 <= (answer.error_code or 0) <= 40403
         ):
@@ -117,7 +117,7 @@ class Server:
         self.service.evidence = Evidence.CERTAIN  # No record's content reaches it.
         self._settings = settings
 
-    async def by_id(self, id: int, subject: str, context: RunContext) -> Source:
+    async def by_id(self, id: int, subject: str, context: RunContext) -> SchemaSource:
         """Each context counts its own ids, and the subject tells the registry which is meant."""
         if id >= 2**31:  # Its route would not match, which looks like a wrong url.
             raise UnknownSchema(f"no schema registry has the schema id {id}")
@@ -125,19 +125,23 @@ class Server:
         answer = await self._get(f"schemas/ids/{id}{query}", f"the schema id {id}", context)
         return await self._source(id, answer, subject, context)
 
-    async def by_subject(self, subject: str, version: int | None, context: RunContext) -> Source:
+    async def by_subject(
+        self, subject: str, version: int | None, context: RunContext
+    ) -> SchemaSource:
         answer = await self._version(subject, version, context)
         return await self._source(answer.id, answer, subject, context)
 
     async def _version(
         self, subject: str, version: int | None, context: RunContext, query: str = ""
-    ) -> _Answer:
+    ) -> _SchemaResponse:
         path = f"subjects/{quote(subject, safe='')}/versions/{version or 'latest'}{query}"
         return await self._get(
             path, f"{f'version {version} of ' if version else ''}the subject {subject}", context
         )
 
-    async def _source(self, id: int, answer: _Answer, subject: str, context: RunContext) -> Source:
+    async def _source(
+        self, id: int, answer: _SchemaResponse, subject: str, context: RunContext
+    ) -> SchemaSource:
         texts: dict[str, str] = {}
         wanted = [(answer.subject or subject, one) for one in answer.references or ()]
         for parent, reference in wanted:
@@ -152,9 +156,9 @@ class Server:
                 texts[reference.name] = found.schema or ""
                 wanted += [(found.subject or its, one) for one in found.references or ()]
         rules = answer.ruleSet.for_clients() if answer.ruleSet else ()
-        return Source(id, answer.schemaType or "AVRO", answer.schema or "", texts, rules)
+        return SchemaSource(id, answer.schemaType or "AVRO", answer.schema or "", texts, rules)
 
-    async def _get(self, path: str, what: str, context: RunContext) -> _Answer:
+    async def _get(self, path: str, what: str, context: RunContext) -> _SchemaResponse:
         url, seconds = URL(f"{self._settings.url}/{path}", encoded=True), self._settings.timeout
         request = Request("GET", url, _ACCEPT, None, seconds.total_seconds(), context=context)
         while True:

@@ -15,7 +15,7 @@ from metroline.core.findings import Finding
 from metroline.http import Request
 
 
-class Services(Kind[Service]):
+class ServiceKind(Kind[Service]):
     stubs_field = by_name(HttpStub)
 
     def open(self, case: Stubbing | None) -> dict[str, Service]:

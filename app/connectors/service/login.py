@@ -40,7 +40,7 @@ def fixed_headers(settings: Remote) -> CIMultiDict[str]:
     return headers
 
 
-class Tokens:
+class ServiceTokens:
     def __init__(self, oauth2: OAuth2, settings: Remote, http: Caller) -> None:
         self._oauth2 = oauth2
         self._settings = settings

@@ -5,8 +5,8 @@ from functools import partial
 from metroline.config.secrets import remember_secrets
 from metroline.config.services import Remote
 from metroline.connectors.circuit_breaker import Evidence
-from metroline.connectors.connector import Connector, Diagnosis, Resend, Unavailable
-from metroline.connectors.service.login import LoginRefused, Tokens, fixed_headers
+from metroline.connectors.connector import Connector, Diagnosis, Resend, SuspectedOutage
+from metroline.connectors.service.login import LoginRefused, ServiceTokens, fixed_headers
 from metroline.connectors.throttle import throttle_of
 from metroline.core import clock
 from metroline.core.errors import Failure
@@ -28,7 +28,7 @@ class Service(Connector):
         self.settings = settings
         remember_secrets(("service", name), settings)  # The search's process reads no file.
         self._http = http
-        self._tokens = settings.oauth2 and Tokens(settings.oauth2, settings, http)
+        self._tokens = settings.oauth2 and ServiceTokens(settings.oauth2, settings, http)
 
     async def call(self, request: Request) -> Reply:
         """Raises what any Caller does, or LoginRefused. In a flow, also Interrupted."""
@@ -59,8 +59,10 @@ class Service(Connector):
 
     def _diagnose_failure(self, failure: Failure) -> Diagnosis:
         if isinstance(failure, NotConnected | LoginRefused):
-            return Unavailable(str(failure), Evidence.CERTAIN)
-        return Unavailable(str(failure), self.evidence) if isinstance(failure, NoReply) else None
+            return SuspectedOutage(str(failure), Evidence.CERTAIN)
+        return (
+            SuspectedOutage(str(failure), self.evidence) if isinstance(failure, NoReply) else None
+        )
 
     def _diagnose_reply(self, reply: Reply) -> Diagnosis:
         if throttle := throttle_of(reply, clock.time(), self._throttles_in_a_row):
@@ -68,7 +70,7 @@ class Service(Connector):
         if reply.status not in (*_DOWN, 401):
             return None
         evidence = Evidence.STRONG if reply.status == 401 else self.evidence
-        return Unavailable(str(self.failure_of(reply)), evidence)
+        return SuspectedOutage(str(self.failure_of(reply)), evidence)
 
     def failure_of(self, reply: Reply) -> Failure:
         if reply.status != 401:

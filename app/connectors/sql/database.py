@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from metroline.config.databases import DatabaseSettings
 from metroline.connectors.circuit_breaker import Evidence
-from metroline.connectors.connector import Connector, Diagnosis, Unavailable
+from metroline.connectors.connector import Connector, Diagnosis, SuspectedOutage
 from metroline.connectors.sql.failures import DatabaseDown, DatabaseUnavailable
 from metroline.connectors.sql.statement import Result, Statement
 from metroline.core.errors import Failure
@@ -78,4 +78,4 @@ def _diagnose(outcome: Result | Failure) -> Diagnosis:
     if not isinstance(outcome, DatabaseUnavailable):
         return None
     is_down = isinstance(outcome, DatabaseDown)
-    return Unavailable(outcome.discreet, Evidence.CERTAIN if is_down else Evidence.WEAK)
+    return SuspectedOutage(outcome.discreet, Evidence.CERTAIN if is_down else Evidence.WEAK)

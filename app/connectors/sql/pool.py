@@ -15,7 +15,7 @@ from typing import Any
 
 from metroline.connectors.sql.driver import CONNECT_SECONDS, Driver
 from metroline.connectors.sql.failures import DatabaseDown, DatabaseUnavailable
-from metroline.connectors.sql.session import NoConnection, Outcome, Session
+from metroline.connectors.sql.session import NoConnection, SqlSession, TransactionResult
 from metroline.connectors.sql.statement import Result, Statement
 from metroline.core import clock
 from metroline.core.errors import Failure
@@ -67,13 +67,13 @@ class _Queue:
 
 class Pool:
     def __init__(self, name: str, driver: Driver, connections: int) -> None:
-        self._new_session = partial(Session, driver, name, Lock())
+        self._new_session = partial(SqlSession, driver, name, Lock())
         self._driver = driver
         self._most = connections
         self._queues: dict[Statement, _Queue] = defaultdict(_Queue)
-        self._idle: list[Session] = []
-        self._busy: dict[Session, asyncio.Task[None]] = {}
-        self._stuck: list[Session] = []
+        self._idle: list[SqlSession] = []
+        self._busy: dict[SqlSession, asyncio.Task[None]] = {}
+        self._stuck: list[SqlSession] = []
         self._is_dispatching = False
         self._crowded_until = 0.0
 
@@ -124,7 +124,7 @@ class Pool:
                 return statement, jobs
         return None
 
-    async def _transact(self, session: Session, statement: Statement, jobs: list[_Job]) -> None:
+    async def _transact(self, session: SqlSession, statement: Statement, jobs: list[_Job]) -> None:
         queue = self._queues[statement]
         try:
             self._settle(queue, jobs, await self._outcome(session, statement, jobs))
@@ -133,11 +133,13 @@ class Pool:
             queue.is_sharing &= len(jobs) == 1
             self._dispatch_soon()
 
-    async def _outcome(self, session: Session, statement: Statement, jobs: list[_Job]) -> Outcome:
+    async def _outcome(
+        self, session: SqlSession, statement: Statement, jobs: list[_Job]
+    ) -> TransactionResult:
         self._stuck = [one for one in self._stuck if one.ending and not one.ending.done()]
         if len(self._stuck) >= MOST_STUCK:
             self._idle.append(session)
-            return Outcome(DatabaseDown(f"{MOST_STUCK} connections to it hang"))
+            return TransactionResult(DatabaseDown(f"{MOST_STUCK} connections to it hang"))
         seconds = self._driver.seconds
         timeout = seconds + (0 if session.is_connected else min(seconds, CONNECT_SECONDS))
         try:
@@ -148,11 +150,13 @@ class Pool:
             kind = DatabaseUnavailable if session.is_connected else NoConnection
             session.end(is_busy=True)
             self._stuck.append(session)
-            return Outcome(kind(f"it does not answer within {seconds:g} s"), is_in_doubt=True)
+            return TransactionResult(
+                kind(f"it does not answer within {seconds:g} s"), is_in_doubt=True
+            )
         self._idle.append(session)
         return outcome
 
-    def _settle(self, queue: _Queue, jobs: list[_Job], outcome: Outcome) -> None:
+    def _settle(self, queue: _Queue, jobs: list[_Job], outcome: TransactionResult) -> None:
         ending, others = outcome.results, (*self._idle, *self._busy)
         if not isinstance(ending, Failure):
             fitting = int(len(jobs) * SHARING_SECONDS / max(outcome.seconds, 1e-6))

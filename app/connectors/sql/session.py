@@ -30,7 +30,7 @@ class NoConnection(DatabaseDown):
     pass
 
 
-class Outcome(NamedTuple):
+class TransactionResult(NamedTuple):
     """Of one transaction."""
 
     #: One for each set of parameters, once they are committed.
@@ -41,7 +41,7 @@ class Outcome(NamedTuple):
     is_in_doubt: bool = False
 
 
-class Session:
+class SqlSession:
     def __init__(self, driver: Driver, name: str, connecting: Lock) -> None:
         self._driver = driver
         self._connecting = connecting
@@ -57,7 +57,7 @@ class Session:
     def is_connected(self) -> bool:
         return self._connection is not None
 
-    def submit(self, statement: Statement, parameters: Parameters) -> Future[Outcome]:
+    def submit(self, statement: Statement, parameters: Parameters) -> Future[TransactionResult]:
         """One at a time."""
         return self._thread.submit(partial(self._run, statement, parameters))
 
@@ -69,14 +69,14 @@ class Session:
         if is_busy:
             self._interrupt()
 
-    def _run(self, statement: Statement, parameters: Parameters) -> Outcome:
+    def _run(self, statement: Statement, parameters: Parameters) -> TransactionResult:
         was_connected = self.is_connected
         outcome = self._transact(statement, parameters)
         if was_connected and self._was_lost and not (outcome.is_in_doubt or self._is_ended):
             return self._transact(statement, parameters)  # The server may have closed it when idle.
         return outcome
 
-    def _transact(self, statement: Statement, parameters: Parameters) -> Outcome:
+    def _transact(self, statement: Statement, parameters: Parameters) -> TransactionResult:
         self._was_lost = may_be_stored = False
         try:
             connection = self._connection or self._connect()
@@ -91,8 +91,8 @@ class Session:
             failure = self._driver.failure(error)
             self._was_lost = bool(self._connection and self._connection.invalidated)
             self._recover(failure)
-            return Outcome(failure, is_in_doubt=may_be_stored and self._was_lost)
-        return Outcome(results, seconds)
+            return TransactionResult(failure, is_in_doubt=may_be_stored and self._was_lost)
+        return TransactionResult(results, seconds)
 
     def _execute(
         self, connection: Connection, statement: Statement, parameters: Parameters

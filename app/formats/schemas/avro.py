@@ -9,7 +9,7 @@ from fastavro.schema import SchemaParseException
 
 from metroline.formats.documents import read_json
 from metroline.formats.schemas.avro_schema import Types, holding
-from metroline.formats.schemas.codec import MOST_VALUES, Branches, Damaged, Source, Tries
+from metroline.formats.schemas.codec import MOST_VALUES, Branches, Damaged, SchemaSource, Tries
 
 
 class _ByIndex(dict[int, Any]):
@@ -40,7 +40,7 @@ def _guard(schema: Any) -> None:
 
 
 class Avro:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: SchemaSource) -> None:
         """Raises a ValueError, LookupError, TypeError or RecursionError."""
         schema = read_json(source.text, "it")
         self._types = types = Types([read_json(t, name) for name, t in source.references.items()])

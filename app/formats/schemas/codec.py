@@ -29,7 +29,7 @@ class Rule(NamedTuple):
     changes_value: bool
 
 
-class Source(NamedTuple):
+class SchemaSource(NamedTuple):
     id: int
     kind: Kind
     text: str

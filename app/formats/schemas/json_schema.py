@@ -4,14 +4,14 @@ from functools import cached_property
 from typing import Any
 
 from metroline.formats.documents import InvalidJson, read_json, write_json
-from metroline.formats.schemas.codec import BadSchema, Branches, Damaged, Source
+from metroline.formats.schemas.codec import BadSchema, Branches, Damaged, SchemaSource
 from metroline.formats.schemas.json_validator import JsonValidator
 
 
 class JsonSchema:
     has_lookalikes = False
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: SchemaSource) -> None:
         self._source, schema = source, read_json(source.text, "it")
         for name, text in source.references.items():
             read_json(text, name)

@@ -18,7 +18,7 @@ import jsonschema_rs
 from jsonschema_rs import Registry, ValidationError
 
 from metroline.formats.documents import write_json
-from metroline.formats.schemas.codec import BadSchema, Misfit, Source, not_a, unknown_field
+from metroline.formats.schemas.codec import BadSchema, Misfit, SchemaSource, not_a, unknown_field
 
 _DRAFTS = {f"draft-0{n}": f"http://json-schema.org/draft-0{n}/schema#" for n in (4, 6, 7)} | {
     year: f"https://json-schema.org/draft/{year}/schema" for year in ("2019-09", "2020-12")
@@ -36,7 +36,7 @@ _read_exactly = partial(json.loads, parse_float=Decimal)
 
 
 class JsonValidator:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: SchemaSource) -> None:
         """Raises a ValueError if the schema breaks the rules of its draft."""
         root = _load(source.text, _DRAFTS["draft-07"])  # Confluent's default.
         self._named = {

@@ -16,7 +16,7 @@ from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message import DecodeError
 
 from metroline.core.errors import Failure
-from metroline.formats.schemas.codec import Source
+from metroline.formats.schemas.codec import SchemaSource
 
 SECONDS = 30.0
 _MAIN = "the-schema.proto"
@@ -38,7 +38,7 @@ _BUILT_IN = {
 }
 
 
-async def compile_file(source: Source) -> FileDescriptor:
+async def compile_file(source: SchemaSource) -> FileDescriptor:
     """Raises a ValueError if the schema is no good."""
     with tempfile.TemporaryDirectory() as name:
         folder, compiled = Path(name, "in"), FileDescriptorSet()

@@ -51,7 +51,7 @@ class GroupMember(NamedTuple):
     topic_partitions: list[TopicPartition]
 
 
-class Progress(NamedTuple):
+class PartitionOffsets(NamedTuple):
     start: int
     committed: int | None
     end: int
@@ -235,7 +235,7 @@ class Admin:
 
     async def progress(
         self, group: str | None, topics: Collection[str]
-    ) -> dict[TopicPartition, Progress]:
+    ) -> dict[TopicPartition, PartitionOffsets]:
         """For each partition of those of the topics that exist."""
         listing = await self.list(topics)
         if listing.leaderless:
@@ -244,7 +244,9 @@ class Admin:
         committed = await self.committed(group, topic_partitions) if group else {}
         starts = await self.offsets(topic_partitions, "earliest")
         ends = await self.offsets(topic_partitions, "latest")
-        return {tp: Progress(starts[tp], committed.get(tp), ends[tp]) for tp in topic_partitions}
+        return {
+            tp: PartitionOffsets(starts[tp], committed.get(tp), ends[tp]) for tp in topic_partitions
+        }
 
     async def committed_if_allowed(
         self, group: str, topic_partitions: Collection[TopicPartition]

@@ -8,12 +8,12 @@ from metroline.config.brokers import Broker, Security
 from metroline.core.health import Health
 from metroline.kafka.auth.credential import Credential
 from metroline.kafka.auth.tickets import Tickets, lack_of_kerberos
-from metroline.kafka.auth.tokens import Tokens
+from metroline.kafka.auth.tokens import BrokerTokens
 
 LOOK_SECONDS = 0.5
 
 
-class Login:
+class BrokerLogin:
     def __init__(self, security: Security) -> None:
         self._security = security
         #: librdkafka reads certificates only once. A client of an earlier edition must be replaced.
@@ -22,7 +22,7 @@ class Login:
         self.lack = lack_of_kerberos() if security.kerberos else None
         self._credential: Credential | None = None
         if security.oauth2:
-            self._credential = Tokens(security.oauth2)
+            self._credential = BrokerTokens(security.oauth2)
         elif security.kerberos:
             self._credential = Tickets(security.kerberos)
         self._was_refused = False
@@ -82,12 +82,12 @@ class Login:
 
 
 #: By the identity of their settings, whose values change. Each keeps its settings alive.
-_logins: dict[int, Login] = {}
+_logins: dict[int, BrokerLogin] = {}
 
 
-def login_of(broker: Broker) -> Login:
+def login_of(broker: Broker) -> BrokerLogin:
     key = id(broker.security)
-    return _logins.get(key) or _logins.setdefault(key, Login(broker.security))
+    return _logins.get(key) or _logins.setdefault(key, BrokerLogin(broker.security))
 
 
 def _failing(credential: Credential) -> str:

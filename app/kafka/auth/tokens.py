@@ -27,7 +27,7 @@ RENEW_AFTER = 0.5
 _LOOPBACK, _USER = "127.0.0.1", "librdkafka"
 
 
-class Tokens(Credential):
+class BrokerTokens(Credential):
     longest_pause = 5.0
 
     def __init__(self, issuer: Issuer) -> None:

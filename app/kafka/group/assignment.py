@@ -19,7 +19,7 @@ from metroline.kafka.group.commit_metadata import CompletedOffsets, Position, ow
 from metroline.kafka.group.commits import Commits
 from metroline.kafka.group.fetcher import Fetcher
 from metroline.kafka.group.group_offsets import Backup, GroupOffsets
-from metroline.kafka.group.handover import Handover, Latest, Pending
+from metroline.kafka.group.handover import Handover, Latest, PendingPartition
 from metroline.kafka.group.membership import Membership
 from metroline.kafka.lane import Lane, Serve
 from metroline.kafka.records import HeldUp, TopicPartition
@@ -51,7 +51,7 @@ class Assignment:
         backup: Backup | None = None,
     ) -> None:
         self.lanes: dict[TopicPartition, Lane] = {}
-        self.pending: dict[TopicPartition, Pending] = {}
+        self.pending: dict[TopicPartition, PendingPartition] = {}
         self._topics = topics
         self._about = f"the group {group} on {topics.connection}"
         self._health = health
@@ -110,7 +110,7 @@ class Assignment:
         self._is_suspended = self._is_releasing = False
         self._keep_only(topic_partitions)
         for tp in topic_partitions - self.lanes.keys() - self.pending.keys():
-            self.pending[tp] = Pending(self._health.condition())
+            self.pending[tp] = PendingPartition(self._health.condition())
         self._wanted.set()
 
     def _keep_only(self, topic_partitions: set[TopicPartition]) -> None:
@@ -172,7 +172,9 @@ class Assignment:
                 self._wanted.clear()
 
     def _open(
-        self, starts: Mapping[TopicPartition, Position], asked: Mapping[TopicPartition, Pending]
+        self,
+        starts: Mapping[TopicPartition, Position],
+        asked: Mapping[TopicPartition, PendingPartition],
     ) -> None:
         for tp, start in starts.items():
             is_wanted = self.pending.get(tp) is asked[tp]
@@ -213,7 +215,7 @@ class Assignment:
             if tp not in self._topic_partitions:
                 lane.condition.withdraw()
             else:
-                self.pending[tp] = pending = Pending(lane.condition, last_lane=lane)
+                self.pending[tp] = pending = PendingPartition(lane.condition, last_lane=lane)
                 if pause or mend or lane.needs_commit:
                     pending.resume_at = mend(lane.position()) if mend else lane.position()
         self._wanted.set()

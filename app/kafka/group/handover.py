@@ -25,7 +25,7 @@ class Latest(NamedTuple):
 
 
 @dataclass
-class Pending:
+class PendingPartition:
     """A partition that has no lane yet."""
 
     condition: HealthCondition
@@ -51,7 +51,7 @@ class Handover:
         self,
         admin: Admin,
         owner: str,
-        pending: Mapping[TopicPartition, Pending],
+        pending: Mapping[TopicPartition, PendingPartition],
         latest: Mapping[str, Latest],
     ) -> dict[TopicPartition, Position]:
         """Commit this member's name on the partitions that are free, and return where they start.
@@ -112,7 +112,7 @@ class Handover:
         admin: Admin,
         owner: str,
         stored: Mapping[TopicPartition, Position | None],
-        pending: Mapping[TopicPartition, Pending],
+        pending: Mapping[TopicPartition, PendingPartition],
     ) -> set[TopicPartition]:
         """Those whose last owner has let go, has left the group, or has had its time."""
         owners = {
@@ -131,7 +131,7 @@ class Handover:
     def _report(
         self,
         refusals: Mapping[TopicPartition, Exception],
-        pending: Mapping[TopicPartition, Pending],
+        pending: Mapping[TopicPartition, PendingPartition],
     ) -> None:
         for tp, error in refusals.items():
             if code_of(error) not in COMMIT_DENIED:

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from metroline.core.errors import CommandFailed
 from metroline.local.demo import consumers, instalments, letters, metro, triggers
-from metroline.local.demo.stage import Stage
+from metroline.local.demo.stage import DemoStage
 
 
 def play(stay: bool, web_port: int | None) -> None:
     with ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="metroline-demo-")))
-        stage = Stage(folder, cleanup, web_port)
+        stage = DemoStage(folder, cleanup, web_port)
         stage.open()
         for part in (consumers, triggers, instalments, metro, letters):
             for scene in part.SCENES:

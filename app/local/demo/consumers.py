@@ -2,7 +2,7 @@
 
 from metroline.kafka import retry_headers
 from metroline.kafka.records import Record
-from metroline.local.demo.stage import Stage
+from metroline.local.demo.stage import DemoStage
 
 GROUP = "mortgage"
 TOPIC = "bank-replies"
@@ -11,7 +11,7 @@ TOPIC = "bank-replies"
 class Application:
     """A process instance in the engine."""
 
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: DemoStage) -> None:
         self._call = stage.engine.call
         self.id: str = self._call("POST", "process-definition/key/mortgage/start", json={})["id"]
 
@@ -32,14 +32,14 @@ def error_of(record: Record) -> str:
     return retry_headers.text(dict(record.headers), retry_headers.ERROR_MESSAGE) or ""
 
 
-def a_reply_wakes_its_process(stage: Stage) -> None:
+def a_reply_wakes_its_process(stage: DemoStage) -> None:
     stage.scene("A bank's reply wakes its process")
     application = Application(stage).submit()
     stage.send(TOPIC, application.reply("approved"))
     stage.check("The engine shows the process as woken.", lambda: application.times_woken() == 1)
 
 
-def an_early_reply_is_retried(stage: Stage) -> None:
+def an_early_reply_is_retried(stage: DemoStage) -> None:
     stage.scene("A reply comes before the process is waiting for it")
     application = Application(stage)
     stage.send(TOPIC, application.reply("approved"))
@@ -51,7 +51,7 @@ def an_early_reply_is_retried(stage: Stage) -> None:
     stage.check("The process catches up, and a retry wakes it.", application.times_woken)
 
 
-def a_malformed_reply_ends_in_the_dlt(stage: Stage) -> None:
+def a_malformed_reply_ends_in_the_dlt(stage: DemoStage) -> None:
     stage.scene("A reply is cut short")
     stage.send(TOPIC, '{"application": "')
     [letter] = stage.check(
@@ -61,7 +61,7 @@ def a_malformed_reply_ends_in_the_dlt(stage: Stage) -> None:
     stage.say(error_of(letter))
 
 
-def a_repeated_reply_wakes_once(stage: Stage) -> None:
+def a_repeated_reply_wakes_once(stage: DemoStage) -> None:
     stage.scene("A reply is delivered twice")
     application = Application(stage).submit()
     stage.send(TOPIC, application.reply("pending"))

@@ -1,15 +1,15 @@
 """The demo's scenes about a service and about order: instalments are booked in a ledger."""
 
-from metroline.local.demo.stage import Stage
+from metroline.local.demo.stage import DemoStage
 
 TOPIC = "instalments"
 
 
-def booked(stage: Stage) -> list[object]:
+def booked(stage: DemoStage) -> list[object]:
     return [amount for amount, status in stage.ledger.requests if status == 204]
 
 
-def an_outage_ends_by_itself(stage: Stage) -> None:
+def an_outage_ends_by_itself(stage: DemoStage) -> None:
     stage.scene("The ledger is down while instalments arrive")
     stage.ledger.requests.clear()
     stage.ledger.is_down = True
@@ -26,7 +26,7 @@ def an_outage_ends_by_itself(stage: Stage) -> None:
     stage.check("There is no dead letter.", lambda: not stage.records(f"{TOPIC}-dlt"))
 
 
-def one_account_waits(stage: Stage) -> None:
+def one_account_waits(stage: DemoStage) -> None:
     stage.scene("The ledger refuses one account for a while")
     stage.ledger.requests.clear()
     stage.ledger.locked_account = "PL-61"

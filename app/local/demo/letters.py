@@ -3,10 +3,10 @@
 import json
 
 from metroline.local.demo.consumers import Application
-from metroline.local.demo.stage import Stage
+from metroline.local.demo.stage import DemoStage
 
 
-def a_dead_letter_is_mended_and_replayed(stage: Stage) -> None:
+def a_dead_letter_is_mended_and_replayed(stage: DemoStage) -> None:
     stage.scene("An operator mends the reply that was cut short, and replays it")
 
     def letters(**query: str) -> list[dict[str, str]]:

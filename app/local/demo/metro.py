@@ -5,17 +5,17 @@ import shutil
 
 from metroline.kafka.records import Record
 from metroline.local.demo.consumers import GROUP
-from metroline.local.demo.stage import Stage
+from metroline.local.demo.stage import DemoStage
 from metroline.message import as_text
 
 DECLARATION = '<?xml version="1.0"?>'
 
 
-def show(stage: Stage, topic: str, record: Record) -> None:
+def show(stage: DemoStage, topic: str, record: Record) -> None:
     stage.say(f"{topic} -> {as_text(record.value)}")
 
 
-def an_order_is_merged_after_a_crash(stage: Stage) -> None:
+def an_order_is_merged_after_a_crash(stage: DemoStage) -> None:
     stage.scene("An order waits in Metro for two quotes")
     order, first, second = [{"order": 7}, {"order": 7, "rate": 5.1}, {"order": 7, "rate": 4.9}]
     stage.send("orders", order)
@@ -40,7 +40,7 @@ def an_order_is_merged_after_a_crash(stage: Stage) -> None:
     show(stage, "offers", offer)
 
 
-def documents_are_merged_as_xml(stage: Stage) -> None:
+def documents_are_merged_as_xml(stage: DemoStage) -> None:
     stage.scene("XML documents are collected into a dossier")
     parts = [f'<{kind} application="7"/>' for kind in ("income", "valuation", "closing")]
     for part in parts:
@@ -53,7 +53,7 @@ def documents_are_merged_as_xml(stage: Stage) -> None:
     show(stage, "dossiers", dossier)
 
 
-def a_message_is_taken_once(stage: Stage) -> None:
+def a_message_is_taken_once(stage: DemoStage) -> None:
     stage.scene("A parked document is asked for twice")
     for kind in ("income", "withdrawal", "withdrawal"):
         stage.send("documents", f'<{kind} application="8"/>', key="8")
@@ -66,7 +66,7 @@ def a_message_is_taken_once(stage: Stage) -> None:
     stage.check("The first has taken it.", lambda: len(stage.records("withdrawn")) == 1)
 
 
-def errors_are_funnelled(stage: Stage) -> None:
+def errors_are_funnelled(stage: DemoStage) -> None:
     stage.scene("Two flows fail, and one exit collects their errors")
     stage.send("orders", {"odrer": 9})
     stage.send("quotes", "no quote today")
@@ -78,7 +78,7 @@ def errors_are_funnelled(stage: Stage) -> None:
         show(stage, "all-errors", error)
 
 
-def a_document_stays_parked(stage: Stage) -> None:
+def a_document_stays_parked(stage: DemoStage) -> None:
     stage.scene("One more document stays parked")
     stage.send("documents", '<income application="9"/>', key="9")
     stage.check(

@@ -29,7 +29,7 @@ PATIENCE_SECONDS = 60
 T = TypeVar("T")
 
 
-class Stage:
+class DemoStage:
     def __init__(self, folder: Path, cleanup: ExitStack, web_port: int | None) -> None:
         self.console = Console(highlight=False, markup=False, soft_wrap=True)
         self.data_dir = folder / "worker"

@@ -1,12 +1,12 @@
 """The demo's scene about a trigger: payouts reach a ledger in order."""
 
 from metroline.local.demo.consumers import GROUP
-from metroline.local.demo.stage import Stage
+from metroline.local.demo.stage import DemoStage
 
 TOPIC = "payouts"
 
 
-def a_failed_delivery_is_not_overtaken(stage: Stage) -> None:
+def a_failed_delivery_is_not_overtaken(stage: DemoStage) -> None:
     stage.scene("A trigger delivers two payouts, and the ledger fails twice")
     ledger = stage.ledger
     ledger.failures_to_come = 2

@@ -17,13 +17,13 @@ _LINE_END = re.compile("[\n\u2028\u2029]")
 
 
 @dataclass(frozen=True)
-class Source:
+class ScriptSource:
     """A script's text and the name under which errors report it."""
 
     filename: str
     text: str
     #: Evaluated before it, in this order.
-    libraries: tuple["Source", ...] = ()
+    libraries: tuple["ScriptSource", ...] = ()
 
     def excerpt(self, line: int) -> str:
         lines = self.text.split("\n")
@@ -33,7 +33,7 @@ class Source:
         """All files have one name in QuickJS, so each is given line numbers of its own."""
         return sum(one._span for one in (self, *self.libraries[:library]))
 
-    def locate(self, line: int) -> tuple["Source", int] | None:
+    def locate(self, line: int) -> tuple["ScriptSource", int] | None:
         for one in (self, *self.libraries):
             if line <= one._span:
                 # An unclosed brace is noticed only in the line that loading appends.
@@ -53,7 +53,7 @@ class Frame:
     function: str
     line: int
     column: int
-    source: Source
+    source: ScriptSource
 
 
 class SandboxError(Failure):
@@ -75,7 +75,7 @@ class ScriptError(SandboxError):
     condition or a `return` (`let id = a.b.c`), and reports the last position before it instead.
     """
 
-    def __init__(self, name: str, message: str, source: Source, stack: str = "") -> None:
+    def __init__(self, name: str, message: str, source: ScriptSource, stack: str = "") -> None:
         self.name = name
         self.text = message
         #: Innermost first. Empty if the thrown value has no stack, as in `throw "text"`.
@@ -94,23 +94,23 @@ class ScriptError(SandboxError):
         )
 
 
-class LimitExceeded(SandboxError):
+class SandboxLimitExceeded(SandboxError):
     """The script was stopped from outside, so there is no position to report."""
 
 
-class CpuLimitExceeded(LimitExceeded):
+class CpuLimitExceeded(SandboxLimitExceeded):
     """The script computed for too long. Time spent waiting for the host does not count."""
 
 
-class MemoryLimitExceeded(LimitExceeded):
+class MemoryLimitExceeded(SandboxLimitExceeded):
     """The script's data, or the message itself, does not fit."""
 
 
-class StackLimitExceeded(LimitExceeded):
+class StackLimitExceeded(SandboxLimitExceeded):
     """The script recursed too deeply (about a thousand calls)."""
 
 
-class TooManyHostCalls(LimitExceeded):
+class TooManyHostCalls(SandboxLimitExceeded):
     """A loop of host calls uses almost no CPU, so it needs a limit of its own."""
 
 
@@ -118,7 +118,7 @@ class SandboxCrashed(SandboxError):
     """QuickJS trapped for an unknown reason. Other calls are not affected."""
 
 
-def _script_frames(stack: str, source: Source) -> list[Frame]:
+def _script_frames(stack: str, source: ScriptSource) -> list[Frame]:
     found = [(match["function"], match) for match in _CALL_FRAME.finditer(stack)]
     if not found and (match := _SYNTAX_FRAME.match(stack)):
         found = [("<eval>", match)]

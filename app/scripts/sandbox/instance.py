@@ -20,7 +20,7 @@ from metroline.scripts.sandbox.errors import (
     SandboxCrashed,
     SandboxError,
     ScriptError,
-    Source,
+    ScriptSource,
     StackLimitExceeded,
     TooManyHostCalls,
     WithProperties,
@@ -45,7 +45,7 @@ _DONE = b'{"ok":true,"value":null}'
 
 
 @dataclass(frozen=True)
-class Limits:
+class SandboxLimits:
     """What one call may use. For a wall-clock limit, wrap the call in `asyncio.timeout`."""
 
     cpu_seconds: float = 1.0
@@ -56,7 +56,7 @@ class Limits:
 class Instance:
     """Created from a prelude in order to `load` a script, or from a snapshot to `call` it."""
 
-    def __init__(self, source: Source, limits: Limits, origin: Snapshot | str) -> None:
+    def __init__(self, source: ScriptSource, limits: SandboxLimits, origin: Snapshot | str) -> None:
         self._source = source
         #: What a limit is blamed on. While a library is being loaded, that is the library.
         self._filename = source.filename

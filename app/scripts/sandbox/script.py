@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Callable
 from contextlib import closing
 
-from metroline.scripts.sandbox.errors import Source
-from metroline.scripts.sandbox.instance import Host, Instance, Json, Limits
+from metroline.scripts.sandbox.errors import ScriptSource
+from metroline.scripts.sandbox.instance import Host, Instance, Json, SandboxLimits
 
 #: Instances that were not needed for this long are freed.
 TRIM_SECONDS = 30.0
@@ -19,7 +19,11 @@ class Script:
     """
 
     def __init__(
-        self, source: Source, prelude: str, limits: Limits, top_level_host: Callable[[Json], Json]
+        self,
+        source: ScriptSource,
+        prelude: str,
+        limits: SandboxLimits,
+        top_level_host: Callable[[Json], Json],
     ) -> None:
         """Run the top level once, blocking for the CPU limit at most, or raise a SandboxError.
 

@@ -12,7 +12,7 @@ from metroline.cluster.peers import Peers
 from metroline.core import logs
 from metroline.runtime import Agents
 from metroline.web.access import PROXY_USER, Access, Visitor, add_guards, check_sender
-from metroline.web.problems import Problem
+from metroline.web.problems import HttpProblem
 from metroline.web.routes import Route
 from metroline.web.sign_on.cookies import Cookie, add_cookies, home_of
 from metroline.web.sign_on.logouts import Logouts
@@ -97,7 +97,7 @@ class Authenticator:
         if not (cookie := await self._users.log_in(address, body.name, body.password, home)):
             # Not the name: people type their password there.
             _rarely.error(f"A login from {address} has a wrong name or password.")
-            raise Problem(403, "The name or password is wrong.")
+            raise HttpProblem(403, "The name or password is wrong.")
         self._cookie.set(request, home, cookie)
         log.info("%s logs in", body.name.strip())
         return {}

@@ -9,7 +9,7 @@ from joserfc.jws import JWSRegistry
 from metroline.config.web import Oidc
 from metroline.core.errors import Failure
 from metroline.core.printable import printable
-from metroline.web.sign_on.issuer import Issuer, Published
+from metroline.web.sign_on.issuer import OidcIssuer, Published
 
 #: How far the issuer's clock may differ from ours.
 LEEWAY_SECONDS = 30
@@ -45,7 +45,7 @@ class Person(NamedTuple):
         return f"the token's claim {settings.roles_claim} names no group that has a role"
 
 
-async def person_in(token: str, issuer: Issuer, **wanted: str) -> Person:
+async def person_in(token: str, issuer: OidcIssuer, **wanted: str) -> Person:
     """`wanted` are claims that it must have. Raises BadToken, or the issuer's Failure."""
     try:
         claims = _verified(token, await issuer.known(), wanted)

@@ -15,11 +15,11 @@ from metroline.core import clock, logs
 from metroline.core.errors import Failure
 from metroline.core.printable import quoted
 from metroline.http import NoReply
-from metroline.web.problems import Problem
+from metroline.web.problems import HttpProblem
 from metroline.web.routes import Route
 from metroline.web.sign_on.claims import BadToken, Person, person_in
 from metroline.web.sign_on.cookies import Cookie, Seal, home_of
-from metroline.web.sign_on.issuer import Issuer
+from metroline.web.sign_on.issuer import OidcIssuer
 from metroline.web.sign_on.session import LOGGED_OUT, Grant, Session
 
 LOGIN_SECONDS = 900
@@ -54,7 +54,7 @@ class CodeFlow:
     def __init__(
         self,
         config: Config,
-        issuer: Issuer,
+        issuer: OidcIssuer,
         cookie: Cookie,
         keep: Callable[[web.Request, Session], Awaitable[None]],
     ) -> None:
@@ -72,9 +72,11 @@ class CodeFlow:
         try:  # Or the browser would show its own error page.
             endpoints = (await self._issuer.look()).endpoints
         except NoReply:
-            raise Problem(503, "The single sign-on server does not answer.") from None
+            raise HttpProblem(503, "The single sign-on server does not answer.") from None
         except Failure:
-            raise Problem(503, "Single sign-on has failed. The worker's log says why.") from None
+            raise HttpProblem(
+                503, "Single sign-on has failed. The worker's log says why."
+            ) from None
         is_place = wish.next.startswith("#") and wish.next.isascii() and wish.next.isprintable()
         place = wish.next if is_place and len(wish.next) <= MOST_NEXT_BYTES else ""
         pending = Pending(home, place, clock.time() + LOGIN_SECONDS)

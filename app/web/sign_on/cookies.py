@@ -11,7 +11,7 @@ from aiohttp import web
 from cryptography.fernet import Fernet, InvalidToken
 from yarl import URL
 
-from metroline.web.problems import Problem
+from metroline.web.problems import HttpProblem
 
 T = TypeVar("T", bound=msgspec.Struct)
 _TO_SET = web.RequestKey("cookies", list[str])
@@ -53,7 +53,7 @@ def home_of(request: web.Request, stated: str) -> str:
     origin = request.headers.get("Origin", f"{request.scheme}://{request.host}")
     home = stated or f"{origin}/"
     if not (_HOME.fullmatch(home) and home.startswith(f"{origin}/")):
-        raise Problem(400, "home: It must be the console's own address, and end in a slash.")
+        raise HttpProblem(400, "home: It must be the console's own address, and end in a slash.")
     return home
 
 

@@ -52,7 +52,7 @@ class Tokens(msgspec.Struct):
     error_description: str | None = None
 
 
-class Issuer:
+class OidcIssuer:
     """Its methods raise a Failure, which is NoReply if the issuer is down."""
 
     def __init__(self, settings: Oidc, condition: HealthCondition | None = None) -> None:

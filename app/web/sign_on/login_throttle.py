@@ -6,7 +6,7 @@ from collections import deque
 from typing import NamedTuple
 
 from metroline.core import clock, logs
-from metroline.web.problems import Problem
+from metroline.web.problems import HttpProblem
 
 #: One of this length is past guessing. It is never held up, so a guesser cannot lock its user out.
 LONG_TOKEN = 32
@@ -37,7 +37,7 @@ class LoginThrottle:
         if (wait := math.ceil(until - now - (FREE_GUESSES - 1) * SECONDS_A_GUESS)) > 0:
             text = f"Too many wrong passwords have come from {address or 'another worker'}."
             _rarely.error(f"{text} It is slowed down.")
-            raise Problem(429, f"{text} Try again in {wait} s.", {"Retry-After": str(wait)})
+            raise HttpProblem(429, f"{text} Try again in {wait} s.", {"Retry-After": str(wait)})
         if not is_right and guess not in hashes:
             hashes.append(guess)
             self._debts.pop(address, None)

@@ -6,7 +6,7 @@ import logging
 from metroline.core import clock
 from metroline.core.errors import Failure
 from metroline.web.sign_on.claims import BadToken, groups_in, person_in
-from metroline.web.sign_on.issuer import GrantRefused, Issuer
+from metroline.web.sign_on.issuer import GrantRefused, OidcIssuer
 from metroline.web.sign_on.session import Grant
 
 MOST_KEPT = 1000
@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 class Renewals:
     """A page sends several requests with one cookie, and they share one renewal."""
 
-    def __init__(self, issuer: Issuer) -> None:
+    def __init__(self, issuer: OidcIssuer) -> None:
         self._issuer = issuer
         #: By the session's id, oldest first.
         self._last: dict[str, asyncio.Task[Grant | None]] = {}

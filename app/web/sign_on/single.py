@@ -12,11 +12,11 @@ from metroline.core.errors import Failure
 from metroline.core.health import Health
 from metroline.http import NoReply
 from metroline.web.access import Visitor
-from metroline.web.problems import Problem
+from metroline.web.problems import HttpProblem
 from metroline.web.sign_on.claims import BadToken, person_in
 from metroline.web.sign_on.code_flow import CodeFlow
 from metroline.web.sign_on.cookies import Cookie, Seal
-from metroline.web.sign_on.issuer import Issuer
+from metroline.web.sign_on.issuer import OidcIssuer
 from metroline.web.sign_on.renewal import Renewals
 from metroline.web.sign_on.session import Session
 
@@ -35,7 +35,7 @@ class SingleSignOn:
     ) -> None:
         assert config.web.oidc
         self._settings = config.web.oidc
-        self._issuer = issuer = Issuer(self._settings, health.optional().condition())
+        self._issuer = issuer = OidcIssuer(self._settings, health.optional().condition())
         self._renewals = Renewals(issuer)
         self._cookie = cookie
         purpose = (config.id, self._settings.issuer, self._settings.client_id)
@@ -82,14 +82,14 @@ class SingleSignOn:
             audience = settings.audience or settings.client_id
             person = await person_in(credentials, self._issuer, aud=audience)
         except BadToken as bad:
-            raise Problem(401, f"The token is refused: {bad.message}.") from None
+            raise HttpProblem(401, f"The token is refused: {bad.message}.") from None
         except Failure as failure:
             raise _trouble("The token cannot be checked", failure) from None
         if person.is_id_token:
-            raise Problem(401, "The token is refused: it is an ID token. Send an access token.")
+            raise HttpProblem(401, "The token is refused: it is an ID token. Send an access token.")
         if not person.groups:
             why = person.why_no_role(settings)
-            raise Problem(403, f"{person.name} may not use this worker: {why}.")
+            raise HttpProblem(403, f"{person.name} may not use this worker: {why}.")
         return Visitor(person.name, self._may_act(person.groups))
 
     async def _keep(self, request: web.Request, session: Session) -> None:
@@ -107,8 +107,8 @@ class SingleSignOn:
         return self._may_act(groups) or any(group in self._settings.viewer for group in groups)
 
 
-def _trouble(what: str, failure: Failure) -> Problem:
+def _trouble(what: str, failure: Failure) -> HttpProblem:
     _rarely.error(f"Single sign-on does not work: {failure.message}.")
     if isinstance(failure, NoReply):
-        return Problem(503, f"{what}, as the single sign-on server does not answer.")
-    return Problem(503, f"{what}, as single sign-on has failed. The worker's log says why.")
+        return HttpProblem(503, f"{what}, as the single sign-on server does not answer.")
+    return HttpProblem(503, f"{what}, as single sign-on has failed. The worker's log says why.")
