@@ -16,6 +16,7 @@ from metroline.connectors.engine.rest import Rest
 from metroline.connectors.registry.server import Server
 from metroline.connectors.service.service import Service
 from metroline.core.errors import Failure
+from metroline.core.run_context import UNSCHEDULED
 from metroline.http import Http, Reply, Request
 
 from harness.mounted import Mounted
@@ -65,7 +66,7 @@ def test_services_the_engine_and_the_registry_send_what_the_files_hold_now(disk)
     disk.put(one="\ufeffsecond\r\n", two="bob")
     assert disk.look() == []
     assert disk.renewed == ["brokers.main.schema-registry", "bpms", "services.crm"]
-    for call in (engine.get("a"), registry.by_id(1), crm.call(get("http://a"))):
+    for call in (engine.get("a"), registry.by_id(1, "", UNSCHEDULED), crm.call(get("http://a"))):
         asyncio.run(call)
         assert http.headers["Authorization"] == f"Basic {b64encode(b'bob:second').decode()}"
     assert http.headers["X-Key"] == "second"
