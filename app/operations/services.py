@@ -28,8 +28,8 @@ class ServiceState(Shown):
     reason: str | None
     url: str
     flows: list[str]
-    kind: str
     last_answer: datetime | None
+    kind: str = "service"
 
 
 class Services(Shown):

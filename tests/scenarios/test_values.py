@@ -53,10 +53,14 @@ def test_parts_in_three_encodings_are_merged_into_one_document(worker, metro, ka
 
 def test_each_alert_reads_a_series_that_a_worker_has(worker):
     def is_served(expression):
-        [(name, selector)] = re.findall(r"(metroline_\w+)(?:\{(.*?)\})?", expression)
-        wanted = dict(re.findall(r'(\w+)="(.*?)"', selector)).items()
+        series = re.findall(r"(metroline_\w+)(?:\{(.*?)\})?", expression)
+        assert series
         grouped = set(re.findall(r"\w+", " ".join(re.findall(r"by \((.*?)\)", expression))))
         grouped.discard("job")  # Prometheus adds it.
+        return all(has_sample(name, selector, grouped) for name, selector in series)
+
+    def has_sample(name, selector, grouped):
+        wanted = dict(re.findall(r'(\w+)="(.*?)"', selector)).items()
         return any(
             one.name == name and wanted <= one.labels.items() and grouped <= one.labels.keys()
             for family in text_string_to_metric_families(worker.get("/metrics").text)
