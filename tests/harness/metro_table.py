@@ -50,7 +50,7 @@ def records(now, commands):
 class Topics:
     """Those that are `closed` take nothing, and those that are `narrow` no value with a "!"."""
 
-    pace = 1.0
+    size_factor = 1.0
 
     def __init__(self):
         self.closed, self.narrow = set(), set()
