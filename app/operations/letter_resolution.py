@@ -102,33 +102,29 @@ class LetterResolver:
         peers.answer_for(self._table, RECEIPTS, self._local_receipts)
 
     async def replay(self, asker: Asker, body: Replay) -> Resolved:
+        """Give open dead letters to their flow again, with a full set of attempts."""
         if body.edit and len(body.ids or ()) != 1:
             raise InvalidInput("edit: It needs exactly one letter, in `ids`.")
         if body.into and body.into not in self._letters.owners.flows:
             raise InvalidInput(f"into: There is no flow {body.into}.")
-        into = body.into or ""
-        done = await self._resolve(asker, "replayed", body, body.rate, body.edit, into)
+        done = await self._resolve(asker, "replayed", body)
         if body.edit and done.complete and not (done.count or body.dry_run):
             why = "it is queued for replay already, or is no longer open"
             raise Conflict(f"The edit was not applied: {why}.")
         return done
 
     async def discard(self, asker: Asker, body: Discard) -> Resolved:
-        return await self._resolve(asker, "discarded", body, None, None, "")
+        """Mark open dead letters as discarded."""
+        return await self._resolve(asker, "discarded", body)
 
     async def reopen(self, asker: Asker, body: Discard) -> Resolved:
-        return await self._resolve(asker, "reopened", body, None, None, "")
+        """Mark discarded letters as open again."""
+        return await self._resolve(asker, "reopened", body)
 
-    async def _resolve(
-        self,
-        asker: Asker,
-        action: Resolution,
-        body: Discard,
-        rate: float | None,
-        edit: Edit | None,
-        into: str,
-    ) -> Resolved:
+    async def _resolve(self, asker: Asker, action: Resolution, body: Discard) -> Resolved:
         by, began = operator(asker), now()
+        options = body if isinstance(body, Replay) else Replay(ids=[])
+        into = options.into or ""
         choice, missing = await self._choose(action, body, into)
         chosen, refused = choice.chosen, (sum(choice.refused.values()), _refusal(choice.refused))
         count = sum(map(len, chosen.values()))
@@ -137,14 +133,14 @@ class LetterResolver:
         if choice.refused and not (count or body.dry_run):
             raise Conflict(str(refused[1]))
         model = Resolve(moment(now()) + os.urandom(8), 0, action, by, body.note, [], into=into)
-        model.as_new = isinstance(body, Replay) and body.as_new
-        if edit and count:
-            model.edit, model.edited = await self._edited(chosen, edit, into)
+        model.as_new = options.as_new
+        if options.edit and count:
+            model.edit, model.edited = await self._edited(chosen, options.edit, into)
         if body.dry_run:
             selection = _selection(body, chosen, began)
             return Resolved(*wholeness(self._table, missing), count, *refused, selection)
         if count:
-            sent = await self._send(asker, model, chosen, rate)
+            sent = await self._send(asker, model, chosen, options.rate)
             what = _in_words(model, chosen)
             await self._letters.audit(by, action.removesuffix("ed"), into, what, body.note)
             count, unconfirmed = await self._await_receipts(asker, model.request, sent)

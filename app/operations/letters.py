@@ -10,7 +10,7 @@ import msgspec
 
 from metroline.agents.dead_letters import DeadLetters
 from metroline.cluster.peers import TIMEOUT_SECONDS, Peers
-from metroline.cluster.questions import Question
+from metroline.cluster.questions import Asker, Question
 from metroline.flow.decoding import Decoder
 from metroline.operations.decoding import SearchTexts, Showing
 from metroline.operations.errors import InvalidInput, NotFound
@@ -121,7 +121,8 @@ class LetterBrowser:
         peers.answer_for(table, CAUSES, self._local_causes)
         peers.answer_for(table, COUNTS, self._local_counts)
 
-    async def page(self, query: LettersQuery) -> Page[Letter]:
+    async def list_letters(self, _: Asker, query: LettersQuery) -> Page[Letter]:
+        """Dead letters, newest first."""
         asked = (query.window, query.filter.search())
         seconds = TIMEOUT_SECONDS if query.filter == Filter() else SEARCH_SECONDS
         found = await self._peers.gather(self._table, LIST, asked, seconds=seconds)
@@ -139,7 +140,8 @@ class LetterBrowser:
             if not await texts.learned_more():
                 return rows
 
-    async def one(self, id: str) -> Letter:
+    async def show_letter(self, _: Asker, id: str, query: Asked) -> Letter:
+        """One dead letter, with its stack trace and its history."""
         if letter := parse_id(id):
             home = [partition_of(letter, self._table.partitions)]
             found = await self._peers.gather(self._table, ONE, letter, home)
@@ -170,7 +172,8 @@ class LetterBrowser:
         stores = [self._table.stores[number] for number in partitions]
         return [id for id in ids if any(summary_of(store, id) for store in stores)]
 
-    async def causes(self, query: CausesQuery) -> Page[OpenCause]:
+    async def list_causes(self, _: Asker, query: CausesQuery) -> Page[OpenCause]:
+        """The open dead letters, counted by consumer and cause. The most frequent come first."""
         parts, missing = await self._peers.gather(self._table, CAUSES, None)
         found: dict[str, Cause] = {}
         for part in parts:

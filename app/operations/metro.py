@@ -8,7 +8,7 @@ import msgspec
 
 from metroline.agents.table import Table
 from metroline.cluster.peers import TIMEOUT_SECONDS, Peers
-from metroline.cluster.questions import Question
+from metroline.cluster.questions import Asker, Question
 from metroline.config.model import Config
 from metroline.connectors.registry.registry import Registry
 from metroline.core import clock
@@ -17,7 +17,7 @@ from metroline.flow.step import Target
 from metroline.operations.decoding import Origin, Showing
 from metroline.operations.errors import NotFound
 from metroline.operations.letters import SEARCH_SECONDS
-from metroline.operations.paging import Page, Paged, Words, from_owner, page_of, wholeness
+from metroline.operations.paging import Asked, Page, Paged, Words, from_owner, page_of, wholeness
 from metroline.tables.browse import Rows, Shown, Window
 from metroline.tables.matching import as_sought
 from metroline.tables.metro import view
@@ -90,7 +90,8 @@ class MetroBrowser:
             raise NotFound("No line is declared under metro.lines.")
         return self._table
 
-    async def lines(self, query: Paged) -> Page[MetroLine]:
+    async def list_lines(self, _: Asker, query: Paged) -> Page[MetroLine]:
+        """Metro's lines, with their sizes."""
         if not self._table:
             return Page(True, [], None, [], None)
         sizes, missing = await self._sizes()
@@ -130,7 +131,8 @@ class MetroBrowser:
         if line not in self._declared and line not in (await self._sizes())[0]:
             raise NotFound(f"There is no line {line}.")
 
-    async def entries(self, line: str, query: EntriesQuery) -> Page[Entry]:
+    async def list_entries(self, _: Asker, line: str, query: EntriesQuery) -> Page[Entry]:
+        """A line's parked messages and waiting gets, oldest first."""
         await self.check_line(line)
         table, correlation = self.table, query.correlation
         homes = (
@@ -150,7 +152,8 @@ class MetroBrowser:
         causes = self.table.refusals.last_causes
         return await view.entries(self.table.stores, partitions, *asked, causes)
 
-    async def entry(self, line: str, id: str) -> Entry:
+    async def show_entry(self, _: Asker, line: str, id: str, query: Asked) -> Entry:
+        """All of one message that is parked or waits."""
         await self.check_line(line)
         if re.fullmatch(_ID, id):
             asked = (line, bytes.fromhex(id))

@@ -101,7 +101,8 @@ class MetroExits:
             peers.answer_for(metro.table, SURVEY, self._local_survey)
             peers.answer_for(metro.table, OUTCOMES, self._local_outcomes)
 
-    async def exit(self, asker: Asker, line: str, body: ExitOrder) -> Exited:
+    async def exit_line(self, asker: Asker, line: str, body: ExitOrder) -> Exited:
+        """Send what is parked on a line to a topic, and say what has stayed."""
         by, table = operator(asker), self._metro.table
         await self._metro.check_line(line)
         if body.to or not body.dry_run:

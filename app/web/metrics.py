@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 from aiohttp import web
 from prometheus_client import PROCESS_COLLECTOR, generate_latest
@@ -47,26 +48,22 @@ class Metrics:
     def _of_runs(self) -> Iterator[Metric]:
         stats = {name: agent.flow.stats for name, agent in self._flows.items()}
         text = "Runs of a flow, by how they ended."
-        runs = CounterMetricFamily("metroline_messages", text, labels=["flow", "outcome"])
-        for name in stats:
-            for outcome in OUTCOMES:
-                runs.add_metric([name, outcome], stats[name].outcomes[outcome])
-        yield runs
+        runs = {(name, how): stats[name].outcomes[how] for name in stats for how in OUTCOMES}
+        yield _counters("messages", text, "flow outcome", runs)
         parts = {name: stats[name].parts for name in stats}
-        yield _counters("split_parts", "Parts of splits whose steps have ended well.", parts)
+        yield _counters(
+            "split_parts", "Parts of splits whose steps have ended well.", "flow", parts
+        )
         stops = {name: stats[name].stops for name in stats}
-        yield _counters("stops", "Messages and parts that a stop step has ended.", stops)
+        yield _counters("stops", "Messages and parts that a stop step has ended.", "flow", stops)
         durations = {name: stats[name].durations for name in stats}
         yield _histograms("flow_duration_seconds", "How long a run takes.", durations)
         lateness = {name: stats[name].lateness for name, one in self._flows.items() if one.dlt}
         yield _histograms("retry_lateness_seconds", "How late a retry starts.", lateness)
 
     def _of_flows(self) -> Iterator[Metric]:
-        flows, reports, now = (
-            self._flows.items(),
-            self._operations.reporter.local_flows(),
-            clock.time(),
-        )
+        flows, now = self._flows.items(), clock.time()
+        reports = self._operations.reporter.local_flows()
         blocked = {
             name: max(
                 (now - record.since.timestamp() for record in reports[name].blocked), default=0
@@ -90,11 +87,9 @@ class Metrics:
     def _of_services(self) -> Iterator[Metric]:
         services = self._operations.services.connectors
         text = "Calls to a service, by how they ended."
-        calls = CounterMetricFamily("metroline_service_calls", text, labels=["service", "outcome"])
-        for name, service in services.items():
-            for outcome in ("answered", "limited", "failed"):
-                calls.add_metric([name, outcome], service.calls[outcome])
-        yield calls
+        outcomes = ("answered", "limited", "failed")
+        calls = {(name, how): services[name].calls[how] for name in services for how in outcomes}
+        yield _counters("service_calls", text, "service outcome", calls)
         for state in ("down", "limited"):
             # One whose state is unknown was last seen down, and still stops its flows.
             values = {
@@ -105,28 +100,22 @@ class Metrics:
 
     def _deleted_unread(self) -> Metric:
         text = "Offsets that were deleted, such as by retention, before they were read."
-        family = CounterMetricFamily("metroline_deleted_unread", text, labels=["topic"])
         read = {one.topic: 0 for agent in self._flows.values() for one in readings_of(agent)}
-        for topic, count in (read | self._operations.health.deleted_unread).items():
-            family.add_metric([topic], count)
-        return family
+        counts = read | self._operations.health.deleted_unread
+        return _counters("deleted_unread", text, "topic", counts)
 
     async def _lag(self) -> list[Metric]:
         lags = await self._operations.lags.now()
-        text = "Offsets not yet committed, in the whole deployment."
-        family = GaugeMetricFamily("metroline_lag", text, labels=["flow", "topic", "stage"])
-        text = "The part of the lag that an open transaction keeps from being read."
-        hidden = GaugeMetricFamily(
-            "metroline_lag_behind_transaction", text, labels=["flow", "topic"]
-        )
+        total, hidden = {}, {}
         for name, agent in self._flows.items():
             for index, reading in enumerate(readings_of(agent)):
                 if reading in lags.total:
-                    family.add_metric(
-                        [name, reading.topic, "retry" if index else "source"], lags.total[reading]
-                    )
-                    hidden.add_metric([name, reading.topic], lags.hidden[reading])
-        return [family, hidden]
+                    total[name, reading.topic, "retry" if index else "source"] = lags.total[reading]
+                    hidden[name, reading.topic] = lags.hidden[reading]
+        text = "Offsets not yet committed, in the whole deployment."
+        lag = _gauges("lag", text, "flow topic stage", total)
+        text = "The part of the lag that an open transaction keeps from being read."
+        return [lag, _gauges("lag_behind_transaction", text, "flow topic", hidden)]
 
     async def _letters(self) -> Metric:
         counts = Counter(dict.fromkeys(self._flows, 0))
@@ -148,18 +137,16 @@ class Metrics:
         yield _gauges("metro_oldest_seconds", "The age of the oldest parked message.", "line", ages)
 
 
-def _gauges(name: str, text: str, label: str, values: Mapping[str, float]) -> Metric:
-    family = GaugeMetricFamily(f"metroline_{name}", text, labels=[label])
+def _family(kind: Any, name: str, text: str, labels: str, values: Mapping[Any, float]) -> Metric:
+    """`labels` has spaces between the names. With several, each key of `values` is a tuple."""
+    family = kind(f"metroline_{name}", text, labels=labels.split())
     for key, value in values.items():
-        family.add_metric([key], value)
-    return family
+        family.add_metric(key if isinstance(key, tuple) else [key], value)
+    return cast(Metric, family)
 
 
-def _counters(name: str, text: str, by_flow: Mapping[str, int]) -> Metric:
-    family = CounterMetricFamily(f"metroline_{name}", text, labels=["flow"])
-    for flow, value in by_flow.items():
-        family.add_metric([flow], value)
-    return family
+_gauges = partial(_family, GaugeMetricFamily)
+_counters = partial(_family, CounterMetricFamily)
 
 
 def _histograms(name: str, text: str, by_flow: Mapping[str, Histogram]) -> Metric:

@@ -13,10 +13,9 @@ from metroline.cluster.peers import MEDIA_TYPE, PATH, WORKER_HEADER, Peers, Ques
 from metroline.connectors.registry.registry import Registry
 from metroline.operations.catalog import Operations
 from metroline.runtime import Agents
-from metroline.web import openapi
+from metroline.web import api, openapi
 from metroline.web.access import VISITOR
 from metroline.web.actions import Actions
-from metroline.web.api import find, flows, jobs, letters, me, metro, services
 from metroline.web.metrics import Metrics
 from metroline.web.problems import HttpProblem, as_problems
 from metroline.web.routes import read_body
@@ -50,15 +49,7 @@ class Site:
         self._peers = peers = Peers(config.id, config.web, agents.rank.address, agents.addresses)
         operations = Operations(agents, peers, registries)
         self.run = operations.run
-        self._routes = [
-            me.ROUTE,
-            *flows.routes(operations),
-            *services.routes(operations.services),
-            *jobs.routes(operations.jobs),
-            *find.routes(operations.finder),
-            *letters.routes(operations.letters, operations.resolver),
-            *metro.routes(operations.metro, operations.exits),
-        ]
+        self._routes = api.routes(operations)
         self._actions = Actions(peers)
         application.middlewares.append(as_problems)
         self.authenticator = Authenticator(agents, peers, application)
