@@ -42,7 +42,7 @@ MOST_AHEAD = 2000
 async def records_of(admin: Admin, job: Reprocess, number: int) -> AsyncIterator[list[Record]]:
     """What is left of one partition, in chunks as they were read. See `chooser`."""
     tp, (start, stop) = TopicPartition(job.topic, number), job.ranges[number]
-    first = (await admin.offsets([tp], "earliest"))[tp]
+    first = await admin.offset(tp, "earliest")
     if start < min(first, stop):
         log.error("%s: offsets %d to %d were deleted before their turn", tp, start, first - 1)
     async with aclosing(read_range(admin, tp, max(start, first), stop)) as chunks:

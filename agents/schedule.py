@@ -76,9 +76,7 @@ class Schedule(Consumer):
 
     async def serve(self, lane: Lane) -> None:
         admin, start = self.connection.topics.reachable_admin(), lane.start.offset
-        end = (await lane.unless_closed(admin.offsets([lane.topic_partition], "latest")))[
-            lane.topic_partition
-        ]
+        end = await lane.unless_closed(admin.offset(lane.topic_partition, "latest"))
         earlier = await lane.unless_closed(self._before(lane, min(start, end)))
         latest = earlier if start >= end else await lane.unless_closed(self._before(lane, end))
         self._due_filters[lane] = DueTimeFilter(earlier)
@@ -97,7 +95,7 @@ class Schedule(Consumer):
 
     async def _before(self, lane: Lane, stop: int) -> list[Record]:
         admin = self.connection.topics.reachable_admin()
-        first = (await admin.offsets([lane.topic_partition], "earliest"))[lane.topic_partition]
+        first = await admin.offset(lane.topic_partition, "earliest")
         chunks = read_range(admin, lane.topic_partition, max(first, stop - LOOK_BACK_RECORDS), stop)
         return [record._replace(value=None) async for chunk in chunks for record in chunk]
 

@@ -10,6 +10,7 @@ from contextlib import aclosing, suppress
 from metroline.config.model import Config
 from metroline.core import clock
 from metroline.core.health import HealthCondition
+from metroline.core.waiting import wait_at_most
 from metroline.kafka.admin.admin import Admin
 from metroline.kafka.admin.create_topics import create_missing
 from metroline.kafka.connection import Connection
@@ -70,9 +71,7 @@ class Control:
             if end is None:
                 with suppress(*BROKER_ERRORS):  # A topic that was just created has no leader yet.
                     admin = self.connection.topics.reachable_admin()
-                    end = (await admin.offsets([self._topic_partition], "latest"))[
-                        self._topic_partition
-                    ]
+                    end = await admin.offset(self._topic_partition, "latest")
             await asyncio.sleep(0.02)
 
     async def run(self) -> None:
@@ -86,9 +85,7 @@ class Control:
                 except BROKER_ERRORS as error:
                     if topics.admin and (self.exists or not self.is_read.is_set()):
                         condition.report(f"Cannot read the pauses on {name}: {describe(error)}.")
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(LOOK_SECONDS if topics.admin else 0.02):
-                        await self._look_now.wait()
+                await wait_at_most(LOOK_SECONDS if topics.admin else 0.02, self._look_now.wait())
 
     async def _look(self, admin: Admin, condition: HealthCondition) -> None:
         listing = await admin.list([self.spec.name])
@@ -112,7 +109,7 @@ class Control:
     async def _is_empty_and_denied(self, admin: Admin) -> bool:
         """Such a topic hides no pause, so it counts as missing and holds up no flow."""
         tp = self._topic_partition
-        return not (await admin.may_read(tp.topic) or (await admin.offsets([tp], "latest"))[tp])
+        return not (await admin.may_read(tp.topic) or await admin.offset(tp, "latest"))
 
     async def _follow(self, admin: Admin) -> None:
         """Return at a gap in the offsets, so that the topic is read whole again.
@@ -120,9 +117,8 @@ class Control:
         A gap means that compaction has overtaken this worker, as when it was frozen or cut off.
         What it missed may be a tombstone, such as the end of a pause.
         """
-        async with aclosing(
-            read_range(admin, self._topic_partition, self._read_up_to, None)
-        ) as chunks:
+        reading = read_range(admin, self._topic_partition, self._read_up_to, None)
+        async with aclosing(reading) as chunks:
             async for chunk in chunks:
                 if chunk[-1].offset >= self._read_up_to + len(chunk):
                     self._look_now.set()
@@ -133,8 +129,8 @@ class Control:
 
     async def _read_whole(self, admin: Admin) -> tuple[list[Record], int]:
         tp, latest = self._topic_partition, dict[bytes | None, Record]()
-        start = (await admin.offsets([tp], "earliest"))[tp]
-        end = (await admin.offsets([tp], "latest"))[tp]
+        start = await admin.offset(tp, "earliest")
+        end = await admin.offset(tp, "latest")
         async for chunk in read_range(admin, tp, start, end):
             latest |= {record.key: record for record in chunk}
         return list(latest.values()), end

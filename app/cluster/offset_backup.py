@@ -8,12 +8,12 @@ the backlog.
 import asyncio
 import logging
 from collections.abc import Collection
-from contextlib import suppress
 
 import msgspec
 
 from metroline.cluster.control import Control
 from metroline.config.model import Config
+from metroline.core.waiting import wait_at_most
 from metroline.kafka.admin.admin import Admin
 from metroline.kafka.client import CALL_SECONDS, RETRY_SECONDS
 from metroline.kafka.errors import BROKER_ERRORS, describe
@@ -97,9 +97,7 @@ class OffsetBackup:
                     continue
                 backoff = RETRY_SECONDS
                 condition.resolve()
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(pause):
-                        await self._is_urgent.wait()
+                await wait_at_most(pause, self._is_urgent.wait())
 
     async def stop(self) -> None:
         """Call it after the last commits."""

@@ -13,6 +13,7 @@ from metroline.connectors.rate_shares import Claim, RateShares
 from metroline.connectors.throttle import LONGEST_SECONDS, Throttle
 from metroline.core import clock
 from metroline.core.health import HealthCondition
+from metroline.core.waiting import wait_at_most
 from metroline.kafka.producer import NotWritten
 
 BEAT_SECONDS = 0.4
@@ -67,20 +68,18 @@ class RateQuota:
             rate_limiter.grant(rate * self._ledger.share, self._ledger.until)
 
     async def _claim(self, rate_limiter: RateLimiter, condition: HealthCondition) -> None:
-        """An idle worker writes nothing but its first record."""
-        if self._control.exists:  # That takes a new client half a second, in which none would call.
+        """Claim a share of the rate whenever this worker has calls to make."""
+        if self._control.exists:  # A producer's first write takes 0.5 s, so no call waits for it.
             await self._put(self._own, None, condition)
         while True:
             await rate_limiter.wanted.wait()
             try:
                 await self._claim_while_busy(rate_limiter, condition)
                 rate_limiter.wanted.clear()
-            finally:  # Also at a stop, or the next worker would wait for the lease to end.
+            finally:  # Give the share back at a stop too, or others wait for its lease to end.
                 self._ledger.claim(0, clock.monotonic())
                 self._grant()
-                with suppress(TimeoutError):  # Then it does.
-                    async with asyncio.timeout(BEAT_SECONDS):
-                        await self._put(self._own, None, condition)
+                await wait_at_most(BEAT_SECONDS, self._put(self._own, None, condition))
 
     async def _claim_while_busy(
         self, rate_limiter: RateLimiter, condition: HealthCondition
@@ -112,13 +111,11 @@ class RateQuota:
                 await asyncio.sleep(LOOK_SECONDS)
 
     async def _beat(self, claim: Claim, condition: HealthCondition) -> bool:
-        """Whether it has been read back."""
+        """Write a claim, and return whether it was read back in time. Control reports why not."""
         self._grant()
         self._read_back.clear()
         if await self._put(self._own, msgspec.json.encode(claim), condition):
-            with suppress(TimeoutError):  # Control says why.
-                async with asyncio.timeout(5 * BEAT_SECONDS):
-                    await self._read_back.wait()
+            await wait_at_most(5 * BEAT_SECONDS, self._read_back.wait())
         return self._read_back.is_set()
 
     def _tell(self, throttle: Throttle) -> None:
@@ -132,7 +129,7 @@ class RateQuota:
             await self._put(self._throttles, value, condition)
 
     async def end_the_throttle(self) -> None:
-        """Or a worker that starts would obey it. Raises NotWritten."""
+        """Delete the stored Retry-After, which a new worker would obey. Raises NotWritten."""
         if self._throttles in self._control.values:
             await self._control.put(self._throttles, None)
 

@@ -3,9 +3,9 @@
 import asyncio
 import math
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 
 from metroline.core import clock
+from metroline.core.waiting import wait_at_most
 
 #: What may be made up for after a late wake-up.
 SLACK_SECONDS = 0.05
@@ -55,9 +55,7 @@ class RateLimiter:
                     self._granted.clear()
                     is_growing = self._rate and clock.monotonic() < self._until
                     seconds = max((1 - self._tokens) / self._rate, 0.001) if is_growing else None
-                    with suppress(TimeoutError):
-                        async with asyncio.timeout(seconds):
-                            await self._granted.wait()
+                    await wait_at_most(seconds, self._granted.wait())
                 if is_off():
                     return False
                 if prepare:

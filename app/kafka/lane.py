@@ -8,11 +8,11 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import suppress
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from metroline.core.errors import Interrupted
 from metroline.core.health import HealthCondition
+from metroline.core.waiting import wait_at_most
 from metroline.kafka.group.commit_metadata import Position
 from metroline.kafka.group.offsets import Offsets
 from metroline.kafka.records import Record, TopicPartition
@@ -157,9 +157,7 @@ class Lane:
 
     async def sleep(self, seconds: float, until: asyncio.Future[None] | None = None) -> None:
         """Wait without holding up a rebalance or a shutdown: those raise LaneClosed at once."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await self.wait(until or asyncio.get_running_loop().create_future())
+        await wait_at_most(seconds, self.wait(until or asyncio.get_running_loop().create_future()))
         if self.closing:
             raise LaneClosed
 

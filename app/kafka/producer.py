@@ -13,6 +13,7 @@ from confluent_kafka import KafkaError, KafkaException
 from metroline.config.brokers import Broker
 from metroline.core.errors import Failure
 from metroline.core.threads import in_background, in_thread
+from metroline.core.waiting import wait_at_most
 from metroline.kafka.auth.login import login_of
 from metroline.kafka.client import CALL_SECONDS, settings_of
 from metroline.kafka.errors import IN_DOUBT, OF_THE_BATCH, TOO_LARGE, describe, why_unreachable
@@ -176,9 +177,7 @@ class Producer:
         write = client.write
         for index, (topic, record) in records.items():
             write(topic, record, partial(report, index))
-        with suppress(TimeoutError):
-            async with asyncio.timeout(TOGETHER_SECONDS if unreported else 0):
-                await reported.wait()
+        await wait_at_most(TOGETHER_SECONDS if unreported else 0, reported.wait())
         apart.update({index: loop.create_future() for index in unreported})
         return apart
 

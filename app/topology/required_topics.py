@@ -1,10 +1,9 @@
 """A flow's wait for its topics."""
 
-import asyncio
 from collections import defaultdict
 from collections.abc import Mapping
-from contextlib import suppress
 
+from metroline.core.waiting import wait_at_most
 from metroline.flow.flow import Flow
 from metroline.kafka.admin.topic_spec import TopicSpec
 from metroline.kafka.connection import Connection
@@ -35,6 +34,4 @@ class RequiredTopics:
     async def met(self) -> None:
         for need in self._needs:
             timeout = None if any(spec.essential for spec in need.specs) else COURTESY_SECONDS
-            with suppress(TimeoutError):
-                async with asyncio.timeout(timeout):
-                    await need.met.wait()
+            await wait_at_most(timeout, need.met.wait())

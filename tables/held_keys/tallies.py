@@ -24,10 +24,8 @@ async def is_foreign(admin: Admin, topic_partition: TopicPartition) -> bool:
 
 
 async def bounds_of(admin: Admin, topic_partition: TopicPartition) -> tuple[int, int]:
-    start = (await admin.offsets([topic_partition], "earliest"))[topic_partition]
-    return start, (await admin.offsets([topic_partition], "latest", is_committed=False))[
-        topic_partition
-    ]
+    start = await admin.offset(topic_partition, "earliest")
+    return start, await admin.offset(topic_partition, "latest", is_committed=False)
 
 
 class HeldCounts:

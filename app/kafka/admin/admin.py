@@ -24,6 +24,7 @@ from metroline.kafka.records import TopicPartition
 #: A question about a group's offsets takes a client of its own, with its threads and connections.
 MOST_CONSUMERS = 32
 _NO_COORDINATOR_YET = (KafkaError.COORDINATOR_LOAD_IN_PROGRESS, KafkaError.NOT_COORDINATOR)
+End = Literal["earliest", "latest"]
 
 
 class Listing(NamedTuple):
@@ -176,7 +177,7 @@ class Admin:
     async def offsets(
         self,
         topic_partitions: Collection[TopicPartition],
-        which: Literal["earliest", "latest"] | int,
+        which: End | int,
         is_committed: bool = True,
     ) -> dict[TopicPartition, int]:
         """Where the committed records start or end. Each partition must have a leader.
@@ -200,6 +201,9 @@ class Admin:
         return {
             TopicPartition(at.topic, at.partition): answer.offset for at, answer in found.items()
         }
+
+    async def offset(self, tp: TopicPartition, which: End, is_committed: bool = True) -> int:
+        return (await self.offsets([tp], which, is_committed))[tp]
 
     async def committed(
         self, group: str, topic_partitions: Collection[TopicPartition]

@@ -4,12 +4,12 @@ import asyncio
 import logging
 from bisect import bisect_left
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from metroline.config.brokers import Broker
 from metroline.core import clock
 from metroline.core.health import Health, HealthCondition
+from metroline.core.waiting import wait_at_most
 from metroline.kafka.admin.admin import Admin, Listing
 from metroline.kafka.admin.create_topics import create_missing
 from metroline.kafka.admin.topic_spec import TopicSpec
@@ -118,9 +118,7 @@ class Topics:
     async def _rest(self) -> None:
         all_met = all(need.met.is_set() for need in self._needs)
         seconds = max(LOOK_SECONDS if all_met else RETRY_SECONDS, len(self.ids) / TOPICS_A_SECOND)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await self._asked.wait()
+        await wait_at_most(seconds, self._asked.wait())
 
     async def _look(self, admin: Admin) -> None:
         self._asked.clear()

@@ -2,10 +2,10 @@
 
 import asyncio
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 
 from metroline.core import clock
 from metroline.core.health import HealthCondition
+from metroline.core.waiting import wait_at_most
 from metroline.kafka.errors import BROKER_ERRORS, describe
 from metroline.kafka.group.group_offsets import GroupOffsets, Refusals
 from metroline.kafka.lane import Lane
@@ -41,9 +41,7 @@ class Commits:
     async def run(self) -> None:
         with self._condition:
             while True:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(INTERVAL_SECONDS):
-                        await self._asked.wait()
+                await wait_at_most(INTERVAL_SECONDS, self._asked.wait())
                 self._asked.clear()
                 if await self.now(self._lanes.values()):
                     await asyncio.sleep(INTERVAL_SECONDS / 4)

@@ -40,6 +40,7 @@ class GroupProgress:
         self.deleted_until: dict[str, float] = {}
         self.problems: list[str] = []
         self._connection = agents[0].connection
+        self._admin = self._connection.topics.reachable_admin
         self._listing = Listing({}, set(), {}, set(), {})
         self._kinds: dict[str, TopicKind] = {
             agent.settings.topic: "schedule" if agent.next_due else "source" for agent in agents
@@ -55,7 +56,7 @@ class GroupProgress:
             for topic, group in {route.source: route.group, **route.retries}.items():
                 topics[group].add(topic)
         try:
-            self._listing = await self._connection.topics.reachable_admin().list(self._kinds)
+            self._listing = await self._admin().list(self._kinds)
         except BROKER_ERRORS as error:
             self._give_up(error)
             return
@@ -67,9 +68,7 @@ class GroupProgress:
             ]
             try:
                 async with asyncio.timeout_at(deadline), turns:
-                    found = await self._connection.topics.reachable_admin().positions(
-                        group, topic_partitions
-                    )
+                    found = await self._admin().positions(group, topic_partitions)
             except BROKER_ERRORS as error:
                 self.problems.append(f"The group {group}'s offsets are unknown: {describe(error)}.")
                 return
@@ -84,7 +83,7 @@ class GroupProgress:
         if not self._kinds:
             return
         try:
-            admin = self._connection.topics.reachable_admin()
+            admin = self._admin()
             hidden = await hidden_ranges(admin, self._listing.topic_partitions())
             ranges = await self._ranges(since)
         except BROKER_ERRORS as error:
@@ -111,7 +110,7 @@ class GroupProgress:
         topic_partitions = [tp for tp in self._listing.topic_partitions() if tp.topic in failures]
         try:
             async with asyncio.timeout(ASK_SECONDS):
-                admin = self._connection.topics.reachable_admin()
+                admin = self._admin()
                 self.deleted_until = await deleted_until(
                     admin, topic_partitions, self.commits.values()
                 )
@@ -126,10 +125,7 @@ class GroupProgress:
 
     async def _ranges(self, since: int) -> dict[TopicPartition, tuple[int, int]]:
         """From `since` on, and any retry that still waits."""
-        admin, topic_partitions = (
-            self._connection.topics.reachable_admin(),
-            self._listing.topic_partitions(),
-        )
+        admin, topic_partitions = self._admin(), self._listing.topic_partitions()
         firsts, timely = await asyncio.gather(
             admin.offsets(topic_partitions, "earliest"),
             admin.offsets(topic_partitions, max(since, 0)),
