@@ -3,9 +3,9 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from metroline.config.document import read_text
+from metroline.config.document import leaves, read_text
 from metroline.config.flows import FlowSettings
 from metroline.config.problems import ConfigError, KeyPath, Problem
 from metroline.config.project import Project
@@ -74,14 +74,10 @@ def scripts_of(project: Project) -> list[str]:
 
 
 def _options(path: KeyPath, settings: FlowSettings) -> Iterator[_Option]:
-    def texts(place: KeyPath, block: Any) -> Iterator[tuple[KeyPath, str]]:
-        if isinstance(block, str):
-            yield place, block
-        elif isinstance(block, dict | list):
-            for key, inner in block.items() if isinstance(block, dict) else enumerate(block):
-                yield from texts((*place, key), inner)
-
-    for place, text in texts(path, {"steps": settings.steps, "on-failure": settings.on_failure}):
+    steps = {"steps": settings.steps, "on-failure": settings.on_failure}
+    for place, text in leaves(steps, path):
+        if not isinstance(text, str):
+            continue
         at = top = len(path) + 2
         while place[at : at + 2] == ("split", "steps") and place[at + 3 :]:
             at += 3

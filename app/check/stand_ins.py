@@ -5,13 +5,12 @@ Each gets a made-up value. If its key does not take that, the next kind of value
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 from metroline.config.databases import ANY_URL
-from metroline.config.document import Document, Scalar
+from metroline.config.document import Document, Scalar, leaves
 from metroline.config.problems import KeyPath, Problem
 
 #: A number can be a name, a host, a password, a duration, a size and a part of an expression.
@@ -46,16 +45,12 @@ class StandIns:
 
     def open(self, file: Path) -> Document:
         document = Document(file, self._value)
-        self._whole = set(self._wholly_made_up((), document.data))
+        numbers = self.absent.values()
+        self._whole = self._kinds.keys() & {
+            place for place, value in leaves(document.data) if value in numbers
+        }
         self._drop_files(document.data, file.absolute().parent)
         return document
-
-    def _wholly_made_up(self, place: KeyPath, value: Any) -> Iterator[KeyPath]:
-        if isinstance(value, dict | list):
-            for key, one in value.items() if isinstance(value, dict) else enumerate(value):
-                yield from self._wholly_made_up((*place, key), one)
-        elif place in self._kinds and value in self.absent.values():
-            yield place
 
     def _value(self, place: KeyPath, name: str) -> str:
         kind = self._kinds.setdefault(place, _KINDS)[self._tried.setdefault(place, 0)]

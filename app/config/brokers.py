@@ -21,8 +21,6 @@ from metroline.config.values import (
     Text,
     Timeout,
     Uppercase,
-    load_certificate,
-    trusting,
 )
 
 OffsetReset = Annotated[Literal["earliest", "latest"], AnyCase]
@@ -90,10 +88,7 @@ class Security(Secured):
     def tls(self) -> ssl.SSLContext | None:
         if not self.protocol.endswith("SSL"):
             return None
-        context = trusting(self.ca_file) or ssl.create_default_context()
-        if self.cert_file:
-            load_certificate(context, self.cert_file, self.key_file, self.key_password)
-        return context
+        return super().tls or ssl.create_default_context()
 
     @property
     def user(self) -> str:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -242,6 +242,15 @@ def _split_key(path: KeyPath, key: str) -> list[str]:
     """Spring's block may be written with dotted keys. Elsewhere a dot is part of a name."""
     names = key.split(".")
     return names if (*path, *names)[0] == _SPRING_BLOCK else [key]
+
+
+def leaves(written: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
+    """Each value that is neither a block nor a list, however deep, with its path."""
+    if isinstance(written, dict | list):
+        for key, one in written.items() if isinstance(written, dict) else enumerate(written):
+            yield from leaves(one, (*path, key))
+    else:
+        yield path, written
 
 
 def dotted(path: KeyPath) -> str:

@@ -1,14 +1,12 @@
 """The settings of logins to Kafka that are neither a password nor a certificate."""
 
 import re
-import ssl
-from functools import cached_property
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from metroline.config.services import OAuth2, Proxy
-from metroline.config.values import File, Section, Secured, Text, trusting
+from metroline.config.values import File, Section, Secured, Text
 
 
 class Issuer(OAuth2, Secured):
@@ -36,10 +34,6 @@ class Issuer(OAuth2, Secured):
         if self.pems and self.tls and not self.token_url.startswith("https"):
             raise ValueError("a ca-file needs a token-url that starts with https://.")
         return self
-
-    @cached_property
-    def tls(self) -> ssl.SSLContext | None:
-        return trusting(self.ca_file)
 
     def __hash__(self) -> int:
         return hash((self.token_url, self.client_id))

@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import SecretStr, ValidationError
 
 from metroline.config.databases import DatabaseSettings
-from metroline.config.document import Scalar, dotted
+from metroline.config.document import Scalar, dotted, leaves
 from metroline.config.problems import ConfigError, KeyPath, problems_of
 from metroline.config.project import Project
 from metroline.config.secrets import remember_secrets
@@ -27,7 +27,8 @@ class Watched:
 
     def __init__(self, path: KeyPath, written: Any) -> None:
         self.name = dotted(path)
-        self.files = [file for text in _texts(written) for file in text.files.values()]
+        texts = (one for _, one in leaves(written) if isinstance(one, Scalar))
+        self.files = [file for text in texts for file in text.files.values()]
         #: Why what is on disk is not in use.
         self.trouble: str | None = None
         self._written = written
@@ -119,13 +120,6 @@ def _find(project: Project, path: KeyPath, value: Any, written: Any) -> Iterator
             yield from _find(project, (*path, key), made, one)
     else:
         yield Watched(path, written)
-
-
-def _texts(written: Any) -> Iterator[Scalar]:
-    if isinstance(written, Scalar):
-        yield written
-    for one in written.values() if isinstance(written, dict) else ():
-        yield from _texts(one)
 
 
 def _refilled(written: Any) -> Any:

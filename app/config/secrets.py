@@ -12,7 +12,7 @@ from pydantic import SecretStr
 from yarl import URL
 
 from metroline.config.databases import DatabaseSettings
-from metroline.config.document import Scalar
+from metroline.config.document import Scalar, leaves
 from metroline.config.problems import KeyPath
 from metroline.config.values import Section
 from metroline.core.redaction import SHORTEST_DISTINCT, Secret, remember
@@ -40,7 +40,7 @@ def remember_secrets(path: KeyPath, value: Any) -> None:
 
 def remember_variables(written: Any) -> None:
     """Of what `${…}` has brought into the steps, which have no settings for secrets."""
-    remember("variables", _of_variables((), written))
+    remember("variables", (one for leaf in leaves(written) for one in _of_variables(*leaf)))
 
 
 def of_header(name: str, value: str) -> Iterator[Secret]:
@@ -90,10 +90,7 @@ def _of_block(block: Section) -> Iterator[Secret]:
 
 
 def _of_variables(path: KeyPath, written: Any) -> Iterator[Secret]:
-    if isinstance(written, dict | list):
-        for key, one in written.items() if isinstance(written, dict) else enumerate(written):
-            yield from _of_variables((*path, key), one)
-    elif isinstance(written, Scalar) and {"steps", "on-failure"} & set(path):
+    if isinstance(written, Scalar) and {"steps", "on-failure"} & set(path):
         for index in range(1, len(written.parts), 2):
             text = written.parts[index]
             names = [str(path[-1]), *(name for name, held in os.environ.items() if held == text)]

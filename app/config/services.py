@@ -1,9 +1,7 @@
 """The settings of another system that flows call."""
 
 import re
-import ssl
 from datetime import timedelta
-from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -25,9 +23,7 @@ from metroline.config.values import (
     Secured,
     Text,
     Timeout,
-    load_certificate,
     parse_http_url,
-    trusting,
 )
 from metroline.config.web import is_private
 
@@ -170,14 +166,6 @@ class Remote(Limited, Secured):
             file = "ca-file" if self.ca_file else "cert-file"
             raise ValueError(f"a {file} needs a url that starts with https://.")
         return self
-
-    @cached_property
-    def tls(self) -> ssl.SSLContext | None:
-        context = trusting(self.ca_file)
-        if self.cert_file:
-            context = context or ssl.create_default_context()
-            load_certificate(context, self.cert_file, self.key_file, self.key_password)
-        return context
 
 
 class ServiceSettings(Remote):

@@ -80,7 +80,14 @@ class Secured(Section):
 
     @cached_property
     def tls(self) -> ssl.SSLContext | None:
-        raise NotImplementedError
+        """None if the block names no file, so that the system's defaults apply."""
+        files = self.pem_files
+        context = trusting(files.get("ca_file"))
+        if cert_file := files.get("cert_file"):
+            context = context or ssl.create_default_context()
+            password = getattr(self, "key_password", None)
+            load_certificate(context, cert_file, files.get("key_file"), password)
+        return context
 
 
 def _quantity(value: object, units: dict[str, int], examples: str) -> int:

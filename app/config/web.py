@@ -130,10 +130,6 @@ class Oidc(Secured):
         """As it is now."""
         return self.client_secret.get_secret_value().strip()
 
-    @cached_property
-    def tls(self) -> ssl.SSLContext | None:
-        return trusting(self.ca_file)
-
 
 class Web(Section):
     bind: Text = "127.0.0.1"
