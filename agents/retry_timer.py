@@ -177,9 +177,8 @@ class RetryTimer:
     async def _go_to_the_back(self) -> None:
         record, lane = self._waiting[0].record, self._lane
         headers = list(record.headers)
-        if (
-            retry_headers.read(lane.topic_partition, record).group is None
-        ):  # Other groups have had it.
+        # Other groups have read the original, so the copy is marked as only for this group.
+        if retry_headers.read(lane.topic_partition, record).group is None:
             headers.append((retry_headers.GROUP, self._attempts.group.encode()))
         try:
             copy = Outgoing(record.key, record.value, headers, lane.partition)

@@ -78,7 +78,7 @@ class Worker(mode.Service):
         traces: "Traces | None",
         url: str,
         application: web.Application,
-        project: Project | None = None,
+        project: Project,
     ) -> None:
         super().__init__()
         self._project = project
@@ -93,8 +93,7 @@ class Worker(mode.Service):
         for connection in self._agents.connections.values():
             await self.add_runtime_dependency(connection)
         runs = [*self._agents.runs(), self._site.run()]
-        if self._project:
-            runs.append(renew_from_files(self._project, self._agents.health.optional()))
+        runs.append(renew_from_files(self._project, self._agents.health.optional()))
         runs += self._site.authenticator.runs()
         if self._agents.config.reload_scripts:
             runs.append(reload_scripts(self._flows.values(), self._agents.health.optional()))

@@ -157,7 +157,7 @@ class WorkerApi:
 
 
 def remote_command(function: Callable[..., None]) -> Callable[..., None]:
-    """Adds the options, and passes a Remote first. What is not whole ends with status 1."""
+    """Adds the options, and passes a WorkerApi first. An incomplete answer exits with 1."""
 
     @click.option(
         "--url", envvar="METROLINE_URL", help="Any worker. Default: from the configuration."

@@ -61,10 +61,8 @@ class Health:
     def note_deleted_unread(self, topic: str, partition: int, start: int, stop: int) -> None:
         """A reader wanted the offset `start`, but the partition now begins at `stop`."""
         if start < stop and self._last_deleted.get((topic, partition)) != (start, stop):
-            self._last_deleted[topic, partition] = (
-                start,
-                stop,
-            )  # A lane that restarts meets it again.
+            # A lane that restarts meets the same gap again, which must count only once.
+            self._last_deleted[topic, partition] = start, stop
             self.deleted_unread[topic] += stop - start
             self._deleted_at[topic] = clock.monotonic()
             log.warning("%s", self._loss_on(topic))
@@ -93,7 +91,7 @@ class Health:
             log.log(logging.WARNING if self._is_optional else logging.ERROR, "%s", reason)
 
     def _withdraw(self, condition: "HealthCondition") -> str | None:
-        """Return the concern's reason if it was logged and no other concern shares it."""
+        """Return its reason if that was logged, and no other condition shares it."""
         reason = self._reasons.pop(condition, None) or self._warnings.pop(condition, None)
         if (
             reason is None
@@ -106,7 +104,7 @@ class Health:
 
 
 class HealthCondition:
-    """Holds at most one reason. However many concerns share it, it is logged once, then rarely."""
+    """Holds at most one reason. A reason that several share is logged once, and then rarely."""
 
     def __init__(self, health: Health) -> None:
         self.health = health

@@ -72,9 +72,7 @@ class LetterSelector:
         if criteria.search:
             found = await self._matches(partitions, criteria.search)
         else:
-            found = await self._named(
-                partitions, criteria.named, criteria.is_replay, criteria.state
-            )
+            found = await self._named(partitions, criteria)
         if not criteria.is_replay:
             return SelectedLetters(found)
         choice = SelectedLetters()
@@ -92,25 +90,20 @@ class LetterSelector:
         return choice
 
     async def _matches(self, partitions: list[int], search: Search) -> Chosen:
-        stores, owners, texts = (
-            self._table.stores,
-            self._letters.owners,
-            SearchTexts(self._decoders),
-        )
+        stores, owners = self._table.stores, self._letters.owners
+        texts = SearchTexts(self._decoders)
         while True:
             found = {n: await view.select(stores, n, owners, search, texts.of) for n in partitions}
             if not await texts.learned_more():
                 return found
 
-    async def _named(
-        self, partitions: list[int], named: Chosen, without_queued: bool, state: State
-    ) -> Chosen:
+    async def _named(self, partitions: list[int], criteria: Criteria) -> Chosen:
         found = {}
         for number in partitions:
             store = store_of(self._table.stores, number)
-            summaries = (summary_of(store, letter) for letter in named.get(number, ()))
-            wanted = [one for one in summaries if one and one.state == state]
-            wanted = [one for one in wanted if not (without_queued and one.queued_in)]
+            summaries = (summary_of(store, letter) for letter in criteria.named.get(number, ()))
+            wanted = [one for one in summaries if one and one.state == criteria.state]
+            wanted = [one for one in wanted if not (criteria.is_replay and one.queued_in)]
             found[number] = [one.id for one in sorted(wanted, key=lambda one: one.failed_at)]
             await asyncio.sleep(0)
         return found

@@ -60,27 +60,14 @@ class Engine:
         self.marker_watch: MarkerWatch = shared.marker_watch if shared else MarkerWatch(rest)
         self._instances = Instances(rest)
         self.markers = Markers(rest, self.marker_watch)
-        self._waking = Waking(rest, self.markers, self._races, self._instances, self.once)
+        waking = Waking(rest, self.markers, self._races, self._instances, self.once)
+        self.correlate, self.correlate_match = waking.correlate, waking.correlate_match
+        self.instance_of = self._instances.instance_of
+        self.process_info = self._instances.process_info
+        self.user_task_info = self._instances.user_task_info
 
     def for_attempt(self, context: RunContext) -> "Engine":
         return Engine(self._settings, self._http, context, self)
-
-    async def correlate(self, instance: str, name: str, variables: Variables, marker: str) -> None:
-        await self._waking.correlate(instance, name, variables, marker)
-
-    async def correlate_match(
-        self, match: Match, name: str, variables: Variables, local: Variables, marker: str
-    ) -> None:
-        await self._waking.correlate_match(match, name, variables, local, marker)
-
-    async def instance_of(self, match: Match) -> str:
-        return await self._instances.instance_of(match)
-
-    async def process_info(self, instance: str) -> Info:
-        return await self._instances.process_info(instance)
-
-    async def user_task_info(self, instance: str) -> Info:
-        return await self._instances.user_task_info(instance)
 
     async def start(
         self,

@@ -13,7 +13,6 @@ from jinja2 import TemplateError, TemplateSyntaxError, Undefined, meta, nodes
 from jinja2.compiler import operators
 from jinja2.visitor import NodeTransformer
 
-from metroline.core.errors import Failure
 from metroline.core.limits import run_within
 from metroline.core.suggestions import nearest, suggest
 from metroline.flow.templates import syntax
@@ -176,8 +175,6 @@ def _compile(tree: nodes.Template) -> Callable[..., str]:
     def render(**names: Any) -> str:
         try:
             return run_within(names["_message"].limits, template.render, names)
-        except Failure:
-            raise
         except TemplateError as error:
             raise TemplateFailed(str(error.message)) from None
 

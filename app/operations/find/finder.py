@@ -53,7 +53,7 @@ class MessageFinder:
         self, flows: FlowAgents, letters: DeadLetters, metro: Table | None, peers: Peers
     ) -> None:
         self._new_search = partial(KeySearch, flows, letters.table, metro, peers)
-        self._local = LocalSearch(flows, letters, metro, peers)
+        LocalSearch(flows, letters, metro, peers)  # It registers its answers with `peers`.
         self._running = 0
 
     async def find(self, asker: Asker, query: FindQuery) -> Found:

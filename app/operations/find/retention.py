@@ -30,20 +30,15 @@ async def deleted_until(
     `commits` are those of the groups that read them. Raises one of BROKER_ERRORS.
     """
     firsts = {p: at for p, at in (await admin.offsets(topic_partitions, "earliest")).items() if at}
-    ends, settings = (
-        await admin.offsets(firsts, "latest"),
-        await admin.settings({p.topic for p in firsts}),
-    )
+    ends = await admin.offsets(firsts, "latest")
+    settings = await admin.settings({p.topic for p in firsts})
     turns, now, until = asyncio.Semaphore(READS_AT_ONCE), clock.time() * 1000, dict[str, float]()
 
     # By when records were deleted unread. A note remembers that after its offset has moved on.
     lost: dict[TopicPartition, float] = {}
     for topic_partition, commit in (pair for of_group in commits for pair in of_group.items()):
-        if (
-            when := math.inf
-            if commit.offset < firsts.get(topic_partition, 0)
-            else commit.note.lost_at
-        ):
+        is_behind = commit.offset < firsts.get(topic_partition, 0)
+        if when := math.inf if is_behind else commit.note.lost_at:
             lost[topic_partition] = max(when, lost.get(topic_partition, when))
 
     async def of(topic_partition: TopicPartition) -> float:

@@ -15,6 +15,7 @@ from metroline.tables.browse import Stores, as_time, store_of
 from metroline.tables.dead_letters import keys as letter_keys
 from metroline.tables.dead_letters.commands import partition_of, read_add
 from metroline.tables.dead_letters.owners import Owners
+from metroline.tables.dead_letters.resolution import summary_of
 from metroline.tables.dead_letters.summaries import preview_of
 from metroline.tables.format import load_headers
 from metroline.tables.metro import keys as metro_keys
@@ -106,12 +107,9 @@ class TableSearch:
 
 
 def _letter(store: StateStore, owners: Owners, id: bytes) -> Sighting | None:
-    if not (key := store.get(letter_keys.ID + id)):
+    if not (summary := summary_of(store, id)):
         return None
-    summary, add = (
-        letter_keys.read_summary(store.get(key)),
-        preview_of(store, key[letter_keys.PLACE]).add,
-    )
+    add = preview_of(store, summary.key[letter_keys.PLACE]).add
     renewal = renewal_of(load_headers(add.content.headers)) if add.content else ""
     return Sighting(
         owners.of(add.source).flow or None,

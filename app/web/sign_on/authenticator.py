@@ -35,7 +35,7 @@ class Login(msgspec.Struct):
 class Authenticator:
     def __init__(self, agents: Agents, peers: Peers, application: web.Application) -> None:
         config = agents.config
-        self._id, self._settings = config.id, config.web
+        self._settings = config.web
         self._users, self._logouts = Users(config), Logouts(agents, peers)
         # A browser gives a cookie to every port of a host, so each deployment has its own.
         self._cookie = Cookie(f"metroline-{config.id}")
