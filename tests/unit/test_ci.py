@@ -39,6 +39,8 @@ def test_a_skip_can_be_made_a_failure_and_durations_are_recorded(pytester):
         """
     )
     options = ["-p", "harness.reporting", "--durations-file=build/seconds.txt"]
+    # As it ends, it would reset the signal handlers with which wasmtime catches a script's traps.
+    options += ["-p", "no:faulthandler"]
     pytester.runpytest(*options).assert_outcomes(skipped=3)
     assert len((pytester.path / "build/seconds.txt").read_text().splitlines()) == 1 + 2
     pytester.runpytest(*options, "--no-skips").assert_outcomes(errors=1, failed=2)
