@@ -179,7 +179,7 @@ def test_a_scripts_first_call_waits_for_an_outage_that_a_case_plays(tmp_path, bo
           expect: {{{"calls" if service == "crm" else "started"}: [{{}}, {{}}]}}
         """)
     )
-    ran = metroline("test", "-c", tmp_path / "metroline.yaml", cases, forks=False)
+    ran = metroline("test", "-c", tmp_path / "metroline.yaml", cases)
     assert ran.returncode == 0, ran.stdout + ran.stderr
 
 
