@@ -1,9 +1,9 @@
 """Requests to other systems, bounded in time and in size."""
 
 import asyncio
+import re
 import ssl
 from collections.abc import Collection, Mapping
-from email.message import Message
 from functools import lru_cache
 from types import MappingProxyType
 from typing import NamedTuple, Protocol
@@ -14,23 +14,26 @@ from metroline.core.errors import Failure
 from metroline.core.run_context import UNSCHEDULED, RunContext
 from metroline.formats import charsets
 from metroline.http.budget import Body, Budget
-from metroline.http.compression import PACKED, CannotUnpack, unpack
+from metroline.http.compression import CannotUnpack, unpack
+from metroline.http.connection import Connection, HandshakeRefused
 from metroline.http.credentials import remember_credentials
 from metroline.http.pool import CannotConnect, ConnectionPool, Destination
 from metroline.http.wire import (
     BadReply,
-    Connection,
     Disconnected,
     HeadersTooLarge,
     Response,
     encode_head,
     headers_for,
+    listed_in,
     login_in,
 )
 
 MAX_REPLY_BYTES = 8 << 20
 #: Only these are sent again unasked. Few servers honour an Idempotency-Key.
 SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
+#: It also matches each quoted value, so as not to look inside of one.
+_CHARSET = re.compile(r'"(?:[^"\\]|\\.)*+"?|;\s*+charset\s*+=\s*+"?([^\s";]*+)', re.IGNORECASE)
 
 
 class NoReply(Failure):
@@ -38,7 +41,7 @@ class NoReply(Failure):
 
 
 class NotConnected(NoReply):
-    """No connection was made, so the request cannot have arrived."""
+    """No server has taken a connection for it, so the request cannot have arrived."""
 
     def __init__(self, message: str) -> None:
         super().__init__(message, type="NoReply")
@@ -118,7 +121,7 @@ class Http:
 
     async def _send(self, request: Request, fresh: bool, sent_on: list[Connection]) -> Reply:
         url, tls, proxy = request.url, request.tls, request.proxy
-        encoded = _encode(request, fresh)
+        encoded, is_last = _encode(request, fresh)
         destination = Destination(url.scheme, url.raw_authority, tls, proxy)
         idle = None if fresh else self._pool.take(destination)
         connection = idle or await self._pool.connect(url, tls, proxy)
@@ -128,6 +131,9 @@ class Http:
                 sent_on.append(connection)
                 while not response.status:
                     await connection.receive(response)
+            except HandshakeRefused:
+                sent_on.remove(connection)
+                raise
             except Disconnected as error:
                 if idle:
                     raise ClosedWhileIdle(f"{url.origin()} {error}") from None
@@ -138,23 +144,21 @@ class Http:
             charset = _charset_in(response.headers.get("Content-Type", ""))
             return Reply(response.status, content, charset, response.headers)
         finally:
-            if connection.finish() and not fresh:
+            if connection.finish() and not is_last:
                 self._pool.keep(destination, connection)
             else:
-                connection.transport.abort()
+                connection.abort()
 
     async def _read(self, connection: Connection, response: Response, url: URL) -> bytes:
-        length = response.headers.get("Content-Length", "")
+        length = response.headers.get("Content-Length", "").lstrip("0")
         announced = int(length) if length.isdecimal() else 0
         with Body(self._budget, (url.raw_host, url.port)) as body:
             while max(body.size + len(response.unread), announced) <= self._most_bytes:
                 body.add(response.unread)
                 response.unread.clear()
                 if response.is_whole:
-                    content = body.whole()
-                    encoding = response.headers.get("Content-Encoding", "").lower()
-                    if content and encoding in PACKED:
-                        content = unpack(content, encoding, self._most_bytes + 1)
+                    codings = listed_in(response.headers, "Content-Encoding")
+                    content = unpack(body.whole(), codings, self._most_bytes + 1)
                     if len(content) > self._most_bytes:
                         break
                     return content
@@ -168,19 +172,19 @@ class Http:
         self._pool.close_idle()
 
 
-def _encode(request: Request, is_last: bool) -> bytes:
+def _encode(request: Request, fresh: bool) -> tuple[bytes, bool]:
+    """Also says whether it is the last on its connection."""
     url, target = request.url, request.url.raw_path_qs
     headers = headers_for(request.method, url, request.headers, request.body)
-    if is_last:
+    if fresh:
         headers["Connection"] = "close"
     if request.proxy and url.scheme == "http":  # With https, the proxy sees only a tunnel.
         target = f"http://{url.host_port_subcomponent}{target}"
         headers.update(login_in(URL(request.proxy), "Proxy-Authorization"))
-    return encode_head(request.method, target, headers) + (request.body or b"")
+    encoded = encode_head(request.method, target, headers) + (request.body or b"")
+    return encoded, "close" in listed_in(headers, "Connection")
 
 
 @lru_cache(maxsize=64)
 def _charset_in(content_type: str) -> str | None:
-    message = Message()
-    message["Content-Type"] = content_type
-    return charsets.codec(message.get_content_charset())
+    return charsets.codec(next(filter(None, _CHARSET.findall(content_type)), None))

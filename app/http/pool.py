@@ -4,13 +4,16 @@ import asyncio
 import socket
 import ssl
 from collections import defaultdict, deque
-from functools import cache
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from aiohappyeyeballs import start_connection
 from yarl import URL
 
-from metroline.http.wire import BadReply, Connection, encode_head, login_in
+from metroline.http.connection import Connection, HandshakeRefused
+from metroline.http.wire import BadReply, encode_head, login_in
 
 #: Servers close an idle connection after two seconds or more, and may do so as we send.
 IDLE_SECONDS = 1.5
@@ -43,8 +46,9 @@ class ConnectionPool:
     def take(self, destination: Destination) -> Connection | None:
         idle, now = self._idle.get(destination), asyncio.get_running_loop().time()
         while idle and now - idle[-1].idle_since < IDLE_SECONDS:
-            if (connection := idle.pop()).is_open:
+            if (connection := idle.pop()).is_open and connection.is_quiet():
                 return connection
+            connection.abort()
         return None
 
     def keep(self, destination: Destination, connection: Connection) -> None:
@@ -58,7 +62,7 @@ class ConnectionPool:
         loop = asyncio.get_running_loop()
         for destination, idle in list(self._idle.items()):
             while idle and loop.time() - idle[0].idle_since >= seconds:
-                idle.popleft().transport.abort()
+                idle.popleft().abort()
             if not idle:
                 del self._idle[destination]
         if self._sweep:
@@ -69,33 +73,28 @@ class ConnectionPool:
         """Raises CannotConnect."""
         if url.scheme not in ("http", "https") or not url.raw_host:
             raise CannotConnect("is not an address that starts with http:// or https://")
+        first = URL(proxy) if proxy else url
+        whose = "cannot be reached: its proxy " if proxy else ""
+        with _explained(whose):
+            connection = await self._open(first)
         try:
-            if not proxy:
-                return await self._open(url, tls)
-            try:
-                connection = await self._open(URL(proxy), tls)
-            except OSError:
-                raise CannotConnect("cannot be reached, as its proxy cannot") from None
-            if url.scheme == "https":
-                await _tunnel(connection, URL(proxy), url, tls)
-            return connection
-        except ssl.SSLCertVerificationError as error:
-            text = f"has a certificate that is not trusted ({error.verify_message}). Check ca-file"
-            raise CannotConnect(text) from None
-        except ssl.SSLError:
-            raise CannotConnect("does not accept our TLS connection") from None
-        except (socket.gaierror, UnicodeError):
-            raise CannotConnect("has a host name that cannot be found") from None
-        except (OSError, BadReply):
-            raise CannotConnect("cannot be reached") from None
+            with _explained(whose):
+                await _secure(connection, first, tls)
+                if proxy and url.scheme == "https":
+                    await _tunnel(connection, first, url)
+            if proxy:
+                with _explained(""):
+                    await _secure(connection, url, tls)
+        except BaseException:
+            connection.abort()
+            raise
+        return connection
 
-    async def _open(self, url: URL, tls: ssl.SSLContext | None) -> Connection:
+    async def _open(self, url: URL) -> Connection:
         addresses = await self._look_up(url.raw_host, url.port)
         sock = await start_connection(addresses, happy_eyeballs_delay=NEXT_ADDRESS_SECONDS)
-        secure = {"ssl": tls or _system_trust(), "server_hostname": _name_in_certificate(url)}
-        options: dict[str, Any] = secure if url.scheme == "https" else {}
         loop = asyncio.get_running_loop()
-        return (await loop.create_connection(Connection, sock=sock, **options))[1]
+        return (await loop.create_connection(partial(Connection, sock), sock=sock))[1]
 
     async def _look_up(self, host: str | None, port: int | None) -> Any:
         """Calls share a lookup. Its answer is kept for a while, and its failure is not."""
@@ -114,29 +113,37 @@ class ConnectionPool:
         return await asyncio.shield(lookup)
 
 
-def _name_in_certificate(url: URL) -> str:
-    return (url.raw_host or "").rstrip(".")
+@contextmanager
+def _explained(whose: str) -> Iterator[None]:
+    try:
+        yield
+    except ssl.SSLCertVerificationError as error:
+        text = f"has a certificate that is not trusted ({error.verify_message}). Check ca-file"
+    except ssl.SSLError as error:
+        text = str(HandshakeRefused(error))
+    except (socket.gaierror, UnicodeError):
+        text = "has a host name that cannot be found"
+    except (OSError, RuntimeError):  # uvloop raises the latter for a socket that has closed.
+        text = "takes no connection" if whose else "cannot be reached"
+    except BadReply as error:
+        text = str(error)
+    else:
+        return
+    raise CannotConnect(whose + text)
 
 
-async def _tunnel(connection: Connection, proxy: URL, url: URL, tls: ssl.SSLContext | None) -> None:
-    """Has the proxy connect to the server, and starts TLS with the server through it."""
+async def _secure(connection: Connection, url: URL, tls: ssl.SSLContext | None) -> None:
+    if url.scheme == "https":
+        await connection.start_tls(tls or _system_trust(), (url.raw_host or "").rstrip("."))
+
+
+async def _tunnel(connection: Connection, proxy: URL, url: URL) -> None:
+    """Has the proxy connect to the server."""
     target = f"{url.host_subcomponent}:{url.port}"
     headers = {"Host": target, **login_in(proxy, "Proxy-Authorization")}
-    try:
-        response = connection.send("CONNECT", encode_head("CONNECT", target, headers))
-        while not response.is_whole:
-            await connection.receive(response)
-        connection.finish()
-        if response.status != 200:
-            raise CannotConnect(f"cannot be reached: its proxy answers {response.status}")
-        context, name = tls or _system_trust(), _name_in_certificate(url)
-        loop = asyncio.get_running_loop()
-        secured = await loop.start_tls(
-            connection.transport, connection, context, server_hostname=name
-        )
-        if not secured:
-            raise ConnectionError
-        connection.transport = secured
-    except BaseException:
-        connection.transport.abort()
-        raise
+    response = connection.send("CONNECT", encode_head("CONNECT", target, headers))
+    while not response.is_whole:
+        await connection.receive(response)
+    connection.finish()
+    if not 200 <= response.status < 300:
+        raise BadReply(f"answers {response.status}")

@@ -335,7 +335,8 @@ def test_only_a_request_that_was_never_written_is_not_connected(monkeypatch):
             )
             assert await failure(url, 1) == (NoReply, "did not answer within 1 s")
         async with recording(b"nonsense\r\n\r\n") as (_, host, _):
-            assert await failure(f"http://{host}") == (NoReply, "does not answer in HTTP")
+            kind, words = await failure(f"http://{host}")
+            assert kind is NoReply and words.startswith("does not answer in HTTP (Expected HTTP/")
         monkeypatch.setattr(socket, "getaddrinfo", unknown)
         assert await failure(url) == (NotConnected, "has a host name that cannot be found")
 
