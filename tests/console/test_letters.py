@@ -79,6 +79,7 @@ def test_a_replay_that_fails_again_links_to_its_new_letter(plant, page):
     expect(page).to_have_url(re.compile(plant.worker.await_letters(1)[0]["id"]))
 
 
+@pytest.mark.slow
 def test_a_queued_letter_refuses_an_edit_and_its_job_is_followed_and_cancelled(plant, page):
     first, *_ = plant.letters("slow mend 1", "slow mend 2", "slow mend 3")
     page.goto(f"#/letters/{first['id']}")
@@ -137,6 +138,7 @@ def test_a_mistake_is_explained_in_our_own_words(plant, page):
     expect(page.locator("main")).to_contain_text("q: It must have at most 1,000 characters.")
 
 
+@pytest.mark.slow
 def test_every_page_fits_a_phone_and_a_viewer_has_no_action(plant, browser):
     long = json.dumps({"reference": "R" * 300})
     [letter] = plant.letters(long, key="K" * 200)

@@ -3,6 +3,7 @@
 import os
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from harness import eventually
@@ -38,6 +39,7 @@ def test_an_open_page_follows_the_line_and_releases_only_what_was_counted(plant,
     assert values(plant, out) == ["first"]
 
 
+@pytest.mark.slow
 def test_any_row_is_found_and_released_by_itself_and_a_refusal_is_told(plant, page):
     out, small = plant.kafka.topic(), plant.kafka.topic(settings={"max.message.bytes": "500"})
     plant.park("long one", "long two", key="c" * 1001)

@@ -26,6 +26,7 @@ def warnings_of_check(app, **blocks):
     return [f["text"] for f in json.loads(ended.stdout)["findings"] if f["level"] == "warning"]
 
 
+@pytest.mark.slow
 def test_only_what_spring_left_runs_however_it_named_topics_and_groups(kafka, endpoint, app):
     prefix = unique("spring")
     spring.replay(kafka, prefix)

@@ -47,6 +47,7 @@ def test_a_failed_download_says_what_to_do(tmp_path):
     assert "Traceback" not in ended.stderr
 
 
+@pytest.mark.slow
 def test_a_missing_extra_is_named():
     program = (
         "import sys; sys.modules['jgo'] = None; from metroline.cli import main; main(['demo'])"

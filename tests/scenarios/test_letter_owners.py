@@ -36,6 +36,7 @@ def flows_of(letters):
     return {one["value"]["text"]: one["consumer"] or one["no-flow"] for one in letters}
 
 
+@pytest.mark.slow
 def test_letters_follow_their_topic_and_group_through_a_new_configuration(kafka, endpoint, app):
     topic, gone, one, two = kafka.family(), kafka.family(), f"{app.id}-1", f"{app.id}-2"
     for value, group in {"one": one, "two": two, "theirs": "team", "bare": None}.items():

@@ -80,6 +80,7 @@ def test_a_worker_that_serves_tls_itself(page, workers):
         pytest.param({"tls": True, "keeps_host": False}, id="own host", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_behind_a_proxy_that_takes_turns(page, workers, tmp_path, proxy):
     with nginx(tmp_path, workers, HOST, **proxy) as home:
         walk_in_and_out(page, home, workers)

@@ -31,6 +31,7 @@ def test_topics_with_different_partitions_and_producers_meet(kafka, app):
     assert kafka.settings(metro.changelog)["cleanup.policy"] == "compact"
 
 
+@pytest.mark.slow
 def test_a_repeated_step_has_no_second_effect(kafka, endpoint, app):
     metro = Metro(app, partitions=(1, 1))
     metro.flows[metro.puts]["steps"].append({"http": {"url": endpoint.url}})

@@ -139,6 +139,7 @@ def test_a_wrong_password_and_each_missing_right_are_named_once_and_mend(cluster
     assert [sum(reason in line for line in errors) for reason in lacks] == [1] * len(lacks)
 
 
+@pytest.mark.slow
 def test_without_transaction_rights_only_the_tables_are_off(cluster, endpoint, app):
     kafka, topic = cluster.kafka, cluster.kafka.family()
     app.broker.update(scram(cluster, app.id))
@@ -155,6 +156,7 @@ def test_without_transaction_rights_only_the_tables_are_off(cluster, endpoint, a
     worker.await_letters(1)
 
 
+@pytest.mark.slow
 def test_a_control_topic_that_may_be_created_but_not_read_holds_up_no_flow(cluster, endpoint, app):
     kafka, topic, control = cluster.kafka, cluster.kafka.family(), f"{app.id}-control"
     app.broker.update(scram(cluster, app.id))

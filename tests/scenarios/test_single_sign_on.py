@@ -68,6 +68,7 @@ def role_in(session, worker):
     return reply.json().get("role", reply.status_code)
 
 
+@pytest.mark.slow
 def test_in_a_browser_behind_a_proxy(page, issuer, workers, tmp_path):
     def come_as(user):
         page.get_by_role("button", name="single sign-on").click()

@@ -116,6 +116,7 @@ def test_a_kill_in_the_middle_of_a_take(app, sabotage, breach):
         assert metro.values(metro.taken) == [b"x"]
 
 
+@pytest.mark.slow
 def test_one_two_one_workers_and_a_frozen_one_that_wakes(kafka, app, metro):
     metro.start_load()
     first, second = app.start(), app.start()
