@@ -113,7 +113,7 @@ def test_the_cli_prints_a_block_with_the_command_that_ends_it(capsys):
 
 def test_a_service_has_the_worst_state_and_the_latest_answer_of_any_worker():
     def seen(state, last_answer):
-        return ServiceState("crm", state, NOW, None, "", [], "service", last_answer)
+        return ServiceState("crm", state, NOW, None, "", [], last_answer)
 
     [crm] = worst_of_each([seen("up", NOW), seen("failing", OLD.at), seen("unknown", None)])
     assert (crm.state, crm.last_answer) == ("failing", NOW)
