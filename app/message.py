@@ -114,7 +114,7 @@ class Part(msgspec.Struct, frozen=True):
 
 
 class Error(NamedTuple):
-    """Why the flow failed, as its `on-failure` steps see it."""
+    """Why the flow failed, as its `catch` and `on-failure` steps see it."""
 
     type: str
     message: str
@@ -143,11 +143,11 @@ class Message(msgspec.Struct, frozen=True, dict=True):
     #: Counts from 1.
     attempt: int = 1
     xml_namespaces: Mapping[str, str] = _NOTHING
-    #: What earlier steps of this attempt have saved.
+    #: What earlier steps have saved.
     vars: Mapping[str, Any] = _NOTHING
     #: True for the run that `trigger-on-start` makes.
     on_start: bool = False
-    #: Set only in `on-failure` steps.
+    #: Set only in the steps of `catch` and `on-failure`.
     error: Error | None = None
     #: If so, even an `encoding` of UTF-8 overrules what XML declares.
     encoding_is_set: bool = False
@@ -165,6 +165,8 @@ class Message(msgspec.Struct, frozen=True, dict=True):
     limits: Limits = DEFAULT_LIMITS
     #: True during a Python step, whose changes to a large `json` must not vanish from the cache.
     keeps_parsed: bool = False
+    #: For steps that it knew by another key before its flow was changed: that key, by today's.
+    step_keys: Mapping[str, str] = _NOTHING
 
     @property
     def id(self) -> str:

@@ -10,6 +10,7 @@ from metroline.config.flows import FlowSettings
 from metroline.config.problems import ConfigError, KeyPath, Problem
 from metroline.config.project import Project
 from metroline.core.suggestions import suggest
+from metroline.flow.beside_steps import STEP_LISTS
 from metroline.flow.templates.compiler import reads_field, unknown_names
 from metroline.flow.templates.fields import FIELDS
 from metroline.scripts import rhino
@@ -78,15 +79,20 @@ def _options(path: KeyPath, settings: FlowSettings) -> Iterator[_Option]:
     for place, text in leaves(steps, path):
         if not isinstance(text, str):
             continue
-        at = top = len(path) + 2
-        while place[at : at + 2] == ("split", "steps") and place[at + 3 :]:
-            at += 3
-        yield _Option(place, str(place[at]), text, at > top)
+        at, is_in_a_split = len(path) + 2, False
+        while True:
+            if place[at : at + 2] == ("split", "steps") and place[at + 3 :]:
+                at, is_in_a_split = at + 3, True
+            elif place[at] in STEP_LISTS and place[at + 2 :]:
+                at += 2
+            else:
+                break
+        yield _Option(place, str(place[at]), text, is_in_a_split)
 
 
 def _unknown_names(option: _Option) -> Iterator[Problem]:
     place, key, text, is_in_a_split = option
-    is_expression = key == "when" or (key, place[-1]) == ("split", "json")
+    is_expression = key in ("when", "if") or (key, place[-1]) == ("split", "json")
     with suppress(ValueError):  # That it does not compile is a problem of its own.
         for name in sorted(unknown_names(text, is_expression)):
             yield Problem(place, f"{name} will be undefined. {suggest(name, FIELDS)}")

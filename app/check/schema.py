@@ -8,6 +8,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from metroline.config.model import Config
 from metroline.config.values import in_words
+from metroline.flow.beside_steps import BESIDE_STEPS, STEP_LISTS
 from metroline.flow.steps import STEPS, options_of
 from metroline.testing.model import Case
 
@@ -31,15 +32,17 @@ class _Strict(GenerateJsonSchema):
 
 
 def strict_schema() -> dict[str, Any]:
-    types = {"Config": Config, **{kind: options_of(kind) for kind in STEPS}}
+    types = {"Config": Config, **{kind: options_of(kind) for kind in STEPS}, **BESIDE_STEPS}
     inputs: list[Any] = [(name, "validation", TypeAdapter(kind)) for name, kind in types.items()]
     schemas, shared = TypeAdapter.json_schemas(inputs, schema_generator=_Strict)
     definitions = shared["$defs"]
     options = {
         kind: schemas[kind, "validation"] | {"description": STEPS[kind].__doc__} for kind in STEPS
     }
-    options["name"] = {"type": "string", "description": "For errors, and to recognise repeats."}
-    options["when"] = {"format": "expression", "description": "The step runs only if this holds."}
+    for key, kind in BESIDE_STEPS.items():
+        options[key] = schemas[key, "validation"] | {"description": kind.__metadata__[-1].description}
+    for key in STEP_LISTS:
+        options[key]["items"] = _STEP
     definitions["Step"] = {"type": "object", "properties": options, "additionalProperties": False}
     for definition in definitions.values():
         for key in {"steps", "on-failure"} & definition.get("properties", {}).keys():

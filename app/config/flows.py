@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, get_a
 from pydantic import Field, field_validator, model_validator
 
 from metroline.config.brokers import OffsetReset, RetryGroups
-from metroline.config.retry import RetryPolicy, TakeOver, dead_letter_topic, retry_topic
+from metroline.config.retry import RetryPolicy, RetryStart, TakeOver, dead_letter_topic, retry_topic
 from metroline.config.schemas import Format
 from metroline.config.values import AnyCase, Encoding, Name, Section, Size, Switch, Text, Timeout
 
@@ -80,6 +80,14 @@ class FlowSettings(Section):
             raise ValueError("has nothing to run. Add script or steps.")
         return self
 
+    @property
+    def is_durable(self) -> bool:
+        return False
+
+    def starts_again(self, config: "Config") -> bool:
+        """Whether each attempt begins at the first step."""
+        return False
+
     def most_at_once(self, config: "Config") -> int:
         return self.concurrency
 
@@ -104,6 +112,9 @@ class ConsumerSettings(FlowSettings):
     take_over: TakeOver = Field(default_factory=TakeOver)
     """Topics that a Spring listener left. They are read, and never created."""
 
+    def starts_again(self, config: "Config") -> bool:
+        return config.retry_of(self).from_ == "start" and not self.is_durable
+
     def longest_retry_wait(self, config: "Config") -> timedelta | None:
         return config.retry_of(self).longest_wait
 
@@ -127,6 +138,11 @@ class TriggerSettings(FlowSettings):
     """With wait active, what becomes of a message that no other attempt can help."""
     stop_timeout: Timeout = timedelta(seconds=12)
     """With wait inactive, how long a stop waits for running flows."""
+    retry: RetryStart = Field(default_factory=RetryStart)
+    """With wait active, where the next attempt begins."""
+
+    def starts_again(self, config: "Config") -> bool:
+        return self.retry.from_ == "start"
 
     def most_at_once(self, config: "Config") -> int:
         is_serial = config.waits_for_transfer(self) and self.ordering == "topic"

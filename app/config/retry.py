@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, TypeAdapter, field_validator
 
-from metroline.config.values import MILLISECOND, Duration, Name, Section
+from metroline.config.values import MILLISECOND, AnyCase, Duration, Name, Section
 
 MAX_RETRY_TOPICS = 100
 LONGEST_DELAY = timedelta(days=365)
@@ -53,7 +53,12 @@ class TakeOver(Section):
     """Its DLTs, likewise. Their records become dead letters."""
 
 
-class RetryPolicy(Section):
+class RetryStart(Section):
+    from_: Annotated[Literal["last-effect", "start"], AnyCase, Field(alias="from")] = "last-effect"
+    """Where the next attempt begins: after the last step that had an effect, or at the first."""
+
+
+class RetryPolicy(RetryStart):
     max_attempts: _Attempts | Literal["unlimited"] = 3
     """In all, the first included."""
     initial_interval: Duration = timedelta(seconds=60)
@@ -72,7 +77,7 @@ class RetryPolicy(Section):
         """Spring Boot's relaxed binding: letter case, hyphens and underscores do not count."""
         if not isinstance(data, dict):
             return data
-        known = {name.replace("_", ""): name.replace("_", "-") for name in cls.model_fields}
+        known = {name.replace("_", ""): str(one.alias) for name, one in cls.model_fields.items()}
         bound = {}
         for key, value in data.items():
             name = known.get(re.sub("[-_]", "", key).lower(), key)

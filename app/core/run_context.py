@@ -37,6 +37,12 @@ class RunContext:
     is_last_attempt = False
     #: That of the running step, if it has one. Time spent waiting for a service is not counted.
     time_limit: asyncio.Timeout | None = None
+    #: A script sets this when it makes a call that changes something.
+    had_effect = False
+    #: In a durable run: the records that are committed with the end of the step, with their topics.
+    outbox: list[tuple[str, Any]] | None = None
+    #: In a durable run that Metro has woken: its Answer, until a `wait-for` has taken that.
+    answer: Any = None
 
     @property
     def is_paused(self) -> bool:

@@ -6,6 +6,8 @@ import random
 from collections.abc import Awaitable, Callable
 from functools import partial
 
+from msgspec.structs import replace
+
 from metroline.config.retry import dead_letter_topic, retry_topic
 from metroline.core import logs
 from metroline.core.errors import Failure
@@ -70,7 +72,7 @@ class Attempts:
         Otherwise it has been handled, or is safe on another topic.
         """
         message = self.flow.first_delivery(lane.partition, record, attempt)
-        outcome = await self.flow.attempt(message, context, attempt >= self._most, rest)
+        outcome = await self.flow.attempt(message, context, self._most, rest)
         if isinstance(outcome, Handled):
             if attempt > 1:
                 log.info("Attempt %d succeeded", attempt, extra=logs.about(message))
@@ -102,7 +104,10 @@ class Attempts:
         An edited replay may never fit a retry topic, so that raises RecordTooLarge.
         """
         message = self.flow.later_delivery(origin, record, attempt)
-        outcome = await self.flow.attempt(message, context, attempt >= self._most)
+        progress = retry_headers.progress_in(record)
+        if not progress and (attempt > 1 or origin.replays):
+            message = replace(message, step_keys=self.flow.positional_keys)
+        outcome = await self.flow.attempt(message, context, self._most, None, progress)
         if not isinstance(outcome, Handled):
             await self._pass_on(message, origin, outcome, context, lane.sleep)
         elif attempt > 1 or origin.replays:
@@ -132,6 +137,8 @@ class Attempts:
         hold: Callable[[Failure, int], None] | None = None,
     ) -> bool:
         failure, limit = ending.cause, self.settings.limits.record
+        is_replay = bool(origin.replays) and message.attempt == 1
+        message = replace(message, attempt=ending.attempt)
         can_help = isinstance(ending, TryLater) and message.size <= limit
         number = self.policy.retry_after(message.attempt) if can_help else None
         if number is None:
@@ -149,19 +156,20 @@ class Attempts:
         text = f"Attempt {which} failed, and {fate}: {self.flow.cause(failure)}"
         log.log(level, "%s", text, extra=logs.about(message))
         if number is None:
-            await self.flow.give_up(message, failure, context)
+            await self.flow.give_up(message, ending, context)
         due = math.ceil((self.clock() + delay) * 1000)
         if hold:
             hold(failure, due)
         else:
             ours = retry_headers.write(origin, message.attempt + 1, due, self.group)
+            ours = [*ours, (retry_headers.PROGRESS, ending.progress)]
             forms = forms_of(message, ours, failure, limit)
-            await self._write(topic, forms, sleep, bool(origin.replays) and message.attempt == 1)
+            await self.write(topic, forms, sleep, is_replay)
         self._outcomes[outcome] += 1
         return bool(hold)
 
-    async def _write(
-        self, topic: str, forms: list[Outgoing], sleep: Sleep, is_replay: bool
+    async def write(
+        self, topic: str, forms: list[Outgoing], sleep: Sleep, is_replay: bool = False
     ) -> None:
         """Hold the record, and so its partition's offset, for as long as it cannot be written."""
         with self._health.condition() as condition:

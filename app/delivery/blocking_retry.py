@@ -90,7 +90,7 @@ class BlockingRetry:
         self._note_stuck()
         if not outcome.cause.retryable and self._settings.rejected == "dead-letter":
             self._rejection, self._is_rejected = outcome.cause, True
-            await flow.give_up(self.message, outcome.cause, self._context)
+            await flow.give_up(self.message, outcome, self._context)
             return await self._keep_rejected()
         flow.stats.outcomes["retried"] += 1
         self._block(outcome.cause)

@@ -17,11 +17,11 @@ log = logging.getLogger(__name__)
 
 async def run_once(flow: Flow, message: Message, context: RunContext) -> None:
     """For a trigger that does not wait, and for `trigger-on-start`. A failure is only logged."""
-    if not isinstance(outcome := await flow.attempt(message, context, is_last=True), Handled):
+    if not isinstance(outcome := await flow.attempt(message, context, most_attempts=1), Handled):
         flow.stats.outcomes["failed"] += 1
         cause = flow.cause(outcome.cause)
         log.error("Failed, and is not delivered again: %s", cause, extra=logs.about(message))
-        await flow.give_up(message, outcome.cause, context)
+        await flow.give_up(message, outcome, context)
 
 
 async def replay_once(
@@ -34,7 +34,7 @@ async def replay_once(
 ) -> None:
     """A failure is a new dead letter at once. Raises NotWritten."""
     message = flow.later_delivery(origin, record, 1)
-    if not isinstance(outcome := await flow.attempt(message, context, is_last=True), Handled):
+    if not isinstance(outcome := await flow.attempt(message, context, most_attempts=1), Handled):
         failure = outcome.cause
         log.error("The replay failed: %s", flow.cause(failure), extra=logs.about(message))
         retry = Retry(origin, 2, None, flow.config.group_of(flow.settings))

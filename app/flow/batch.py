@@ -7,14 +7,13 @@ a step raises, or whose write is not confirmed soon, is left to go on alone from
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import dropwhile
 from time import perf_counter
 from typing import NamedTuple, TypeVar
 
 from metroline.connectors.kafka.cluster import KafkaCluster
 from metroline.core.limits import LimitExceeded
 from metroline.core.run_context import RunContext
-from metroline.flow.progress import Progress
+from metroline.flow.runner import Checkpoint, Frame
 from metroline.flow.stages import Stage
 from metroline.flow.step import Change, Write
 from metroline.kafka.producer import Producer
@@ -31,12 +30,16 @@ _UNUSED = Message()
 class Remainder(NamedTuple):
     """What is left of the attempt of a message that has left its batch."""
 
-    progress: Progress
+    message: Message
+    #: The index of the step that is next.
+    at: int
+    #: After its last write.
+    checkpoint: Checkpoint | None
     #: If the next step's record is on its way already.
     sent: "_Sent | None" = None
 
     def stages(self, stages: Sequence[Stage]) -> list[Stage]:
-        left = list(dropwhile(lambda stage: stage.label != self.progress.step, stages))
+        left = list(stages[self.at :])
         if self.sent:
             left[0] = replace(left[0], step=self.sent, when=None)
         return left
@@ -59,7 +62,7 @@ class _Sent:
 def can_batch(stage: Stage) -> bool:
     if isinstance(step := stage.step, Write):
         return isinstance(step.cluster.sender, Producer)
-    return isinstance(step, Change)
+    return isinstance(step, Change) and not stage.has_effect
 
 
 def each(function: Callable[[Message], T], messages: Messages) -> dict[int, T]:
@@ -77,7 +80,11 @@ def each(function: Callable[[Message], T], messages: Messages) -> dict[int, T]:
 
 
 class Batch:
-    def __init__(self, stages: Sequence[Stage]) -> None:
+    def __init__(self, stages: Sequence[Stage], keeps_messages: bool) -> None:
+        """With `keeps_messages`, one whose last write fails still has its `vars`."""
+        self._keeps_messages = keeps_messages
+        #: The index of each step that has had an effect, with the messages that it has written.
+        self._written: list[tuple[int, Messages]] = []
         #: Those that have not come to the flow's end.
         self.left: dict[int, Remainder] = {}
         self._stages = stages
@@ -110,16 +117,26 @@ class Batch:
         for group in groups:
             messages, passing = self._choose(group, at)
             records.update(its := self._each(step.record, messages, at))
-            if after:
+            if after or self._keeps_messages:
                 passed.update(passing)
-                sent.update({} if stage.is_last else {index: messages[index] for index in its})
+                sent.update({index: messages[index] for index in its})
         began = perf_counter()
         unconfirmed = await step.cluster.send_all(records) if records else {}
         stage.stats.ran(began, len(records) - len(unconfirmed), side_by_side=True)
         for index, written in unconfirmed.items():
-            progress = Progress(sent.pop(index, _UNUSED), stage.label)
-            self.left[index] = Remainder(progress, _Sent(step.cluster, records[index], written))
-        return _joined(sent, passed)
+            on_its_way = _Sent(step.cluster, records[index], written)
+            self._leave(index, sent.pop(index, _UNUSED), at, on_its_way)
+        if stage.has_effect:
+            self._written.append((at, sent))
+        return passed if stage.is_last else _joined(sent, passed)
+
+    def _leave(self, index: int, message: Message, at: int, sent: "_Sent | None" = None) -> None:
+        checkpoints = (
+            Checkpoint(Frame(self._stages, write), "after", messages[index])
+            for write, messages in reversed(self._written)
+            if index in messages
+        )
+        self.left[index] = Remainder(message, at, next(checkpoints, None), sent)
 
     def _choose(self, messages: Messages, at: int) -> tuple[Messages, Messages]:
         """Those that the step is for, and those that pass it by."""
@@ -139,7 +156,7 @@ class Batch:
             results, self._has_passed_a_limit = {}, True
         if len(results) < len(messages):
             for index in messages.keys() - results.keys():
-                self.left[index] = Remainder(Progress(messages[index], self._stages[at].label))
+                self._leave(index, messages[index], at)
         return results
 
 

@@ -1,9 +1,10 @@
-"""The one runner of flows, for consumers and triggers alike."""
+"""A flow as it is built, and one attempt of it, for consumers and triggers alike."""
 
 import asyncio
 import logging
+import math
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from time import perf_counter
@@ -20,12 +21,15 @@ from metroline.core.limits import LimitExceeded, Limits
 from metroline.core.run_context import RunContext
 from metroline.flow.batch import Batch, Messages, Remainder, can_batch, each
 from metroline.flow.decoding import Decoder
-from metroline.flow.outcome import HANDLED, Outcome, Rejected, TryLater
-from metroline.flow.progress import Progress
+from metroline.flow.outcome import HANDLED, Failed, Outcome, Rejected, TryLater
+from metroline.flow.progress import Progress, StepRef, known_to
+from metroline.flow.resumption import Resumption, progress_at, resume
 from metroline.flow.runner import Runner
 from metroline.flow.stages import Stage, lists_of
 from metroline.flow.stats import LastFailure, Stats
 from metroline.flow.step import Target
+from metroline.flow.stored_progress import CannotGoOn, StoredProgress, read_progress
+from metroline.flow.templates import Template
 from metroline.kafka.records import Record, not_unpacked
 from metroline.kafka.retry_headers import Origin, renewal_of, texts_of, users_own, without_renewal
 from metroline.message import Error, Message
@@ -56,11 +60,19 @@ class Flow:
     decoder: Decoder | None = None
     clock: Callable[[], int] | None = None
     stats: Stats = field(default_factory=Stats)
+    #: Of all its steps, by their number.
+    steps: tuple[StepRef, ...] = ()
+    #: For a retry or a letter without a Progress: the keys that its first attempt gave its steps.
+    positional_keys: Mapping[str, str] = field(default_factory=dict)
+    business_key: Template | None = None
+    #: False if every attempt starts at the first step.
+    remembers: bool = field(init=False)
     #: The topic, and a message's fields from `flow` on.
     _constants: tuple[str, tuple[Any, ...]] = field(init=False)
     _resumes_at: float = field(init=False, default=0.0)
 
     def __post_init__(self) -> None:
+        self.remembers = not self.settings.starts_again(self.config)
         model = Message(
             flow=self.name,
             encoding=self.settings.encoding,
@@ -73,7 +85,7 @@ class Flow:
         self._constants = (self.settings.topic, msgspec.structs.astuple(model)[start:])
 
     def all_stages(self) -> list[Stage]:
-        """With those of `on-failure`, and those inside splits."""
+        """With those of `on-failure`, and those inside other steps."""
         return [stage for its in lists_of(self.stages + self.on_failure) for stage in its]
 
     def figures(self, on_failure: bool = False) -> list[dict[str, Any]]:
@@ -140,7 +152,7 @@ class Flow:
                 left.update(dict.fromkeys(range(start, start + len(its)) - messages.keys()))
             return messages
 
-        batch = Batch(self.stages)
+        batch = Batch(self.stages, bool(self.on_failure))
         await batch.run(map(group, range(0, len(records), GROUP_MESSAGES)))
         left.update(batch.left)
         self.stats.durations.observe(perf_counter() - began, len(records) - len(left))
@@ -151,39 +163,92 @@ class Flow:
         self,
         message: Message,
         context: RunContext | None = None,
-        is_last: bool = False,
+        most_attempts: float = math.inf,
         rest: Remainder | None = None,
+        progress: bytes | None = None,
     ) -> Outcome:
         """Every message of this flow that can fail is run by this, however it has come.
 
+        It goes on from `progress`, which an earlier attempt's outcome has given.
         While a service is down, it waits. It raises Interrupted if its lane closes meanwhile.
         """
         context = context or RunContext()
-        context.is_last_attempt = is_last
         if self.services or self.services.possible:
             context.message_id = message.id
         while (began := perf_counter()) < self._resumes_at:
             await asyncio.sleep(PAUSE_AFTER_LIMIT)
-        runner = Runner(Progress(message), context)
+        runner = Runner(context, message.attempt, most_attempts, self.remembers)
+        start: Progress | None = None
         try:
-            if not rest:
+            if rest:
+                start, runner.checkpoint = Progress(message), rest.checkpoint
+                await runner.run_steps(rest.stages(self.stages), rest.message)
+            elif progress:
+                message = await self.prepare(message, context)
+                stages, resumed, start = self.resume(message, progress)
+                runner.left_out = start.left_out
+                await runner.run_steps(stages, resumed)
+            else:
                 self._check_size(message)
                 if self.decoder:
                     message = await self.decoder.decode(message, context)
                 await runner.run_steps(self.stages, message)
-            else:
-                await runner.run_steps(rest.stages(self.stages), rest.progress.message)
         except Failure as failure:
-            # Its frames refer back to it, and would keep the payload until garbage is collected.
-            failure.__traceback__ = failure.__context__ = failure.__cause__ = None
-            if isinstance(failure, LimitExceeded):
-                self._resumes_at = perf_counter() + PAUSE_AFTER_LIMIT
-            self.stats.last_failure = LastFailure(clock.time(), *texts_of(failure)[:2])
-            return (TryLater if failure.retryable else Rejected)(failure, runner.progress)
+            self.note_failure(failure)
+            if start or not progress:
+                progress = self._store(runner, message, start, failure)
+            ending = TryLater if failure.retryable else Rejected
+            return ending(
+                failure, progress, runner.attempt, runner.failed[1] if runner.failed else {}
+            )
         finally:
             self.stats.durations.observe(perf_counter() - began)
         self.stats.outcomes["handled"] += 1
         return HANDLED
+
+    async def prepare(self, message: Message, context: RunContext) -> Message:
+        """The message as its first step gets it. Raises a Failure."""
+        self._check_size(message)
+        return await self.decoder.decode(message, context) if self.decoder else message
+
+    def resume(self, original: Message, progress: bytes) -> Resumption:
+        """Raises CannotGoOn."""
+        stored = read_progress(progress)
+        restored = stored.restored(original)
+        if stored.go_on_at:
+            restored = progress_at(self.stages, self.steps, restored, stored.go_on_at)
+        return resume(self.stages, self.steps, restored)
+
+    def progress_of(self, runner: Runner, original: Message, start: Progress | None) -> Progress:
+        """How far an attempt has come, which went on from `start` if that is given."""
+        if runner.checkpoint and self.remembers:
+            progress = runner.checkpoint.progress(self.steps)
+        elif start and start.steps:
+            progress = start
+        else:
+            progress = Progress(original, known_to(original, self.steps))
+        failed = runner.failed[0].number if runner.failed else None
+        left_out = runner.left_out if self.remembers else progress.left_out
+        return progress._replace(failed=failed, left_out=left_out)
+
+    def _store(
+        self, runner: Runner, original: Message, start: Progress | None, failure: Failure
+    ) -> bytes:
+        progress = self.progress_of(runner, original, start)
+        try:
+            return StoredProgress.of(progress, original).encode()
+        except CannotGoOn as refusal:
+            failure.add_advice(f". It cannot be tried again, as {refusal.message}")
+            failure.retryable, failure.must_not_repeat = False, True
+            bare = StoredProgress(progress.steps, progress.place, failed=progress.failed)
+            return bare.without_messages(refusal.message).encode()
+
+    def note_failure(self, failure: Failure) -> None:
+        # Its frames refer back to it, and would keep the payload until garbage is collected.
+        failure.__traceback__ = failure.__context__ = failure.__cause__ = None
+        if isinstance(failure, LimitExceeded):
+            self._resumes_at = perf_counter() + PAUSE_AFTER_LIMIT
+        self.stats.last_failure = LastFailure(clock.time(), *texts_of(failure)[:2])
 
     def _check_size(self, message: Message) -> None:
         if message.headers and (most := not_unpacked(message.headers)):
@@ -196,18 +261,20 @@ class Flow:
                 f"{self.name} allows {self.settings.limits.record:,}"
             )
 
-    async def give_up(self, message: Message, failure: Failure, context: RunContext) -> None:
-        """Run the `on-failure` steps. Their own failure is only logged."""
+    async def give_up(self, message: Message, ending: Failed, context: RunContext) -> str:
+        """Run the `on-failure` steps, and say how they have ended. Empty if there are none."""
         if not self.on_failure:
-            return
-        error = Error(failure.type, failure.message, failure.step)
+            return ""
+        error = Error(ending.cause.type, ending.cause.message, ending.cause.step)
         with suppress(Failure):  # That is how it has failed, so these steps get its bytes.
             message = await self.decoder.decode(message, context) if self.decoder else message
-        message = msgspec.structs.replace(message, error=error)
+        message = msgspec.structs.replace(message, error=error, vars=ending.vars)
         try:
-            await Runner(Progress(message), context).run_steps(self.on_failure, message)
+            await Runner(context, 1, 1).run_steps(self.on_failure, message)
         except Failure as second:
             log.error("on-failure failed too: %s", self.cause(second), extra=logs.about(message))
+            return f"failed: {second.describe()}"
+        return "succeeded"
 
     async def typed_key(self, key: bytes | None) -> bytes | None:
         """As an operator would type it. Raises a Failure while the schema registry is down."""

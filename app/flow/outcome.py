@@ -1,25 +1,35 @@
 """How an attempt ends. What becomes of its message depends on nothing else."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 from metroline.core.errors import Failure
-from metroline.flow.progress import Progress
 
 
 class Handled:
     __slots__ = ()
 
 
-class TryLater(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Failed:
     cause: Failure
-    progress: Progress | None = None
+    #: A StoredProgress, from which the next attempt or a replay goes on.
+    progress: bytes | None = None
+    #: Its number. After a `catch`, attempts count from 1 again.
+    attempt: int = 1
+    #: As the step that failed saw them, for `on-failure`.
+    vars: Mapping[str, Any] = field(default_factory=dict)
 
 
-class Rejected(NamedTuple):
+class TryLater(Failed):
+    __slots__ = ()
+
+
+class Rejected(Failed):
     """No other attempt can help."""
 
-    cause: Failure
-    progress: Progress | None = None
+    __slots__ = ()
 
 
 Outcome = Handled | TryLater | Rejected

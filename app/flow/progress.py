@@ -1,12 +1,57 @@
-"""How far a message has come in its flow. It is plain data, so it can be taken up later."""
+"""How far a message has come in its flow. It is plain data, so it can be stored and taken up later.
 
-from typing import NamedTuple
+It names steps by what they are and not by their position, so it outlasts a change of the flow.
+"""
+
+from typing import Literal, NamedTuple
 
 from metroline.message import Message
 
+#: How a message stands to the step at its place:
+#:   after   the step has finished
+#:   ended   likewise, and that has ended the flow, or the part of a split
+#:   at      the step is next, if its `when` holds
+#:   in      the step has been chosen to run. For a split, one of its parts is next.
+#:   caught  the step is a `try`, whose `catch` is next
+Relation = Literal["after", "ended", "at", "in", "caught"]
+START = -1
+
+
+class StepRef(NamedTuple):
+    #: Its `name`, or else its kind and what it acts on.
+    identity: str
+    #: Of its whole block. It tells apart steps that have no name, and act on the same thing.
+    fingerprint: int
+    #: What it is called in idempotency keys, which is its identity unless another has that too.
+    key: str
+    #: For people.
+    label: str
+
+
+class PartPlace(NamedTuple):
+    split: int
+    part: int
+    #: The message that is being split.
+    whole: Message
+
 
 class Progress(NamedTuple):
-    #: As the steps before have left it, with its `vars` and its attempt.
+    #: As it was at that place, with its `vars`.
     message: Message
-    #: The label of the step that is next. Empty for the first.
-    step: str = ""
+    #: All steps of the flow as it then was. The numbers below are places in this.
+    steps: tuple[StepRef, ...] = ()
+    place: int = START
+    relation: Relation = "at"
+    #: A bit for each step that was still to run.
+    ahead: int = 0
+    #: The splits that it is inside, outermost first.
+    parts: tuple[PartPlace, ...] = ()
+    #: The step that has failed, and one that an operator has asked to leave out.
+    failed: int | None = None
+    left_out: int | None = None
+
+
+def known_to(message: Message, steps: tuple[StepRef, ...]) -> tuple[StepRef, ...]:
+    """The steps with the keys that this message has for them."""
+    keys = message.step_keys
+    return tuple(ref._replace(key=keys.get(ref.key, ref.key)) for ref in steps) if keys else steps

@@ -1,15 +1,29 @@
-"""A flow's steps with their conditions."""
+"""A flow's steps as they stand in its definition: each with its condition and its own steps."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
+from metroline.config.retry import RetryPolicy
+from metroline.flow.progress import StepRef
 from metroline.flow.stats import StepStats
 from metroline.flow.step import Step
 from metroline.flow.templates import Condition
+from metroline.message import Message
 
 
-@dataclass(frozen=True, slots=True)
+class Entry(NamedTuple):
+    """Where a message that goes on re-enters a split, an `if` or a `try`."""
+
+    #: What is left to run of the branch that it was in.
+    stages: Sequence["Stage"]
+    #: What those steps begin with. None at the start of a split's part, which is made anew.
+    message: Message | None
+    part: int = 0
+    is_catch: bool = False
+
+
+@dataclass(frozen=True, slots=True, eq=False)
 class Stage:
     label: str
     kind: str
@@ -17,9 +31,22 @@ class Stage:
     when: Condition | None
     is_last: bool
     #: False if it waits for nothing but Kafka, which many messages at once do not strain.
-    calls_out: bool = True
-    #: Those of a split: the very list that it runs.
-    inner: list["Stage"] = field(default_factory=list)
+    calls_out: bool
+    ref: StepRef
+    #: Its place among all the steps of its flow, and a bit for that and for each step inside it.
+    number: int
+    bits: int
+    #: None for a script, which has one only if it makes a call that changes something.
+    has_effect: bool | None
+    #: Of a split, an `if` or a `try`, by name: the very lists that it runs.
+    branches: dict[str, list["Stage"]] = field(default_factory=dict)
+    #: These four are for durable flows.
+    undo: list["Stage"] = field(default_factory=list)
+    retry: RetryPolicy | None = None
+    is_at_most_once: bool = False
+    #: It waits for nothing, so a run may store the end of the step before together with its own.
+    is_immediate: bool = False
+    entry: Entry | None = None
     stats: StepStats = field(default_factory=StepStats)
 
     def figures(self) -> dict[str, Any]:
@@ -32,11 +59,16 @@ class Stage:
             "skipped": stats.skipped,
             "failures": stats.failures,
             "seconds": stats.seconds,
-            "steps": [stage.figures() for stage in self.inner],
+            "steps": [
+                one.figures() | {"branch": name}
+                for name, its in {**self.branches, "undo": self.undo}.items()
+                for one in its
+            ],
         }
 
 
 def lists_of(stages: list[Stage]) -> Iterator[list[Stage]]:
     yield stages
     for stage in stages:
-        yield from lists_of(stage.inner)
+        for inner in (*stage.branches.values(), stage.undo):
+            yield from lists_of(inner)

@@ -1,9 +1,8 @@
 """What a step is, and what it is given when it is built."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Protocol, Self
 
 from metroline.config.flows import FlowSettings
 from metroline.config.project import Project
@@ -33,32 +32,37 @@ class StepContext:
     flow: str
     settings: FlowSettings
     #: Its `name`, or else its kind.
-    label: str
-    is_named: bool
-    #: These four are shared by the steps of one flow.
-    identities: Counter[str]
-    targets: set[Target]
-    services: Dependencies
-    stats: Stats
+    label: str = ""
+    #: Tells this step's effects from those of the others, even if a deploy moves it.
+    key: str = ""
+    #: These three are shared by the steps of one flow.
+    targets: set[Target] = field(default_factory=set)
+    services: Dependencies = field(default_factory=Dependencies)
+    stats: Stats = field(default_factory=Stats)
+
+    def for_step(self, label: str, key: str, is_on_failure: bool) -> Self:
+        """A service that only `on-failure` uses must not stop the flow, so it is listed apart."""
+        services = Dependencies() if is_on_failure else self.services
+        return replace(self, label=label, key=key, services=services)
 
     def writes_to(self, connection: str, *topics: str | None) -> KafkaCluster:
         """Have these topics checked, and make the flow wait while their cluster is down."""
         cluster = self.resources.clusters[connection]
         cluster.is_foreign |= connection != self.project.config.broker_of(self.settings)
+        cluster.holds_the_tables = connection == self.project.config.tables_broker
         self.targets.update(Target(connection, topic) for topic in topics)
         self.services.add(cluster)
         return cluster
 
-    def identity(self, subject: str = "") -> str:
-        """Tells this step's effects from those of the others, even if a deploy moves it."""
-        identity = self.label if self.is_named else f"{self.label} {subject}".strip()
-        self.identities[identity] += 1
-        count = self.identities[identity]
-        return identity if count == 1 else f"{identity} #{count}"
-
 
 class Step(Protocol):
-    """Its block is checked against the type that `__init__` declares for `options`."""
+    """Its block is checked against the type that `__init__` declares for `options`.
+
+    It may also have these attributes:
+      acts_on       the options that identify it if it has no name. `("",)` stands for all.
+      has_effect    see Stage. By default it has none.
+      is_immediate  see Stage. By default it may wait.
+    """
 
     def __init__(self, options: Any, context: StepContext) -> None:
         """Raise a ValueError to refuse the configuration."""
@@ -66,12 +70,14 @@ class Step(Protocol):
     async def run(self, message: Message, context: Any) -> Message:
         """Return the message for the next step, or raise a Failure.
 
-        `context` is the attempt's RunContext or, for a step with steps of its own, its Runner.
+        `context` is the attempt's RunContext or, for a step with steps of its own, its Scope.
         """
 
 
 class Change(ABC):
     """A step that never waits."""
+
+    is_immediate = True
 
     @abstractmethod
     def apply(self, message: Message) -> Message:
@@ -85,11 +91,16 @@ class Write(ABC):
     """A step that sends one record, and leaves the message as it is."""
 
     cluster: KafkaCluster
+    has_effect = True
+
+    @property
+    def is_immediate(self) -> bool:
+        return self.cluster.holds_the_tables
 
     @abstractmethod
     def record(self, message: Message) -> tuple[str, Outgoing]:
         """With its topic. This has no effect."""
 
     async def run(self, message: Message, context: RunContext) -> Message:
-        await self.cluster.confirm(self.cluster.sender.send(*self.record(message)), context)
+        await self.cluster.write([self.record(message)], context)
         return message

@@ -97,6 +97,9 @@ class SavedReply:
     def json(self) -> Any:
         return read_json(self._text(), "the reply")
 
+    def reply(self) -> Reply:
+        return self._reply
+
     def unparsed(self, keeps_parsed: bool) -> "SavedReply":
         """A copy that shares no parsed value with this one."""
         copy = SavedReply(self._reply, self._namespaces)

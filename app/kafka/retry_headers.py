@@ -25,6 +25,8 @@ ERROR_TRACE = "kafka_exception-stacktrace"
 REPLAYS = "metroline_replays"
 #: Ours, on a dead letter whose content is too large and stays at its origin: its size, as int64.
 LEFT_OUT = "kafka_dlt-metroline-left-out"
+#: Ours: how far the message has come in its flow. See `flow/stored_progress.py`.
+PROGRESS = "kafka_dlt-metroline-progress"
 #: Ours, on a message that runs again as new: what its id ends in. It stays with a letter's content.
 AS_NEW = "metroline_as-new"
 
@@ -126,6 +128,10 @@ def _read(
     attempt = _number(last, ATTEMPTS, 1, 1) or _number(last, ATTEMPTS, 4, 4)
     attempt = attempt if attempt and attempt > 0 else None
     return Retry(origin, attempt, _number(last, DUE, 1, 8), text(last, GROUP))
+
+
+def progress_in(record: Record) -> bytes | None:
+    return dict(record.headers).get(PROGRESS)
 
 
 def left_out(record: Record) -> int:

@@ -107,6 +107,7 @@ class ScriptHost:
     async def _request(self, service: str, options: dict[str, Any]) -> Any:
         asked = self._services.prepare(service, options)
         await self._services.depend_on(service, self._context)
+        self._context.had_effect |= asked.method not in ("GET", "HEAD")
         call = ("request", service, asked.method, asked.target)
         digest = _digest(self.message, self._step, call, self._occurrence(call, asked.body))
         reply = await self._services.send(asked, f"{self.message.id}/{digest}", self._context)
@@ -144,6 +145,7 @@ class ScriptHost:
             case _:
                 raise Failure("the script has replaced a built-in that the API relies on")
         self._failed.pop(call, None)
+        self._context.had_effect = True
         return started
 
     def _variables(self, sent: list[Any]) -> Variables:

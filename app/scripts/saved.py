@@ -10,6 +10,7 @@ from metroline.core.errors import Failure
 from metroline.formats.documents import InvalidJson
 from metroline.formats.exact_float import ExactFloat
 from metroline.http.replies import SavedReply
+from metroline.saved_answer import SavedAnswer
 
 
 def fields_of(reply: SavedReply, text: str) -> dict[str, Any]:
@@ -22,6 +23,11 @@ def _plain(value: object) -> object:
         return msgspec.Raw(repr(value))
     if isinstance(value, SavedReply):
         fields = fields_of(value, value.text)
+        with suppress(InvalidJson):
+            fields["json"] = value.json
+        return fields
+    if isinstance(value, SavedAnswer):
+        fields = {"key": value.key, "value": value.value, "attributes": value.attributes}
         with suppress(InvalidJson):
             fields["json"] = value.json
         return fields

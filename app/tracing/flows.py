@@ -1,15 +1,15 @@
 """A span for each attempt of a flow, and inside it one for each step."""
 
+import math
 from dataclasses import fields, replace
 from typing import Any, Self
 
 from opentelemetry.trace import Span, SpanKind, get_current_span
 
-from metroline.core.errors import Failure
 from metroline.core.run_context import RunContext
 from metroline.flow.batch import Remainder
 from metroline.flow.flow import Flow
-from metroline.flow.outcome import Handled, Outcome, Rejected
+from metroline.flow.outcome import Failed, Handled, Outcome, Rejected
 from metroline.flow.stages import Stage
 from metroline.kafka.records import Record
 from metroline.kafka.retry_headers import Origin
@@ -69,12 +69,13 @@ class TracedFlow(Flow):
         self,
         message: Message,
         context: RunContext | None = None,
-        is_last: bool = False,
+        most_attempts: float = math.inf,
         rest: Remainder | None = None,
+        progress: bytes | None = None,
     ) -> Outcome:
         occasion = message.__dict__.get(_AGAIN) or ("retry" if message.attempt > 1 else "")
         with running(self._begin(occasion, message)) as span:
-            outcome = await super().attempt(message, context, is_last, rest)
+            outcome = await super().attempt(message, context, most_attempts, rest, progress)
             if isinstance(outcome, Handled):
                 span.set_attribute("metroline.outcome", "handled")
             else:
@@ -83,10 +84,11 @@ class TracedFlow(Flow):
                 mark_failed(span, outcome.cause)
             return outcome
 
-    async def give_up(self, message: Message, failure: Failure, context: RunContext) -> None:
-        if self.on_failure:
-            with running(self._begin("on-failure", message)):
-                await super().give_up(message, failure, context)
+    async def give_up(self, message: Message, ending: Failed, context: RunContext) -> str:
+        if not self.on_failure:
+            return ""
+        with running(self._begin("on-failure", message)):
+            return await super().give_up(message, ending, context)
 
     def _begin(self, occasion: str, message: Message) -> Span:
         attributes: dict[str, Any] = {

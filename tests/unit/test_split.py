@@ -115,7 +115,8 @@ def test_each_part_is_its_own_operation_and_the_same_one_on_a_retry(tmp_path):
     call = "http: {url: 'http://127.0.0.1:1'}"
     steps = f"split: {{lines: true, steps: [{call}, put-metro: {{line: a, correlation: c}}]}}"
     first, again = (Run(tmp_path, b"x\nx", steps, call, attempt=n) for n in (1, 2))
-    keys = ["t/0/5/1000#0/f/split%20http", "t/0/5/1000#1/f/split%20http", "t/0/5/1000/f/http"]
+    steps = ["#0/f/split%20http", "#1/f/split%20http", "/f/http"]
+    keys = [f"t/0/5/1000{step}%20534c108c" for step in steps]
     assert first.calls == again.calls == keys
     assert first.values == again.values
     assert len({read_command(value).operation for value in first.values}) == 2

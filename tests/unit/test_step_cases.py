@@ -54,7 +54,7 @@ def test_the_manuals_order_is_split(tmp_path):
 def test_the_manuals_payment_file_is_reported_after_ten_minutes_without_one_answer(tmp_path):
     cases = """
     - name: it
-      stubs: {services: {screening: [{json: 1}, 500, {json: 1}, 202, {json: 3}]}}
+      stubs: {services: {screening: [{json: 1}, 500, 202, {json: 3}]}}
       steps:
         - send: {topic: payment-files, value: FILE}
         - advance: 10m

@@ -85,8 +85,8 @@ def test_http_sends_the_value_and_saves_the_reply(run, endpoint):
     )
     assert sent[0][2] == b"503 out of order"
     assert [(c.method, c.body, c.headers["Idempotency-Key"]) for c in endpoint.calls] == [
-        ("POST", b'{"n": 1}', "t/0/5/1000/f/http"),
-        ("GET", b"", "t/0/5/1000/f/http%20%232"),
+        ("POST", b'{"n": 1}', "t/0/5/1000/f/http%20b5fa50dc"),
+        ("GET", b"", "t/0/5/1000/f/http%2024f2e517"),
     ]
 
 

@@ -6,8 +6,9 @@ is certain, and needs no message as a probe, so a cluster has no circuit breaker
 """
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
+from itertools import starmap
 from typing import Any
 
 from metroline.config.brokers import Broker
@@ -31,12 +32,23 @@ class KafkaCluster(Connector):
         self.sender = sender
         #: Whether a flow that reads from another connection writes to it.
         self.is_foreign = False
+        #: Then a durable run can write to it in the transaction that stores the step's end.
+        self.holds_the_tables = False
         self._waiting = self._outages_ended = 0
         self._watch: asyncio.Task[None] | None = None
 
     @property
     def is_listed(self) -> bool:
         return self.is_foreign or self.state != "up"
+
+    async def write(self, records: Sequence[tuple[str, Outgoing]], context: RunContext) -> None:
+        """Each comes with its topic. Raises as `confirm` does."""
+        if context.outbox is not None and self.holds_the_tables:
+            context.outbox += records
+        elif len(records) == 1:
+            await self.confirm(self.sender.send(*records[0]), context)
+        else:
+            await self.confirm(asyncio.gather(*starmap(self.sender.send, records)), context)
 
     async def confirm(self, written: asyncio.Future[Any], context: RunContext) -> None:
         """Wait for a write of `sender`. Raises NotWritten or, after an outage, NotTried.

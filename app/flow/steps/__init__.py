@@ -4,6 +4,7 @@ from typing import Any
 
 from metroline.flow.step import Step
 from metroline.flow.steps.attributes import SetAttributes
+from metroline.flow.steps.branch import If
 from metroline.flow.steps.http import CallHttp
 from metroline.flow.steps.log import WriteLog
 from metroline.flow.steps.merge import MergeMetro
@@ -17,6 +18,7 @@ from metroline.flow.steps.set import SetVars
 from metroline.flow.steps.split import Split
 from metroline.flow.steps.sql import RunSql
 from metroline.flow.steps.stop import Stop
+from metroline.flow.steps.try_catch import Try
 from metroline.flow.steps.value import SetValue
 
 STEPS: dict[str, type[Step]] = {
@@ -31,6 +33,8 @@ STEPS: dict[str, type[Step]] = {
     "publish": Publish,
     "log": WriteLog,
     "split": Split,
+    "if": If,
+    "try": Try,
     "stop": Stop,
     "reject": Reject,
     "put-metro": PutMetro,

@@ -67,6 +67,8 @@ class HttpOptions(Section):
 class CallHttp:
     """Calls another system."""
 
+    acts_on = ("method", "service", "path", "url")
+
     def __init__(self, options: HttpOptions, context: StepContext) -> None:
         if options.body and options.json_:
             raise ValueError("has both body and json. Keep one of them.")
@@ -87,7 +89,8 @@ class CallHttp:
         else:
             self._url = options.url.render
         self._expected = frozenset((*options.accept, *self._reject))
-        self._step = quote(f"{context.flow}/{context.identity()}")
+        self._key, self._step = context.key, quote(f"{context.flow}/{context.key}")
+        self.has_effect = options.method not in ("GET", "HEAD")
 
     def _use_service(self, name: str, context: StepContext) -> None:
         options, known = self._options, context.project.config.services
@@ -106,8 +109,10 @@ class CallHttp:
             self._reject = known[name].reject
 
     async def run(self, message: Message, context: RunContext) -> Message:
-        options = self._options
-        headers = CIMultiDict({"Idempotency-Key": f"{message.id}/{self._step}"})
+        options, step = self._options, self._step
+        if self._key in message.step_keys:
+            step = quote(f"{message.flow}/{message.step_keys[self._key]}")
+        headers = CIMultiDict({"Idempotency-Key": f"{message.id}/{step}"})
         if self._typed_by:  # Or the body's default would replace it.
             headers["Content-Type"] = fixed_headers(self._typed_by)["Content-Type"]
         for name, template in options.headers.items():

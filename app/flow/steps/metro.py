@@ -1,6 +1,5 @@
 """Metro's steps. Each only sends a command, and ends once the broker has confirmed it."""
 
-import asyncio
 from datetime import timedelta
 from typing import Annotated, Any
 
@@ -56,8 +55,8 @@ class ExitOptions(LineOptions):
     """The topic for all that is on the line."""
 
 
-class _Station:
-    """What the four steps have in common."""
+class Station:
+    """What the steps that use Metro have in common."""
 
     def __init__(self, options: LineOptions, context: StepContext, *topics: TopicTemplate) -> None:
         config, self._line = context.project.config, options.line
@@ -66,7 +65,7 @@ class _Station:
             raise ValueError(f'there is no line "{self._line}" under metro.lines. {hint}')
         self.partitions = config.tables.partitions
         self.topic = TableTopics.of(config, METRO).commands.name
-        self._identity = context.identity(self._line)
+        self._key = context.key
         self._most_bytes = max(COMMAND_BYTES, context.settings.limits.record)
         self._window = config.dedupe_window_of(context.settings) // MILLISECOND
         connections = (config.broker_of(context.settings), config.tables_broker)
@@ -79,7 +78,7 @@ class _Station:
         self, message: Message, correlation: str | None
     ) -> tuple[bytes, int, str, str | None]:
         """Another correlation means another partition, and so another operation."""
-        step = f"{self._identity}\0{correlation or ''}"
+        step = f"{message.step_keys.get(self._key, self._key)}\0{correlation or ''}"
         return operation_id(message.id, message.flow, step), self._window, self._line, correlation
 
     def fields(self, message: Message, correlation: str | None) -> tuple[Any, ...]:
@@ -101,7 +100,7 @@ class _Station:
         return self.topic, command.record(self.partitions)
 
 
-class _Correlation:
+class Correlation:
     def __init__(self, options: CorrelatedOptions, may_be_off: bool = False) -> None:
         if options.correlation and options.correlation_attribute:
             raise ValueError("has both correlation and correlation-attribute. Keep one of them.")
@@ -135,9 +134,9 @@ class PutMetro(Write):
     """Parks the message."""
 
     def __init__(self, options: CorrelatedOptions, context: StepContext) -> None:
-        self._station = _Station(options, context)
+        self._station = Station(options, context)
         self.cluster = self._station.cluster
-        self._correlation = _Correlation(options, may_be_off=True)
+        self._correlation = Correlation(options, may_be_off=True)
         line = context.project.config.metro.lines[options.line]
         self._expiry = (line.ttl // MILLISECOND, line.expired) if line.ttl else ()
 
@@ -148,8 +147,8 @@ class PutMetro(Write):
 
 class Asking:
     def __init__(self, options: AskOptions, context: StepContext) -> None:
-        self.station = _Station(options, context, options.to, options.failure)
-        self._correlation = _Correlation(options)
+        self.station = Station(options, context, options.to, options.failure)
+        self._correlation = Correlation(options)
         self._to, self._failure = options.to.render, options.failure.render
         self._wait = options.wait // MILLISECOND
 
@@ -174,14 +173,15 @@ class GetMetro(Write):
 class ExitMetro:
     """Empties a line."""
 
+    has_effect = is_immediate = True
+
     def __init__(self, options: ExitOptions, context: StepContext) -> None:
-        self._station = _Station(options, context, options.to)
+        self._station = Station(options, context, options.to)
         self._to = options.to
 
     async def run(self, message: Message, context: RunContext) -> Message:
         station = self._station
         command = Exit(*station.address(message, None), self._to.render(message))
         records = command.records(station.partitions)
-        writes = (station.cluster.sender.send(station.topic, record) for record in records)
-        await station.cluster.confirm(asyncio.gather(*writes), context)
+        await station.cluster.write([(station.topic, one) for one in records], context)
         return message

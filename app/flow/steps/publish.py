@@ -46,6 +46,8 @@ class PublishOptions(Section):
 class Publish(Write):
     """Writes a record."""
 
+    acts_on = ("broker", "topic")
+
     def __init__(self, options: PublishOptions, context: StepContext) -> None:
         config = context.project.config
         broker = options.broker or config.broker_of(context.settings)
@@ -68,6 +70,10 @@ class Publish(Write):
             self._registry.written.update(filter(None, subjects))
             context.services.update(filter(None, [self._registry.service]))
 
+    @property
+    def is_immediate(self) -> bool:
+        return super().is_immediate and not (self._registry or self._reframer)
+
     async def run(self, message: Message, context: RunContext) -> Message:
         while True:
             try:
@@ -75,7 +81,7 @@ class Publish(Write):
             except NotAtHand as missing:
                 await missing.fetch(context)
             else:
-                await self.cluster.confirm(self.cluster.sender.send(topic, record), context)
+                await self.cluster.write([(topic, record)], context)
                 return message
 
     def record(self, message: Message) -> tuple[str, Outgoing]:

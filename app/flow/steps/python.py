@@ -29,6 +29,9 @@ _LIBRARIES = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platli
 class RunPython:
     """Runs MODULE:FUNCTION, found beside the configuration."""
 
+    acts_on = ("",)
+    has_effect = True
+
     def __init__(self, options: Text, context: StepContext) -> None:
         self.name = options
         self._folder = context.project.folder

@@ -15,11 +15,13 @@ class Reject(Change):
         self._reason = options
 
     def apply(self, message: Message) -> Message:
-        source = str(self._reason.source)
-        try:
-            reason = self._reason.render(message)
-        except Exception as error:  # noqa: BLE001 - The verdict stands, and tells of this too.
-            reason = f"{source} (which cannot be filled in: {Failure.of(error).message})"
-        rejection = MessageRejectedException(reason)
-        rejection.discreet = source  # What it inserts is payload.
+        rejection = MessageRejectedException(reason_of(self._reason, message))
+        rejection.discreet = str(self._reason.source)  # What it inserts is payload.
         raise rejection
+
+
+def reason_of(template: LogTemplate, message: Message) -> str:
+    try:
+        return template.render(message)
+    except Exception as error:  # noqa: BLE001 - The verdict stands, and tells of this too.
+        return f"{template.source} (which cannot be filled in: {Failure.of(error).message})"

@@ -17,8 +17,11 @@ from metroline.scripts.services import ServiceCalls, check_service_names
 class RunScript:
     """Runs a JavaScript file."""
 
+    acts_on = ("",)
+    has_effect = None
+
     def __init__(self, options: File, context: StepContext) -> None:
-        self._identity = context.identity()
+        self._key = context.key
         self._engine = context.resources.bpms.get(ENGINE)
         self._clock = context.resources.clock
         self._sensitive = context.project.config.log.sensitive
@@ -51,9 +54,8 @@ class RunScript:
         self._file = file
 
     async def run(self, message: Message, context: RunContext) -> Message:
-        host = ScriptHost(
-            message, self._identity, self._engine, self._sensitive, self._shared, context
-        )
+        key = message.step_keys.get(self._key, self._key)
+        host = ScriptHost(message, key, self._engine, self._sensitive, self._shared, context)
         value = await self._file.run(message, host.answer, context)
         message = host.message
         if host.vars or host.attributes:

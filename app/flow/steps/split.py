@@ -12,8 +12,7 @@ from pydantic import Field
 from metroline.config.flows import Steps
 from metroline.config.values import Section, Text
 from metroline.core.errors import Failure
-from metroline.flow.runner import Runner
-from metroline.flow.stages import Stage
+from metroline.flow.runner import Checkpoint, Scope
 from metroline.flow.step import StepContext
 from metroline.flow.templates import Expression
 from metroline.flow.templates.fields import kind_of
@@ -51,6 +50,8 @@ class TooManyParts(Failure):
 class Split:
     """Runs steps for each part of the value."""
 
+    acts_on = ("json", "xml", "lines")
+
     def __init__(self, options: SplitOptions, context: StepContext) -> None:
         if [options.json_, options.xml, options.lines or None].count(None) != 2:
             raise ValueError("needs exactly one of json, xml and `lines: true`.")
@@ -58,33 +59,41 @@ class Split:
             check_path(options.xml, context.project.config.xml_namespaces)
         self._options = options
         self._stats = context.stats
-        #: The flow's builder fills it.
-        self.stages: list[Stage] = []
 
-    async def run(self, message: Message, runner: Runner) -> Message:
-        context = runner.context
+    async def run(self, message: Message, scope: Scope) -> Message:
+        runner, stage, entry = scope.runner, scope.frame.stage, scope.frame.stage.entry
         items, as_message = self._items_of(message)
-        if (count := len(items)) > MOST_PARTS:
+        if (count := len(items)) > (most := runner.most_parts or MOST_PARTS):
             raise TooManyParts(
-                f"the value has more than the {MOST_PARTS:,} parts that a split takes. "
+                f"the value has more than the {most:,} parts that a split takes. "
                 "Send it as several messages"
             )
-        outer = message.part.suffix if message.part else ""
-        for index, item in enumerate(items):
+        outer, first = message.part.suffix if message.part else "", entry.part if entry else 0
+        for index in range(first, count):
             if index % PARTS_PER_TURN == PARTS_PER_TURN - 1:
                 await asyncio.sleep(0)
+            frame = scope.frame._replace(part=(index, message))
+            if index > first:
+                await runner.mark(Checkpoint(frame, "in", message))
             try:
-                place = Part(index, count, f"{outer}#{index}")
-                part = msgspec.structs.replace(as_message(item), part=place)
+                if entry and entry.message and index == first:
+                    stages, part = entry.stages, entry.message
+                else:
+                    stages, place = stage.branches["steps"], Part(index, count, f"{outer}#{index}")
+                    part = msgspec.structs.replace(as_message(items[index]), part=place)
                 # Or the answers to its other parts would vouch for one that always fails.
-                context.message_id = part.id
-                await runner.run_steps(self.stages, part)
+                runner.context.message_id = part.id
+                await runner.run_steps(stages, part, frame)
+                runner.has_ended = False
                 self._stats.parts += 1
             except Failure as failure:
                 failure.add_context(f"part {index + 1} of {count} (index {index})")
+                runner.failed_message = message
                 raise
             finally:
-                context.message_id = message.id
+                runner.context.message_id = message.id
+        if count:
+            await runner.mark(Checkpoint(scope.frame, "after", message))
         return message
 
     def _items_of(self, message: Message) -> tuple[Sequence[Any], Callable[[Any], Message]]:

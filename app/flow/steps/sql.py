@@ -55,6 +55,8 @@ class SqlOptions(Section):
 class RunSql:
     """Runs one statement in a database."""
 
+    acts_on = ("database", "statement")
+
     def __init__(self, options: SqlOptions, context: StepContext) -> None:
         name, known = options.database, context.resources.databases
         if name not in known:
@@ -64,6 +66,7 @@ class RunSql:
         self._statement = Statement(options.statement, most_rows, context.settings.limits.record)
         self._statement.check(options.params)
         self._options = options
+        self.has_effect = not self._statement.is_query
         self._database = known[name]
         self._database.prepare(context.project.folder)
         context.services.add(self._database)

@@ -13,7 +13,10 @@ from metroline.tables.browse import Shown
 
 
 class StepFigures(Shown):
-    """`runs` include the `failures`, and took `seconds` in all. A split has `steps` of its own."""
+    """`runs` include the `failures`, and took `seconds` in all.
+
+    Each of its own `steps` has a `branch`: steps (of a split), then, else, try, catch or undo.
+    """
 
     label: str
     kind: str
@@ -23,6 +26,7 @@ class StepFigures(Shown):
     failures: int
     seconds: float
     steps: list["StepFigures"]
+    branch: str | None = None
 
 
 Both = tuple[list[StepFigures], list[StepFigures]]

@@ -1,0 +1,156 @@
+"""A Progress as bytes, for a header, a held message, a dead letter or a run.
+
+Each message in it is stored as what the steps have changed in the one before: the original, then
+those that splits are working on, then the one at its place.
+"""
+
+from collections.abc import Iterator
+from typing import Any, Self
+
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from metroline.core.errors import Failure
+from metroline.flow.progress import START, PartPlace, Progress, Relation, StepRef
+from metroline.flow.stored_vars import read_variable, write_variable
+from metroline.message import Error, Message, Part
+from metroline.tables.format import (
+    Reader,
+    Stored,
+    StoredHeaders,
+    Unreadable,
+    load_headers,
+    store_headers,
+)
+
+
+class CannotGoOn(Failure):
+    """To start it again would repeat what it has done, so an operator must decide."""
+
+    retryable = False
+    must_not_repeat = True
+
+
+class MessageChanges(Stored):
+    #: The key as bytes and, if a schema has decoded it, as text. None if it is unchanged.
+    key: tuple[bytes | None, str | None] | None
+    #: With its encoding.
+    value: tuple[bytes | None, str] | None
+    headers: StoredHeaders | None
+    vars: dict[str, bytes]
+    error: Error | None
+    part: tuple[int, int, str] | None
+
+    @classmethod
+    def between(cls, before: Message, after: Message) -> Self:
+        """Raises CannotGoOn."""
+        key, part = (after.raw_key, after.decoded_key), after.part
+        value = (after.raw_value, after.encoding)
+        is_same = value == (before.raw_value, before.encoding)
+        is_same &= (before.decoded is UNSET) == (after.decoded is UNSET)
+        return cls(
+            None if key == (before.raw_key, before.decoded_key) else key,
+            None if is_same else value,
+            None if after.headers is before.headers else store_headers(after.headers),
+            dict(_new_variables(before, after)),
+            after.error,
+            (part.index, part.count, part.suffix) if part else None,
+        )
+
+    def applied_to(self, before: Message) -> Message:
+        changes: dict[str, Any] = {"error": self.error, "part": self.part and Part(*self.part)}
+        if self.key:
+            changes["raw_key"], changes["decoded_key"] = self.key
+        if self.value:
+            changes["raw_value"], changes["encoding"], changes["decoded"] = *self.value, UNSET
+        if self.headers is not None:
+            changes["headers"] = load_headers(self.headers)
+        saved = {name: read_variable(data, before) for name, data in self.vars.items()}
+        return replace(before, vars={**before.vars, **saved}, **changes)
+
+
+def _new_variables(before: Message, after: Message) -> Iterator[tuple[str, bytes]]:
+    for name, value in after.vars.items():
+        if before.vars.get(name, UNSET) is not value:
+            try:
+                yield name, write_variable(value)
+            except (TypeError, RecursionError) as error:
+                why = error if isinstance(error, TypeError) else "is nested too deeply"
+                raise CannotGoOn(
+                    f"vars.{name} {why}, which cannot be stored. Save what JSON can hold"
+                ) from None
+
+
+class StoredProgress(Stored):
+    """The fields of a Progress. All but its messages can be read without the flow."""
+
+    steps: tuple[StepRef, ...]
+    place: int = START
+    relation: Relation = "at"
+    ahead: bytes = b""
+    #: The number of each split that it is inside, with the index of its part.
+    parts: tuple[tuple[int, int], ...] = ()
+    messages: tuple[MessageChanges, ...] = ()
+    failed: int | None = None
+    left_out: int | None = None
+    #: Why its messages are missing. Then it cannot go on, and can only start again.
+    lost: str = ""
+    #: The label of the step at which an operator has asked it to go on instead.
+    go_on_at: str = ""
+    #: Of a durable flow's dead letter: the run, which has the messages.
+    run: bytes = b""
+
+    @classmethod
+    def of(cls, progress: Progress, original: Message) -> Self:
+        """Raises CannotGoOn."""
+        chain = [original, *(part.whole for part in progress.parts), progress.message]
+        changes = () if progress.place == START else map(MessageChanges.between, chain, chain[1:])
+        return cls(
+            progress.steps,
+            progress.place,
+            progress.relation,
+            progress.ahead.to_bytes((progress.ahead.bit_length() + 7) // 8),
+            tuple((part.split, part.part) for part in progress.parts),
+            tuple(changes),
+            progress.failed,
+            progress.left_out,
+        )
+
+    def without_messages(self, why: str) -> Self:
+        return replace(self, messages=(), lost=why)
+
+    def restored(self, original: Message) -> Progress:
+        """Raises CannotGoOn."""
+        if self.lost:
+            raise CannotGoOn(f"its progress was not kept, as {self.lost}. Replay it from the start")
+        try:
+            chain = [original]
+            for changes in self.messages:
+                chain.append(changes.applied_to(chain[-1]))
+            wholes = zip(self.parts, chain[1:-1], strict=True)
+            parts = tuple(PartPlace(split, part, whole) for (split, part), whole in wholes)
+            if not START <= self.place < len(self.steps):
+                raise IndexError(self.place)
+        except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError):
+            raise _damaged("it is damaged") from None
+        place = (self.place, self.relation, int.from_bytes(self.ahead), parts)
+        return Progress(chain[-1], self.steps, *place, self.failed, self.left_out)
+
+    def label_of(self, number: int | None) -> str | None:
+        is_known = number is not None and 0 <= number < len(self.steps)
+        return self.steps[number or 0].label if is_known else None
+
+
+_read = Reader[StoredProgress](StoredProgress).read
+
+
+def read_progress(stored: bytes) -> StoredProgress:
+    """Raises CannotGoOn or, for what a later release has written, NewerFormat."""
+    try:
+        return _read(stored)
+    except Unreadable as error:
+        raise _damaged(str(error)) from None
+
+
+def _damaged(why: str) -> CannotGoOn:
+    return CannotGoOn(f"its progress cannot be read, as {why}. Replay it from the start")
