@@ -91,7 +91,7 @@ def contend(
     workload: Workload, peer: Peer, name: str, logs: Path, seconds: float
 ) -> dict[str, Any]:
     """Measures a peer, again with a larger backlog each time that it runs out of records."""
-    size = int((peer.rate_limiter or workload.rate_limiter) * (peer.warmup + seconds + 2))
+    size = int((peer.pace or workload.pace) * (peer.warmup + seconds + 2))
     log = logs / f"{name}.log"
     while True:
         workload.preload(min(size, MAX_BACKLOG))
