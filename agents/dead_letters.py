@@ -8,7 +8,7 @@ from functools import partial
 from metroline.agents.table import Definition, Table
 from metroline.config.model import Config
 from metroline.core.health import Health
-from metroline.delivery.failure_record import now
+from metroline.delivery.failure_record import lighten, now
 from metroline.delivery.former_names import FormerNames
 from metroline.gate.gate import Gate
 from metroline.kafka.connection import Connection
@@ -47,11 +47,12 @@ class DeadLetters:
         await self._sender.send(self.table.commands, command)
 
     async def add(self, letter: Add) -> None:
-        try:
-            await self.send(letter.record(self.partitions))
-        except RecordTooLarge:
-            letter.content = None
-            await self.send(letter.record(self.partitions))
+        while True:
+            try:
+                return await self.send(letter.record(self.partitions))
+            except RecordTooLarge:
+                if not lighten(letter):
+                    raise
 
     async def audit(self, by: str, action: str, subject: str, what: str, note: str) -> None:
         """The action has been taken, so a log that cannot be written does not undo it."""

@@ -56,7 +56,8 @@ class DltCopier:
         retry, failure = retry_headers.read_dead(lane.topic_partition, record)
         event = Event(record.timestamp if record.timestamp > 0 else now(), "failed")
         location = Location(self._connection.name, *lane.topic_partition, record.offset)
-        letter = letter_of("", record, retry, failure, location, event)
+        progress = retry_headers.progress_in(record)
+        letter = letter_of("", record, retry, failure, location, event, progress)
         if size := retry_headers.left_out(record):
             letter.content, letter.size = None, size
             letter.location = Location(self._connection.name, *letter.origin[:3])

@@ -11,6 +11,9 @@ from metroline.agents.flow_agent import FlowAgent
 from metroline.config.model import Config
 from metroline.core.health import Health
 from metroline.core.run_context import RunContext
+from metroline.delivery.failure_record import TOO_LARGE_FOR_A_LETTER
+from metroline.flow.replay_start import progress_for_replay
+from metroline.flow.stored_progress import read_progress
 from metroline.gate.delivery_mode import DeliveryMode
 from metroline.gate.gate import Gate
 from metroline.gate.inlet import Chunk, Inlet
@@ -19,7 +22,7 @@ from metroline.kafka.lane import Lane
 from metroline.kafka.producer import NotWritten, RecordTooLarge
 from metroline.kafka.reader import read_one
 from metroline.kafka.records import HeldUp, Record, TopicPartition, not_unpacked, require_unpacked
-from metroline.kafka.retry_headers import Origin, as_new, read_dead
+from metroline.kafka.retry_headers import Origin, as_new, progress_in, read_dead, with_progress
 from metroline.tables.dead_letters.commands import QueuedReplay, Reopen, read_replay
 from metroline.tables.dead_letters.owners import Owner
 from metroline.tables.format import Unreadable, load_headers
@@ -91,8 +94,10 @@ class Replays:
             replay.origin = replay.origin._replace(topic=agent.settings.topic)
         # A letter's connection says whose it is, so it must be the flow's.
         location = msgspec.structs.replace(replay.location, connection=agent.connection.name)
+        kept = await self._progress_of(replay, agent.connection)
+        progress = progress_for_replay(agent.flow, kept, replay.restart)
         try:
-            record = as_new(record, replay.renewal)
+            record = with_progress(as_new(record, replay.renewal), progress)
             return await agent.replay(lane, record, context, replay.origin, location)
         except RecordTooLarge as refusal:
             return await self._reopen(replay, f"its replay failed, and {refusal}")
@@ -109,6 +114,16 @@ class Replays:
     async def _record_of(self, replay: QueuedReplay, its_flows: Connection) -> Record | None:
         if content := replay.content:
             return Record(content.key, content.value, load_headers(content.headers))
+        return await self._read_back(replay, its_flows)
+
+    async def _progress_of(self, replay: QueuedReplay, its_flows: Connection) -> bytes:
+        """What was too large for the letter can still be on the DLT."""
+        is_cut = replay.progress and read_progress(replay.progress).lost == TOO_LARGE_FOR_A_LETTER
+        is_on_a_dlt = replay.location.topic != replay.origin.topic
+        record = await self._read_back(replay, its_flows) if is_cut and is_on_a_dlt else None
+        return (record and progress_in(record)) or replay.progress
+
+    async def _read_back(self, replay: QueuedReplay, its_flows: Connection) -> Record | None:
         location = replay.location
         connection = self._connections.get(location.connection, its_flows)
         if not (admin := connection.topics.admin):

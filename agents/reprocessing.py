@@ -27,7 +27,7 @@ from metroline.kafka.lone_lane import LoneLane
 from metroline.kafka.producer import NotWritten
 from metroline.kafka.reader import read_range
 from metroline.kafka.records import HeldUp, Record, TopicPartition
-from metroline.kafka.retry_headers import Origin, as_new
+from metroline.kafka.retry_headers import Origin, as_new, with_progress
 from metroline.tables.dead_letters.commands import Location, Reprocess
 from metroline.tables.jobs import view as jobs
 
@@ -142,6 +142,7 @@ class _ReprocessJob:
             *lane.topic_partition, record.offset, record.timestamp, record.timestamp_type
         )
         location = Location(self.agent.connection.name, *lane.topic_partition, record.offset)
+        record = with_progress(record, b"")
         record = as_new(record, self.job.id.hex()[-8:] if self.job.as_new else "")
         try:
             await self.agent.replay(lane, record, context, origin, location)

@@ -40,7 +40,9 @@ def strict_schema() -> dict[str, Any]:
         kind: schemas[kind, "validation"] | {"description": STEPS[kind].__doc__} for kind in STEPS
     }
     for key, kind in BESIDE_STEPS.items():
-        options[key] = schemas[key, "validation"] | {"description": kind.__metadata__[-1].description}
+        options[key] = schemas[key, "validation"] | {
+            "description": kind.__metadata__[-1].description
+        }
     for key in STEP_LISTS:
         options[key]["items"] = _STEP
     definitions["Step"] = {"type": "object", "properties": options, "additionalProperties": False}

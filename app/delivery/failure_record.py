@@ -2,9 +2,13 @@
 
 from collections.abc import Awaitable, Callable
 
+from msgspec.structs import replace
+
 from metroline.config.brokers import MOST_COPIED_BYTES
 from metroline.core import clock
 from metroline.core.errors import Failure
+from metroline.flow.progress import START
+from metroline.flow.stored_progress import CannotGoOn, StoredProgress, read_progress
 from metroline.kafka import retry_headers
 from metroline.kafka.records import Outgoing, Record, not_unpacked
 from metroline.kafka.retry_headers import Retry, users_own
@@ -15,6 +19,9 @@ from metroline.tables.topics import COMMAND_BYTES
 
 #: Of a topic or a group, as a header gives it.
 LONGEST_NAME = 1000
+TOO_LARGE_FOR_A_LETTER = "it is too large for a dead letter"
+#: Of the room that the changelog has beyond a command's size, what a progress may take.
+_SPARE = 64 << 10
 
 #: Writes a letter straight to the dead letters' table. Raises NotWritten.
 AddLetter = Callable[[Add], Awaitable[None]]
@@ -45,6 +52,7 @@ def letter_of(
     failure: Failure | None,
     location: Location,
     event: Event,
+    progress: bytes | None = None,
 ) -> Add:
     error = retry_headers.texts_of(failure) if failure else ("", "", "")
     content = LetterContent(record.key, record.value, store_headers(users_own(record.headers)))
@@ -54,4 +62,37 @@ def letter_of(
     unpacked = not_unpacked(record.headers)
     is_kept = content.size <= COMMAND_BYTES and not unpacked
     kept, left_out = (content, 0) if is_kept else (None, unpacked or content.size)
-    return Add(flow, origin, group, attempts, event, *error, location, kept, left_out)
+    letter = Add(flow, origin, group, attempts, event, *error, location, kept, left_out)
+    if progress:
+        _keep_progress(letter, progress)
+    return letter
+
+
+def _keep_progress(letter: Add, progress: bytes) -> None:
+    try:
+        stored = read_progress(progress)
+    except CannotGoOn:
+        stored = StoredProgress((), lost="it is damaged")
+        progress = stored.encode()
+    letter.progress, letter.outline = progress, replace(stored, messages=()).encode()
+    letter.is_under_way = stored.place != START or bool(stored.run or stored.lost)
+    if len(progress) + (letter.content.size if letter.content else 0) > COMMAND_BYTES + _SPARE:
+        _drop_messages(letter)
+
+
+def _drop_messages(letter: Add) -> None:
+    """A replay looks for them on the DLT. So the outline does not say that they are lost."""
+    if letter.progress != letter.outline:
+        bare = read_progress(letter.outline).without_messages(TOO_LARGE_FOR_A_LETTER)
+        letter.progress = bare.encode()
+
+
+def lighten(letter: Add) -> bool:
+    """Leave out the largest part of a letter that was refused. False if none is left."""
+    progress = letter.progress
+    if not letter.content or len(progress) > letter.content.size:
+        _drop_messages(letter)
+    if letter.progress != progress:
+        return True
+    had_content, letter.content = bool(letter.content), None
+    return had_content

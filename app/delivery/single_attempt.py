@@ -8,7 +8,7 @@ from metroline.delivery.failure_record import AddLetter, letter_of, now
 from metroline.flow.flow import Flow
 from metroline.flow.outcome import Handled
 from metroline.kafka.records import Record
-from metroline.kafka.retry_headers import Origin, Retry
+from metroline.kafka.retry_headers import Origin, Retry, progress_in
 from metroline.message import Message
 from metroline.tables.dead_letters.commands import Event, Location
 
@@ -34,10 +34,12 @@ async def replay_once(
 ) -> None:
     """A failure is a new dead letter at once. Raises NotWritten."""
     message = flow.later_delivery(origin, record, 1)
-    if not isinstance(outcome := await flow.attempt(message, context, most_attempts=1), Handled):
+    outcome = await flow.attempt(message, context, most_attempts=1, progress=progress_in(record))
+    if not isinstance(outcome, Handled):
         failure = outcome.cause
         log.error("The replay failed: %s", flow.cause(failure), extra=logs.about(message))
         retry = Retry(origin, 2, None, flow.config.group_of(flow.settings))
         event = Event(now(), "failed")
-        await add_letter(letter_of(flow.name, record, retry, failure, location, event))
+        letter = letter_of(flow.name, record, retry, failure, location, event, outcome.progress)
+        await add_letter(letter)
         flow.stats.outcomes["dead"] += 1

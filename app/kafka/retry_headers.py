@@ -134,6 +134,12 @@ def progress_in(record: Record) -> bytes | None:
     return dict(record.headers).get(PROGRESS)
 
 
+def with_progress(record: Record, progress: bytes) -> Record:
+    """In the place of any that it has, which may be another flow's."""
+    headers = [header for header in record.headers if header[0] != PROGRESS]
+    return record._replace(headers=[*headers, (PROGRESS, progress)] if progress else headers)
+
+
 def left_out(record: Record) -> int:
     return max(_number(dict(record.headers), LEFT_OUT, 8, 8) or 0, 0)
 

@@ -11,7 +11,7 @@ from metroline.kafka.group.commit_metadata import CompletedOffsets
 from metroline.kafka.records import Outgoing, Record
 from metroline.kafka.retry_headers import Origin
 from metroline.message import size_of
-from metroline.tables.format import Millis, Reader, Span, Stored, StoredHeaders
+from metroline.tables.format import Guarded, Millis, Reader, Span, Stored, StoredHeaders
 from metroline.tables.held_keys.queues import name_of
 
 _FAMILY_BYTES = 12
@@ -20,6 +20,7 @@ _FAMILY_BYTES = 12
 LetterId = Annotated[bytes, msgspec.Meta(min_length=16, max_length=16)]
 Action = Literal["failed", "skipped", "queued", "replayed", "discarded", "reopened"]
 Resolution = Literal["replayed", "discarded", "reopened"]
+FROM_START = "start"
 
 
 def parse_id(text: str) -> bytes | None:
@@ -80,7 +81,16 @@ class Source(NamedTuple):
     is_unmarked: bool = False
 
 
-class Add(Stored, tag=1):
+class Restart(NamedTuple):
+    """An operator's choice for a replay. With none, it goes on where its letter failed."""
+
+    #: FROM_START, or the label of a step.
+    at: str = ""
+    #: Whether the step that failed is left out.
+    skip: bool = False
+
+
+class Add(Guarded, tag=1):
     #: The name that it is filed under: its flow's, at that time.
     consumer: str
     origin: Origin
@@ -95,10 +105,20 @@ class Add(Stored, tag=1):
     content: LetterContent | None
     #: Of content that is left out, if known.
     size: int = 0
+    #: How far it had come in its flow. See `flow/stored_progress.py`.
+    progress: bytes = b""
+    #: The same without its messages, which is all that an operator is shown.
+    outline: bytes = b""
+    #: Whether to start it at its first step would repeat an effect.
+    is_under_way: bool = False
 
     def __post_init__(self) -> None:
         if not 0 <= self.origin.replays < 2**32:
             raise ValueError("replays")
+
+    @property
+    def needs_guard(self) -> bool:
+        return self.is_under_way
 
     @property
     def id(self) -> bytes:
@@ -134,7 +154,7 @@ class Add(Stored, tag=1):
         return Outgoing(None, self.encode(), (), partition_of(self.id, partitions))
 
 
-class Resolve(Stored, tag=2):
+class Resolve(Guarded, tag=2):
     """Replays or discards those of the letters that are open, or reopens the discarded ones."""
 
     #: Starts with its time. Its commands share it, and each leaves a receipt under it.
@@ -152,6 +172,11 @@ class Resolve(Stored, tag=2):
     #: The flow for those that have none.
     into: str = ""
     as_new: bool = False
+    restart: Restart = Restart()
+
+    @property
+    def needs_guard(self) -> bool:
+        return any(self.restart)
 
 
 class Reopen(Stored, tag=3):
@@ -248,7 +273,7 @@ class Cancel(Stored, tag=7):
     by: str
 
 
-class QueuedReplay(Stored):
+class QueuedReplay(Guarded):
     letter: LetterId
     consumer: str
     origin: Origin
@@ -258,6 +283,14 @@ class QueuedReplay(Stored):
     target: Source | None = None
     #: What its id is to end in, if it runs as new.
     renewal: str = ""
+    #: These two are the letter's.
+    progress: bytes = b""
+    is_under_way: bool = False
+    restart: Restart = Restart()
+
+    @property
+    def needs_guard(self) -> bool:
+        return self.is_under_way or any(self.restart)
 
     @property
     def source(self) -> Source:

@@ -16,8 +16,8 @@ a age id            an Audit entry
 
 from typing import Literal
 
-from metroline.tables.dead_letters.commands import Event
-from metroline.tables.format import Reader, Stored, moment
+from metroline.tables.dead_letters.commands import Event, Restart
+from metroline.tables.format import Guarded, Reader, Stored, moment
 
 State = Literal["open", "replayed", "discarded"]
 
@@ -59,7 +59,7 @@ class Cause(Stored):
     last_failed_at: int = 0
 
 
-class Job(Stored):
+class Job(Guarded):
     by: str
     #: In microseconds.
     interval: int
@@ -70,6 +70,11 @@ class Job(Stored):
     cancelled_by: str = ""
     #: The flow of its letters. Empty if they belong to several.
     flow: str = ""
+    restart: Restart = Restart()
+
+    @property
+    def needs_guard(self) -> bool:
+        return any(self.restart)
 
 
 def summaries(state: State) -> bytes:

@@ -7,6 +7,7 @@ from itertools import islice
 from metroline.kafka.records import Outgoing, Record
 from metroline.tables.dead_letters import keys
 from metroline.tables.dead_letters.commands import (
+    FROM_START,
     Add,
     Audit,
     Cancel,
@@ -92,8 +93,7 @@ class LetterRules:
             elif summary.queued_in or not (flow := self._target(summary, command.into).flow):
                 continue
             elif command.edit or not (command.interval or self._transaction.is_filled()):
-                renewal = _renewal(command.request, command.as_new)
-                count += self._replay(summary, event, command.into, renewal, command.edit)
+                count += self._replay(summary, event, command.request, command, command.edit)
             else:
                 self._enqueue(summary, flow, command, now)
                 count += 1
@@ -106,11 +106,11 @@ class LetterRules:
         self,
         summary: Summary,
         event: Event,
-        into: str,
-        renewal: str,
+        request: bytes,
+        order: Resolve | Job,
         edit: LetterContent | None = None,
     ) -> bool:
-        flow, reason, _ = self._target(summary, into)
+        flow, reason, _ = self._target(summary, order.into)
         if reason:  # The configuration has changed while it was queued.
             self._reopen(summary, event.at, reason)
             return False
@@ -118,7 +118,11 @@ class LetterRules:
         origin = add.origin._replace(replays=add.origin.replays + 1)
         content = edit or add.content
         address = self._owners.address(flow)
-        replay = QueuedReplay(summary.id, flow, origin, add.location, content, address, renewal)
+        replay = QueuedReplay(summary.id, flow, origin, add.location, content, address)
+        replay.renewal = request[-4:].hex() if order.as_new else ""
+        replay.progress, replay.is_under_way = add.progress, add.is_under_way
+        # What its steps had made of the original says nothing of a mended message.
+        replay.restart = order.restart._replace(at=FROM_START) if event.edited else order.restart
         # As in the consumer, messages with one key do not run together.
         key = (content and content.key) or summary.id
         record = Outgoing(blake2b(key, digest_size=8).digest(), replay.encode())
@@ -142,6 +146,7 @@ class LetterRules:
         if not (stored := transaction.get(keys.JOB + request)):
             start = now * 1000 + command.delay
             job = Job(command.by, command.interval, start, command.into, command.as_new, flow=flow)
+            job.restart = command.restart
             transaction.put(keys.JOB + request, job.encode())
         elif (job := keys.read_job(stored)).flow not in (flow, ""):
             job.flow = ""
@@ -180,11 +185,7 @@ class LetterRules:
                 self._letters.change(summary, "open", event)
             else:
                 event = Event(now, "replayed", job.by)
-                job.done += self._replay(summary, event, job.into, _renewal(request, job.as_new))
+                job.done += self._replay(summary, event, request, job)
                 job.next_at = max(job.next_at, now * 1000 - CATCH_UP_MICROS) + job.interval
                 transaction.changes[keys.JOB + request] = job.encode()
         transaction.delete(keys.JOB + request)
-
-
-def _renewal(request: bytes, as_new: bool) -> str:
-    return request[-4:].hex() if as_new else ""

@@ -20,7 +20,7 @@ from metroline.tables.topics import COMMAND_BYTES
 
 
 class Preview(Stored):
-    #: With its content cut to what a list shows.
+    #: With its content cut to what a list shows, and only the outline of its progress.
     add: Add
     #: Of the whole content.
     size: int
@@ -28,6 +28,7 @@ class Preview(Stored):
 
     @classmethod
     def of(cls, add: Add) -> Self:
+        add = msgspec.structs.replace(add, progress=b"") if add.progress else add
         if not (whole := add.content):
             return cls(add, add.size, False)
         key, value, headers, is_cut = cut(whole.key, whole.value, whole.headers, LISTED_BYTES)
@@ -52,11 +53,12 @@ def preview_of(store: StateStore, place: bytes) -> Preview:
     """A letter's body never changes, so a preview that was costly to make is cached."""
     if kept := store.get(keys.PREVIEW + place):
         return _read_preview(kept)
-    preview = Preview.of(read_add(store.get(keys.BODY + place)))
+    add = read_add(store.get(keys.BODY + place))
+    preview = Preview.of(add)
     inherits = preview.add.lacks_its_group
     if inherits and (earlier := store.get(keys.ID + (earlier_id(preview.add.id) or b""))):
         preview.add.group = preview_of(store, earlier[keys.PLACE]).add.group
-    if inherits or preview.is_cut:
+    if inherits or preview.is_cut or len(add.progress) > LISTED_BYTES:
         store.write({keys.PREVIEW + place: preview.encode()})
     return preview
 

@@ -128,7 +128,7 @@ def test_an_unreadable_command_is_kept_and_a_newer_one_holds_the_partition(metro
     metro.run(0, [Record(None, value) for value in nonsense])
     assert [value for _, value in metro.everything()] == [b"", *nonsense[1:]]
     with pytest.raises(NewerFormat):
-        metro.run(0, [Record(None, b"\xc1ML\x02...")])
+        metro.run(0, [Record(None, b"\xc1ML\x03...")])
 
 
 def test_format_1_never_changes(metro):

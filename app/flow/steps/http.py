@@ -28,8 +28,7 @@ from metroline.flow.templates import (
 from metroline.flow.templates.json import NotNullBlock
 from metroline.formats import charsets
 from metroline.http import Caller, Request
-from metroline.http.replies import SavedReply
-from metroline.http.replies import WrongEncoding, refusal
+from metroline.http.replies import SavedReply, WrongEncoding, refusal
 from metroline.message import Message
 
 _JSON = "application/json"
