@@ -10,6 +10,7 @@ from msgspec import UNSET, UnsetType
 from metroline.core import clock
 from metroline.core.errors import UndecodableValue
 from metroline.core.limits import DEFAULT_LIMITS, Limits
+from metroline.core.secret_references import NO_SECRETS, SecretReferences
 from metroline.formats import charsets
 from metroline.formats.documents import (
     InvalidJson,
@@ -103,6 +104,16 @@ def with_headers(message: "Message", headers: Headers) -> "Message":
     return copy
 
 
+def errors_of(message: "Message") -> tuple["Error", ...]:
+    """Of all the `catch` steps that it is in, outermost first."""
+    return (*message.outer_errors, message.error) if message.error else ()
+
+
+def with_errors(message: "Message", errors: Sequence["Error"]) -> "Message":
+    error = errors[-1] if errors else None
+    return msgspec.structs.replace(message, error=error, outer_errors=tuple(errors[:-1]))
+
+
 class Part(msgspec.Struct, frozen=True):
     """Where a message stands among those that a `split` has made."""
 
@@ -167,6 +178,10 @@ class Message(msgspec.Struct, frozen=True, dict=True):
     keeps_parsed: bool = False
     #: For steps that it knew by another key before its flow was changed: that key, by today's.
     step_keys: Mapping[str, str] = _NOTHING
+    #: In a `catch` inside another: the errors that `error` hides for now, outermost first.
+    outer_errors: tuple[Error, ...] = ()
+    #: Those of its flow's configuration, which are never stored with it.
+    secrets: SecretReferences = NO_SECRETS
 
     @property
     def id(self) -> str:

@@ -30,6 +30,8 @@ class Scalar(str):
     parts: tuple[str, ...] = ()
     #: Where parts have come from, by their index.
     files: Mapping[int, Path] = {}
+    #: What the file calls them, such as ${TOKEN}, by their index.
+    names: Mapping[int, str] = {}
 
     def refilled(self) -> str:
         """With what its files hold now. Raises a ConfigError."""
@@ -145,21 +147,23 @@ class Document:
             return [self._convert(item, (*path, index)) for index, item in enumerate(node.value)]
         if node.tag == f"{_TAG}null":
             return None
-        parts, end, files = [""], 0, {}
+        parts, end, files, names = [""], 0, {}, {}
         for match in _VARIABLE.finditer(node.value):
             parts[-1] += node.value[end : match.start()]
             if not match["escaped"] and match["name"] in os.environ:
+                names[len(parts)] = f"${{{match['name']}}}"
                 parts += [os.environ[match["name"]], ""]
             elif not match["escaped"] and match["name"] == "file" and match["default"]:
                 if os.path.isfile(file := self.path.absolute().parent / match["default"]):  # noqa: PTH113
                     files[len(parts)] = file  # A pipe can be read only once.
+                names[len(parts)] = match[0]
                 parts += [self._secret_in(match["default"], path), ""]
             else:
                 parts[-1] += self._without_a_value(match, path)
             end = match.end()
         parts[-1] += node.value[end:]
         text = (Scalar if node.style else Unquoted)("".join(parts))  # type: ignore[attr-defined]
-        text.parts, text.files = tuple(parts), files
+        text.parts, text.files, text.names = tuple(parts), files, names
         return text
 
     def _convert_mapping(self, node: MappingNode, path: KeyPath) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,7 +14,13 @@ from metroline.config.model import Config
 from metroline.config.partial_config import is_genuine, salvage
 from metroline.config.problems import ConfigError, KeyPath, Problem, problems_of
 from metroline.config.rules import broken_rules
-from metroline.config.secrets import remember_secrets, remember_variables
+from metroline.config.secrets import (
+    named_secrets,
+    named_variables,
+    remember_secrets,
+    remember_variables,
+)
+from metroline.core.secret_references import SecretReferences
 
 #: Values that take the place of the file's. A "*" in a path stands for every key, and None removes.
 Overrides = Mapping[KeyPath, Any]
@@ -38,6 +44,7 @@ WITHOUT_LOGINS: Overrides = {
 class Project:
     config: Config
     document: Document
+    secrets: SecretReferences = field(default_factory=SecretReferences)
 
     @property
     def folder(self) -> Path:
@@ -87,7 +94,8 @@ class Project:
             problems += [one for one in broken_rules(config) if is_genuine(one, found)]
         remember_secrets((), config)
         remember_variables(document.data)
-        return cls(config, document), problems
+        secrets = SecretReferences([*named_variables(document.data), *named_secrets((), config)])
+        return cls(config, document, secrets), problems
 
     def with_options(self, web_port: int | None, data_dir: Path | None) -> Self:
         """What the command line says takes the place of what the file says."""

@@ -14,7 +14,7 @@ from metroline.config.databases import DatabaseSettings
 from metroline.config.document import Scalar, dotted, leaves
 from metroline.config.problems import ConfigError, KeyPath, problems_of
 from metroline.config.project import Project
-from metroline.config.secrets import remember_secrets
+from metroline.config.secrets import named_secrets, remember_secrets
 from metroline.config.values import Section, Secured
 from metroline.config.web import User
 
@@ -87,6 +87,7 @@ class _Block(Watched):
         if is_same or _versions(self.files) != self._tried:
             return False
         remember_secrets(self._path, new)
+        self._project.secrets.note(named_secrets(self._path, new))
         # In one step, for other threads. A frozen model refuses `setattr`.
         vars(section).update(values | ({"tls": new.tls} if isinstance(new, Secured) else {}))
         return True

@@ -81,7 +81,7 @@ def _index() -> _Known:
     global _known
     with _lock:
         secrets = {one for sets in _by_source.values() for held in sets for one in held}
-        distinct = {text for text, is_certain in secrets if is_certain and _is_distinct(text)}
+        distinct = {text for text, is_certain in secrets if is_certain and is_distinct(text)}
         _known = known = _Known(
             sorted(map(_anchored, distinct), key=_longest_first),
             [_anchored(text) for text in {one.text for one in secrets}],
@@ -90,7 +90,7 @@ def _index() -> _Known:
     return known
 
 
-def _is_distinct(secret: str) -> bool:
+def is_distinct(secret: str) -> bool:
     return len(secret) >= (16 if _WORDS.fullmatch(secret) else SHORTEST_DISTINCT)
 
 

@@ -8,7 +8,7 @@ from hashlib import blake2b
 from typing import Any
 
 from metroline.config.document import Scalar
-from metroline.flow.progress import StepRef
+from metroline.flow.progress import ANONYMOUS, StepRef
 
 #: A system that moves to another host is still the same system.
 _HOST = re.compile(r"^(\w+://)?[^/]*")
@@ -41,6 +41,8 @@ class Identities:
         elif not is_named and acts_on:
             digest = blake2b(_canonical(subject or options), digest_size=4).hexdigest()
             identity = f"{stem} {digest}"
+        elif not is_named:
+            identity = stem + ANONYMOUS
         # The key of each of a script's calls already says what that call acts on.
         is_lone = kind == "script" and self._has_a_lone_script
         key = _counted(self._keys, plain if is_lone else identity)

@@ -15,6 +15,8 @@ from metroline.message import Message
 #:   caught  the step is a `try`, whose `catch` is next
 Relation = Literal["after", "ended", "at", "in", "caught"]
 START = -1
+#: Ends the identity of a step that has no name and acts on nothing, such as a `set` or a `try`.
+ANONYMOUS = " (anonymous)"
 
 
 class StepRef(NamedTuple):

@@ -1,10 +1,9 @@
 """From a stored Progress to the steps that are left for it, in today's definition of its flow.
 
-A step that was still to run does so, wherever it has been moved in its list. One that had run does
+A step that was still to run does so, wherever it has been moved. One that had run does
 not run again. A new step runs only if it stands after the message's place.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -12,11 +11,15 @@ from typing import NamedTuple
 from msgspec.structs import replace as with_fields
 
 from metroline.core.suggestions import suggest
+from metroline.flow.matching import kept_keys, match_steps
 from metroline.flow.progress import START, PartPlace, Progress, StepRef, known_to
 from metroline.flow.stages import Entry, Stage
+from metroline.flow.steps import CODE_STEPS
 from metroline.flow.stored_progress import CannotGoOn
-from metroline.message import Message
+from metroline.message import Message, errors_of
 
+#: Steps that can change the message for those after them, besides those that set a variable.
+_CHANGING = ("value", "attributes", "remove-attributes", *CODE_STEPS)
 #: From the outermost step to one inside it: each with the list that it stands in.
 Path = list[tuple[Sequence[Stage], Stage]]
 
@@ -31,32 +34,6 @@ class Resumption(NamedTuple):
     message: Message
     #: The same place, in the numbers of today's steps.
     progress: Progress
-
-
-def match_steps(old: Sequence[StepRef], new: Sequence[StepRef]) -> dict[int, int]:
-    """For each of today's steps that the old definition had too, its number there."""
-    found: dict[int, int] = {}
-    for fields in (2, 1):  # Those whose whole block is unchanged have the first choice.
-        free, taken = defaultdict(list), set(found.values())
-        for number, ref in enumerate(old):
-            if number not in taken:
-                free[ref[:fields]].append(number)
-        for number, ref in enumerate(new):
-            if number not in found and (candidates := free[ref[:fields]]):
-                found[number] = candidates.pop(0)
-    return found
-
-
-def kept_keys(old: Sequence[StepRef], new: Sequence[StepRef]) -> dict[str, str]:
-    """For today's steps that a message under way knows by another key, that key."""
-    numbers, used = match_steps(old, new), {ref.key for ref in old}
-    kept = {}
-    for number, ref in enumerate(new):
-        if number in numbers:
-            kept[ref.key] = old[numbers[number]].key
-        elif ref.key in used:
-            kept[ref.key] = f"{ref.key} {ref.fingerprint:x}"
-    return {key: its for key, its in kept.items() if key != its}
 
 
 def path_to(stages: Sequence[Stage], number: int) -> Path | None:
@@ -77,7 +54,13 @@ def resume(stages: Sequence[Stage], steps: tuple[StepRef, ...], progress: Progre
         return Resumption(stages, progress.message, progress)
     path = path_to(stages, progress.place)
     splits = [stage.number for _, stage in (path or [])[:-1] if stage.kind == "split"]
-    if not path or splits != [one.split for one in progress.parts if one.split != progress.place]:
+    if path and progress.relation == "in" and path[-1][1].kind == "split":
+        splits += [progress.place] * (len(progress.parts) > len(splits))
+    if (
+        not path
+        or splits != [one.split for one in progress.parts]
+        or (progress.relation == "caught" and path[-1][1].kind != "try")
+    ):
         raise _gone(progress)
     return Resumption(*_left_on(path, progress), progress)
 
@@ -97,14 +80,17 @@ def _in_todays_steps(
     if progress.place != START and progress.place not in now:
         raise _gone(progress)
     place, ahead = now.get(progress.place, START), 0
+
+    def to_run(stage: Stage) -> int:
+        """A step with steps of its own runs for the sake of those, whichever it was before."""
+        inner = sum(to_run(one) for its in stage.branches.values() for one in its)
+        old = was.get(stage.number)
+        is_ahead = stage.number > place if old is None else progress.ahead >> old & 1
+        return inner | 1 << stage.number if (inner if stage.branches else is_ahead) else 0
+
     for siblings, stage in path_to(stages, place) or ():
-        for one in siblings:
-            if (
-                progress.ahead >> was[one.number] & 1
-                if one.number in was
-                else one.number > stage.number
-            ):
-                ahead |= 0 if one is stage else one.bits
+        is_next = stage.number == place and progress.relation == "at"
+        ahead |= sum(to_run(one) for one in siblings if one is not stage or is_next)
     message = with_fields(progress.message, step_keys=keys)
     parts = tuple(
         PartPlace(now.get(one.split, START), one.part, with_fields(one.whole, step_keys=keys))
@@ -119,6 +105,7 @@ def _left_on(path: Path, progress: Progress) -> tuple[list[Stage], Message]:
     """Works from the place outwards. Gives the outermost steps, and the message for them."""
     message, relation, has_ended = progress.message, progress.relation, progress.relation == "ended"
     parts = {one.split: one for one in progress.parts}
+    errors = errors_of(message)
     left: list[Stage] = []
     inner: Sequence[Stage] | None = None
     for siblings, stage in reversed(path):
@@ -127,39 +114,82 @@ def _left_on(path: Path, progress: Progress) -> tuple[list[Stage], Message]:
             entry = Entry(left, message, part.part) if inner else Entry((), None, part.part)
             message, has_ended = part.whole, False
         elif inner and stage.kind == "try":
-            entry = Entry(left, message, is_catch=inner is stage.branches["catch"])
+            is_catch = inner is stage.branches["catch"]
+            errors = errors[:-1] if is_catch else errors
+            entry = Entry(left, message, 0, is_catch, errors)
         elif not inner and relation == "caught":
-            entry = Entry(stage.branches.get("catch", ()), message, is_catch=True)
+            errors = errors[:-1]
+            entry = Entry(stage.branches["catch"], message, 0, True, errors)
         elif inner:
             entry = Entry(left, message)
         if entry or relation == "in":
             left = [replace(stage, when=None, entry=entry)]
         elif relation == "at":
-            left = [stage]
+            left = _among([stage], progress.ahead) or [stage]
         if not has_ended:
-            left = [*left, *(one for one in siblings if progress.ahead >> one.number & 1)]
+            left = [*left, *_among([one for one in siblings if one is not stage], progress.ahead)]
         inner = siblings
     return left, message
+
+
+def _among(stages: Sequence[Stage], ahead: int) -> list[Stage]:
+    """Those that are still to run, without any finished step that a deploy has moved into them."""
+    left = [one for one in stages if ahead >> one.number & 1]
+    for at, one in enumerate(left):
+        if one.branches and one.bits & ~ahead:
+            branches = {name: _among(its, ahead) for name, its in one.branches.items()}
+            left[at] = replace(one, branches=branches, bits=one.bits & ahead)
+    return left
 
 
 def progress_at(
     stages: Sequence[Stage], steps: tuple[StepRef, ...], progress: Progress, label: str
 ) -> Progress:
-    """The same message at the step that an operator has chosen. Raises PlaceIsGone."""
+    """The same message at the step that an operator has chosen. Raises CannotGoOn.
+
+    Steps before that one which had changed the message since its place run again first.
+    """
     paths = {ref.label: path for n, ref in enumerate(steps) if (path := path_to(stages, n))}
     if not (path := paths.get(label)):
         raise PlaceIsGone(f"its flow has no step {label}. {suggest(label, paths)}")
-    now = {old: number for number, old in match_steps(progress.steps, steps).items()}
+    was = match_steps(progress.steps, steps)
+    now = {old: number for number, old in was.items()}
     splits = [stage.number for _, stage in path[:-1] if stage.kind == "split"]
     kept, left = progress.parts[: len(splits)], progress.parts[len(splits) :]
     if splits != [now.get(part.split) for part in kept]:
         raise PlaceIsGone(f"the step {label} is inside a split that this message is not in")
+    ahead = sum(one.bits for its, stage in path for one in its if one.number > stage.number)
+    chosen = path[-1][1]
+    for siblings, stage in path:
+        for one in reversed(siblings):
+            if one.number < stage.number and (bits := _changes_not_stored(one, progress, was)):
+                if stage is not chosen:
+                    raise CannotGoOn(
+                        f"the step {label} needs what {one.label} did to the message, which was "
+                        f"not kept. Replay it from {one.label}"
+                    )
+                ahead |= bits | chosen.bits
+    place = next(one for one in path[-1][0] if one is chosen or ahead >> one.number & 1)
     keys = kept_keys(progress.steps, steps)
     return Progress(
         left[0].whole if left else progress.message,
         tuple(ref._replace(key=keys.get(ref.key, ref.key)) for ref in steps),
-        path[-1][1].number,
+        place.number,
         "at",
-        sum(one.bits for siblings, stage in path for one in siblings if one.number > stage.number),
+        ahead,
         tuple(part._replace(split=number) for part, number in zip(kept, splits, strict=True)),
     )
+
+
+def _changes_not_stored(stage: Stage, progress: Progress, was: dict[int, int]) -> int:
+    """The bits of those steps in it that changed the message between its place and its failure."""
+    if stage.branches:
+        lists = () if stage.kind == "split" else stage.branches.values()
+        inner = sum(_changes_not_stored(one, progress, was) for its in lists for one in its)
+        return inner and inner | 1 << stage.number
+    old = was.get(stage.number)
+    if old is None or stage.has_effect or not (stage.writes or stage.kind in _CHANGING):
+        return 0
+    is_next = old == progress.place and progress.relation == "at"
+    was_ahead = progress.place == START or is_next or progress.ahead >> old & 1
+    return stage.bits if was_ahead and (progress.failed is None or old < progress.failed) else 0

@@ -16,7 +16,8 @@ from metroline.flow.identity import Identities
 from metroline.flow.progress import StepRef
 from metroline.flow.stages import Stage
 from metroline.flow.step import StepContext
-from metroline.flow.steps import CALLING_STEPS, LAST_STEPS, STEPS, options_of
+from metroline.flow.steps import CALLING_STEPS, CODE_STEPS, LAST_STEPS, STEPS, options_of
+from metroline.flow.templates.variables import VarPath, noting_reads
 
 
 class Surroundings(NamedTuple):
@@ -59,7 +60,9 @@ class StageBuilder:
             return None
         known_problems = len(self._problems)
         types = {kind: options_of(kind), **BESIDE_STEPS}
-        parts = {key: self._validate((*path, key), types[key], block[key]) for key in block}
+        reads: set[VarPath] = {()} if kind in CODE_STEPS else set()
+        with noting_reads(reads):
+            parts = {key: self._validate((*path, key), types[key], block[key]) for key in block}
         stem = parts.get("name") or around.prefix + kind
         self._labels[stem] += 1
         if "name" in parts and self._labels[stem] > 1:
@@ -73,7 +76,8 @@ class StageBuilder:
         self.refs.append(ref)
         context = self._context.for_step(stem, ref.key, around.within == "on-failure")
         try:
-            step = STEPS[kind](parts[kind], context)
+            with noting_reads(reads):
+                step = STEPS[kind](parts[kind], context)
         except ValueError as error:
             self._problems.append(Problem((*path, kind), str(error)))
             return None
@@ -95,6 +99,8 @@ class StageBuilder:
             retry=around.retry,
             is_at_most_once=parts.get("at-most-once", False),
             is_immediate=getattr(step, "is_immediate", False),
+            reads=frozenset(reads),
+            writes=_variables_set_by(kind, parts[kind]),
         )
         is_durable = self._context.settings.is_durable
         for key, text in mistakes_in(stage, parts, is_durable, around.within):
@@ -150,6 +156,10 @@ def _all_blocks(blocks: Any) -> Iterator[dict[str, Any]]:
             yield from _all_blocks(split.get("steps") if isinstance(split, dict) else None)
             for key in STEP_LISTS:
                 yield from _all_blocks(block.get(key))
+
+
+def _variables_set_by(kind: str, options: Any) -> frozenset[str]:
+    return frozenset(options if kind == "set" else filter(None, [getattr(options, "save_as", "")]))
 
 
 def _option_names(kind: str) -> list[str]:

@@ -9,7 +9,8 @@ from metroline.flow.progress import StepRef
 from metroline.flow.stats import StepStats
 from metroline.flow.step import Step
 from metroline.flow.templates import Condition
-from metroline.message import Message
+from metroline.flow.templates.variables import VarPath
+from metroline.message import Error, Message
 
 
 class Entry(NamedTuple):
@@ -21,6 +22,8 @@ class Entry(NamedTuple):
     message: Message | None
     part: int = 0
     is_catch: bool = False
+    #: For a `try`: those of the `catch` steps that it stands in, outermost first.
+    errors: tuple[Error, ...] = ()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -46,6 +49,9 @@ class Stage:
     is_at_most_once: bool = False
     #: It waits for nothing, so a run may store the end of the step before together with its own.
     is_immediate: bool = False
+    #: What its own options and its `when` can read of the `vars`, and those that it always sets.
+    reads: frozenset[VarPath] = frozenset()
+    writes: frozenset[str] = frozenset()
     entry: Entry | None = None
     stats: StepStats = field(default_factory=StepStats)
 

@@ -4,16 +4,19 @@ Each message in it is stored as what the steps have changed in the one before: t
 those that splits are working on, then the one at its place.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, Self
 
 from msgspec import UNSET
+from msgspec.msgpack import encode
 from msgspec.structs import replace
 
 from metroline.core.errors import Failure
+from metroline.core.secret_references import Reference, SecretIsGone, put_back
 from metroline.flow.progress import START, PartPlace, Progress, Relation, StepRef
-from metroline.flow.stored_vars import read_variable, write_variable
-from metroline.message import Error, Message, Part
+from metroline.flow.stored_vars import read_variable, rewrite_variable, write_variable
+from metroline.message import Error, Message, Part, errors_of, with_errors
 from metroline.tables.format import (
     Reader,
     Stored,
@@ -22,6 +25,7 @@ from metroline.tables.format import (
     load_headers,
     store_headers,
 )
+from metroline.tables.storage.checkpoint import NewerFormat
 
 
 class CannotGoOn(Failure):
@@ -38,7 +42,8 @@ class MessageChanges(Stored):
     value: tuple[bytes | None, str] | None
     headers: StoredHeaders | None
     vars: dict[str, bytes]
-    error: Error | None
+    #: Of the `catch` steps that it is in, outermost first.
+    errors: tuple[Error, ...]
     part: tuple[int, int, str] | None
 
     @classmethod
@@ -53,12 +58,12 @@ class MessageChanges(Stored):
             None if is_same else value,
             None if after.headers is before.headers else store_headers(after.headers),
             dict(_new_variables(before, after)),
-            after.error,
+            tuple(map(_storable, errors_of(after))) if after.error else (),
             (part.index, part.count, part.suffix) if part else None,
         )
 
     def applied_to(self, before: Message) -> Message:
-        changes: dict[str, Any] = {"error": self.error, "part": self.part and Part(*self.part)}
+        changes: dict[str, Any] = {"part": self.part and Part(*self.part)}
         if self.key:
             changes["raw_key"], changes["decoded_key"] = self.key
         if self.value:
@@ -66,7 +71,32 @@ class MessageChanges(Stored):
         if self.headers is not None:
             changes["headers"] = load_headers(self.headers)
         saved = {name: read_variable(data, before) for name, data in self.vars.items()}
-        return replace(before, vars={**before.vars, **saved}, **changes)
+        after = replace(before, vars={**before.vars, **saved}, **changes)
+        return with_errors(after, self.errors) if self.errors or before.error else after
+
+    def rewritten(self, change: Callable[[bytes], bytes]) -> Self:
+        """With each text and all bytes of the message changed."""
+
+        def data(its: bytes | None) -> bytes | None:
+            return its and change(its)
+
+        def text(its: str) -> str:
+            return change(its.encode()).decode()
+
+        key, value, headers = self.key, self.value, self.headers
+        return replace(
+            self,
+            key=key and (data(key[0]), key[1] and text(key[1])),
+            value=value and (data(value[0]), value[1]),
+            headers=headers and [(change(name), data(its)) for name, its in headers],
+            vars={name: rewrite_variable(its, change) for name, its in self.vars.items()},
+            errors=tuple(one._replace(message=text(one.message)) for one in self.errors),
+        )
+
+
+def _storable(error: Error) -> Error:
+    """It can quote half of a surrogate pair, which JSON can hold and UTF-8 cannot."""
+    return Error(*(text.encode(errors="backslashreplace").decode() for text in error))
 
 
 def _new_variables(before: Message, after: Message) -> Iterator[tuple[str, bytes]]:
@@ -99,42 +129,63 @@ class StoredProgress(Stored):
     go_on_at: str = ""
     #: Of a durable flow's dead letter: the run, which has the messages.
     run: bytes = b""
+    #: The secrets of the configuration that have been taken out of its messages.
+    secrets: tuple[Reference, ...] = ()
 
     @classmethod
     def of(cls, progress: Progress, original: Message) -> Self:
         """Raises CannotGoOn."""
         chain = [original, *(part.whole for part in progress.parts), progress.message]
         changes = () if progress.place == START else map(MessageChanges.between, chain, chain[1:])
+        messages, references = tuple(changes), list[Reference]()
+        if original.secrets.uses and (found := original.secrets.found_in(encode(messages))):
+            take_out = partial(original.secrets.take_out, found, references)
+            messages = tuple(one.rewritten(take_out) for one in messages)
         return cls(
             progress.steps,
             progress.place,
             progress.relation,
             progress.ahead.to_bytes((progress.ahead.bit_length() + 7) // 8),
             tuple((part.split, part.part) for part in progress.parts),
-            tuple(changes),
+            messages,
             progress.failed,
             progress.left_out,
+            secrets=tuple(references),
         )
 
     def without_messages(self, why: str) -> Self:
-        return replace(self, messages=(), lost=why)
+        return replace(self, messages=(), secrets=(), lost=why)
 
     def restored(self, original: Message) -> Progress:
         """Raises CannotGoOn."""
         if self.lost:
             raise CannotGoOn(f"its progress was not kept, as {self.lost}. Replay it from the start")
         try:
-            chain = [original]
-            for changes in self.messages:
-                chain.append(changes.applied_to(chain[-1]))
+            chain = self._messages_from(original)
             wholes = zip(self.parts, chain[1:-1], strict=True)
             parts = tuple(PartPlace(split, part, whole) for (split, part), whole in wholes)
-            if not START <= self.place < len(self.steps):
-                raise IndexError(self.place)
-        except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError):
+        except SecretIsGone as gone:
+            raise CannotGoOn(
+                f"its progress holds {gone}. Put that back, or replay it from the start"
+            ) from None
+        except Exception:  # noqa: BLE001 - Whatever a header holds, it must not stop its partition.
             raise _damaged("it is damaged") from None
+        is_whole = START <= self.place < len(self.steps) and bool(self.messages) == (
+            self.place >= 0
+        )
+        if not is_whole or (parts and min(one.part for one in parts) < 0):
+            raise _damaged("it is damaged")
         place = (self.place, self.relation, int.from_bytes(self.ahead), parts)
         return Progress(chain[-1], self.steps, *place, self.failed, self.left_out)
+
+    def _messages_from(self, original: Message) -> list[Message]:
+        chain, messages = [original], self.messages
+        if self.secrets:
+            change = partial(put_back, original.secrets.values_for(self.secrets))
+            messages = tuple(one.rewritten(change) for one in messages)
+        for changes in messages:
+            chain.append(changes.applied_to(chain[-1]))
+        return chain
 
     def label_of(self, number: int | None) -> str | None:
         is_known = number is not None and 0 <= number < len(self.steps)
@@ -145,11 +196,16 @@ _read = Reader[StoredProgress](StoredProgress).read
 
 
 def read_progress(stored: bytes) -> StoredProgress:
-    """Raises CannotGoOn or, for what a later release has written, NewerFormat."""
+    """Raises CannotGoOn."""
     try:
         return _read(stored)
     except Unreadable as error:
         raise _damaged(str(error)) from None
+    except NewerFormat:  # Damage can look the same, so its partition is not held for an upgrade.
+        raise CannotGoOn(
+            "its progress was written by a later release, or is damaged. Replay it once all "
+            "workers are upgraded, or else from the start"
+        ) from None
 
 
 def _damaged(why: str) -> CannotGoOn:

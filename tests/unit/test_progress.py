@@ -1,7 +1,5 @@
 """Where the next attempt goes on, also after the flow's definition has changed."""
 
-import asyncio
-import math
 import random
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -12,59 +10,15 @@ from msgspec.structs import replace
 from multidict import CIMultiDict
 
 from metroline.config.problems import ConfigError
-from metroline.flow.outcome import HANDLED, Rejected, TryLater
+from metroline.flow.outcome import HANDLED, Rejected
 from metroline.flow.stored_progress import read_progress
 from metroline.flow.stored_vars import read_variable, write_variable
 from metroline.formats.documents import read_json, write_json
 from metroline.http import Reply
 from metroline.http.replies import SavedReply
-from metroline.kafka.records import Record
 from metroline.message import Message
 
-from harness.project import load
-
-
-def post(path, more=""):
-    return f'{{http: {{url: "http://a/{path}", reject: [422], save-as: last}}{more}}}'
-
-
-def get(path):
-    return f'{{http: {{url: "http://a/{path}", method: GET}}}}'
-
-
-class Delivery:
-    """One message, tried again and again as a consumer would."""
-
-    def __init__(self, folder, *steps, value=b"{}", more=""):
-        self.folder, self.value, self.more = folder, value, more
-        self.calls, self.keys, self.bodies, self.statuses = [], {}, [], {}
-        self.progress, self.number, self.most = None, 1, math.inf
-        self.deploy(*steps)
-
-    def deploy(self, *steps):
-        text = f"consumers:\n  f: {{topic: t, steps: [{', '.join(steps)}], {self.more}}}\n"
-        self.flow = load(self.folder, text, http=self)[1]["f"]
-
-    async def call(self, request):
-        self.calls.append(path := request.url.path[1:])
-        self.keys.setdefault(path, set()).add(request.headers["Idempotency-Key"])
-        self.bodies.append(request.body)
-        statuses = self.statuses.get(path)
-        return Reply(statuses.pop(0) if statuses else 200, b'{"path": "%b"}' % path.encode())
-
-    def attempt(self, **statuses):
-        self.statuses |= statuses
-        message = self.flow.first_delivery(0, Record(b"k", self.value), self.number)
-        outcome = asyncio.run(self.flow.attempt(message, None, self.most, None, self.progress))
-        if outcome is not HANDLED:
-            self.progress, self.number = outcome.progress, outcome.attempt + 1
-        return outcome
-
-    def finish(self, **statuses):
-        self.statuses |= statuses
-        while isinstance(outcome := self.attempt(), TryLater):
-            assert len(self.calls) < 1000
-        return outcome
+from harness.delivery import Delivery, get, post
 
 
 def test_an_effect_is_not_repeated_and_a_read_is(tmp_path):

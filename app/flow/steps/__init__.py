@@ -44,6 +44,8 @@ STEPS: dict[str, type[Step]] = {
 }
 #: These reach other systems, or keep much in memory, so `concurrency` always bounds them.
 CALLING_STEPS = ("script", "python", "http", "sql")
+#: These run the user's code, which can read any variable.
+CODE_STEPS = ("script", "python")
 #: A flow, or one part of a split, ends once one of these has run.
 LAST_STEPS = ("get-metro", "merge-metro", "stop", "reject")
 

@@ -2,14 +2,12 @@
 
 import logging
 
-from msgspec.structs import replace
-
 from metroline.config.flows import Steps
 from metroline.core import logs
 from metroline.core.errors import Failure
 from metroline.flow.runner import Checkpoint, Scope
 from metroline.flow.step import StepContext
-from metroline.message import Error, Message
+from metroline.message import Error, Message, errors_of, with_errors
 
 log = logging.getLogger(__name__)
 
@@ -24,9 +22,9 @@ class Try:
 
     async def run(self, message: Message, scope: Scope) -> Message:
         runner, stage, entry = scope.runner, scope.frame.stage, scope.frame.stage.entry
-        catch, outer_error = stage.branches["catch"], message.error
+        catch, outside = stage.branches["catch"], entry.errors if entry else errors_of(message)
         if entry and entry.is_catch:
-            catch, outer_error = list(entry.stages), None
+            catch = list(entry.stages)
         else:
             try:
                 return await scope.run(entry.stages if entry else stage.branches["try"], message)
@@ -36,7 +34,7 @@ class Try:
                 cause = failure.describe(sensitive=self._is_sensitive)
                 error = Error(failure.type, failure.message, failure.step)
             log.info("Caught: %s", cause, extra=logs.about(message))
-            message = replace(runner.failed_message or message, error=error)
+            message = with_errors(runner.failed_message or message, (*outside, error))
             runner.renew_attempts()
             await runner.mark(Checkpoint(scope.frame, "caught", message))
-        return replace(await scope.run(catch, message), error=outer_error)
+        return with_errors(await scope.run(catch, message), outside)

@@ -22,6 +22,7 @@ from metroline.flow.templates.filters import FREE_FILTERS, TEXT_FILTERS
 from metroline.flow.templates.inline import Evaluate
 from metroline.flow.templates.plain import NotPlain, compile_plain
 from metroline.flow.templates.times import TIME_ARGUMENTS, TIME_FILTERS
+from metroline.flow.templates.variables import note_reads
 from metroline.formats.documents import check_path
 from metroline.formats.exact_float import ExactFloat
 from metroline.message import Message
@@ -56,6 +57,7 @@ def parse(source: str, *, trim: bool = False, is_expression: bool = False) -> no
                 raise ValueError("now is a value, and not a function. Remove the ().")
             case nodes.Filter(name=name) if name in TIME_FILTERS:
                 _check_time_arguments(node)
+    note_reads(tree)
     return tree
 
 
