@@ -54,7 +54,8 @@ class DltCopier:
 
     async def _add(self, lane: Lane, record: Record, context: RunContext) -> None:
         retry, failure = retry_headers.read_dead(lane.topic_partition, record)
-        event = Event(record.timestamp if record.timestamp > 0 else now(), "failed")
+        at = record.timestamp if record.timestamp > 0 else now()
+        event = Event(at, "failed", note=retry_headers.on_failure_in(record))
         location = Location(self._connection.name, *lane.topic_partition, record.offset)
         progress = retry_headers.progress_in(record)
         letter = letter_of("", record, retry, failure, location, event, progress)

@@ -151,6 +151,8 @@ class RetryTimer:
                 self._has_shortened = True
                 text = "%s: retries that were given a longer delay now get this topic's, %g s"
                 log.info(text, self._lane.topic_partition, self._delay)
+            if self._lane.bookmarks.of(record):  # It had begun, if only because an operator asked.
+                due, jitter = now, 0.0
             self._waiting.append(PendingRetry(record, due - jitter, is_ours, jitter))
 
     def _is_in_the_way(self) -> bool:

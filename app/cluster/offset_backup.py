@@ -11,6 +11,7 @@ from collections.abc import Collection
 
 import msgspec
 
+from metroline.cluster.bookmark_shelf import BookmarkShelf
 from metroline.cluster.control import Control
 from metroline.config.model import Config
 from metroline.core.waiting import wait_at_most
@@ -50,6 +51,9 @@ class OffsetBackup:
         #: A table has its position in its changelog.
         self._left_out = {TableTopics.of(config, table).group for table in TABLES}
         self._unwritten: dict[str, Position] = {}
+        self.shelf = BookmarkShelf(control)
+        #: Keys of the shelf, which are to be deleted.
+        self._outdated: set[str] = set()
         self._has_news = asyncio.Event()
         self._is_urgent = asyncio.Event()
 
@@ -57,6 +61,7 @@ class OffsetBackup:
         """A partition's first offset, and the last one of its owner, do not wait for their turn."""
         for tp, at in positions.items() if group not in self._left_out else ():
             self._unwritten[key := _key(group, tp)] = at
+            self._outdated |= self.shelf.outdated_by(group, tp, at.note.bookmarks)
             self._has_news.set()
             if not at.note.owner or key not in self._control.values:
                 self._is_urgent.set()
@@ -113,11 +118,16 @@ class OffsetBackup:
             await self._control.create()
         self._is_urgent.clear()
         writes = [self._put(key, at) for key, at in self._unwritten.items()]
+        writes += map(self._delete, self._outdated)
         for outcome in await asyncio.gather(*writes, return_exceptions=True):
             if outcome:
                 raise outcome
         if not self._unwritten:
             self._has_news.clear()
+
+    async def _delete(self, key: str) -> None:
+        await self._control.put(key, None)
+        self._outdated.discard(key)
 
     async def _put(self, key: str, at: Position) -> None:
         most = BRIEF_CHARACTERS if at.note.owner else MOST_CHARACTERS

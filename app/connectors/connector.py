@@ -30,6 +30,10 @@ class NotTried(Interrupted):
     """
 
 
+class Unavailable(Failure):
+    """The system is down or limited, and the call may not wait for it. Nothing was sent."""
+
+
 class SuspectedOutage(NamedTuple):
     """The call has failed in a way that an outage could explain."""
 
@@ -97,7 +101,10 @@ class Connector:
         """
         breaker = self.breaker if context.is_scheduled else None
         while True:
+            if self._throttled:
+                self.refuse_unless_awaited(context)
             while not (permit := breaker.permit(context) if breaker else Permit(context)):
+                self.refuse_unless_awaited(context)
                 await context.suspend()
             outcome: T | Failure | None
             try:
@@ -114,6 +121,12 @@ class Connector:
                 if isinstance(outcome, Failure):
                     raise outcome
                 return outcome
+
+    def refuse_unless_awaited(self, context: RunContext) -> None:
+        """Its flow's gate is open, so messages that waited here would pile up until it stopped."""
+        if context.is_scheduled and not context.sits_out(self):
+            state = "down" if self.state == "unknown" else self.state
+            raise Unavailable(f"the {self.kind} {self.name} is {state}: {self.cause}")
 
     async def _send_within_limits(
         self,
@@ -137,6 +150,8 @@ class Connector:
         try:
             while True:
                 if self._throttled and context.is_scheduled:
+                    if not context.sits_out(self):
+                        return None
                     await context.wait(self._unthrottled.wait())
                 if log_in:
                     await log_in()
@@ -180,7 +195,7 @@ class Connector:
             self._last_failure = diagnosis.cause
             verdict = breaker.failed(permit, *diagnosis) if breaker else None
             self._show()
-            if verdict:
+            if verdict and permit.context.sits_out(self):
                 await permit.context.suspend(asyncio.wait([verdict]))
                 if verdict.result():
                     raise NotTried from None
@@ -196,7 +211,7 @@ class Connector:
         if self._last_failure:
             self._last_failure = None
             self._show()
-        return not (diagnosis and permit.context.is_scheduled)
+        return not (diagnosis and permit.context.sits_out(self))
 
     def throttle(self, throttle: Throttle) -> bool:
         """Hold all calls. False if they are held for about that long already."""

@@ -1,9 +1,9 @@
 """How a message waits in the middle of its flow, and what keeps other messages from starting."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Container, Coroutine, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from metroline.core.errors import Interrupted
 
@@ -24,6 +24,15 @@ class Hold:
                 watcher()
 
 
+class Bookmark(NamedTuple):
+    """Where an unfinished message goes on. Only its flow can read the progress."""
+
+    progress: bytes
+    attempt: int
+    #: Whether the progress holds any part of a message, or of a reply.
+    has_payload: bool
+
+
 class RunContext:
     """One attempt of one message. The runner gives it to each step, and steps to connectors.
 
@@ -35,6 +44,10 @@ class RunContext:
     #: Of the message, or of the part of it that a split is working on.
     message_id = ""
     is_last_attempt = False
+    #: The attempt goes on from here. If it is cut off, it leaves here how far it has come.
+    bookmark: Bookmark | None = None
+    #: While `on-failure` runs, the only systems whose outage it sits out: those of its flow.
+    awaited: Container[object] | None = None
     #: That of the running step, if it has one. Time spent waiting for a service is not counted.
     time_limit: asyncio.Timeout | None = None
     #: A script sets this when it makes a call that changes something.
@@ -53,6 +66,13 @@ class RunContext:
     def backlog(self) -> int:
         """How many other messages of its flow are waiting to start."""
         return 0
+
+    def sits_out(self, connector: object) -> bool:
+        """Whether the message waits while that system is down or limited, and does not fail."""
+        return self.is_scheduled and (self.awaited is None or connector in self.awaited)
+
+    def raise_if_ended(self) -> None:
+        """For long work that never waits: raise what would have ended a wait."""
 
     async def wait(self, work: Coroutine[Any, Any, T]) -> T:
         """Wait for a limit, such as a rate. The message keeps its share of `concurrency`."""

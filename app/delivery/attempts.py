@@ -8,30 +8,36 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from metroline.config.retry import dead_letter_topic, retry_topic
+from metroline.config.brokers import MOST_COPIED_BYTES
+from metroline.config.retry import dead_letter_topic, held_topic, retry_topic
 from metroline.core import logs
 from metroline.core.errors import Failure
 from metroline.core.health import Health
 from metroline.core.run_context import RunContext
 from metroline.delivery.failure_record import forms_of
 from metroline.flow.batch import Remainder
+from metroline.flow.bookmarks import bookmark_of, shorter_forms
 from metroline.flow.flow import Flow
-from metroline.flow.outcome import Handled, Rejected, TryLater
+from metroline.flow.outcome import Failed, Handled, TryLater
 from metroline.gate.delivery_mode import Attempt
 from metroline.kafka import retry_headers
+from metroline.kafka.admin.topic_spec import HEADROOM_BYTES
 from metroline.kafka.lane import Lane
 from metroline.kafka.producer import NotWritten, RecordTooLarge, Sender
 from metroline.kafka.records import Outgoing, Record
 from metroline.kafka.retry_headers import Origin
-from metroline.message import Message
+from metroline.message import Headers, Message
+from metroline.tables.topics import COMMAND_BYTES
 
 log = logging.getLogger(__name__)
 
 HOLD_SECONDS = 1.0
+#: It is one record of `<topic>-held`.
+MOST_HELD_PROGRESS = COMMAND_BYTES
 
 Sleep = Callable[[float], Awaitable[None]]
 #: In place of a retry topic. It is given the failure, and when the next attempt is due.
-HoldKey = Callable[[Record, Failure, int], None]
+HoldKey = Callable[[Record, Failed, int], None]
 
 
 class Attempts:
@@ -66,13 +72,16 @@ class Attempts:
         hold: HoldKey | None = None,
         attempt: int = 1,
         rest: Remainder | None = None,
+        progress: bytes | None = None,
     ) -> bool:
         """For a record as it is on the source. True if it has failed and was given to `hold`.
 
         Otherwise it has been handled, or is safe on another topic.
         """
         message = self.flow.first_delivery(lane.partition, record, attempt)
-        outcome = await self.flow.attempt(message, context, self._most, rest)
+        if attempt > 1 and not progress:
+            message = replace(message, step_keys=self.flow.positional_keys)
+        outcome = await self.flow.attempt(message, context, self._most, rest, progress)
         if isinstance(outcome, Handled):
             if attempt > 1:
                 log.info("Attempt %d succeeded", attempt, extra=logs.about(message))
@@ -114,15 +123,20 @@ class Attempts:
             log.info("Attempt %d succeeded", attempt, extra=logs.about(message))
 
     async def set_aside(
-        self, lane: Lane, record: Record, attempt: int, error: tuple[str, str] | None, by: str
+        self,
+        lane: Lane,
+        record: Record,
+        attempt: int,
+        error: tuple[str, str] | None,
+        by: str,
+        progress: bytes | None,
     ) -> None:
         """Make a dead letter of a held record, for an operator. Raises NotWritten."""
         message = self.flow.first_delivery(lane.partition, record)
         kind, text = error or ("Skipped", "")
         failure = Failure(f"{text} (skipped by {by})" if text else f"skipped by {by}", type=kind)
-        now = math.ceil(self.clock() * 1000)
-        ours = retry_headers.write(self.origin(lane, record), attempt, now, self.group)
-        forms = forms_of(message, ours, failure, self.settings.limits.record)
+        ours = retry_headers.write(self.origin(lane, record), attempt, self._due(0), self.group)
+        forms = self._forms(message, ours, failure, progress)
         await self._send(dead_letter_topic(self.settings.topic), forms)
         self._outcomes["dead"] += 1
         log.warning("%s has skipped it", by, extra=logs.about(message))
@@ -131,59 +145,103 @@ class Attempts:
         self,
         message: Message,
         origin: Origin,
-        ending: TryLater | Rejected,
+        ending: Failed,
         context: RunContext,
         sleep: Sleep,
-        hold: Callable[[Failure, int], None] | None = None,
+        hold: Callable[[Failed, int], None] | None = None,
     ) -> bool:
-        failure, limit = ending.cause, self.settings.limits.record
+        # Until its failure is stored, a stop repeats only this attempt's last steps.
+        context.bookmark = bookmark_of(ending.progress, ending.attempt)
         is_replay = bool(origin.replays) and message.attempt == 1
         message = replace(message, attempt=ending.attempt)
-        can_help = isinstance(ending, TryLater) and message.size <= limit
-        number = self.policy.retry_after(message.attempt) if can_help else None
-        if number is None:
-            topic, delay, hold = dead_letter_topic(self.settings.topic), 0.0, None
-            outcome, level, fate = "dead", logging.ERROR, f"it goes to {topic}"
-        else:
-            topic = retry_topic(self.settings.topic, number)
+        can_help = isinstance(ending, TryLater) and message.size <= self.settings.limits.record
+        if can_help and (number := self.policy.retry_after(message.attempt)) is not None:
             delay = self.policy.delays[number].total_seconds()
             delay *= 1 + self.policy.jitter * self._chance()
-            outcome, fate = "retried", f"the next is in {round(delay, 3):g} s"
-            fate = f"it holds its key; {fate}" if hold else fate
-            level = logging.INFO if failure.expected else logging.WARNING
+            due, fate = self._due(delay), f"the next is in {round(delay, 3):g} s"
+            level = logging.INFO if ending.cause.expected else logging.WARNING
+            self._log(level, message, ending, f"it holds its key; {fate}" if hold else fate)
+            topic = retry_topic(self.settings.topic, number)
+            if hold:
+                topic = held_topic(self.settings.topic)
+                if is_kept := len(ending.progress or b"") <= MOST_HELD_PROGRESS:
+                    hold(ending, due)
+            else:
+                ours = retry_headers.write(origin, message.attempt + 1, due, self.group)
+                forms = self._forms(message, ours, ending.cause, ending.progress, may_lose=False)
+                is_kept = await self.write(topic, forms, sleep, is_replay, bool(context.bookmark))
+            if is_kept:
+                self._outcomes["retried"] += 1
+                return bool(hold)
+            ending.cause.add_advice(
+                f". It cannot be tried again: its progress does not fit {topic}"
+            )
+        topic = dead_letter_topic(self.settings.topic)
+        self._log(logging.ERROR, message, ending, f"it goes to {topic}")
+        ended = await self.flow.give_up(message, ending, context)
+        ours = retry_headers.write(origin, message.attempt + 1, self._due(0), self.group)
+        ours = [*ours, (retry_headers.ON_FAILURE, ended.encode())] if ended else ours
+        forms = self._forms(message, ours, ending.cause, ending.progress)
+        await self.write(topic, forms, sleep, is_replay)
+        self._outcomes["dead"] += 1
+        return False
+
+    def _due(self, delay: float) -> int:
+        return math.ceil((self.clock() + delay) * 1000)
+
+    def _log(self, level: int, message: Message, ending: Failed, fate: str) -> None:
         most = max(self._most, message.attempt)  # It may have been lowered since.
         which = f"{message.attempt}" if most == math.inf else f"{message.attempt} of {most}"
-        text = f"Attempt {which} failed, and {fate}: {self.flow.cause(failure)}"
+        text = f"Attempt {which} failed, and {fate}: {self.flow.cause(ending.cause)}"
         log.log(level, "%s", text, extra=logs.about(message))
-        if number is None:
-            await self.flow.give_up(message, ending, context)
-        due = math.ceil((self.clock() + delay) * 1000)
-        if hold:
-            hold(failure, due)
-        else:
-            ours = retry_headers.write(origin, message.attempt + 1, due, self.group)
-            ours = [*ours, (retry_headers.PROGRESS, ending.progress)]
-            forms = forms_of(message, ours, failure, limit)
-            await self.write(topic, forms, sleep, is_replay)
-        self._outcomes[outcome] += 1
-        return bool(hold)
+
+    def _forms(
+        self,
+        message: Message,
+        ours: Headers,
+        failure: Failure,
+        progress: bytes | None,
+        may_lose: bool = True,
+    ) -> list[Outgoing]:
+        """The fullest first. A worker could not read back one that is larger than `max-batch`."""
+        limit = self.settings.limits.record
+        if not progress:
+            return forms_of(message, ours, failure, limit)
+        room = max(max(limit, MOST_COPIED_BYTES) - message.size, 0) + HEADROOM_BYTES
+        return [
+            form
+            for one in shorter_forms(progress, may_lose)
+            if len(one) <= room
+            for form in forms_of(message, [*ours, (retry_headers.PROGRESS, one)], failure, limit)
+        ]
 
     async def write(
-        self, topic: str, forms: list[Outgoing], sleep: Sleep, is_replay: bool = False
-    ) -> None:
-        """Hold the record, and so its partition's offset, for as long as it cannot be written."""
+        self,
+        topic: str,
+        forms: list[Outgoing],
+        sleep: Sleep,
+        is_replay: bool = False,
+        may_not_fit: bool = False,
+    ) -> bool:
+        """Hold the record, and so its partition's offset, for as long as it cannot be written.
+
+        With `may_not_fit`, give False instead if it is too large.
+        """
         with self._health.condition() as condition:
-            while True:
+            while forms:
                 try:
                     await self._send(topic, forms)
                 except NotWritten as refusal:
+                    if isinstance(refusal, RecordTooLarge) and may_not_fit:
+                        break
                     if isinstance(refusal, RecordTooLarge) and is_replay:
                         raise
                     condition.report(f"{self.flow.name} is holding a failed message: {refusal}.")
                     await sleep(HOLD_SECONDS)
                 else:
                     condition.resolve()
-                    return
+                    return True
+        return False
 
     async def _send(self, topic: str, forms: list[Outgoing]) -> None:
         """Forms that are too large are dropped from the list, but for the last."""

@@ -10,8 +10,9 @@ from metroline.core.health import REMINDER_SECONDS
 from metroline.core.run_context import RunContext
 from metroline.delivery.failure_record import AddLetter, letter_of, now
 from metroline.delivery.skip import NotSkipped, Skipped, SkipRequest
+from metroline.flow.bookmarks import bookmark_of
 from metroline.flow.flow import Flow
-from metroline.flow.outcome import Handled
+from metroline.flow.outcome import Failed, Handled
 from metroline.kafka.lane import Lane, LaneClosed
 from metroline.kafka.producer import NotWritten
 from metroline.kafka.records import Record
@@ -38,6 +39,9 @@ class BlockingRetry:
     _logged_at = -math.inf
     #: The flow has rejected it, so only the write of its dead letter is tried again.
     _is_rejected = False
+    #: Of the last attempt, and how its `on-failure` steps have ended.
+    _progress: bytes | None = None
+    _on_failure = ""
     _retry_now: asyncio.Future[None] | None = None
     _skip: tuple[SkipRequest, asyncio.Future[None]] | None = None
 
@@ -51,6 +55,8 @@ class BlockingRetry:
         self._flow, self._lane, self._context = flow, lane, context
         self._settings = flow.config.triggers[flow.name]
         self._add_letter = add_letter
+        if context.bookmark:
+            self._attempts = context.bookmark.attempt - 1
 
     async def run(self, must_wait: bool = False) -> None:
         """Return once the record may be committed. With `must_wait`, its gate is still shut."""
@@ -83,18 +89,30 @@ class BlockingRetry:
         flow, self._attempts = self._flow, self._attempts + 1
         if self._attempts > 1:
             self.message = flow.first_delivery(self._lane.partition, self.record, self._attempts)
-        if isinstance(outcome := await flow.attempt(self.message, self._context), Handled):
+        outcome = await flow.attempt(self.message, self._context, progress=self._progress)
+        if isinstance(outcome, Handled):
             if self._attempts > 1:
                 log.info("Attempt %d succeeded", self._attempts, extra=logs.about(self.message))
             return True
         self._note_stuck()
+        await self._keep_place(outcome)
         if not outcome.cause.retryable and self._settings.rejected == "dead-letter":
             self._rejection, self._is_rejected = outcome.cause, True
-            await flow.give_up(self.message, outcome, self._context)
+            self._on_failure = await flow.give_up(self.message, outcome, self._context)
             return await self._keep_rejected()
         flow.stats.outcomes["retried"] += 1
         self._block(outcome.cause)
         return False
+
+    async def _keep_place(self, ending: Failed) -> None:
+        """A new place is committed at once, since it may be blocked for days, and then crash."""
+        is_new = ending.progress != self._progress
+        self._progress, self._attempts = ending.progress, ending.attempt
+        self._context.bookmark = mark = bookmark_of(ending.progress, ending.attempt + 1)
+        if mark and is_new:
+            self._lane.bookmarks.put(self.record, mark)
+            await self._lane.save_bookmarks()
+            self._lane.commit_soon()
 
     def _block(self, failure: Failure) -> None:
         self.failure, self._pauses = failure, self._pauses + 1
@@ -120,7 +138,8 @@ class BlockingRetry:
 
     async def _keep_rejected(self) -> bool:
         try:  # Every release knows a trigger's letter by the action `skipped`.
-            await self._keep(self._flow.name, "rejected: dead-letter")
+            notes = ("rejected: dead-letter", self._on_failure)
+            await self._keep(self._flow.name, "; ".join(filter(None, notes)))
         except NotWritten as refusal:
             refusal.add_context("it is rejected, but cannot be kept as a dead letter")
             self._block(refusal)
@@ -154,7 +173,9 @@ class BlockingRetry:
         retry = Retry(origin, self.message.attempt + 1, None, flow.config.group_of(flow.settings))
         location = Location(flow.config.broker_of(flow.settings), *tp, record.offset)
         event = Event(now(), "skipped", by, note)
-        await self._add_letter(letter_of(flow.name, record, retry, failure, location, event))
+        progress = mark.progress if (mark := self._context.bookmark) else self._progress
+        letter = letter_of(flow.name, record, retry, failure, location, event, progress)
+        await self._add_letter(letter)
         flow.stats.outcomes["dead"] += 1
 
     # For operators.

@@ -1,17 +1,18 @@
 """The rule of `keep-order`, on one partition: a failed message holds its key until it has ended."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 
-from metroline.core.errors import Failure
 from metroline.core.run_context import RunContext
-from metroline.delivery.attempts import Attempts, HoldKey
+from metroline.delivery.attempts import MOST_HELD_PROGRESS, Attempts, HoldKey
 from metroline.delivery.retry_now import LONGEST_SLEEP_SECONDS, RetryNow
 from metroline.delivery.skip import NotSkipped, Skipped, SkipRequest
+from metroline.flow.outcome import Failed
 from metroline.gate.delivery_mode import Attempt
 from metroline.gate.one_at_a_time import OneAtATime
 from metroline.kafka.lane import Lane, LaneClosed
@@ -20,6 +21,8 @@ from metroline.kafka.retry_headers import Origin, texts_of, users_own
 from metroline.message import size_of
 from metroline.tables.held_keys.queues import HeldKeys, Queue, name_of
 from metroline.tables.storage.state_store import Changes
+
+log = logging.getLogger(__name__)
 
 #: What is read from the disk at once: of one key, and in all.
 KEY_RECORDS = 64
@@ -118,8 +121,9 @@ class HeldLane:
         context: RunContext,
         hold: HoldKey | None,
         attempt: int = 1,
+        progress: bytes | None = None,
     ) -> Awaitable[bool]:
-        run = partial(self._attempts.first, lane, record, context, hold, attempt)
+        run = partial(self._attempts.first, lane, record, context, hold, attempt, progress=progress)
         return self._alone.run(run, context) if self._alone else run()
 
     def _hold(self, name: bytes, queue: Queue | None, record: Record) -> Queue | None:
@@ -128,13 +132,14 @@ class HeldLane:
             self._changed.set()
         return queue
 
-    def _begin_to_hold(self, record: Record, failure: Failure, due: int) -> None:
+    def _begin_to_hold(self, record: Record, ending: Failed, due: int) -> None:
         self._hold(name_of(record.key), None, record._replace(headers=users_own(record.headers)))
-        self._hold_on(record, failure, due)
+        self._hold_on(record, ending, due)
 
-    def _hold_on(self, record: Record, failure: Failure, due: int) -> None:
-        name = name_of(record.key)
-        self.keys.fail(name, self._queue(name), texts_of(failure)[:2], self._now(), due)
+    def _hold_on(self, record: Record, ending: Failed, due: int) -> None:
+        queue = self._queue(name := name_of(record.key))
+        self.keys.go_on(name, queue, ending.progress, ending.attempt + 1)
+        self.keys.fail(name, queue, texts_of(ending.cause)[:2], self._now(), due)
 
     def _queue(self, name: bytes) -> Queue:
         queue = self.keys.queue(name)
@@ -203,13 +208,30 @@ class HeldLane:
             if queue.error:
                 self._attempts.flow.stats.lateness.observe(max(self._now() - queue.due, 0) / 1000)
             with suppress(Skipped):  # It stays held, until `skip` has written its letter.
-                if await self._attempt(lane, record, context, self._hold_on, queue.attempt):
+                if await self._go_on(lane, record, context, name):
                     batch.is_stopped = True
                 else:
                     keys.pop(name, self._queue(name), self._now())
             batch.is_running, batch.context = False, None
             self._changed.set()
         self._leave(name, batch)
+
+    async def _go_on(self, lane: Lane, record: Record, context: RunContext, name: bytes) -> bool:
+        """Its source has finished with it, so its queue keeps its place if it is cut off."""
+        queue = self._queue(name)
+        stored = (queue.attempt, self.keys.progress(name, queue))
+        try:
+            return await self._attempt(lane, record, context, self._hold_on, *stored)
+        except BaseException:
+            if mark := context.bookmark:
+                if len(mark.progress) <= MOST_HELD_PROGRESS:
+                    self.keys.go_on(name, queue := self._queue(name), mark.progress, mark.attempt)
+                    self.keys.set_due(name, queue, min(queue.due, self._now()))
+                    self._changed.set()
+                else:
+                    text = "%s: the progress of offset %d is too large to keep, so it repeats steps"
+                    log.warning(text, self.source.topic_partition, record.offset)
+            raise
 
     def _leave(self, name: bytes, batch: _Batch) -> None:
         batch.left -= 1
@@ -256,8 +278,9 @@ class HeldLane:
             batch.is_running = True
             try:
                 record = next(self.keys.records(name, queue))
+                progress = self.keys.progress(name, queue)
                 await self._attempts.set_aside(
-                    self.own, record, queue.attempt, queue.error, request.by
+                    self.own, record, queue.attempt, queue.error, request.by, progress
                 )
                 if self.own.closing:  # The disk goes with it.
                     raise LaneClosed

@@ -14,7 +14,7 @@ from metroline.delivery.retry_now import RetryNow
 from metroline.gate.delivery_mode import DeliveryMode
 from metroline.gate.inlet import Inlet
 from metroline.kafka.connection import Connection
-from metroline.kafka.lane import Lane, LaneClosed
+from metroline.kafka.lane import CANCEL_GRACE_SECONDS, Lane, LaneClosed
 from metroline.kafka.lone_lane import LoneLane
 from metroline.kafka.records import HeldUp, TopicPartition
 from metroline.tables.held_keys.queues import (
@@ -145,6 +145,13 @@ class KeepOrder:
             await asyncio.wait(feeds)
             held.end()
             await asyncio.wait([keeping])
+        except asyncio.CancelledError:  # At the drain's timeout. What is cut off keeps its place.
+            for feed in feeds:
+                feed.cancel()
+            await asyncio.wait(feeds)
+            held.end()
+            await asyncio.wait([keeping], timeout=CANCEL_GRACE_SECONDS * 3 / 4)
+            raise
         finally:
             own.stop_intake()
             for task in tasks:

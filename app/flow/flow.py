@@ -16,10 +16,11 @@ from metroline.config.flows import FlowSettings
 from metroline.config.model import Config
 from metroline.connectors.dependencies import Dependencies
 from metroline.core import clock, logs
-from metroline.core.errors import Failure
+from metroline.core.errors import Failure, Interrupted
 from metroline.core.limits import LimitExceeded, Limits
 from metroline.core.run_context import RunContext
 from metroline.flow.batch import Batch, Messages, Remainder, can_batch, each
+from metroline.flow.bookmarks import bookmark_of
 from metroline.flow.decoding import Decoder
 from metroline.flow.outcome import HANDLED, Failed, Outcome, Rejected, TryLater
 from metroline.flow.progress import Progress, StepRef, known_to
@@ -170,9 +171,13 @@ class Flow:
         """Every message of this flow that can fail is run by this, however it has come.
 
         It goes on from `progress`, which an earlier attempt's outcome has given.
-        While a service is down, it waits. It raises Interrupted if its lane closes meanwhile.
+        While a service is down, it waits. It raises Interrupted if its lane closes meanwhile,
+        and then the context's bookmark says how far it has come.
         """
         context = context or RunContext()
+        if mark := context.bookmark:
+            message = msgspec.structs.replace(message, attempt=mark.attempt)
+            progress = mark.progress
         if self.services or self.services.possible:
             context.message_id = message.id
         while (began := perf_counter()) < self._resumes_at:
@@ -201,6 +206,9 @@ class Flow:
             return ending(
                 failure, progress, runner.attempt, runner.failed[1] if runner.failed else {}
             )
+        except (Interrupted, asyncio.CancelledError):
+            self._keep_place(runner, message, start)
+            raise
         finally:
             self.stats.durations.observe(perf_counter() - began)
         self.stats.outcomes["handled"] += 1
@@ -243,6 +251,16 @@ class Flow:
             bare = StoredProgress(progress.steps, progress.place, failed=progress.failed)
             return bare.without_messages(refusal.message).encode()
 
+    def _keep_place(self, runner: Runner, original: Message, start: Progress | None) -> None:
+        if not (runner.checkpoint and self.remembers):
+            return
+        try:
+            stored = StoredProgress.of(self.progress_of(runner, original, start), original)
+            runner.context.bookmark = bookmark_of(stored.encode(), runner.attempt)
+        except CannotGoOn as refusal:
+            text = "Its place is not kept, so it will repeat steps: %s"
+            log.warning(text, self.cause(refusal), extra=logs.about(original))
+
     def note_failure(self, failure: Failure) -> None:
         # Its frames refer back to it, and would keep the payload until garbage is collected.
         failure.__traceback__ = failure.__context__ = failure.__cause__ = None
@@ -269,12 +287,15 @@ class Flow:
         with suppress(Failure):  # That is how it has failed, so these steps get its bytes.
             message = await self.decoder.decode(message, context) if self.decoder else message
         message = msgspec.structs.replace(message, error=error, vars=ending.vars)
+        context.message_id, context.awaited = message.id, self.services
         try:
             await Runner(context, 1, 1).run_steps(self.on_failure, message)
         except Failure as second:
             log.error("on-failure failed too: %s", self.cause(second), extra=logs.about(message))
-            return f"failed: {second.describe()}"
-        return "succeeded"
+            return f"on-failure failed: {texts_of(second)[1]}"
+        finally:
+            context.awaited = None
+        return "on-failure succeeded"
 
     async def typed_key(self, key: bytes | None) -> bytes | None:
         """As an operator would type it. Raises a Failure while the schema registry is down."""

@@ -70,7 +70,7 @@ class Runner:
     ) -> None:
         self.context = context
         self.attempt = attempt
-        self._most_attempts, self._remembers = most_attempts, remembers
+        self._most_attempts, self.remembers = most_attempts, remembers
         context.is_last_attempt = attempt >= most_attempts
 
     def renew_attempts(self) -> None:
@@ -79,7 +79,7 @@ class Runner:
         A flow that starts again would come to the same `catch` again, and so never end.
         """
         self.failed = None
-        if self._remembers:
+        if self.remembers:
             self.attempt, self.context.is_last_attempt = 1, self._most_attempts <= 1
 
     async def run_steps(

@@ -42,16 +42,18 @@ class StepContext:
 
     def for_step(self, label: str, key: str, is_on_failure: bool) -> Self:
         """A service that only `on-failure` uses must not stop the flow, so it is listed apart."""
-        services = Dependencies() if is_on_failure else self.services
+        services = self.services.of_on_failure if is_on_failure else self.services
         return replace(self, label=label, key=key, services=services)
 
     def writes_to(self, connection: str, *topics: str | None) -> KafkaCluster:
         """Have these topics checked, and make the flow wait while their cluster is down."""
         cluster = self.resources.clusters[connection]
-        cluster.is_foreign |= connection != self.project.config.broker_of(self.settings)
+        is_home = connection == self.project.config.broker_of(self.settings)
+        cluster.is_foreign |= not is_home
         cluster.holds_the_tables = connection == self.project.config.tables_broker
         self.targets.update(Target(connection, topic) for topic in topics)
-        self.services.add(cluster)
+        # A flow cannot go on without its own cluster, so `on-failure` may wait for that too.
+        (self.services.main if is_home else self.services).add(cluster)
         return cluster
 
 

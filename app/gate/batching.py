@@ -25,8 +25,8 @@ async def run_batch(
     queue: LaneQueue, records: list[Record], run_alone: Callable[[LaneQueue, Record, Attempt], None]
 ) -> None:
     """A record that fails or has to wait leaves the batch, so that it holds up no other."""
-    mode = queue.mode
-    if mode.batch:
+    mode, bookmarks = queue.mode, queue.lane.bookmarks
+    if mode.batch and not (bookmarks.marks and any(map(bookmarks.of, records))):
         left = await mode.batch(queue.lane, records)
     else:
         left = dict.fromkeys(range(len(records)), mode.attempt)

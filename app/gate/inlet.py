@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
 from typing import NamedTuple, Protocol
 
-from metroline.kafka.lane import Lane, LaneClosed
+from metroline.kafka.lane import CANCEL_GRACE_SECONDS, Lane, LaneClosed
 from metroline.kafka.records import Record
 
 #: Lets a rebalance through while work is being waited for.
@@ -72,6 +72,8 @@ class Feed:
                 task.cancel()
             for waiting in self.waiting.values():
                 waiting.discard()
+        if self.running:  # They leave their bookmarks as they end.
+            await asyncio.wait(self.running, timeout=CANCEL_GRACE_SECONDS / 4)
         if self._error and isinstance(error, LaneClosed):
             raise self._error
 

@@ -170,9 +170,17 @@ class Scheduler:
             if len(records) > 1:
                 await run_batch(queue, records, self._run_alone)
             else:
-                if not await attempt(queue.lane, records[0], Slot(self.slots, queue)):
-                    queue.lane.finish(records[0].offset)
-                queue.keys.done(records[0])
+                record, lane, slot = records[0], queue.lane, Slot(self.slots, queue)
+                if lane.bookmarks.marks:
+                    slot.bookmark = lane.bookmarks.of(record)
+                try:
+                    if not await attempt(lane, record, slot):
+                        lane.finish(record.offset)
+                except BaseException:
+                    if slot.bookmark:
+                        lane.bookmarks.put(record, slot.bookmark)
+                    raise
+                queue.keys.done(record)
         except Exception as error:  # noqa: BLE001 - The lane ends with it.
             queue.feed.abort(error)
         if not queue.is_ready:

@@ -8,11 +8,15 @@ from collections import deque
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
+from metroline.core import clock
 from metroline.core.errors import Interrupted
 from metroline.core.run_context import RunContext
 from metroline.gate.lane_queue import LaneQueue
+from metroline.kafka.lane import LaneClosed
 
 T = TypeVar("T")
+#: Work that ends so soon after its lane has closed needs no bookmark.
+FINISH_SECONDS = 0.25
 
 
 class Slots:
@@ -41,6 +45,7 @@ class Slot(RunContext):
     _interruption: Interrupted | None = None
     _wake_up: asyncio.Future[None] | None = None
     _is_suspended = False
+    _ends_at: float | None = None
 
     def __init__(self, slots: Slots, queue: LaneQueue) -> None:
         self._slots = slots
@@ -53,6 +58,13 @@ class Slot(RunContext):
     @property
     def backlog(self) -> int:
         return self.queue.backlog.records + self.queue.mode.held()
+
+    def raise_if_ended(self) -> None:
+        self._raise_if_interrupted()
+        if self.queue.lane.closing and not self.queue.mode.outlives_lane:
+            self._ends_at = self._ends_at or clock.monotonic() + FINISH_SECONDS
+            if clock.monotonic() >= self._ends_at:
+                raise LaneClosed
 
     async def wait(self, work: Coroutine[Any, Any, T]) -> T:
         task, ended = asyncio.create_task(work), asyncio.Future[None]()
@@ -108,6 +120,9 @@ class Slot(RunContext):
                     await (wake_up if queue.mode.outlives_lane else queue.lane.wait(wake_up))
         finally:
             self._wake_up = None
+        self._raise_if_interrupted()
+
+    def _raise_if_interrupted(self) -> None:
         if reason := self._interruption:
             self._interruption = None
             raise reason

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from metroline.core.errors import Interrupted
 from metroline.core.health import HealthCondition
 from metroline.core.waiting import wait_at_most
+from metroline.kafka.group.bookmarks import Bookmarks, Shelf
 from metroline.kafka.group.commit_metadata import Position
 from metroline.kafka.group.offsets import Offsets
 from metroline.kafka.records import Record, TopicPartition
@@ -57,6 +58,8 @@ class Lane:
         topic_partition: TopicPartition,
         start: Position,
         condition: HealthCondition,
+        group: str = "",
+        shelf: Shelf | None = None,
     ) -> None:
         self.topic_partition = topic_partition
         self.topic, self.partition = topic_partition
@@ -76,6 +79,7 @@ class Lane:
         self.on_finish: dict[int, Callable[[], None]] = {}
         #: By offset, as in the note. It has at most one.
         self.stuck_since = {start.offset: start.note.stuck_since}
+        self.bookmarks = Bookmarks(topic_partition, start.note.bookmarks, group, shelf)
         self._owner = owner
         self._fetched: deque[Fetched] = deque()
         self._waits: set[asyncio.Future[None]] = set()
@@ -152,6 +156,11 @@ class Lane:
         self.stuck_since = {offset: since}
         self.offsets.version += 1
 
+    async def save_bookmarks(self) -> None:
+        """The next commit has them."""
+        if await self.bookmarks.save():
+            self.offsets.version += 1
+
     def commit_soon(self) -> None:
         self._owner.commit_soon()
 
@@ -195,7 +204,7 @@ class Lane:
         offset, epoch, ahead = self.offsets.position()
         since = self.stuck_since.get(offset, 0)
         note = self.start.note._replace(owner=owner, ahead=ahead, stuck_since=since)
-        return Position(offset, epoch, note)
+        return Position(offset, epoch, note._replace(bookmarks=self.bookmarks.text_from(offset)))
 
     def accept(self, fetched: Fetched) -> None:
         if not self.closing:
@@ -208,6 +217,8 @@ class Lane:
 
     async def _serve(self, serve: Serve) -> None:
         try:
+            if self.start.note.bookmarks:
+                await self.unless_closed(self.bookmarks.load())
             await serve(self)
         except LaneClosed:
             pass

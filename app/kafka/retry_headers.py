@@ -27,6 +27,8 @@ REPLAYS = "metroline_replays"
 LEFT_OUT = "kafka_dlt-metroline-left-out"
 #: Ours: how far the message has come in its flow. See `flow/stored_progress.py`.
 PROGRESS = "kafka_dlt-metroline-progress"
+#: Ours, on a dead letter: how its `on-failure` steps have ended.
+ON_FAILURE = "kafka_dlt-metroline-on-failure"
 #: Ours, on a message that runs again as new: what its id ends in. It stays with a letter's content.
 AS_NEW = "metroline_as-new"
 
@@ -138,6 +140,10 @@ def with_progress(record: Record, progress: bytes) -> Record:
     """In the place of any that it has, which may be another flow's."""
     headers = [header for header in record.headers if header[0] != PROGRESS]
     return record._replace(headers=[*headers, (PROGRESS, progress)] if progress else headers)
+
+
+def on_failure_in(record: Record) -> str:
+    return _clip(text(dict(record.headers), ON_FAILURE) or "", MAX_MESSAGE_BYTES)
 
 
 def left_out(record: Record) -> int:

@@ -65,7 +65,9 @@ class ServiceStatus:
                 since=as_time(int(one.since * 1000)),
                 reason=one.cause,
                 url=one.address,
-                flows=[flow for flow, agent in self._flows.items() if one in agent.flow.services],
+                flows=[
+                    flow for flow, agent in self._flows.items() if one in agent.flow.services.used
+                ],
                 kind=one.kind,
                 last_answer=as_time(int(one.answered_at * 1000)) if one.answered_at else None,
             )

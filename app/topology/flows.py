@@ -47,7 +47,7 @@ def flow_topics(flow: Flow) -> Iterator[TopicUse]:
     for connection, topic in sorted((to.connection, to.topic) for to in flow.targets if to.topic):
         spec = TopicSpec(topic, settings.topic if connection == home else None, essential=False)
         yield use(connection, commands if topic == commands.name else spec, Role.TARGET)
-    if any(service.rate_limiter for service in (*flow.services, *flow.services.possible)):
+    if any(service.rate_limiter for service in flow.services.usable):
         yield use(config.tables_broker, control_topic(config), Role.RATES)
     if consumer:
         taken_over = partial(use, home, role=Role.TAKEN_OVER, is_optional=True)

@@ -4,6 +4,7 @@ Changes gather in memory, are committed to `<topic>-held` together, and only the
 
     q NAME          Queue. NAME is the digest of the message key, in 16 bytes
     e NAME SERIAL   HeldRecord
+    p NAME          how far the queue's head has come in its flow
     n               HeldCount
     t DUE NAME      on disk only, like the next
     o OFFSET NAME   by the source offset of the queue's head
@@ -28,6 +29,7 @@ from metroline.tables.format import (
 from metroline.tables.storage.state_store import Changes, Indexes, Item, end_of
 
 QUEUE, ENTRY, TALLY, BY_DUE, BY_OFFSET = b"q", b"e", b"n", b"t", b"o"
+PROGRESS = b"p"
 NAME_BYTES = 16
 #: Every key on the topic starts with this, and then with the digest of its group.
 MARK = b"\xc1MH"
@@ -61,6 +63,8 @@ class Queue(Stored):
     topic_id: str = ""
     last_offset: int = -1
     newest: int = -1
+    #: Of the head. It has a key of its own, since a queue is written again for each new message.
+    has_progress: bool = False
 
     def __len__(self) -> int:
         return self.next - self.first
@@ -139,12 +143,17 @@ class HeldKeys:
     def records(self, name: bytes, queue: Queue) -> Iterator[Record]:
         """From the head on, as they came from the source."""
         for serial in range(queue.first, queue.next):
-            key = ENTRY + name + number(serial)
-            stored = self._entries.get(key) or self._sent_entries.get(key) or self._store.get(key)
+            stored = self._entry(ENTRY + name + number(serial))
             entry = read_entry(stored)
             content = (entry.key, entry.value, load_headers(entry.headers))
             size = len(stored or b"") + OVERHEAD_BYTES * (1 + len(entry.headers))
             yield Record(*content, entry.offset, entry.timestamp, entry.timestamp_type, size)
+
+    def progress(self, name: bytes, queue: Queue) -> bytes | None:
+        return self._entry(PROGRESS + name) if queue.has_progress else None
+
+    def _entry(self, key: bytes) -> bytes | None:
+        return self._entries.get(key) or self._sent_entries.get(key) or self._store.get(key)
 
     def due(self, now: int, busy: Container[bytes], most: int) -> tuple[list[bytes], int | None]:
         """The names that are due, and when to look again unless a transaction ends before."""
@@ -194,8 +203,15 @@ class HeldKeys:
         self._queues[name] = queue
         return queue
 
+    def go_on(self, name: bytes, queue: Queue, progress: bytes | None, attempt: int) -> None:
+        """Where the head's next attempt begins, and its number."""
+        if progress != self.progress(name, queue):
+            self._entries[PROGRESS + name] = progress
+            self._bytes += len(progress or b"")
+        queue.has_progress, queue.attempt = bool(progress), attempt
+        self._queues[name] = queue
+
     def fail(self, name: bytes, queue: Queue, error: tuple[str, str], now: int, due: int) -> None:
-        queue.attempt += 1
         queue.error, queue.failed_at = error, now
         self._bytes += len(error[1])
         self.set_due(name, queue, due)
@@ -207,6 +223,8 @@ class HeldKeys:
     def pop(self, name: bytes, queue: Queue, now: int) -> None:
         """The head has ended, and the next is due."""
         self._entries[ENTRY + name + number(queue.first)] = None
+        if queue.has_progress:
+            self._entries[PROGRESS + name], queue.has_progress = None, False
         queue.first += 1
         self.tally.messages -= 1
         if queue:

@@ -80,10 +80,10 @@ def test_a_failure_in_the_middle_and_a_kill_park_no_part_twice(kafka, app, scree
     assert (headers["merge.complete"], headers["merge.count"]) == (b"true", b"%d" % (size + 1))
     metrics = second.get("/metrics").text
     assert 'metroline_metro_parked{line="answers"} 0.0' in metrics
-    assert f'metroline_split_parts_total{{flow="payment-file"}} {size}.0' in metrics
+    assert f'metroline_split_parts_total{{flow="payment-file"}} {size - failing}.0' in metrics
     calls = Counter((call.headers["Idempotency-Key"], call.body) for call in screening.calls)
     assert len(calls) == len(dict(calls.keys())) == size
-    assert Counter(calls.values()) == {3: failing + 1, 2: hanging - failing, 1: size - hanging - 1}
+    assert Counter(calls.values()) == {3: 1, 2: hanging - failing, 1: failing + size - hanging - 1}
 
 
 @pytest.mark.parametrize("size", [40, pytest.param(1000, marks=pytest.mark.slow)])
@@ -129,4 +129,4 @@ def test_a_file_that_died_in_the_middle_is_finished_by_a_replay(kafka, app, scre
     assert "part 501 of 1000" in letters[3]["error"]["message"]
     worker.post("/api/dead-letters/replay", {"ids": [letters[3]["id"]]})
     assert screening.report()[1][:-1] == answers(range(1000))
-    assert len(screening.calls) == 3 * 501 + 1000
+    assert len(screening.calls) == 3 + 1000

@@ -10,6 +10,7 @@ from collections import defaultdict
 import pytest
 
 from metroline.flow.outcome import HANDLED
+from metroline.flow.stored_progress import read_progress
 from metroline.gate.delivery_mode import DeliveryMode
 from metroline.gate.gate import Gate
 from metroline.gate.inlet import Inlet
@@ -78,9 +79,10 @@ def test_a_batch_writes_fails_and_counts_as_its_messages_would_alone(tmp_path, s
         left = await flow.attempt_all(0, records) if together else dict.fromkeys(range(100))
         failures = {}
         for index, rest in left.items():
-            outcome = await flow.attempt(flow.first_delivery(0, records[index]), rest=rest)
-            if outcome is not HANDLED:
-                failures[index] = type(outcome), outcome.cause.step, outcome.cause.message
+            message = flow.first_delivery(0, records[index])
+            if (outcome := await flow.attempt(message, rest=rest)) is not HANDLED:
+                cause, progress = outcome.cause, read_progress(outcome.progress).restored(message)
+                failures[index] = type(outcome), cause.step, cause.message, progress
         if together:  # Only a failure or a slow write takes a message out of its batch.
             assert [index for index in left.keys() - failures.keys() if index % SLOW_EVERY] == []
         counts = [(one["runs"], one["skipped"], one["failures"]) for one in flow.figures()]
@@ -88,6 +90,32 @@ def test_a_batch_writes_fails_and_counts_as_its_messages_would_alone(tmp_path, s
         return failures, sent, counts, flow.stats.outcomes["handled"], flow.stats.stops
 
     assert asyncio.run(run(together=True)) == asyncio.run(run(together=False))
+
+
+@pytest.mark.parametrize(
+    ("last", "can_batch"),
+    [
+        ("{publish: {topic: to-1}}", True),
+        ("{if: json.n >= 0, then: [{publish: {topic: to-1}}]}", False),
+        ("{try: [{reject: no}], catch: [{publish: {topic: to-1}}]}", False),
+    ],
+)
+def test_a_failure_after_a_publish_does_not_publish_again(tmp_path, last, can_batch):
+    steps = f"[{{publish: {{topic: one}}}}, {{set: {{n: '{{{{ json.n }}}}'}}}}, {last}]"
+    text = f"consumers:\n  f: {{topic: t, steps: {steps}}}\n"
+    records = [Record(b"%d" % n, b'{"n": %d}' % n, (), n, size=200) for n in range(5, 25)]
+
+    async def run():
+        flow = load(tmp_path, text, senders={"main": (broker := Broker())})[1]["f"]
+        assert flow.can_batch == can_batch
+        left = await flow.attempt_all(0, records) if can_batch else dict.fromkeys(range(20))
+        for index, rest in left.items():
+            message = flow.first_delivery(0, records[index])
+            outcome = await flow.attempt(message, rest=rest)
+            await flow.attempt(message, progress=outcome.progress)
+        return {topic: len(its) for topic, its in broker.sent.items()}
+
+    assert asyncio.run(run()) == {"one": 20, "to-1": 40}
 
 
 class Steps:

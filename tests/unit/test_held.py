@@ -77,7 +77,7 @@ class Owner:
         await asyncio.gather(*self.tasks, return_exceptions=True)
 
 
-USED = ("first_delivery", "cause", "stats", "name")
+USED = ("positional_keys", "first_delivery", "cause", "stats", "name")
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -86,7 +86,7 @@ def test_order_holds_through_crashes_at_any_point(tmp_path, store, seed):
     log = [chance.choice([b"a", b"b", b"c"]) for _ in range(150)]
     by_partition = seed % 2
 
-    async def run(message, context, is_last, rest):
+    async def run(message, context, is_last, rest, progress):
         key, offset = message.raw_key, message.offset
         assert not running if by_partition else key not in running
         assert {at for at in range(offset) if log[at] == key} <= set(done[key])
@@ -96,7 +96,7 @@ def test_order_holds_through_crashes_at_any_point(tmp_path, store, seed):
         finally:
             running.remove(key)
         if chance.random() < 0.25:
-            return TryLater(Failure("no"))
+            return TryLater(Failure("no"), attempt=message.attempt)
         done[key].append(offset)
         return HANDLED
 
@@ -139,9 +139,9 @@ def test_order_holds_through_crashes_at_any_point(tmp_path, store, seed):
 def test_a_key_is_free_only_once_the_changelog_knows_it(tmp_path, store):
     ran = []
 
-    async def run(message, context, is_last, rest):
+    async def run(message, context, is_last, rest, progress):
         ran.append(message.offset)
-        return HANDLED if ran[1:] else TryLater(Failure("no"))
+        return HANDLED if ran[1:] else await fail(message)
 
     async def play():
         owner = Owner(tmp_path, store, run)
@@ -160,8 +160,8 @@ def test_a_key_is_free_only_once_the_changelog_knows_it(tmp_path, store):
     asyncio.run(play())
 
 
-async def fail(message, context, is_last, rest):
-    return TryLater(Failure("no"))
+async def fail(message, *_):
+    return TryLater(Failure("no"), attempt=message.attempt)
 
 
 @pytest.mark.parametrize("turns", range(6))

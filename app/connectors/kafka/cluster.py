@@ -45,7 +45,10 @@ class KafkaCluster(Connector):
         """Each comes with its topic. Raises as `confirm` does."""
         if context.outbox is not None and self.holds_the_tables:
             context.outbox += records
-        elif len(records) == 1:
+            return
+        if self.state == "down":
+            self.refuse_unless_awaited(context)
+        if len(records) == 1:
             await self.confirm(self.sender.send(*records[0]), context)
         else:
             await self.confirm(asyncio.gather(*starmap(self.sender.send, records)), context)
@@ -65,7 +68,7 @@ class KafkaCluster(Connector):
         except NotWritten:
             self.calls["failed"] += 1
             was_down = self.state == "down" or outages_ended != self._outages_ended
-            if not (was_down and context.is_scheduled):
+            if not (was_down and context.sits_out(self)):
                 raise
         else:
             self.calls["answered"] += 1

@@ -57,7 +57,7 @@ class CaseService(Service):
         while True:
             reply = await self._http.call(request)
             throttle = throttle_of(reply, self._case.now() / 1000, in_a_row)
-            if not (context.is_scheduled and throttle) or reply.status in request.expected:
+            if not (context.sits_out(self) and throttle) or reply.status in request.expected:
                 return reply
             self._case.stop(self, throttle.seconds)
             in_a_row += 1

@@ -75,6 +75,8 @@ class Split:
             frame = scope.frame._replace(part=(index, message))
             if index > first:
                 await runner.mark(Checkpoint(frame, "in", message))
+                if runner.remembers:
+                    runner.context.raise_if_ended()
             try:
                 if entry and entry.message and index == first:
                     stages, part = entry.stages, entry.message

@@ -57,6 +57,7 @@ class Assignment:
         self._health = health
         self._readings = readings
         self._drain_seconds = drain_seconds
+        self._group, self._shelf = group, backup.shelf if backup else None
         offsets = GroupOffsets(membership, group, backup)
         self._timeout = drain_seconds + PATIENCE_SECONDS
         self._handover = Handover(offsets, group, topics.connection, self._timeout)
@@ -180,7 +181,9 @@ class Assignment:
             is_wanted = self.pending.get(tp) is asked[tp]
             if not is_wanted and (tp in self.pending or start.note.owner != self._commits.owner):
                 continue
-            self.lanes[tp] = lane = Lane(self, tp, start, asked[tp].condition)
+            self.lanes[tp] = lane = Lane(
+                self, tp, start, asked[tp].condition, self._group, self._shelf
+            )
             lane.is_new = asked[tp].is_new
             if not is_wanted:  # It has moved on while it was being claimed.
                 self._close(lane)
@@ -204,6 +207,8 @@ class Assignment:
     ) -> None:
         tp = lane.topic_partition
         await lane.close(self._drain_seconds)
+        if self.lanes.get(tp) is lane:
+            await lane.save_bookmarks()
         deadline = clock.monotonic() + pause
         while tp in self._topic_partitions and (self._is_suspended or clock.monotonic() < deadline):
             await asyncio.sleep(0.05)

@@ -103,18 +103,23 @@ class CommitMetadata(NamedTuple):
     home: str = ""
     #: When records of the partition were last found deleted unread, in milliseconds since 1970.
     lost_at: int = 0
+    #: Where unfinished records stand in their flow, as one word. See `bookmarks.py`.
+    bookmarks: str = ""
 
     def encode(self, offset: int, most: int = MOST_CHARACTERS) -> str:
         """What does not fit is left out, from the end. Release 0.2.0 reads the first five words."""
         head, ahead = f"{_MARK} {self.owner} {self.topic_id} ", self.ahead
         tail = f" {self.stuck_since} {self.home} {self.lost_at}"
+        fits = self.bookmarks and len(f"{head}{tail} [] {self.bookmarks}") <= most
+        last = f" {self.bookmarks}" if fits else ""
         while ahead.stop > offset:
             steps = [later - earlier for earlier, later in pairwise((0, *ahead.bounds))]
             packed = zlib.compress(msgspec.msgpack.encode((ahead.stop, steps, ahead.keys)))
             epochs = msgspec.json.encode(ahead.epochs).decode()
-            if len(text := f"{head}{b85encode(packed).decode()}{tail} {epochs}") <= most:
+            if len(text := f"{head}{b85encode(packed).decode()}{tail} {epochs}{last}") <= most:
                 return text
             ahead = ahead.until((offset + ahead.stop) // 2)
+        tail += f" []{last}" if last else ""
         return head + tail if len(head + tail) <= most else head
 
     @classmethod
@@ -122,8 +127,9 @@ class CommitMetadata(NamedTuple):
         """Metadata that another client wrote, such as Spring, counts as empty."""
         try:
             mark, owner, topic_id, packed, *tail = (text or "").split(" ")
-            since, home, lost_at, epochs = [*tail, *("0", "", "0", "[]")[len(tail) :]][:4]
-            note = cls(owner, topic_id, CompletedOffsets(), int(since), home, int(lost_at))
+            tail += ("0", "", "0", "[]", "")[len(tail) :]
+            since, home, lost_at, epochs, marks = tail[:5]
+            note = cls(owner, topic_id, CompletedOffsets(), int(since), home, int(lost_at), marks)
             if mark != _MARK or not packed:
                 return note if mark == _MARK else cls()
             stop, steps, keys = _read(

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Protocol
 
+from metroline.kafka.group.bookmarks import Shelf
 from metroline.kafka.group.commit_metadata import Position
 from metroline.kafka.group.membership import Membership
 from metroline.kafka.records import TopicPartition
@@ -12,6 +13,8 @@ Refusals = Mapping[TopicPartition, Exception]
 
 
 class Backup(Protocol):
+    @property
+    def shelf(self) -> Shelf: ...
     def keep(self, group: str, positions: Positions) -> None: ...
     async def find(self, group: str, topic_partitions: Collection[TopicPartition]) -> Positions: ...
 
