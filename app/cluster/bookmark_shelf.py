@@ -45,6 +45,7 @@ class BookmarkShelf:
     async def put(self, group: str, topic_partition: TopicPartition, data: bytes) -> str:
         if len(data) > MOST_BYTES:
             raise NotWritten(f"their progress has more than {MOST_BYTES >> 20}MB")
+        self._control.connection.topics.reachable_admin()  # A stop must not wait for it in vain.
         if not self._control.exists:
             await self._control.create()
         pieces = [data[at : at + PIECE_BYTES] for at in range(0, len(data), PIECE_BYTES)]

@@ -5,6 +5,7 @@ import logging
 from metroline.core import logs
 from metroline.core.run_context import RunContext
 from metroline.delivery.failure_record import AddLetter, letter_of, now
+from metroline.flow.bookmarks import bookmark_of
 from metroline.flow.flow import Flow
 from metroline.flow.outcome import Handled
 from metroline.kafka.records import Record
@@ -37,6 +38,7 @@ async def replay_once(
     outcome = await flow.attempt(message, context, most_attempts=1, progress=progress_in(record))
     if not isinstance(outcome, Handled):
         failure = outcome.cause
+        context.bookmark = bookmark_of(outcome.progress, 1)  # Until its letter is written.
         log.error("The replay failed: %s", flow.cause(failure), extra=logs.about(message))
         retry = Retry(origin, 2, None, flow.config.group_of(flow.settings))
         event = Event(now(), "failed")

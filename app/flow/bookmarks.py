@@ -18,7 +18,7 @@ def bookmark_of(progress: bytes | None, attempt: int) -> Bookmark | None:
     if not progress or stored.place == START:
         return None
     has_payload = any(
-        one.key or one.value or one.headers is not None or one.vars or one.error
+        one.key or one.value or one.headers is not None or one.vars or one.errors
         for one in stored.messages
     )
     return Bookmark(progress, attempt, has_payload)

@@ -56,7 +56,7 @@ class MessageChanges(Stored):
         return cls(
             None if key == (before.raw_key, before.decoded_key) else key,
             None if is_same else value,
-            None if after.headers is before.headers else store_headers(after.headers),
+            None if after.headers == before.headers else store_headers(after.headers),
             dict(_new_variables(before, after)),
             tuple(map(_storable, errors_of(after))) if after.error else (),
             (part.index, part.count, part.suffix) if part else None,

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 #: Of the metadata. The rest is for what is finished beyond the offset.
 MOST_INLINE_CHARACTERS = 2048
 #: The next owner is waiting meanwhile.
-SHELVE_SECONDS = 3.0
+SHELVE_SECONDS = 2.0
 #: Begins a place on the shelf. Base 85 has no such character.
 SHELVED = ":"
 
