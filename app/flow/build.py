@@ -52,6 +52,7 @@ def _flow(path: KeyPath, context: StepContext, problems: list[Problem]) -> Flow:
         tuple(builder.refs),
         builder.identities.positional_keys,
         _template(path, settings, "business-key", problems),
+        secrets=context.project.secrets,
     )
 
 

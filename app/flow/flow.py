@@ -19,9 +19,11 @@ from metroline.core import clock, logs
 from metroline.core.errors import Failure, Interrupted
 from metroline.core.limits import LimitExceeded, Limits
 from metroline.core.run_context import RunContext
+from metroline.core.secret_references import NO_SECRETS, SecretReferences
 from metroline.flow.batch import Batch, Messages, Remainder, can_batch, each
 from metroline.flow.bookmarks import bookmark_of
 from metroline.flow.decoding import Decoder
+from metroline.flow.needed_vars import has_gaps, refuse_gaps, unknown_vars, with_needed_vars
 from metroline.flow.outcome import HANDLED, Failed, Outcome, Rejected, TryLater
 from metroline.flow.progress import Progress, StepRef, known_to
 from metroline.flow.resumption import Resumption, progress_at, resume
@@ -66,6 +68,7 @@ class Flow:
     #: For a retry or a letter without a Progress: the keys that its first attempt gave its steps.
     positional_keys: Mapping[str, str] = field(default_factory=dict)
     business_key: Template | None = None
+    secrets: SecretReferences = NO_SECRETS
     #: False if every attempt starts at the first step.
     remembers: bool = field(init=False)
     #: The topic, and a message's fields from `flow` on.
@@ -81,6 +84,7 @@ class Flow:
             encoding_is_set="encoding" in self.settings.model_fields_set,
             clock=self.clock,
             limits=Limits(self.settings.limits.cpu.total_seconds(), self.settings.limits.memory),
+            secrets=self.secrets,
         )
         start = Message.__struct_fields__.index("flow")
         self._constants = (self.settings.topic, msgspec.structs.astuple(model)[start:])
@@ -203,9 +207,8 @@ class Flow:
             if start or not progress:
                 progress = self._store(runner, message, start, failure)
             ending = TryLater if failure.retryable else Rejected
-            return ending(
-                failure, progress, runner.attempt, runner.failed[1] if runner.failed else {}
-            )
+            saved = runner.failed[1] if runner.failed else self._vars_in(progress, message)
+            return ending(failure, progress, runner.attempt, saved)
         except (Interrupted, asyncio.CancelledError):
             self._keep_place(runner, message, start)
             raise
@@ -222,10 +225,22 @@ class Flow:
     def resume(self, original: Message, progress: bytes) -> Resumption:
         """Raises CannotGoOn."""
         stored = read_progress(progress)
+        if not (self.remembers or stored.go_on_at):  # `from: start` may be newer than its place.
+            stored = StoredProgress(stored.steps, failed=stored.failed, left_out=stored.left_out)
         restored = stored.restored(original)
         if stored.go_on_at:
             restored = progress_at(self.stages, self.steps, restored, stored.go_on_at)
-        return resume(self.stages, self.steps, restored)
+        left = resume(self.stages, self.steps, restored)
+        if has_gaps(restored):
+            refuse_gaps(left.stages, left.message, left.progress.left_out)
+        return left
+
+    def _vars_in(self, progress: bytes | None, original: Message) -> Mapping[str, Any]:
+        """For `on-failure`, if the attempt has failed before any step could run."""
+        try:
+            return read_progress(progress).restored(original).message.vars if progress else {}
+        except CannotGoOn:
+            return unknown_vars(self.on_failure)
 
     def progress_of(self, runner: Runner, original: Message, start: Progress | None) -> Progress:
         """How far an attempt has come, which went on from `start` if that is given."""
@@ -237,7 +252,11 @@ class Flow:
             progress = Progress(original, known_to(original, self.steps))
         failed = runner.failed[0].number if runner.failed else None
         left_out = runner.left_out if self.remembers else progress.left_out
-        return progress._replace(failed=failed, left_out=left_out)
+        progress = progress._replace(failed=failed, left_out=left_out)
+        if self.settings.is_durable or not (progress.message.vars or progress.parts):
+            return progress
+        left = resume(self.stages, self.steps, progress)
+        return with_needed_vars(progress, left, self.on_failure)
 
     def _store(
         self, runner: Runner, original: Message, start: Progress | None, failure: Failure
@@ -289,6 +308,7 @@ class Flow:
         message = msgspec.structs.replace(message, error=error, vars=ending.vars)
         context.message_id, context.awaited = message.id, self.services
         try:
+            refuse_gaps(self.on_failure, message)
             await Runner(context, 1, 1).run_steps(self.on_failure, message)
         except Failure as second:
             log.error("on-failure failed too: %s", self.cause(second), extra=logs.about(message))

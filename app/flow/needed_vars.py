@@ -57,13 +57,16 @@ def _reads(
 def with_needed_vars(progress: Progress, left: Resumption, on_failure: list[Stage]) -> Progress:
     """`left` is what goes on from it. An operator may yet leave out the step that has failed."""
     skipped = (progress.failed, progress.left_out)
-    reads = [*_reads(left.stages, {}, skipped), *_reads(on_failure, {})]
+    reads = list(_reads(left.stages, left.message.vars, skipped))
+    for message in _messages_of(progress):  # A step can yet fail in any of them.
+        reads += _reads(on_failure, message.vars)
     kept: dict[tuple[str, int], Any] = {}  # What a part shares with its whole is stored once.
 
     def trimmed(message: Message) -> Message:
         for name, value in message.vars.items():
             if (name, id(value)) not in kept:
-                paths = [path for read in reads if (path := read.inside(name)) is not None]
+                its = (read for read in reads if read.vars.get(name, NOT_KEPT) is value)
+                paths = [path for read in its if (path := read.inside(name)) is not None]
                 kept[name, id(value)] = kept_of(value, paths, message.xml_namespaces)
         return replace(message, vars={n: kept[n, id(value)] for n, value in message.vars.items()})
 
@@ -71,8 +74,12 @@ def with_needed_vars(progress: Progress, left: Resumption, on_failure: list[Stag
     return progress._replace(message=trimmed(progress.message), parts=parts)
 
 
+def _messages_of(progress: Progress) -> list[Message]:
+    return [progress.message, *[part.whole for part in progress.parts]]
+
+
 def has_gaps(progress: Progress) -> bool:
-    for message in (progress.message, *[part.whole for part in progress.parts]):
+    for message in _messages_of(progress):
         for value in message.vars.values():
             if isinstance(value, NotKept | TrimmedReply):
                 return True
