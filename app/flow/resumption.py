@@ -153,7 +153,7 @@ def progress_at(
     if not (path := paths.get(label)):
         raise PlaceIsGone(f"its flow has no step {label}. {suggest(label, paths)}")
     was = match_steps(progress.steps, steps)
-    now = {old: number for number, old in was.items()}
+    now: dict[int | None, int] = {old: number for number, old in was.items()}
     splits = [stage.number for _, stage in path[:-1] if stage.kind == "split"]
     kept, left = progress.parts[: len(splits)], progress.parts[len(splits) :]
     if splits != [now.get(part.split) for part in kept]:
@@ -178,6 +178,8 @@ def progress_at(
         "at",
         ahead,
         tuple(part._replace(split=number) for part, number in zip(kept, splits, strict=True)),
+        now.get(progress.failed),
+        now.get(progress.left_out),
     )
 
 

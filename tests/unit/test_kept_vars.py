@@ -98,6 +98,13 @@ def test_a_replay_from_a_later_step_gets_what_the_steps_since_its_place_had_made
     assert (one.calls, one.bodies[2:]) == (["a", "b", "c", "c"], [b"changed AAAA"] * 2)
 
 
+def test_a_replay_from_an_earlier_step_can_leave_out_the_one_that_failed(tmp_path):
+    one = Delivery(tmp_path, post("a"), post("b"), post("c"))
+    stored = read_progress(one.attempt(b=[422]).progress)
+    one.progress = replace(stored, go_on_at="http", left_out=stored.failed).encode()
+    assert (one.finish(), "".join(one.calls)) == (HANDLED, "abac")
+
+
 class Echo(Delivery):
     async def call(self, request):
         status = (await super().call(request)).status
