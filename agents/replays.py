@@ -12,8 +12,7 @@ from metroline.config.model import Config
 from metroline.core.health import Health
 from metroline.core.run_context import RunContext
 from metroline.delivery.failure_record import TOO_LARGE_FOR_A_LETTER
-from metroline.flow.replay_start import progress_for_replay
-from metroline.flow.stored_progress import read_progress
+from metroline.flow.replay_start import progress_for_replay, progress_or_none
 from metroline.gate.delivery_mode import DeliveryMode
 from metroline.gate.gate import Gate
 from metroline.gate.inlet import Chunk, Inlet
@@ -118,7 +117,8 @@ class Replays:
 
     async def _progress_of(self, replay: QueuedReplay, its_flows: Connection) -> bytes:
         """What was too large for the letter can still be on the DLT."""
-        is_cut = replay.progress and read_progress(replay.progress).lost == TOO_LARGE_FOR_A_LETTER
+        kept = progress_or_none(replay.progress)
+        is_cut = kept and kept.lost == TOO_LARGE_FOR_A_LETTER
         is_on_a_dlt = replay.location.topic != replay.origin.topic
         record = await self._read_back(replay, its_flows) if is_cut and is_on_a_dlt else None
         return (record and progress_in(record)) or replay.progress

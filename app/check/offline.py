@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from metroline.check.effects import doubtful_effects
 from metroline.config.document import leaves, read_text
 from metroline.config.flows import FlowSettings
 from metroline.config.problems import ConfigError, KeyPath, Problem
@@ -32,6 +33,7 @@ class _Option(NamedTuple):
 def warnings_of(project: Project) -> list[str]:
     """Of what loads, but will not do what its author means."""
     problems = [*_event_hubs(project), *_many_groups(project), *_idle_settings(project)]
+    problems += doubtful_effects(project)
     for path, settings in project.config.flows():
         for option in _options(path, settings):
             if option.key not in _NO_TEMPLATES:

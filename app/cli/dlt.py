@@ -9,6 +9,7 @@ import click
 from metroline.cli.options import limit_option, yes_option
 from metroline.cli.output import show_json, show_line, text_of, working
 from metroline.cli.remote import WorkerApi, remote_command
+from metroline.cli.replay_words import plan_in_words, standing_in_words
 from metroline.core.errors import CommandFailed
 from metroline.core.printable import printable
 
@@ -49,7 +50,7 @@ def _choice(function: Callable[..., None]) -> Callable[..., None]:
     for decorate in (
         yes_option,
         click.option("--note", help="Why, for the letters' history."),
-        click.option("--dry-run", is_flag=True, help="Only count them."),
+        click.option("--dry-run", is_flag=True, help="Only say what would be done."),
         _filters,
         click.option("--all", "everything", is_flag=True, help="With no filter."),
         click.argument("ids", nargs=-1),
@@ -111,6 +112,7 @@ def show(remote: WorkerApi, id: str) -> None:
         lines += [(f"new {name}", text_of(mended[name])) for name in ("key", "value")]
     if again := letter.get("failed-again"):
         lines += [("replay", f"It failed again, and is now the letter {again}.")]
+    lines += standing_in_words(letter.get("steps"))
     lines += [("error", letter["error"]["message"])]
     lines += [("", line) for line in letter["error"]["stack-trace"].splitlines()]
     for step in letter["history"]:
@@ -164,8 +166,14 @@ def export(remote: WorkerApi, **filters: Any) -> None:
 @click.option("--key", help="For one letter: replay it with this key.")
 @click.option("--into", metavar="FLOW", help="The flow for letters that have none.")
 @click.option("--as-new", is_flag=True, help="With new ids, so that they count as no repeats.")
+@click.option(
+    "--from", "start", metavar="STEP", help="Go on at this step, or with `start` at the first."
+)
+@click.option("--skip", is_flag=True, help="Leave out the step that failed.")
 def replay(
     remote: WorkerApi,
+    start: str | None,
+    skip: bool,
     as_new: bool,
     into: str | None,
     value: str | None,
@@ -181,7 +189,7 @@ def replay(
     if value_file:
         edit["value"] = {"base64": b64encode(value_file.read()).decode()}
     body = {"rate": rate, "edit": edit or None, "into": into, "as-new": as_new or None}
-    _resolve(remote, "replay", body, **choice)
+    _resolve(remote, "replay", body | {"from": start, "skip": skip or None}, **choice)
 
 
 @dlt.command()
@@ -219,8 +227,15 @@ def _resolve(
     with working("Counting"):
         reply = counted = remote.post(path, body | which | {"dry-run": True})
     which = counted.pop("selection", which)  # Those that arrive meanwhile are left alone.
+    plans = counted.get("plans", ())
+    if not (dry_run and remote.as_json):
+        for line in (line for plan in plans for line in plan_in_words(plan)):
+            click.echo(printable(line), err=True)
+    # One letter needs no question, unless the operator's choice would repeat an effect.
+    is_risky = any(plan["repeated"] for plan in plans if body["from"] or plan["failed-at"])
     if reply["count"] and not dry_run:
-        remote.confirm(f"{action.title()} {reply['count']:,} dead letters?", yes or len(ids) == 1)
+        question = f"{action.title()} {reply['count']:,} dead letters?"
+        remote.confirm(question, yes or (len(ids) == 1 and not is_risky))
         with working(f"{action.title()}ing {reply['count']:,}"):
             reply = remote.post(path, body | which)
         reply |= {name: counted[name] for name in ("refused", "refusal") if counted.get(name)}
@@ -230,7 +245,9 @@ def _resolve(
         done = "Queued for replay" if body.get("rate") else f"{action.title()}ed"
         show_line(f"{f'Would {action}' if dry_run else done}: {reply['count']:,}")
     if reply.get("refusal"):
-        raise CommandFailed(printable(reply["refusal"].replace("`into`", "--into")))
+        raise CommandFailed(
+            printable(reply["refusal"].replace("`into`", "--into").replace("`skip`", "--skip"))
+        )
     if len(set(ids)) > reply["count"] and not remote.shortfall:
         state = "a discarded letter" if action == "reopen" else "an open dead letter"
         queued = ", or it is queued already" * (action == "replay")

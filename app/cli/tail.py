@@ -80,13 +80,15 @@ async def _decoded(registry: "Registry", part: str, data: bytes) -> dict[str, st
 def _as_data(topic_partition: "TopicPartition", record: "Record") -> Any:
     import msgspec
 
+    from metroline.flow.progress_words import progress_in_words
     from metroline.kafka.records import not_unpacked
-    from metroline.kafka.retry_headers import readable
+    from metroline.kafka.retry_headers import PROGRESS, readable
     from metroline.tables.browse import Bytes, as_time
 
     headers = []
     for name, value in record.headers:
-        header: dict[str, Any] = {"name": name, "value": Bytes.of(value)}
+        shown = progress_in_words(value).encode() if name == PROGRESS else value
+        header: dict[str, Any] = {"name": name, "value": Bytes.of(shown)}
         if (meaning := readable(name, value)) is not None:
             header["time" if isinstance(meaning, datetime) else "number"] = meaning
         headers.append(header)

@@ -8,7 +8,8 @@ from metroline.config.brokers import MOST_COPIED_BYTES
 from metroline.core import clock
 from metroline.core.errors import Failure
 from metroline.flow.progress import START
-from metroline.flow.stored_progress import CannotGoOn, StoredProgress, read_progress
+from metroline.flow.replay_start import progress_or_none
+from metroline.flow.stored_progress import StoredProgress
 from metroline.kafka import retry_headers
 from metroline.kafka.records import Outgoing, Record, not_unpacked
 from metroline.kafka.retry_headers import Retry, users_own
@@ -69,13 +70,10 @@ def letter_of(
 
 
 def _keep_progress(letter: Add, progress: bytes) -> None:
-    try:
-        stored = read_progress(progress)
-    except CannotGoOn:
-        stored = StoredProgress((), lost="it is damaged")
-        progress = stored.encode()
-    letter.progress, letter.outline = progress, replace(stored, messages=()).encode()
-    letter.is_under_way = stored.place != START or bool(stored.run or stored.lost)
+    """One that cannot be read is kept too, as a later release may have written it."""
+    stored, letter.progress = progress_or_none(progress), progress
+    letter.outline = replace(stored, messages=()).encode() if stored else progress[:_SPARE]
+    letter.is_under_way = not stored or stored.place != START or bool(stored.run or stored.lost)
     if len(progress) + (letter.content.size if letter.content else 0) > COMMAND_BYTES + _SPARE:
         _drop_messages(letter)
 
@@ -83,8 +81,8 @@ def _keep_progress(letter: Add, progress: bytes) -> None:
 def _drop_messages(letter: Add) -> None:
     """A replay looks for them on the DLT. So the outline does not say that they are lost."""
     if letter.progress != letter.outline:
-        bare = read_progress(letter.outline).without_messages(TOO_LARGE_FOR_A_LETTER)
-        letter.progress = bare.encode()
+        outline = progress_or_none(letter.outline) or StoredProgress(())
+        letter.progress = outline.without_messages(TOO_LARGE_FOR_A_LETTER).encode()
 
 
 def lighten(letter: Add) -> bool:

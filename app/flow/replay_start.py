@@ -9,6 +9,14 @@ from metroline.message import Message
 from metroline.tables.dead_letters.commands import FROM_START, Restart
 
 
+def progress_or_none(stored: bytes) -> StoredProgress | None:
+    """None if there is none, or it cannot be read."""
+    try:
+        return read_progress(stored)
+    except CannotGoOn:
+        return None
+
+
 def progress_for_replay(flow: Flow, stored: bytes, restart: Restart) -> bytes:
     """What its attempt is to go on from. What an earlier replay had chosen no longer counts."""
     try:

@@ -31,8 +31,9 @@ class Operations:
         metro = agents.metro.table if agents.metro else None
 
         decoders = {name: one.flow.decoder for name, one in flows.items() if one.flow.decoder}
-        self.letters = LetterBrowser(letters, peers, decoders)
-        self.resolver = LetterResolver(letters, peers, decoders)
+        built = {name: one.flow for name, one in flows.items()}
+        self.letters = LetterBrowser(letters, peers, decoders, built)
+        self.resolver = LetterResolver(letters, peers, decoders, built)
 
         origins = origins_of(config, (agent.flow for agent in flows.values()), registries)
         self.metro = MetroBrowser(metro, config.metro.lines, origins, peers)

@@ -15,6 +15,7 @@ from metroline.cluster.questions import Asker, Question
 from metroline.core import clock
 from metroline.delivery.failure_record import now
 from metroline.flow.decoding import Decoder
+from metroline.flow.flow import Flow
 from metroline.kafka.records import Outgoing
 from metroline.operations.acting import deliver, operator
 from metroline.operations.decoding import mended
@@ -22,9 +23,16 @@ from metroline.operations.errors import Conflict, InvalidInput
 from metroline.operations.letter_selection import Chosen, Criteria, LetterSelector, SelectedLetters
 from metroline.operations.letters import Filter
 from metroline.operations.paging import Asked, Count, Note, Words, from_owner, wholeness
+from metroline.operations.replay_preview import ReplayPlan
 from metroline.tables.browse import Bytes, Header, Shown
 from metroline.tables.dead_letters import view
-from metroline.tables.dead_letters.commands import LetterContent, Resolution, Resolve
+from metroline.tables.dead_letters.commands import (
+    FROM_START,
+    LetterContent,
+    Resolution,
+    Resolve,
+    Restart,
+)
 from metroline.tables.dead_letters.keys import State
 from metroline.tables.dead_letters.resolution import summary_of
 from metroline.tables.format import moment
@@ -61,13 +69,16 @@ class Discard(Asked):
 class Replay(Discard):
     """`rate` is in messages a second. `into` names the flow for letters that have none.
 
-    With `as-new` they get new ids, and so count as no repeats.
+    With `as-new` they get new ids, and so count as no repeats. Each goes on where it failed,
+    unless `from` is `start` or a step. `skip` leaves out the step that failed.
     """
 
     rate: Annotated[float, msgspec.Meta(ge=0.001, le=1e6)] | None = None
     edit: Edit | None = None
     into: Words | None = None
     as_new: bool = False
+    from_: Words | None = msgspec.field(default=None, name="from")
+    skip: bool = False
 
 
 class Selection(Shown, omit_defaults=True):
@@ -80,11 +91,13 @@ class Resolved(Count):
     """`refused` letters stay open, and `refusal` says why.
 
     A dry run gives a `selection`: the fields that choose these letters, and none that come later.
+    That of a replay also gives `plans`, the most frequent first.
     """
 
     refused: int
     refusal: str | None
     selection: Selection | UnsetType = UNSET
+    plans: list[ReplayPlan] | UnsetType = UNSET
 
 
 CONTENT = Question[bytes, tuple[LetterContent | None, str]]("letters.content")
@@ -92,12 +105,18 @@ RECEIPTS = Question[bytes, dict[int, list[int]]]("letters.receipts")
 
 
 class LetterResolver:
-    def __init__(self, letters: DeadLetters, peers: Peers, decoders: Mapping[str, Decoder]) -> None:
+    def __init__(
+        self,
+        letters: DeadLetters,
+        peers: Peers,
+        decoders: Mapping[str, Decoder],
+        flows: Mapping[str, Flow],
+    ) -> None:
         self._decoders = decoders
         self._letters = letters
         self._table = letters.table
         self._peers = peers
-        self._selector = LetterSelector(letters, peers, decoders)
+        self._selector = LetterSelector(letters, peers, decoders, flows)
         peers.answer_for(self._table, CONTENT, self._local_content)
         peers.answer_for(self._table, RECEIPTS, self._local_receipts)
 
@@ -105,6 +124,8 @@ class LetterResolver:
         """Give open dead letters to their flow again, with a full set of attempts."""
         if body.edit and len(body.ids or ()) != 1:
             raise InvalidInput("edit: It needs exactly one letter, in `ids`.")
+        if body.edit and body.from_ not in (None, FROM_START):
+            raise InvalidInput("from: A mended letter starts at its first step. Leave this out.")
         if body.into and body.into not in self._letters.owners.flows:
             raise InvalidInput(f"into: There is no flow {body.into}.")
         done = await self._resolve(asker, "replayed", body)
@@ -125,20 +146,24 @@ class LetterResolver:
         by, began = operator(asker), now()
         options = body if isinstance(body, Replay) else Replay(ids=[])
         into = options.into or ""
-        choice, missing = await self._choose(action, body, into)
-        chosen, refused = choice.chosen, (sum(choice.refused.values()), _refusal(choice.refused))
+        is_mended = options.edit not in (None, Edit())
+        restart = Restart(FROM_START if is_mended else options.from_ or "", options.skip)
+        choice, missing = await self._choose(action, body, into, restart, options.as_new)
+        chosen, refused = choice.chosen, (sum(choice.refused.values()), _refusal(choice))
         count = sum(map(len, chosen.values()))
         if body.at_most is not None and count > body.at_most:
             raise Conflict(f"Nothing was changed: {count:,} letters match now. Count again.")
         if choice.refused and not (count or body.dry_run):
             raise Conflict(str(refused[1]))
         model = Resolve(moment(now()) + os.urandom(8), 0, action, by, body.note, [], into=into)
-        model.as_new = options.as_new
+        model.as_new, model.restart = options.as_new, restart
         if options.edit and count:
             model.edit, model.edited = await self._edited(chosen, options.edit, into)
         if body.dry_run:
             selection = _selection(body, chosen, began)
-            return Resolved(*wholeness(self._table, missing), count, *refused, selection)
+            plans = [ReplayPlan(flow, its, *plan) for (flow, plan), its in choice.plans]
+            foreseen = (selection, plans if action == "replayed" else UNSET)
+            return Resolved(*wholeness(self._table, missing), count, *refused, *foreseen)
         if count:
             sent = await self._send(asker, model, chosen, options.rate)
             what = _in_words(model, chosen)
@@ -150,7 +175,7 @@ class LetterResolver:
         return Resolved(*wholeness(self._table, missing), count, *refused)
 
     async def _choose(
-        self, action: Resolution, body: Discard, into: str
+        self, action: Resolution, body: Discard, into: str, restart: Restart, as_new: bool
     ) -> tuple[SelectedLetters, list[int]]:
         is_replay, search = action == "replayed", None
         state: State = "discarded" if action == "reopened" else "open"
@@ -160,7 +185,8 @@ class LetterResolver:
             search = body.filter.search()
             search.state, search.without_queued = state, is_replay
         named = self._selector.by_partition(body.ids or ())
-        return await self._selector.choose(Criteria(search, named, is_replay, into, state))
+        criteria = Criteria(search, named, is_replay, into, state, restart, as_new)
+        return await self._selector.choose(criteria)
 
     async def _edited(
         self, chosen: Chosen, edit: Edit, into: str
@@ -237,6 +263,9 @@ def _in_words(model: Resolve, chosen: Chosen) -> str:
     first, *others = (letter for letters in chosen.values() for letter in letters)
     which = f"{1 + len(others)} dead letters" if others else f"the dead letter {first.hex()}"
     how = " as new" * model.as_new + f" into {model.into}" * bool(model.into)
+    if model.restart.at and not model.edited:
+        how += " from the start" if model.restart.at == FROM_START else f" from {model.restart.at}"
+    how += " without the step that failed" * model.restart.skip
     edit = f", with a changed {' and '.join(model.edited)}" * bool(model.edited)
     return f"asks for {which} to be {model.action}{how}{edit}"
 
@@ -253,13 +282,13 @@ def _selection(body: Discard, chosen: Chosen, began: int) -> Selection:
     return Selection(None, msgspec.structs.replace(body.filter, until=until), len(ids))
 
 
-def _refusal(refused: dict[str, int]) -> str | None:
+def _refusal(choice: SelectedLetters) -> str | None:
     reasons = [
         f"{count:,} dead letter{'s' * (count != 1)} cannot be replayed: {reason}."
-        for reason, count in Counter(refused).most_common(MOST_REASONS)
+        for reason, count in Counter(choice.refused).most_common(MOST_REASONS)
     ]
     hint = "A letter that no flow has is replayed only `into` a flow that you name."
-    return " ".join([*reasons, hint]) if reasons else None
+    return " ".join([*reasons, *[hint] * choice.has_strays]) if reasons else None
 
 
 def _as_stored(field: str, shown: object) -> object:

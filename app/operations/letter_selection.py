@@ -10,11 +10,14 @@ from metroline.agents.dead_letters import DeadLetters
 from metroline.cluster.peers import TIMEOUT_SECONDS, Peers
 from metroline.cluster.questions import Question
 from metroline.flow.decoding import Decoder
+from metroline.flow.flow import Flow
+from metroline.flow.replay_plan import Plan
 from metroline.operations.decoding import SearchTexts
 from metroline.operations.letters import SEARCH_SECONDS
+from metroline.operations.replay_preview import Planner
 from metroline.tables.browse import ITEMS_PER_TURN, store_of
 from metroline.tables.dead_letters import keys, view
-from metroline.tables.dead_letters.commands import parse_id, partition_of
+from metroline.tables.dead_letters.commands import Restart, parse_id, partition_of
 from metroline.tables.dead_letters.keys import State
 from metroline.tables.dead_letters.resolution import summary_of
 from metroline.tables.dead_letters.summaries import preview_of, target_of
@@ -31,19 +34,32 @@ class Criteria(msgspec.Struct):
     is_replay: bool
     into: str
     state: State = "open"
+    restart: Restart = Restart()
+    as_new: bool = False
 
 
 class SelectedLetters(msgspec.Struct):
     chosen: Chosen = msgspec.field(default_factory=dict)
     #: How many are left out, by the reason.
     refused: dict[str, int] = msgspec.field(default_factory=dict)
+    #: Whether some of those are left out because no flow has them.
+    has_strays: bool = False
+    #: For a replay: a flow, what it would do, and with how many of the chosen.
+    plans: list[tuple[tuple[str, Plan], int]] = msgspec.field(default_factory=list)
 
 
 CHOICE = Question[Criteria, SelectedLetters]("letters.choice")
 
 
 class LetterSelector:
-    def __init__(self, letters: DeadLetters, peers: Peers, decoders: Mapping[str, Decoder]) -> None:
+    def __init__(
+        self,
+        letters: DeadLetters,
+        peers: Peers,
+        decoders: Mapping[str, Decoder],
+        flows: Mapping[str, Flow],
+    ) -> None:
+        self._flows = flows
         self._decoders = decoders
         self._letters = letters
         self._table = letters.table
@@ -64,9 +80,10 @@ class LetterSelector:
         )
         parts, missing = await self._peers.gather(self._table, CHOICE, criteria, homes, seconds)
         chosen = {n: ids for part in parts for n, ids in part.chosen.items() if ids}
-        return SelectedLetters(
-            chosen, sum((Counter(part.refused) for part in parts), Counter())
-        ), missing
+        refused = sum((Counter(part.refused) for part in parts), Counter[str]())
+        plans = sum((Counter(dict(part.plans)) for part in parts), Counter[tuple[str, Plan]]())
+        has_strays = any(part.has_strays for part in parts)
+        return SelectedLetters(chosen, refused, has_strays, plans.most_common()), missing
 
     async def _local_choice(self, partitions: list[int], criteria: Criteria) -> SelectedLetters:
         if criteria.search:
@@ -75,7 +92,7 @@ class LetterSelector:
             found = await self._named(partitions, criteria)
         if not criteria.is_replay:
             return SelectedLetters(found)
-        choice = SelectedLetters()
+        choice, planner = SelectedLetters(), Planner(self._flows, criteria.restart, criteria.as_new)
         for number, ids in found.items():
             for index, letter in enumerate(ids):
                 if not index % ITEMS_PER_TURN:
@@ -83,10 +100,13 @@ class LetterSelector:
                 store = store_of(self._table.stores, number)
                 if key := store.get(keys.ID + letter):
                     head = preview_of(store, key[keys.PLACE])
-                    if reason := target_of(head, self._letters.owners, criteria.into).reason:
+                    flow, reason, _ = target_of(head, self._letters.owners, criteria.into)
+                    choice.has_strays |= bool(reason)
+                    if reason := reason or planner.add(flow, head.add.outline):
                         choice.refused[reason] = choice.refused.get(reason, 0) + 1
                     else:
                         choice.chosen.setdefault(number, []).append(letter)
+        choice.plans = list(planner.counts.items())
         return choice
 
     async def _matches(self, partitions: list[int], search: Search) -> Chosen:

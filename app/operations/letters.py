@@ -12,9 +12,11 @@ from metroline.agents.dead_letters import DeadLetters
 from metroline.cluster.peers import TIMEOUT_SECONDS, Peers
 from metroline.cluster.questions import Asker, Question
 from metroline.flow.decoding import Decoder
+from metroline.flow.flow import Flow
 from metroline.operations.decoding import SearchTexts, Showing
 from metroline.operations.errors import InvalidInput, NotFound
 from metroline.operations.paging import Asked, Page, Paged, Words, from_owner, page_of, wholeness
+from metroline.operations.replay_preview import standing_of
 from metroline.tables.browse import Rows, Shown, Window, as_time
 from metroline.tables.dead_letters import counts as letter_counts
 from metroline.tables.dead_letters import resolution, view
@@ -109,7 +111,14 @@ COUNTS = Question[None, list[tuple[Source, int]]]("letters.counts")
 
 
 class LetterBrowser:
-    def __init__(self, letters: DeadLetters, peers: Peers, decoders: Mapping[str, Decoder]) -> None:
+    def __init__(
+        self,
+        letters: DeadLetters,
+        peers: Peers,
+        decoders: Mapping[str, Decoder],
+        flows: Mapping[str, Flow],
+    ) -> None:
+        self._flows = flows
         self._decoders = decoders
         self._table = table = letters.table
         self._owners = letters.owners
@@ -156,7 +165,11 @@ class LetterBrowser:
         raise NotFound("There is no such dead letter. Resolved ones are kept for 30 days.")
 
     async def _local_one(self, partitions: list[int], letter: bytes) -> Letter | None:
-        return view.whole_letter(self._table.stores[partitions[0]], self._owners, letter)
+        store = self._table.stores[partitions[0]]
+        if shown := view.whole_letter(store, self._owners, letter):
+            flow = self._flows.get(shown.consumer)
+            shown.steps = standing_of(flow, view.outline_of(store, letter)) if flow else None
+        return shown
 
     async def _failed_elsewhere(self, letter: bytes, home: list[int]) -> str | None:
         parts, _ = await self._peers.gather(self._table, SUCCESSORS, letter, home)

@@ -70,8 +70,19 @@ class Mended(Shown):
     cut: bool = False
 
 
+class Standing(Shown):
+    """The step that failed, if the letter says so, and the one at which a replay would go on.
+
+    If it `cannot-go-on`, that says why, and a replay needs `from`.
+    """
+
+    failed_at: str | None
+    goes_on_at: str | None
+    cannot_go_on: str | None
+
+
 class Letter(Shown):
-    """`stack-trace`, `history` and `mended` come only with a single letter.
+    """`stack-trace`, `history`, `steps` and `mended` come only with a single letter.
 
     `consumer` is the flow that has it now. If none has, it is empty, and `no-flow` says why. A
     `foreign` one is of a topic that flows read, but not of their groups. If `cut`, only the start
@@ -101,6 +112,7 @@ class Letter(Shown):
     resolved: Step | None = None
     failed_again: str | None = None
     mended: Mended | UnsetType | None = UNSET
+    steps: Standing | UnsetType | None = UNSET
 
 
 class Search(msgspec.Struct):
@@ -207,6 +219,11 @@ def content_of(store: StateStore, summary: Summary) -> LetterContent | None:
     """None if it is too large."""
     head = _as_far_as_shown(store, summary.key[keys.PLACE])
     return None if head.is_too_large else head.add.content
+
+
+def outline_of(store: StateStore, letter: bytes) -> bytes:
+    key = store.get(keys.ID + letter)
+    return preview_of(store, key[keys.PLACE]).add.outline if key else b""
 
 
 def whole_letter(store: StateStore, owners: Owners, letter: bytes) -> Letter | None:

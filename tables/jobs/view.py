@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Literal
 
+import msgspec
+
 from metroline.tables import browse
 from metroline.tables.browse import Rows, Shown, Stores, Window, as_time
 from metroline.tables.dead_letters import keys
@@ -35,6 +37,8 @@ class ShownJob(Shown):
     rate: float | None
     as_new: bool
     cancelled: bool = False
+    from_: str | None = msgspec.field(default=None, name="from")
+    skip: bool = False
 
 
 async def under_way(stores: Stores, partitions: Sequence[int]) -> list[ShownJob]:
@@ -50,9 +54,9 @@ async def under_way(stores: Stores, partitions: Sequence[int]) -> list[ShownJob]
             left = sum([len(i) async for i in browse.scan(stores, number, queue, end_of(queue))])
             rate = 1e6 / job.interval if job.interval else None
             rest = (job.done, left, rate, job.as_new, bool(job.cancelled_by))
-            found.append(
-                ShownJob(id.hex(), "replay", job.flow or None, job.by, _start_of(id), *rest)
-            )
+            shown = ShownJob(id.hex(), "replay", job.flow or None, job.by, _start_of(id), *rest)
+            shown.from_, shown.skip = job.restart.at or None, job.restart.skip
+            found.append(shown)
     return found
 
 

@@ -69,6 +69,24 @@ def test_only_the_confirmed_letters_are_discarded_and_they_can_be_reopened(plant
     plant.worker.await_letters(6)
 
 
+def test_the_dialog_says_where_a_replay_goes_on_as_the_choice_changes(plant, page):
+    [letter] = plant.letters("passed over")
+    page.goto(f"#/letters/{letter['id']}")
+    expect(page.locator("main")).to_contain_text("Failed at stepscript")
+    press(page, "Replay…")
+    does = page.get_by_label("What the replay does")
+    expect(does).to_contain_text("the replay goes on at script.")
+    page.get_by_label("From this step").fill("scrip")
+    expect(does).to_contain_text("no step scrip")
+    page.get_by_label("From this step").fill("start")
+    page.get_by_label("Leave out the step that failed").check()
+    expect(does).to_contain_text("has no step left, without script")
+    answer(page, "Replay")
+    expect(page.get_by_role("status")).to_contain_text("1 dead letter sent for replay")
+    what = plant.worker.items("/api/audit")[0]["what"]
+    assert what.endswith("from the start without the step that failed")
+
+
 def test_a_replay_that_fails_again_links_to_its_new_letter(plant, page):
     [letter] = plant.letters("hopeless")
     page.goto(f"#/letters/{letter['id']}")

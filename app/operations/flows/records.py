@@ -9,6 +9,7 @@ from metroline.cluster.questions import Asker, Question
 from metroline.kafka.errors import BROKER_ERRORS, describe
 from metroline.kafka.reader import read_one
 from metroline.kafka.records import Record, TopicPartition
+from metroline.kafka.retry_headers import with_progress
 from metroline.operations.decoding import Showing
 from metroline.operations.errors import NotFound, Unavailable
 from metroline.operations.flows.lookup import FlowAgents, flow_named
@@ -82,7 +83,7 @@ async def _read(agent: FlowAgent, query: RecordQuery) -> Record:
 
 
 def _show(agent: FlowAgent, partition: int, record: Record) -> SourceRecord:
-    whole = (record.key, record.value, store_headers(record.headers))
+    whole = (record.key, record.value, store_headers(with_progress(record, b"").headers))
     key, value, headers, is_cut = cut(*whole, COMMAND_BYTES, len(record.headers))
     position = (agent.flow.first_delivery(partition, record).id, partition, record.offset)
     content = (Bytes.of(key), Bytes.of(value), Header.list_of(headers))

@@ -27,7 +27,7 @@ function actions(letter, status) {
     ${!letter.queued && html`<button class="primary" onClick=${ask("replay")}>Replay…</button>`}`;
 }
 
-function fate({ resolved, queued, "failed-again": again, "no-flow": noFlow, state }) {
+function fate({ resolved, queued, "failed-again": again, "no-flow": noFlow, state, steps }) {
   return html`
     ${again && html`<${Notice} tone="bad">Its replay failed again. <a href=${link(`letters/${again}`)}>Open the new letter</a><//>`}
     ${resolved && html`<${Notice} tone="plain">
@@ -36,6 +36,7 @@ function fate({ resolved, queued, "failed-again": again, "no-flow": noFlow, stat
       ${state === "replayed" && !again && html`<div class="muted">If the replay runs out of attempts, this page will link to its new letter.</div>`}<//>`}
     ${queued && html`<${Notice} tone="warn">
       It is queued for replay, and cannot be edited. To take it out, <a href=${link("jobs")}>cancel its job</a>, or discard and reopen it.<//>`}
+    ${state === "open" && steps?.["cannot-go-on"] && html`<${Notice} tone="warn">It cannot go on where it failed: ${steps["cannot-go-on"]}.<//>`}
     ${noFlow && html`<${Notice} tone="warn">No flow has this letter: ${noFlow}. To replay it, name a flow.<//>`}`;
 }
 
@@ -63,6 +64,8 @@ function details(letter) {
         ["Key", html`${brief(letter.key)}${key && html`<div><a href=${link("find", { key })}>Find all of this key</a></div>`}`],
         ["Id", html`<code>${letter["message-id"]}</code>`],
         ["Failed", when(letter["failed-at"])],
+        ["Failed at step", letter.steps?.["failed-at"]],
+        ["A replay goes on at", letter.state === "open" ? letter.steps?.["goes-on-at"] : null],
         ["Group", origin.group],
         ["Attempts", letter.attempts],
         ["Kept at", html`<code>${record.topic}/${record.partition}/${record.offset}</code>`],

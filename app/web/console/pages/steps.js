@@ -20,7 +20,9 @@ function step(one, seconds, isKnown) {
         <progress max=${seconds || 1} value=${one.seconds} aria-label="Its share of the flow's time" />
       </div>
     </div>
-    ${one.steps.length > 0 && line(one.steps, isKnown, seconds)}
+    ${[...new Set(one.steps.map(({ branch }) => branch))].map((name) => html`
+      ${name !== "steps" && html`<div class="muted small">${name}</div>`}
+      ${line(one.steps.filter(({ branch }) => branch === name), isKnown, seconds)}`)}
   </li>`;
 }
 
