@@ -182,10 +182,20 @@ class Message(msgspec.Struct, frozen=True, dict=True):
     outer_errors: tuple[Error, ...] = ()
     #: Those of its flow's configuration, which are never stored with it.
     secrets: SecretReferences = NO_SECRETS
+    #: The id in its record's header, and the one that its steps go by. See `flow/message_id.py`.
+    carried_id: str = ""
+    given_id: str = ""
 
     @property
     def id(self) -> str:
         """The same for every delivery of this message."""
+        if not self.given_id:
+            return self.record_id
+        return self.given_id + self.renewal + (self.part.suffix if self.part else "")
+
+    @property
+    def record_id(self) -> str:
+        """By its record's place. It holds nothing of the payload, so logs name it by this."""
         whole = f"{self.topic}/{self.partition}/{self.offset}/{self.timestamp}{self.renewal}"
         return whole + self.part.suffix if self.part else whole
 
@@ -298,4 +308,4 @@ class Message(msgspec.Struct, frozen=True, dict=True):
         return copy
 
     def __repr__(self) -> str:
-        return f"<Message {self.id}>"  # No payload, wherever this is printed.
+        return f"<Message {self.record_id}>"  # No payload, wherever this is printed.

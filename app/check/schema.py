@@ -43,6 +43,8 @@ def strict_schema() -> dict[str, Any]:
         options[key] = schemas[key, "validation"] | {
             "description": kind.__metadata__[-1].description
         }
+    for key in ("name", "when"):  # An editor accepts all that the schema of 0.2.0 did.
+        options[key].pop("minLength", None)
     for key in STEP_LISTS:
         options[key]["items"] = _STEP
     definitions["Step"] = {"type": "object", "properties": options, "additionalProperties": False}

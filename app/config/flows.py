@@ -63,6 +63,9 @@ class FlowSettings(Section):
     concurrency: Annotated[int, Field(ge=1, le=10_000)] = 64
     """How many messages a worker runs at once. Unless it is set, a consumer that waits only for
     Kafka runs up to 4,096."""
+    message_id: Text | None = None
+    """A template. Records for which it is the same are one message to Metro, the engine and
+    `Idempotency-Key`."""
     format: Format = "text"
     """`registry` reads values as Avro, Protobuf or JSON Schema, by the connection's registry."""
     key_format: Format = "text"

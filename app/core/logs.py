@@ -20,12 +20,12 @@ class _Message(Protocol):
     @property
     def flow(self) -> str: ...
     @property
-    def id(self) -> str: ...
+    def record_id(self) -> str: ...
 
 
 def about(message: _Message) -> dict[str, str]:
     """The `extra` of a line that concerns one message."""
-    return {"flow": message.flow, "id": message.id}
+    return {"flow": message.flow, "id": message.record_id}
 
 
 class Rarely:

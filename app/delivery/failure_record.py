@@ -10,7 +10,7 @@ from metroline.core.errors import Failure
 from metroline.flow.progress import START
 from metroline.flow.replay_start import progress_or_none
 from metroline.flow.stored_progress import StoredProgress
-from metroline.kafka import retry_headers
+from metroline.kafka import message_ids, retry_headers
 from metroline.kafka.records import Outgoing, Record, not_unpacked
 from metroline.kafka.retry_headers import Retry, users_own
 from metroline.message import Headers, Message
@@ -31,6 +31,8 @@ AddLetter = Callable[[Add], Awaitable[None]]
 def forms_of(message: Message, ours: Headers, failure: Failure, limit: int) -> list[Outgoing]:
     """The fullest first. Only a message that is past the limit may go without its content."""
     unpacked, errors = not_unpacked(message.headers), retry_headers.write_failure(failure)
+    if message.carried_id:
+        ours = [*ours, message_ids.header_for(message.topic, message.carried_id)]
     if message.renewal:
         ours = [*ours, (retry_headers.AS_NEW, message.renewal[1:].encode())]
     size = unpacked or message.size

@@ -52,6 +52,7 @@ def _flow(path: KeyPath, context: StepContext, problems: list[Problem]) -> Flow:
         tuple(builder.refs),
         builder.identities.positional_keys,
         _template(path, settings, "business-key", problems),
+        message_id=_template(path, settings, "message-id", problems),
         secrets=context.project.secrets,
     )
 
@@ -75,7 +76,10 @@ def _template(
 ) -> Template | None:
     try:
         source = getattr(settings, key.replace("-", "_"), None)
-        return Template(source) if source else None
+        template = Template(source) if source else None
+        if template and template.constant is not None and key == "message-id":
+            raise ValueError('is the same for every record. Use a template, such as "{{ key }}".')
+        return template
     except ValueError as error:
         problems.append(Problem((*path, key), str(error)))
         return None

@@ -7,6 +7,7 @@ import secrets
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -23,6 +24,7 @@ from metroline.core.secret_references import NO_SECRETS, SecretReferences
 from metroline.flow.batch import Batch, Messages, Remainder, can_batch, each
 from metroline.flow.bookmarks import bookmark_of
 from metroline.flow.decoding import Decoder
+from metroline.flow.message_id import identified
 from metroline.flow.needed_vars import has_gaps, refuse_gaps, unknown_vars, with_needed_vars
 from metroline.flow.outcome import HANDLED, Failed, Outcome, Rejected, TryLater
 from metroline.flow.progress import Progress, StepRef, known_to
@@ -33,8 +35,15 @@ from metroline.flow.stats import LastFailure, Stats
 from metroline.flow.step import Target
 from metroline.flow.stored_progress import CannotGoOn, StoredProgress, read_progress
 from metroline.flow.templates import Template
+from metroline.kafka.message_ids import carried_by
 from metroline.kafka.records import Record, not_unpacked
-from metroline.kafka.retry_headers import Origin, renewal_of, texts_of, users_own, without_renewal
+from metroline.kafka.retry_headers import (
+    Origin,
+    renewal_of,
+    seen_by_steps,
+    texts_of,
+    without_renewal,
+)
 from metroline.message import Error, Message
 
 log = logging.getLogger(__name__)
@@ -69,6 +78,7 @@ class Flow:
     positional_keys: Mapping[str, str] = field(default_factory=dict)
     business_key: Template | None = None
     secrets: SecretReferences = NO_SECRETS
+    message_id: Template | None = None
     #: False if every attempt starts at the first step.
     remembers: bool = field(init=False)
     #: The topic, and a message's fields from `flow` on.
@@ -104,16 +114,19 @@ class Flow:
 
     def first_delivery(self, partition: int, record: Record, attempt: int = 1) -> Message:
         key, value, headers, offset, timestamp, _, _ = record
-        headers = headers and users_own(headers)
+        seen = headers and seen_by_steps(headers)
         topic, same = self._constants
-        message = Message(key, value, headers, topic, partition, offset, timestamp, *same)
+        message = Message(key, value, seen, topic, partition, offset, timestamp, *same)
+        if headers and len(seen) < len(headers):
+            message = msgspec.structs.replace(message, carried_id=carried_by(headers, topic))
         return message if attempt == 1 else msgspec.structs.replace(message, attempt=attempt)
 
     def later_delivery(self, origin: Origin, record: Record, attempt: int) -> Message:
         """For a record that has been moved since it first came."""
         return msgspec.structs.replace(
             self.first_delivery(origin.partition, record, attempt),
-            headers=without_renewal(users_own(record.headers)),
+            headers=without_renewal(seen_by_steps(record.headers)),
+            carried_id=carried_by(record.headers, origin.topic),
             renewal=renewal_of(record.headers),
             topic=origin.topic,
             offset=origin.offset,
@@ -153,6 +166,8 @@ class Flow:
             }
             if self.decoder:
                 messages = each(self.decoder.decode_at_hand, messages)
+            if self.message_id or any(one.carried_id for one in messages.values()):
+                messages = self._identified(messages)
             if len(messages) < len(its):
                 left.update(dict.fromkeys(range(start, start + len(its)) - messages.keys()))
             return messages
@@ -163,6 +178,15 @@ class Flow:
         self.stats.durations.observe(perf_counter() - began, len(records) - len(left))
         self.stats.outcomes["handled"] += len(records) - len(left)
         return left
+
+    def _identified(self, messages: Messages) -> Messages:
+        """After one has passed a limit, all go on alone, and so let the event loop run between."""
+        if perf_counter() >= self._resumes_at:
+            try:
+                return each(partial(identified, self.message_id), messages)
+            except LimitExceeded:
+                self._resumes_at = perf_counter() + PAUSE_AFTER_LIMIT
+        return {}
 
     async def attempt(
         self,
@@ -201,6 +225,8 @@ class Flow:
                 self._check_size(message)
                 if self.decoder:
                     message = await self.decoder.decode(message, context)
+                if self.message_id or message.carried_id:
+                    message = identified(self.message_id, message)
                 await runner.run_steps(self.stages, message)
         except Failure as failure:
             self.note_failure(failure)
@@ -220,7 +246,8 @@ class Flow:
     async def prepare(self, message: Message, context: RunContext) -> Message:
         """The message as its first step gets it. Raises a Failure."""
         self._check_size(message)
-        return await self.decoder.decode(message, context) if self.decoder else message
+        message = await self.decoder.decode(message, context) if self.decoder else message
+        return identified(self.message_id, message)
 
     def resume(self, original: Message, progress: bytes) -> Resumption:
         """Raises CannotGoOn."""
@@ -305,6 +332,8 @@ class Flow:
         error = Error(ending.cause.type, ending.cause.message, ending.cause.step)
         with suppress(Failure):  # That is how it has failed, so these steps get its bytes.
             message = await self.decoder.decode(message, context) if self.decoder else message
+        with suppress(Failure):  # Likewise, and then they go by its record's place.
+            message = identified(self.message_id, message)
         message = msgspec.structs.replace(message, error=error, vars=ending.vars)
         context.message_id, context.awaited = message.id, self.services
         try:

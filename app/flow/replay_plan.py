@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from metroline.flow.flow import Flow
+from metroline.flow.matching import match_steps
 from metroline.flow.progress import START, PartPlace, Progress
 from metroline.flow.replay_start import progress_for_replay, progress_or_none
-from metroline.flow.resumption import match_steps, progress_at, resume
+from metroline.flow.resumption import progress_at, resume
 from metroline.flow.stages import Stage
 from metroline.flow.stored_progress import CannotGoOn, StoredProgress, read_progress
 from metroline.message import Message

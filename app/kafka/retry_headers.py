@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from metroline.core.errors import Failure
+from metroline.kafka import message_ids
 from metroline.kafka.records import Record, TopicPartition
 from metroline.message import Headers
 
@@ -35,6 +36,7 @@ AS_NEW = "metroline_as-new"
 MAX_MESSAGE_BYTES = 2000
 MAX_TRACE_BYTES = 8000
 _PREFIXES = ("retry_topic-", "kafka_original-", "kafka_exception-", "kafka_dlt-", REPLAYS)
+_HIDDEN = (*_PREFIXES, message_ids.HEADER)
 _TIMESTAMP_TYPES = (b"CreateTime", b"LogAppendTime")
 
 
@@ -68,6 +70,11 @@ class Retry(NamedTuple):
 
 def users_own(headers: Headers) -> Headers:
     return [header for header in headers if not header[0].startswith(_PREFIXES)]
+
+
+def seen_by_steps(headers: Headers) -> Headers:
+    """Also without the record's id, which stays with a held message and a letter's content."""
+    return [header for header in headers if not header[0].startswith(_HIDDEN)]
 
 
 def renewal_of(headers: Headers) -> str:

@@ -114,7 +114,7 @@ def _content(simulator: Simulator, name: str, data: bytes | None) -> Fields:
 
 def _fields(simulator: Simulator, record: Record) -> Fields:
     record = decoded(simulator, record)
-    headers = {name: as_text(value) for name, value in retry_headers.users_own(record.headers)}
+    headers = {name: as_text(value) for name, value in retry_headers.seen_by_steps(record.headers)}
     return {
         "key": as_text(record.key),
         **_content(simulator, "value", record.value),

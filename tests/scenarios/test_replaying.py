@@ -51,15 +51,25 @@ def test_a_replay_goes_on_where_its_letter_failed_or_where_it_is_told(kafka, end
         endpoint.fail(f"book {value}", 1)
     kafka.send(topic, *values)
     kafka.send(f"{topic}-dlt", "old")
-    worker = app.start(consumers={"f": {"topic": topic, "steps": steps, "retry": {"max-attempts": 1}}})
+    worker = app.start(
+        consumers={"f": {"topic": topic, "steps": steps, "retry": {"max-attempts": 1}}}
+    )
     ids = ids_of(worker, 6)
     shown = worker.get(f"/api/dead-letters/{ids['on']}")
-    assert shown.json()["steps"] == {"failed-at": "book", "goes-on-at": "book", "cannot-go-on": None}
+    assert shown.json()["steps"] == {
+        "failed-at": "book",
+        "goes-on-at": "book",
+        "cannot-go-on": None,
+    }
     assert shown.json()["headers"] == [] and "-4711" not in shown.text
     assert plan(worker, ids["on"]) == ("book", [], [])
     assert plan(worker, ids["on"], skip=True) == ("thank", [], [])
     assert plan(worker, ids["on"], **{"from": "note"}) == ("note", [], ["note"])
-    assert plan(worker, ids["on"], edit={"value": "x"}) == ("reserve", ["tell"], ["reserve", "note"])
+    assert plan(worker, ids["on"], edit={"value": "x"}) == (
+        "reserve",
+        ["tell"],
+        ["reserve", "note"],
+    )
     as_new = {"from": "start", "as-new": True}
     assert plan(worker, ids["on"], **as_new) == ("reserve", ["reserve", "tell", "note"], [])
     for letter, choice, why in (
@@ -118,3 +128,44 @@ def test_a_letter_outlasts_a_deploy_and_its_consumer_becoming_a_trigger(kafka, e
     worker.post(REPLAY, {"filter": {}})
     eventually(lambda: {"c kept", "c gone"} <= set(endpoint.done))
     assert steps_of(endpoint, "kept") == steps_of(endpoint, "gone") == ["a", "b", "c"]
+
+
+def test_records_with_one_id_are_one_message_through_retries_and_replays(kafka, endpoint, app):
+    files, rows, orders, out = kafka.family(), kafka.family(), kafka.family(), kafka.topic()
+    split = {"split": {"lines": True, "steps": [{"publish": {"topic": rows}}]}}
+    passing_on = {"publish": {"topic": out}}
+    once = {"max-attempts": 1}
+    worker = app.start(
+        consumers={
+            "files": {"topic": files, "steps": [split, post(endpoint, "file")], "retry": once},
+            "rows": {
+                "topic": rows,
+                "steps": [post(endpoint, "row"), passing_on],
+                "retry": {"max-attempts": 2, "keep-order": True},
+            },
+            "orders": {
+                "topic": orders,
+                "message-id": "{{ json.id }}",
+                "steps": [{"publish": {"topic": out, "value": "{{ id }}"}}],
+                "retry": once,
+            },
+        }
+    )
+    endpoint.fail("file a\nb", 1)
+    endpoint.fail("row a", 2)
+    kafka.send(files, "a\nb", key="k")
+    ids = ids_of(worker, 2)
+    worker.post(REPLAY, {"ids": [ids["a"]]})
+    worker.post(REPLAY, {"ids": [ids["a\nb"]], "from": "start"})
+    eventually(lambda: len(kafka.read(out)) == 4)
+    of_a, of_b = keys_of(endpoint, "row a"), keys_of(endpoint, "row b")
+    assert (len(of_a), len(of_b), len({*of_a}), len({*of_a, *of_b})) == (4, 2, 1, 2)
+    assert of_a[0].startswith(files) and not any(one.headers for one in kafka.read(out))
+    texts = ["7", "7", "a/b#0\r\nż", "x" * 9000, "x" * 9001, ""]
+    kafka.send(orders, *(json.dumps({"id": text}) for text in texts))
+    [letter] = worker.await_letters(1)
+    assert "message-id" in letter["error"]["message"] and "empty" in letter["error"]["message"]
+    eventually(lambda: len(kafka.read(out)) == 9)
+    made = sorted(one.value for one in kafka.read(out) if one.value not in (b"a", b"b"))
+    assert made[:3] == [b"7", b"7", b"a%2Fb%230%0D%0A%C5%BC"]
+    assert made[3] != made[4] and len(made[3]) == len(made[4]) == 200

@@ -1,6 +1,7 @@
 """What an operator is told before a replay, and what `check` says of steps with an effect."""
 
 import pytest
+from unit.test_progress import Delivery, get, post
 
 from metroline.check.checking import check_project
 from metroline.cli.tail import _as_data
@@ -13,7 +14,6 @@ from metroline.kafka.retry_headers import PROGRESS, Origin, Retry
 from metroline.tables.dead_letters.commands import Event, Location, Restart, read_add
 
 from harness.project import HEAD
-from unit.test_progress import Delivery, get, post
 
 
 def named(name):

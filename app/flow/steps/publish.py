@@ -1,6 +1,7 @@
 """`publish`: write a record, and wait until the broker has confirmed it."""
 
 from typing import Annotated
+from urllib.parse import quote
 
 from msgspec import UNSET
 from pydantic import Field
@@ -16,6 +17,7 @@ from metroline.flow.framing import Reframer
 from metroline.flow.step import StepContext, Write
 from metroline.flow.templates import JsonTemplate, Template, TopicTemplate
 from metroline.flow.templates.json import NotNullBlock
+from metroline.kafka.message_ids import header_for
 from metroline.kafka.records import Outgoing
 from metroline.message import EscapedBytes, Message, headers_with
 
@@ -58,7 +60,7 @@ class Publish(Write):
         if options.tombstone and (options.value or options.json_):
             raise ValueError("a tombstone has no value or json. Keep one of them.")
         self._options = options
-        self._topic = options.topic
+        self._topic, self._key = options.topic, context.key
         self._changes = bool(options.model_fields_set & {"key", "value", "tombstone"})
         self._json = options.json_.render if options.json_ else None
         self._headers = [(name, text.render) for name, text in options.headers.items()]
@@ -89,6 +91,9 @@ class Publish(Write):
         key, value = sent.raw_key, self._json(message) if self._json else sent.raw_value
         headers = headers_with(message, self._headers) if self._headers else message.headers
         topic = self._topic.constant or self._topic.render(message)
+        if message.part:
+            step = quote(f"{message.flow}/{message.step_keys.get(self._key, self._key)}")
+            headers = [*headers, header_for(topic, f"{message.id}/{step}")]
         if self._registry:
             sent = sent.replace(value=value.decode()) if self._json and value else sent
             key, value = self._by_schema(self._registry, message, sent)

@@ -84,7 +84,7 @@ class Split:
                     stages, place = stage.branches["steps"], Part(index, count, f"{outer}#{index}")
                     part = msgspec.structs.replace(as_message(items[index]), part=place)
                 # Or the answers to its other parts would vouch for one that always fails.
-                runner.context.message_id = part.id
+                runner.context.message_id = part.record_id
                 await runner.run_steps(stages, part, frame)
                 runner.has_ended = False
                 self._stats.parts += 1
@@ -93,7 +93,7 @@ class Split:
                 runner.failed_message = message
                 raise
             finally:
-                runner.context.message_id = message.id
+                runner.context.message_id = message.record_id
         if count:
             await runner.mark(Checkpoint(scope.frame, "after", message))
         return message
