@@ -7,8 +7,10 @@ import random
 import sys
 from collections import defaultdict
 
+import msgspec
 import pytest
 
+from metroline.core.secret_references import NO_SECRETS
 from metroline.flow.outcome import HANDLED
 from metroline.flow.stored_progress import read_progress
 from metroline.gate.delivery_mode import DeliveryMode
@@ -81,7 +83,8 @@ def test_a_batch_writes_fails_and_counts_as_its_messages_would_alone(tmp_path, s
         for index, rest in left.items():
             message = flow.first_delivery(0, records[index])
             if (outcome := await flow.attempt(message, rest=rest)) is not HANDLED:
-                cause, progress = outcome.cause, read_progress(outcome.progress).restored(message)
+                plain = msgspec.structs.replace(message, secrets=NO_SECRETS)  # Of no one load.
+                cause, progress = outcome.cause, read_progress(outcome.progress).restored(plain)
                 failures[index] = type(outcome), cause.step, cause.message, progress
         if together:  # Only a failure or a slow write takes a message out of its batch.
             assert [index for index in left.keys() - failures.keys() if index % SLOW_EVERY] == []
