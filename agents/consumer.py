@@ -40,6 +40,8 @@ class Consumer(FlowAgent):
         self.retries = Inlet(f"{flow.name}.retries", f"{settings.topic}-retry-*", self.retry)
         self.inlets = [self.source, self.retries]
         self.keep_order = KeepOrder(attempts, self.connection, self.retry_now, *self.inlets)
+        #: The gate of its topics' records. A durable flow's own is for its runs.
+        self.intake = attempts.intake(self.gate)
 
     @property
     def retry_groups(self) -> dict[str, str]:
@@ -52,13 +54,13 @@ class Consumer(FlowAgent):
         batch = attempts.first_of_all if attempts.can_batch else None
         mode = DeliveryMode(attempts.first, self.order, batch=batch)
         async for chunk in chunks:
-            self.gate.admit(chunk, self.keep_order.modes.get(chunk.feed.lane, mode))
+            self.intake.admit(chunk, self.keep_order.modes.get(chunk.feed.lane, mode))
 
     async def retry(self, chunks: AsyncIterator[Chunk]) -> None:
         """Tries a failed message again, once it is due."""
         mode = DeliveryMode(self._try_again, self.order)
         async for chunk in chunks:
-            self.gate.admit(chunk, self.keep_order.modes.get(chunk.feed.lane, mode))
+            self.intake.admit(chunk, self.keep_order.modes.get(chunk.feed.lane, mode))
 
     async def _try_again(self, lane: Lane, record: Record, context: RunContext) -> None:
         retry = retry_headers.read(lane.topic_partition, record)

@@ -1,7 +1,7 @@
 """A table's agent: it is changed only by commands, on the partitions that this worker is given."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Collection
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import closing, suppress
 from typing import NamedTuple
 
@@ -32,6 +32,8 @@ class Definition(NamedTuple):
     rules: Callable[[Transaction], Rules]
     indexes: Indexes
     on_restored: Callable[[], None] = lambda: None
+    #: Serves a partition once it is restored, for a table whose owner has more to do than that.
+    serve: Callable[[Lane, TableTask], Awaitable[None]] = lambda _, task: task.serve()
 
 
 class Table:
@@ -112,7 +114,7 @@ class Table:
             try:
                 self._definition.on_restored()
                 restoring.withdraw()
-                await task.serve()
+                await self._definition.serve(lane, task)
             finally:
                 del self._tasks[lane.topic_partition], self.stores[lane.partition]
                 if not feeding.cancel():

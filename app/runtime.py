@@ -12,6 +12,7 @@ from metroline.agents.flow_agent import FlowAgent
 from metroline.agents.metro import MetroAgent
 from metroline.agents.replays import Replays
 from metroline.agents.reprocessing import Reprocessing
+from metroline.agents.runs import Runs
 from metroline.agents.schedule import Schedule
 from metroline.agents.trigger import Trigger
 from metroline.cluster.control import Control
@@ -29,6 +30,8 @@ from metroline.gate.inlet import Inlet
 from metroline.kafka.connection import Connection
 from metroline.kafka.group.rank import Rank
 from metroline.kafka.producer import Sender
+from metroline.runs.partition import DurableFlow
+from metroline.runs.starter import RunStarter
 from metroline.topology.retention import watch_retention
 from metroline.topology.topology import Topology
 
@@ -50,13 +53,24 @@ class Agents:
         self.tables_sender = senders[config.tables_broker]
         self.metro = MetroAgent(config, flows, connections) if config.metro.lines else None
         self.letters = DeadLetters(config, connections, self.tables_sender, health.optional())
+
+        def attempts_of(flow: Flow) -> Attempts:
+            sender = senders[config.broker_of(flow.settings)]
+            if flow.settings.is_durable:
+                return RunStarter(flow, sender, self.tables_sender, health, now, chance)
+            return Attempts(flow, sender, health, now, chance)
+
         self.consumers = {
             name: (Schedule if name in config.schedules else Consumer)(
-                Attempts(flows[name], senders[config.broker_of(of)], health, now, chance),
-                connections,
+                attempts_of(flows[name]), connections
             )
-            for name, of in config.all_consumers.items()
+            for name in config.all_consumers
         }
+        # Runs that have begun go on to their end, also in a flow that is no longer durable.
+        runnable = {name: DurableFlow(c.attempts, c.gate) for name, c in self.consumers.items()}
+        self.durable = None
+        if config.has_durable_flows:
+            self.durable = Runs(config, runnable, connections[config.tables_broker], now)
         triggers = {
             name: Trigger(flows[name], connections, self.letters.add) for name in config.triggers
         }
@@ -101,7 +115,7 @@ class Agents:
     @property
     def inlets(self) -> list[Inlet]:
         """Each becomes a Faust agent."""
-        tables = [self.letters.table, *([self.metro.table] if self.metro else [])]
+        tables = [one.table for one in (self.letters, self.metro, self.durable) if one]
         return [
             *(inlet for agent in self.flows.values() for inlet in agent.inlets),
             *(table.inlet for table in tables),
@@ -123,6 +137,7 @@ class Agents:
             *(agent.run() for agent in self.flows.values()),
             self._reprocessing.run(),
             *([self.metro.run()] if self.metro else []),
+            *([self.durable.table.open()] if self.durable else []),
             self.letters.table.open(),
             *(copier.run() for copier in self._copiers),
             self._replays.run(self.health.optional()),

@@ -12,6 +12,7 @@ from metroline.kafka.admin.topic_spec import TopicSpec
 
 METRO = "metro"
 DEAD_LETTERS = "dead-letters"
+RUNS = "runs"
 #: The most that Confluent Cloud allows.
 CHANGELOG_BYTES = 8 << 20
 #: Larger than a source's records, which a command wraps.

@@ -8,7 +8,17 @@ from pydantic import Field, field_validator, model_validator
 from metroline.config.brokers import OffsetReset, RetryGroups
 from metroline.config.retry import RetryPolicy, RetryStart, TakeOver, dead_letter_topic, retry_topic
 from metroline.config.schemas import Format
-from metroline.config.values import AnyCase, Encoding, Name, Section, Size, Switch, Text, Timeout
+from metroline.config.values import (
+    AnyCase,
+    Duration,
+    Encoding,
+    Name,
+    Section,
+    Size,
+    Switch,
+    Text,
+    Timeout,
+)
 
 if TYPE_CHECKING:
     from metroline.config.model import Config
@@ -103,6 +113,17 @@ class FlowSettings(Section):
         return []
 
 
+class RunHistory(Section):
+    keep: Duration = timedelta(days=7)
+    """How long a run is kept once it has ended."""
+    values: bool = False
+    """Also keep what each step sent and got."""
+
+    @classmethod
+    def normalize(cls, data: Any) -> Any:
+        return data if isinstance(data, dict) else {"keep": data}
+
+
 class ConsumerSettings(FlowSettings):
     kind: ClassVar[FlowKind] = "consumer"
 
@@ -114,6 +135,26 @@ class ConsumerSettings(FlowSettings):
     """Instead of the connection's."""
     take_over: TakeOver = Field(default_factory=TakeOver)
     """Topics that a Spring listener left. They are read, and never created."""
+    durable: bool = False
+    """Each message is a run, whose every effect is stored before the next step begins."""
+    business_key: Text | None = None
+    """With `durable`: a template for what people look a run up by. By default, the record's key."""
+    history: RunHistory = Field(default_factory=RunHistory)
+    """With `durable`: how long an ended run is kept, such as 7d, or a block."""
+
+    @model_validator(mode="after")
+    def _is_durable_if_needed(self) -> Self:
+        for key in {"business_key", "history"} & self.model_fields_set if not self.durable else ():
+            raise ValueError(f"has {key.replace('_', '-')}, which needs `durable: true` beside it.")
+        if self.durable and self.retry.from_ == "start":
+            raise ValueError(
+                "is durable, so no step that has finished runs again. Remove `from: start`."
+            )
+        return self
+
+    @property
+    def is_durable(self) -> bool:
+        return self.durable
 
     def starts_again(self, config: "Config") -> bool:
         return config.retry_of(self).from_ == "start" and not self.is_durable
@@ -122,7 +163,8 @@ class ConsumerSettings(FlowSettings):
         return config.retry_of(self).longest_wait
 
     def failure_topics(self, config: "Config") -> list[str]:
-        numbers = range(len(config.retry_of(self).delays))
+        """A durable flow's runs wait in their table, so it has no retry topics."""
+        numbers = range(0 if self.durable else len(config.retry_of(self).delays))
         return [*(retry_topic(self.topic, n) for n in numbers), dead_letter_topic(self.topic)]
 
 

@@ -46,6 +46,6 @@ class Tables(Section):
     partitions: Annotated[int, Field(ge=1, le=256)] = 8
     """Of each internal topic. It cannot change later."""
     broker: Text | None = None
-    """Their connection. Metro needs it named if there are several; else it is the first."""
+    """Their connection. Metro and durable flows need it named if there are several."""
     replicas: Annotated[int, Field(ge=1, le=100)] | None = None
     """When they are created. By default one for each broker, up to 3."""

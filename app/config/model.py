@@ -75,7 +75,7 @@ class Config(Section):
     metro: Metro = Field(default_factory=Metro)
     """Parking messages."""
     tables: Tables = Field(default_factory=Tables)
-    """The topics that hold Metro and the dead-letter view."""
+    """The topics that hold Metro, durable runs and the dead-letter view."""
     drain_timeout: Timeout = timedelta(seconds=10)
     """How long running messages may take to finish, at a stop or when their partition moves."""
     reload_scripts: bool = False
@@ -121,6 +121,10 @@ class Config(Section):
     def all_consumers(self) -> dict[str, ConsumerSettings]:
         """With the schedules, each of which consumes a topic of its own."""
         return {**self.consumers, **self.schedules}
+
+    @property
+    def has_durable_flows(self) -> bool:
+        return any(flow.is_durable for _, flow in self.flows())
 
     def find_broker(self, name: str | None) -> str | None:
         """The connection's name as declared. It may be left out if there is only one."""

@@ -47,7 +47,7 @@ def _connection_names(config: Config) -> Iterator[Problem]:
     if repeated := list(_same_but_for_case(("brokers",), config.brokers)):
         yield from repeated
         return
-    needs_one = config.tables.broker or config.metro.lines
+    needs_one = config.tables.broker or config.metro.lines or config.has_durable_flows
     if needs_one and (text := unknown_broker(config, config.tables.broker)):
         yield Problem(("tables", "broker"), text)
     for path, flow in config.flows():
@@ -95,7 +95,7 @@ def _retry_topics(config: Config) -> Iterator[Problem]:
     for name, consumer in config.all_consumers.items():
         place = (f"{consumer.kind}s", name)
         count = len(config.retry_of(consumer).delays)
-        if count > MAX_RETRY_TOPICS:
+        if count > MAX_RETRY_TOPICS and not consumer.durable:
             text = (
                 f"needs more than {MAX_RETRY_TOPICS} retry topics, one for each delay. "
                 "Raise multiplier, or lower max-interval or max-attempts."

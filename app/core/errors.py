@@ -76,6 +76,10 @@ class Interrupted(Exception):
     """Not the message's fault, so it is no Failure, and no script can catch it."""
 
 
+class InDoubt(Interrupted):
+    """An `at-most-once` call may have arrived. Only an operator can say what is to be done."""
+
+
 class UsageError(Exception):
     """Ends a command with its text and no traceback, because the user can mend it."""
 

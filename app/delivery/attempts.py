@@ -9,7 +9,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from metroline.config.brokers import MOST_COPIED_BYTES
-from metroline.config.retry import dead_letter_topic, held_topic, retry_topic
+from metroline.config.retry import RetryPolicy, dead_letter_topic, held_topic, retry_topic
 from metroline.core import logs
 from metroline.core.errors import Failure
 from metroline.core.health import Health
@@ -20,6 +20,7 @@ from metroline.flow.bookmarks import bookmark_of, shorter_forms
 from metroline.flow.flow import Flow
 from metroline.flow.outcome import Failed, Handled, TryLater
 from metroline.gate.delivery_mode import Attempt
+from metroline.gate.gate import Gate
 from metroline.kafka import retry_headers
 from metroline.kafka.admin.topic_spec import HEADROOM_BYTES
 from metroline.kafka.lane import Lane
@@ -59,6 +60,15 @@ class Attempts:
         self._chance = chance
         self._health = health
         self._most = self.policy.most_attempts
+
+    @property
+    def holds_keys(self) -> bool:
+        """A durable flow keeps the order in its table of runs."""
+        return self.policy.keep_order and not self.settings.durable
+
+    def intake(self, gate: Gate) -> Gate:
+        """The gate for the records of its topics, given that of its flow."""
+        return gate
 
     @property
     def can_batch(self) -> bool:
@@ -156,8 +166,7 @@ class Attempts:
         message = replace(message, attempt=ending.attempt)
         can_help = isinstance(ending, TryLater) and message.size <= self.settings.limits.record
         if can_help and (number := self.policy.retry_after(message.attempt)) is not None:
-            delay = self.policy.delays[number].total_seconds()
-            delay *= 1 + self.policy.jitter * self._chance()
+            delay = self.delay_of(self.policy, number)
             due, fate = self._due(delay), f"the next is in {round(delay, 3):g} s"
             level = logging.INFO if ending.cause.expected else logging.WARNING
             self._log(level, message, ending, f"it holds its key; {fate}" if hold else fate)
@@ -176,6 +185,19 @@ class Attempts:
             ending.cause.add_advice(
                 f". It cannot be tried again: its progress does not fit {topic}"
             )
+        await self.give_up(message, origin, ending, context, sleep, is_replay)
+        return False
+
+    async def give_up(
+        self,
+        message: Message,
+        origin: Origin,
+        ending: Failed,
+        context: RunContext,
+        sleep: Sleep,
+        is_replay: bool = False,
+    ) -> None:
+        """Run the `on-failure` steps, and write the dead letter."""
         topic = dead_letter_topic(self.settings.topic)
         self._log(logging.ERROR, message, ending, f"it goes to {topic}")
         ended = await self.flow.give_up(message, ending, context)
@@ -184,14 +206,18 @@ class Attempts:
         forms = self._forms(message, ours, ending.cause, ending.progress)
         await self.write(topic, forms, sleep, is_replay)
         self._outcomes["dead"] += 1
-        return False
+
+    def delay_of(self, policy: RetryPolicy, number: int) -> float:
+        """In seconds, with its jitter."""
+        return policy.delays[number].total_seconds() * (1 + policy.jitter * self._chance())
 
     def _due(self, delay: float) -> int:
         return math.ceil((self.clock() + delay) * 1000)
 
     def _log(self, level: int, message: Message, ending: Failed, fate: str) -> None:
         most = max(self._most, message.attempt)  # It may have been lowered since.
-        which = f"{message.attempt}" if most == math.inf else f"{message.attempt} of {most}"
+        is_open = most == math.inf or self.settings.durable  # A step can have its own policy.
+        which = f"{message.attempt}" if is_open else f"{message.attempt} of {most}"
         text = f"Attempt {which} failed, and {fate}: {self.flow.cause(ending.cause)}"
         log.log(level, "%s", text, extra=logs.about(message))
 

@@ -54,7 +54,7 @@ class HeldLane:
         self._attempts = attempts
         self._retry_now = retry_now
         #: With the option taken away, what is held only drains.
-        self._begin = self._begin_to_hold if attempts.policy.keep_order else None
+        self._begin = self._begin_to_hold if attempts.holds_keys else None
         self._alone = OneAtATime() if attempts.settings.ordering == "partition" else None
         self._batches: dict[bytes, _Batch] = {}
         #: The source's records that are finished once the next transaction is.

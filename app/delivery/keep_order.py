@@ -49,7 +49,7 @@ class KeepOrder:
         source: Inlet,
         timer: Inlet,
     ) -> None:
-        self.is_on = attempts.policy.keep_order
+        self.is_on = attempts.holds_keys
         if self.is_on:
             _keep_one_heap()
         self.topic = held_topic(attempts.settings.topic)

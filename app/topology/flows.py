@@ -16,7 +16,7 @@ from metroline.kafka.admin.topic_spec import TopicSpec
 from metroline.kafka.records import TopicPartition
 from metroline.tables.held_keys.queues import namespace_of
 from metroline.tables.storage.writer import ChangelogPartition
-from metroline.tables.topics import DEAD_LETTERS, METRO, TableTopics, control_topic, held_spec
+from metroline.tables.topics import DEAD_LETTERS, METRO, RUNS, TableTopics, control_topic, held_spec
 from metroline.topology.roles import Role, TopicUse
 from metroline.topology.tables import copier_group, table_topics
 
@@ -43,6 +43,8 @@ def flow_topics(flow: Flow) -> Iterator[TopicUse]:
     if trigger and trigger.rejected == "dead-letter":
         for one in table_topics(config, DEAD_LETTERS):
             yield use(one.connection, one.spec, Role.TARGET)
+    if settings.is_durable:
+        yield use(config.tables_broker, TableTopics.of(config, RUNS).commands, Role.TARGET)
     commands = TableTopics.of(config, METRO).commands
     for connection, topic in sorted((to.connection, to.topic) for to in flow.targets if to.topic):
         spec = TopicSpec(topic, settings.topic if connection == home else None, essential=False)
@@ -64,12 +66,12 @@ def _failure_topics(config: Config, name: str, consumer: ConsumerSettings) -> It
 
     use = partial(TopicUse, config.broker_of(consumer), user=name)
     policy, (*retries, dlt) = config.retry_of(consumer), consumer.failure_topics(config)
-    for topic, delay in zip(retries, policy.delays, strict=True):
+    for topic, delay in zip(retries, policy.delays, strict=not consumer.durable):
         longest = math.ceil(delay / MILLISECOND * (1 + policy.jitter))
         group, older = config.groups_on(consumer, topic)
         yield use(spec(topic, longest), Role.RETRIES, group=group, older_group=older)
     yield use(spec(dlt, 0), Role.DLT, group=copier_group(config))
-    if policy.keep_order:
+    if policy.keep_order and not consumer.durable:
         held, group = held_spec(consumer), config.group_of(consumer)
         share = ChangelogPartition(TopicPartition(held.name, 0), group, namespace_of(group))
         yield use(held, Role.HELD, id_prefix=share.id_prefix)

@@ -9,7 +9,7 @@ from metroline.kafka.admin.retention import outlasting
 from metroline.kafka.admin.topic_spec import TopicSpec
 from metroline.kafka.records import TopicPartition
 from metroline.tables.storage.writer import ChangelogPartition
-from metroline.tables.topics import DEAD_LETTERS, METRO, TableTopics, replays_topic
+from metroline.tables.topics import DEAD_LETTERS, METRO, RUNS, TableTopics, replays_topic
 from metroline.topology.roles import Role, TopicUse
 
 
@@ -37,6 +37,7 @@ def _metro_outputs(config: Config) -> list[TopicSpec]:
 
 TABLES = {
     METRO: TableEntry("Metro", lambda config: bool(config.metro.lines), outputs=_metro_outputs),
+    RUNS: TableEntry("durable runs", lambda config: config.has_durable_flows),
     DEAD_LETTERS: TableEntry(
         "the dead-letter view", is_optional=True, queues=lambda config: [replays_topic(config)]
     ),

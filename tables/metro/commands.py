@@ -6,7 +6,7 @@ from typing import Annotated
 import msgspec
 
 from metroline.kafka.records import Outgoing
-from metroline.tables.format import Millis, Reader, Span, Stored, StoredHeaders
+from metroline.tables.format import Guarded, Millis, Reader, Span, Stored, StoredHeaders
 
 OPERATION_BYTES = 12
 SLOT_BYTES = 16
@@ -94,6 +94,21 @@ class Merge(TakeCommand, tag=3):
     bad_part: Span = 0
 
 
+class Wait(TakeCommand, Guarded, tag=5):
+    """A run's `wait-for`. Its `to` and `failure` are the commands of the table of runs."""
+
+    run: bytes
+    #: That of the run.
+    partition: Span
+    expect: Span
+
+
+class Withdraw(Command, Guarded, tag=6):
+    """Its run no longer waits. If it has been answered already, the run parks that again."""
+
+    wait: bytes
+
+
 class Exit(Command, tag=4):
     to: Name
     #: If set, only messages with a lower number leave, and none once the topic has refused them.
@@ -108,6 +123,7 @@ class Exit(Command, tag=4):
         return [Outgoing(None, self.encode(), (), number) for number in range(partitions)]
 
 
-read_command = Reader[Put | Get | Merge | Exit](Put | Get | Merge | Exit).read
+Asker = Get | Merge | Wait
+read_command = Reader[Put | Asker | Exit | Withdraw](Put | Asker | Exit | Withdraw).read
 read_put = Reader[Put](Put).read
-read_asker = Reader[Get | Merge](Get | Merge).read
+read_asker = Reader[Asker](Asker).read

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 from metroline.kafka.records import Outgoing
 from metroline.message import Headers
 from metroline.tables.format import load_headers
-from metroline.tables.metro.commands import Carrier, Merge, Put
+from metroline.tables.metro.answers import answer_to
+from metroline.tables.metro.commands import Carrier, Merge, Put, Wait
 from metroline.tables.metro.joining import joined
 
 DONE = "done"
@@ -27,6 +28,8 @@ def taken(part: Put, asker: Carrier | None = None) -> Outgoing:
 
 
 def turned_away(message: Carrier, reason: str) -> Outgoing:
+    if isinstance(message, Wait):
+        return answer_to(message, reason=reason)
     headers = [*_headers(message, ())]
     if isinstance(message, Merge) and message.bad_part:
         headers.append(("metro.part", b"%d" % message.bad_part))

@@ -1,17 +1,22 @@
 """What Metro's commands do."""
 
 from collections.abc import Callable, Iterator, Mapping
+from itertools import islice
 
 from metroline.config.metro import Line
 from metroline.formats.documents import is_json
 from metroline.kafka.records import Record
 from metroline.tables.format import Unreadable, moment, number
 from metroline.tables.metro import keys, results
+from metroline.tables.metro.answers import MOST_ANSWER_BYTES, answer_to
 from metroline.tables.metro.commands import (
+    Asker,
     Exit,
     Get,
     Merge,
     Put,
+    Wait,
+    Withdraw,
     read_asker,
     read_command,
     read_put,
@@ -88,6 +93,8 @@ class MetroRules:
             self._put(command, stored, now)
         elif isinstance(command, Exit):
             self._exit(command)
+        elif isinstance(command, Withdraw):
+            self._withdraw(command)
         else:
             self._ask(command, stored, now)
 
@@ -108,7 +115,7 @@ class MetroRules:
             self._part_bytes[slot] += len(stored)
         if not lines.tally(put.line).waiting or self._shortfalls.outlasts(slot, len(stored), at):
             return
-        turned_away, unserved = [], []
+        turned_away, unserved, has_a_wait = [], [], False
         for key, waiting in lines.current(keys.WAITING + slot, at):
             asker = read_asker(waiting)
             outcome = self._serve(asker, slot, at)
@@ -119,15 +126,17 @@ class MetroRules:
                 turned_away.append((key, asker, waiting, asker.failure, outcome))
             elif isinstance(asker, Merge):  # A get has just been given a part, or turned away.
                 unserved.append((asker.expect, asker.expect * len(asker.demarcator)))
+            has_a_wait |= isinstance(asker, Wait)
         else:
-            if unserved and not self._drains.under_way:  # One that stops gives its parts back.
+            # A drain that stops gives its parts back, and a wait may need fewer than any merge.
+            if unserved and not (self._drains.under_way or has_a_wait):
                 needs, frames = zip(*unserved, strict=True)
                 room = MOST_MERGED_BYTES - self._part_bytes[slot] - max(frames)
                 self._shortfalls.note(slot, min(needs) - self._part_counts[slot], room, at)
         for arguments in turned_away:
             lines.turn_away(*arguments)
 
-    def _ask(self, asker: Get | Merge, stored: bytes, now: int) -> None:
+    def _ask(self, asker: Asker, stored: bytes, now: int) -> None:
         slot = asker.slot
         self._shortfalls.forget(slot)
         is_last_call = isinstance(asker, Merge) and asker.partial and not asker.wait
@@ -146,10 +155,16 @@ class MetroRules:
             slot = None if exit.correlation is None else exit.slot
             self._drains.begin_exit(exit.line, slot, exit.to, exit.before)
 
+    def _withdraw(self, withdraw: Withdraw) -> None:
+        for key, stored in self._transaction.queue(keys.WAITING + withdraw.slot):
+            if withdraw.wait in stored and (asker := read_asker(stored)).operation == withdraw.wait:
+                self._lines.remove(key, asker)
+                return
+
     def _merge_the_rest(self, merge: Merge, at: int) -> str:
         return self._serve(merge, merge.slot, at, takes_any=True)
 
-    def _serve(self, asker: Get | Merge, slot: bytes, at: int, takes_any: bool = False) -> str:
+    def _serve(self, asker: Asker, slot: bytes, at: int, takes_any: bool = False) -> str:
         """Return DONE, or the reason why nothing was taken."""
         least = asker.expect if isinstance(asker, Merge) and not takes_any else 0
         is_counted = slot in self._part_counts and self._counted_at[slot] <= at
@@ -163,7 +178,23 @@ class MetroRules:
             parts = self._lines.current(queue, at, start)
         if isinstance(asker, Merge):
             return self._merge(asker, parts, at, least)
+        if isinstance(asker, Wait):
+            return self._answer(asker, parts)
         return self._get(asker, parts, at)
+
+    def _answer(self, wait: Wait, parts: Iterator[Item]) -> str:
+        found, size = {}, 0
+        for key, stored in islice(parts, wait.expect):
+            found[key] = stored
+            if (size := size + len(stored)) > MOST_ANSWER_BYTES:
+                return results.TOO_LARGE
+        if len(found) < wait.expect:
+            return results.NOT_FOUND
+        if refusal := self._lines.send(wait.line, wait.to, answer_to(wait, [*found.values()])):
+            return _reason(refusal)
+        for key, stored in found.items():
+            self._lines.remove(key, read_put(stored))
+        return DONE
 
     def _get(self, get: Get, parts: Iterator[Item], at: int) -> str:
         outcome = results.NOT_FOUND

@@ -14,7 +14,7 @@ from metroline.tables.format import moment
 from metroline.tables.matching import holds
 from metroline.tables.metro import keys, results
 from metroline.tables.metro.commands import (
-    Get,
+    Asker,
     Merge,
     Put,
     partition_of,
@@ -191,13 +191,13 @@ def correlations(line: str, stores: Stores) -> Iterator[str]:
                 yield read(stored).correlation or ""
 
 
-def _message(store: StateStore, key: bytes) -> Put | Get | Merge | None:
+def _message(store: StateStore, key: bytes) -> Put | Asker | None:
     if (stored := store.get(key)) is None:
         return None
     return read_put(stored) if key.startswith(keys.PARKED) else read_asker(stored)
 
 
-def _why_stuck(key: bytes, message: Put | Get | Merge, causes: Mapping[str, str]) -> str:
+def _why_stuck(key: bytes, message: Put | Asker, causes: Mapping[str, str]) -> str:
     end = _ENDS[results.REASONS[key[keys.STUCK_AT] - 1]]
     if isinstance(message, Merge) and message.bad_part:
         end = f"Its part {message.bad_part} is not JSON"

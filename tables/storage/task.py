@@ -2,9 +2,11 @@
 
 import asyncio
 import logging
+import math
 from bisect import bisect_left
 from collections.abc import Callable
 from operator import attrgetter
+from typing import Any, TypeVar
 
 from metroline.core import clock, logs
 from metroline.kafka.lane import Lane
@@ -27,6 +29,8 @@ BUSY_SECONDS = 1.0
 BURST = 3
 MOST_COMMANDS = 2000
 MOST_BYTES = 3 << 19
+
+T = TypeVar("T")
 
 _rarely = logs.Rarely(log)
 
@@ -52,6 +56,32 @@ class TableTask:
         #: Milliseconds since 1970, by which all commands that had been written have been applied.
         self.caught_up_at = 0
         self._end: tuple[int, int] | None = None
+        self.store = changelog.store
+        #: Changes that come from this worker itself, and not as commands. Each has its waiter.
+        self._local: list[tuple[Callable[[Any], Any], asyncio.Future[Any]]] = []
+        #: Is given the rules of each transaction that has been committed.
+        self.on_commit: Callable[[Any], None] = lambda rules: None
+        #: By the monotonic clock. The broker took it, so there was no other owner at that time.
+        self.last_commit_began = -math.inf
+
+    def submit(self, change: Callable[[Any], T]) -> asyncio.Future[T]:
+        """The change is given the rules of the next transaction. It waits for no commands."""
+        committed: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._local.append((change, committed))
+        for waiter in (self._arrival, self._filled):
+            if waiter and not waiter.done():
+                waiter.set_result(None)
+        return committed
+
+    async def drain(self, work: asyncio.Future[None]) -> None:
+        """Once the lane is closing: commit what is submitted, until that work has ended."""
+        self._commands.clear()
+        while not work.done():
+            if self._local:
+                await self._commit_a_batch()
+            else:
+                self._arrival = asyncio.get_running_loop().create_future()
+                await asyncio.wait([work, self._arrival], return_when=asyncio.FIRST_COMPLETED)
 
     def add(self, commands: list[Record], on_room: Callable[[], None]) -> None:
         self._commands += commands
@@ -77,10 +107,10 @@ class TableTask:
         """Apply commands until the lane closes, or the changelog cannot be written."""
         due, has_more = 0.0, False
         while True:
-            if not (has_more or self._commands):
+            if not (has_more or self._commands or self._local):
                 self._arrival = asyncio.get_running_loop().create_future()
                 await self._lane.sleep(TICK_SECONDS, until=self._arrival)
-            is_gathering = self._commands and not has_more and self.has_room(1)
+            is_gathering = self._commands and not (has_more or self._local) and self.has_room(1)
             self._filled = asyncio.get_running_loop().create_future()
             seconds = max(due - clock.monotonic(), 0) if is_gathering else 0
             await self._lane.sleep(seconds, until=self._filled)
@@ -112,7 +142,11 @@ class TableTask:
         # Until the partition has caught up, its time is that of its last command.
         now = max(checkpoint.timestamp, self.caught_up_at)
         has_more = rules.tick(min(now, clock.time_ns() // 1_000_000))
-        applied = 0
+        applied, results = 0, list[Any]()
+        for change, _ in self._local:
+            if results and transaction.is_filled():
+                break
+            results.append(change(rules))
         for command in self._commands[:MOST_COMMANDS]:
             if not rules.takes_commands or (applied and transaction.is_filled()):
                 break
@@ -127,7 +161,7 @@ class TableTask:
         if applied:
             last = self._commands[applied - 1]
             checkpoint = Checkpoint(last.offset + 1, last.timestamp)
-        if applied or transaction.changes or transaction.outputs:
+        if applied or results or transaction.changes or transaction.outputs:
             try:
                 await self._commit(transaction, checkpoint)
             except Refused:
@@ -137,6 +171,11 @@ class TableTask:
             _rarely.error(problem)
         while transaction.once_committed:  # They refer to it, and would keep it in memory.
             transaction.once_committed.pop()()
+        self.on_commit(rules)
+        for (_, committed), result in zip(self._local, results, strict=False):
+            if not committed.done():
+                committed.set_result(result)
+        del self._local[: len(results)]
         self._finish_the_applied()
         return has_more
 
@@ -144,5 +183,6 @@ class TableTask:
         checkpoint = checkpoint._replace(last_number=transaction.last_number)
         # The checkpoint goes first: a restore depends on that.
         changes = {CHECKPOINT: checkpoint.encode(), **transaction.changes}
+        began = clock.monotonic()
         await self._changelog.commit(changes, transaction.outputs)
-        self._checkpoint = checkpoint
+        self._checkpoint, self.last_commit_began = checkpoint, began

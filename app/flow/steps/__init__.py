@@ -5,6 +5,7 @@ from typing import Any
 from metroline.flow.step import Step
 from metroline.flow.steps.attributes import SetAttributes
 from metroline.flow.steps.branch import If
+from metroline.flow.steps.cancel import Cancel
 from metroline.flow.steps.http import CallHttp
 from metroline.flow.steps.log import WriteLog
 from metroline.flow.steps.merge import MergeMetro
@@ -15,11 +16,13 @@ from metroline.flow.steps.reject import Reject
 from metroline.flow.steps.remove_attributes import RemoveAttributes
 from metroline.flow.steps.script import RunScript
 from metroline.flow.steps.set import SetVars
+from metroline.flow.steps.sleep import Sleep
 from metroline.flow.steps.split import Split
 from metroline.flow.steps.sql import RunSql
 from metroline.flow.steps.stop import Stop
 from metroline.flow.steps.try_catch import Try
 from metroline.flow.steps.value import SetValue
+from metroline.flow.steps.wait_for import WaitFor
 
 STEPS: dict[str, type[Step]] = {
     "attributes": SetAttributes,
@@ -41,13 +44,16 @@ STEPS: dict[str, type[Step]] = {
     "get-metro": GetMetro,
     "merge-metro": MergeMetro,
     "exit-metro": ExitMetro,
+    "wait-for": WaitFor,
+    "sleep": Sleep,
+    "cancel": Cancel,
 }
 #: These reach other systems, or keep much in memory, so `concurrency` always bounds them.
 CALLING_STEPS = ("script", "python", "http", "sql")
 #: These run the user's code, which can read any variable.
 CODE_STEPS = ("script", "python")
 #: A flow, or one part of a split, ends once one of these has run.
-LAST_STEPS = ("get-metro", "merge-metro", "stop", "reject")
+LAST_STEPS = ("get-metro", "merge-metro", "stop", "reject", "cancel")
 
 
 def options_of(kind: str) -> Any:

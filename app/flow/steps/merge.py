@@ -1,5 +1,6 @@
 """`merge-metro`: ask Metro for all the parked messages of a correlation, as one."""
 
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 from msgspec import UNSET
@@ -28,10 +29,22 @@ def _count_or_template(text: Any) -> int | Template:
     return _count(text)
 
 
+Expect = Annotated[
+    int | Template, PlainValidator(_count_or_template, json_schema_input_type=_Count | Template)
+]
+
+
+def expected_count(expect: int | Template, message: Message, most: int) -> int:
+    if isinstance(expect, int):
+        return expect
+    with suppress(ValidationError):
+        if (count := _count(text := expect.render(message))) <= most:
+            return count
+    raise quoting(f"expect is {{}}, and must be a whole number from 0 to {most:,}", text)
+
+
 class MergeOptions(AskOptions):
-    expect: Annotated[
-        int | Template, PlainValidator(_count_or_template, json_schema_input_type=_Count | Template)
-    ] = 1
+    expect: Expect = 1
     """The least number of parked parts."""
     partial: bool = False
     """When the wait ends, merge what has come, and do not fail."""
@@ -77,19 +90,10 @@ class MergeMetro(Write):
         texts = (text.render(message).encode() if text else b"" for text in self._frame)
         fields: tuple[Any, ...] = (
             *self._asking.fields(message),
-            self._expected(message),
+            expected_count(options.expect, message, MOST_MERGED_PARTS),
             *(_JSON_FRAME if self._is_array else texts),
             options.strip_xml_declarations,
             options.partial,
             self._is_array,
         )
         return self._asking.station.addressed(Merge(*fields))
-
-    def _expected(self, message: Message) -> int:
-        if isinstance(expect := self._options.expect, int):
-            return expect
-        try:
-            return _count(text := expect.render(message))
-        except ValidationError:
-            limits = f"a whole number from 0 to {MOST_MERGED_PARTS:,}"
-            raise quoting(f"expect is {{}}, and must be {limits}", text) from None

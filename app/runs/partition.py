@@ -1,0 +1,137 @@
+"""One partition of the table of runs, while this worker owns it."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from metroline.core import clock
+from metroline.core.run_context import RunContext
+from metroline.delivery.attempts import Attempts
+from metroline.gate.delivery_mode import DeliveryMode
+from metroline.gate.gate import Gate
+from metroline.gate.inlet import Chunk, Feed
+from metroline.kafka.lane import Lane, LaneClosed
+from metroline.kafka.records import Record
+from metroline.runs.due_runs import DueRuns
+from metroline.runs.execution import Execution
+from metroline.runs.run_state import RunState
+from metroline.tables.runs import keys
+from metroline.tables.runs.records import NEW, Run
+from metroline.tables.runs.rules import RunRules
+from metroline.tables.runs.saving import Save
+from metroline.tables.storage.state_store import StateStore
+
+T = TypeVar("T")
+
+#: A call is made only this soon after a transaction has begun that the broker then accepted. So a
+#: worker that was frozen learns of its successor before it repeats a step that is long finished.
+LEASE_SECONDS = 1.0
+
+
+class Committer(Protocol):
+    store: StateStore
+    #: By the monotonic clock.
+    last_commit_began: float
+
+    def submit(self, change: Callable[[Any], T]) -> Awaitable[T]:
+        """The change is given the next transaction's rules. Ends once that is committed."""
+
+
+class DurableFlow(NamedTuple):
+    attempts: Attempts
+    gate: Gate
+
+
+class RunPartition:
+    def __init__(
+        self,
+        committer: Committer,
+        flows: Mapping[str, DurableFlow],
+        now: Callable[[], int],
+        new_lane: Callable[[str], Lane],
+    ) -> None:
+        """`new_lane` is given a flow's name. The runs of a flow that is not in `flows` stay."""
+        self.store, self.now = committer.store, now
+        self._committer = committer
+        self._flows = flows
+        self._new_lane = new_lane
+        #: The runs that have been given to a gate, and those of them that have started.
+        self._active: set[bytes] = set()
+        self.executions: dict[bytes, Execution] = {}
+        self._due: dict[bytes, DueRuns] = {}
+        self._feeds: list[asyncio.Task[None]] = []
+        self._stopping = asyncio.Event()
+
+    async def run(self) -> None:
+        """Until `stop_intake` has been called, and all that had started has been stored."""
+        try:
+            for name in self._flows:
+                if next(self.store.under(keys.of_flow(keys.TALLY, name)), None):
+                    self._due_runs(name, keys.NEW_RUNS)
+                    self._due_runs(name, keys.TIMER)
+            await self._stopping.wait()
+            if self._feeds:
+                await asyncio.wait(self._feeds)
+        finally:
+            self.stop_intake()
+            for feed in self._feeds:
+                feed.cancel()
+            await asyncio.gather(*self._feeds, return_exceptions=True)  # They are raised below.
+        for feed in self._feeds:
+            with suppress(LaneClosed):
+                feed.result()
+
+    def stop_intake(self) -> None:
+        self._stopping.set()
+        for due in self._due.values():
+            due.lane.stop_intake()
+
+    def committed(self, rules: RunRules) -> None:
+        for id, run in rules.changed.items():
+            if execution := self.executions.get(id):
+                execution.notice(run)
+            elif id not in self._active:
+                self._note(run)
+
+    async def save(self, save: Save) -> str | None:
+        return await self._committer.submit(partial(RunRules.save, save=save))
+
+    async def confirm_ownership(self) -> None:
+        if clock.monotonic() - self._committer.last_commit_began > LEASE_SECONDS:
+            await self._committer.submit(lambda rules: None)
+        if self._stopping.is_set():
+            raise LaneClosed
+
+    def _note(self, run: Run) -> None:
+        entry = keys.due_entry(run)
+        if entry and run.flow in self._flows and not self._stopping.is_set():
+            self._due_runs(run.flow, keys.NEW_RUNS if run.due == NEW else keys.TIMER).note(entry)
+
+    def _due_runs(self, name: str, kind: bytes) -> DueRuns:
+        prefix, flow = keys.of_flow(kind, name), self._flows[name]
+        if prefix not in self._due:
+            lane = self._new_lane(name)
+            self._due[prefix] = due = DueRuns(lane, self.store, prefix, self._active, self.now)
+            mode = DeliveryMode(partial(self._execute, flow.attempts))
+
+            def admit(chunk: Chunk) -> None:
+                flow.gate.admit(chunk, mode)
+                chunk.feed.arrived()
+
+            self._feeds.append(feed := asyncio.create_task(Feed(lane).run(admit, due.chunks())))
+            feed.add_done_callback(lambda _: self.stop_intake())
+        return self._due[prefix]
+
+    async def _execute(
+        self, attempts: Attempts, lane: Lane, record: Record, context: RunContext
+    ) -> None:
+        id = record.value or b""
+        self.executions[id] = execution = Execution(attempts, RunState(self, id), context)
+        try:
+            await execution.run(lane)
+        finally:
+            del self.executions[id]
+        self._active.remove(id)
+        self._note(execution.state.run)

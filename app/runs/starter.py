@@ -1,0 +1,174 @@
+"""A durable flow's rule on its source: a record is finished once its run's Start is confirmed."""
+
+import random
+from collections.abc import Callable
+from contextlib import suppress
+
+from metroline.connectors.dependencies import Dependencies
+from metroline.core.errors import Failure
+from metroline.core.health import Health
+from metroline.core.run_context import Hold, RunContext
+from metroline.delivery.attempts import HOLD_SECONDS, Attempts, HoldKey
+from metroline.flow.batch import Remainder
+from metroline.flow.flow import BURST, Flow, ValueTooLarge
+from metroline.flow.outcome import Rejected
+from metroline.flow.stored_progress import CannotGoOn, read_progress
+from metroline.gate.gate import Gate
+from metroline.kafka import retry_headers
+from metroline.kafka.lane import Lane
+from metroline.kafka.producer import NotWritten, RecordTooLarge, Sender
+from metroline.kafka.records import Record, not_unpacked
+from metroline.kafka.retry_headers import Origin
+from metroline.message import Message
+from metroline.tables.format import store_headers
+from metroline.tables.runs.commands import (
+    FROM_THE_START,
+    Content,
+    Resume,
+    RunCommand,
+    Start,
+    run_id,
+)
+from metroline.tables.runs.keys import digest
+from metroline.tables.topics import COMMAND_BYTES, RUNS, TableTopics
+
+#: Of large records, which wait only for Kafka.
+CONCURRENCY = 64
+#: Of a key or a business key. A longer one is shown and searched by its start.
+LONGEST_KEY = 1000
+#: Left of a command for what it has besides the record.
+_HEADROOM = 64 << 10
+
+
+def business_key_of(flow: Flow, message: Message) -> str | None:
+    try:
+        return flow.business_key.render(message)[:LONGEST_KEY] if flow.business_key else None
+    except Exception as error:  # noqa: BLE001 - It goes on as a Failure.
+        failure = Failure.of(error)
+        failure.add_context("its business-key failed")
+        raise failure from None
+
+
+class RunStarter(Attempts):
+    def __init__(
+        self,
+        flow: Flow,
+        sender: Sender,
+        tables_sender: Sender,
+        health: Health,
+        clock: Callable[[], float],
+        chance: Callable[[], float] = random.random,
+    ) -> None:
+        super().__init__(flow, sender, health, clock, chance)
+        self._tables_sender = tables_sender
+        #: Shuts the intake while the runs' owners are too far behind.
+        self.backlog = Hold()
+        self._commands = TableTopics.of(flow.config, RUNS).commands.name
+        self._partitions = flow.config.tables.partitions
+        self._most_bytes = min(self.settings.limits.record, COMMAND_BYTES - _HEADROOM)
+
+    def intake(self, gate: Gate) -> Gate:
+        """A pause stops it too. An outage does not, or there might be no run to probe with."""
+        decoding = Dependencies()
+        if self.flow.decoder:
+            decoding.update(filter(None, [self.flow.decoder.registry.service]))
+        holds = [gate.pause, decoding.hold, self.backlog]
+        intake = Gate(CONCURRENCY, self.settings.limits.waiting, BURST, holds)
+        decoding.probe = intake.probe
+        return intake
+
+    @property
+    def can_batch(self) -> bool:
+        return False
+
+    async def first(
+        self,
+        lane: Lane,
+        record: Record,
+        context: RunContext,
+        hold: HoldKey | None = None,
+        attempt: int = 1,
+        rest: Remainder | None = None,
+        progress: bytes | None = None,
+    ) -> bool:
+        await self._start(lane, record, context, self.origin(lane, record), attempt > 1, progress)
+        return False
+
+    async def again(
+        self, lane: Lane, record: Record, context: RunContext, origin: Origin, attempt: int
+    ) -> None:
+        """A run's letter resumes that run. An older retry or letter gets a run of its own."""
+        progress, stored = retry_headers.progress_in(record), None
+        with suppress(CannotGoOn):  # Its run then fails, and says that it is damaged.
+            stored = read_progress(progress) if progress else None
+        if stored and stored.run:
+            resume = Resume(stored.run, replays=origin.replays, go_on_at=stored.go_on_at)
+            resume.skip = stored.left_out is not None
+            resume.content = _content_of(record) if stored.go_on_at == FROM_THE_START else None
+            await self._send_command(resume, lane)
+        else:
+            has_run_before = attempt > 1 or bool(origin.replays)
+            await self._start(lane, record, context, origin, has_run_before, progress)
+
+    async def _start(
+        self,
+        lane: Lane,
+        record: Record,
+        context: RunContext,
+        origin: Origin,
+        has_run_before: bool,
+        progress: bytes | None,
+    ) -> None:
+        flow, business_key = self.flow, None
+        progress = context.bookmark.progress if context.bookmark else progress
+        message = original = flow.later_delivery(origin, record, 1)
+        with suppress(Failure):  # The run meets the same failure, where it can be retried.
+            message = await flow.prepare(message, context)
+            business_key = business_key_of(flow, message)
+        order_key = record.key
+        if self.settings.ordering == "partition":
+            order_key = f"{origin.topic}/{origin.partition}".encode()
+        start = Start(
+            run_id(flow.name, order_key, message.id),
+            flow.name,
+            origin,
+            _content_of(record),
+            None if order_key is None else digest(flow.name.encode() + b"\0" + order_key),
+            self.policy.keep_order,
+            message.key and message.key[:LONGEST_KEY],
+            business_key,
+            progress,
+            has_run_before and not progress,
+        )
+        size = not_unpacked(record.headers) or original.size + len(progress or b"")
+        try:
+            if size > self._most_bytes:
+                raise ValueTooLarge(
+                    f"the key, value and headers have {size:,} bytes, and a run of {flow.name} "
+                    f"takes {self._most_bytes:,}"
+                )
+            await self._send_command(start, lane)
+        except (ValueTooLarge, RecordTooLarge) as failure:
+            flow.note_failure(failure)
+            await self.give_up(original, origin, Rejected(failure, progress), context, lane.sleep)
+
+    async def _send_command(self, command: RunCommand, lane: Lane) -> None:
+        """Hold the record, and so its partition's offset, for as long as it cannot be written."""
+        record = command.record(self._partitions)
+        with self._health.condition() as condition:
+            while True:
+                try:
+                    await self._tables_sender.send(self._commands, record)
+                except RecordTooLarge:
+                    raise
+                except NotWritten as refusal:
+                    condition.report(f"{self.flow.name} cannot start its runs: {refusal}.")
+                    await lane.sleep(HOLD_SECONDS)
+                else:
+                    condition.resolve()
+                    return
+
+
+def _content_of(record: Record) -> Content:
+    headers = [one for one in record.headers if one[0] != retry_headers.PROGRESS]
+    return Content(record.key, record.value, store_headers(headers))
