@@ -5,13 +5,16 @@ from collections.abc import Callable, Mapping
 from functools import partial
 
 from metroline.agents.table import Definition, Table
+from metroline.cluster.control import Control
 from metroline.config.model import Config
 from metroline.kafka.connection import Connection
 from metroline.kafka.lane import Lane, LaneClosed
 from metroline.kafka.lone_lane import LoneLane
+from metroline.runs.backlog import Backlog
 from metroline.runs.partition import DurableFlow, RunPartition
+from metroline.runs.starter import RunStarter
 from metroline.tables.runs.keys import INDEXES
-from metroline.tables.runs.rules import MetroAddress, RunRules
+from metroline.tables.runs.rules import CommandTopics, RunRules
 from metroline.tables.storage.task import TableTask
 from metroline.tables.topics import METRO, RUNS, TableTopics
 
@@ -22,16 +25,24 @@ class Runs:
         config: Config,
         flows: Mapping[str, DurableFlow],
         connection: Connection,
+        control: Control,
         clock: Callable[[], float],
     ) -> None:
         self.flows = flows
         self.now = lambda: int(clock() * 1000)
-        metro = MetroAddress(TableTopics.of(config, METRO).commands.name, config.tables.partitions)
-        self.rules = partial(RunRules, metro, self.now)
+        metro, runs = (TableTopics.of(config, table).commands.name for table in (METRO, RUNS))
+        topics = CommandTopics(metro, runs, config.tables.partitions)
+        self.rules = partial(RunRules, topics, self.now)
         definition = Definition(RUNS, self.rules, INDEXES, serve=self._serve)
         self.table = Table(definition, config, connection, connection.health)
         #: Those that this worker owns, by their number.
         self.partitions: dict[int, RunPartition] = {}
+        starters = {name: flow.attempts for name, flow in flows.items()}
+        holds = {name: one.backlog for name, one in starters.items() if isinstance(one, RunStarter)}
+        self._backlog = Backlog(control, self.partitions, holds)
+
+    async def run(self) -> None:
+        await asyncio.gather(self.table.open(), self._backlog.run())
 
     async def _serve(self, lane: Lane, task: TableTask) -> None:
         """When the partition is given up, each step that is under way ends and is stored first."""

@@ -33,6 +33,15 @@ class Bookmark(NamedTuple):
     has_payload: bool
 
 
+class Exchange(NamedTuple):
+    """What a step has sent to another system, and what came back."""
+
+    target: str
+    sent: str | bytes | None = None
+    status: int | None = None
+    got: str | bytes | None = None
+
+
 class RunContext:
     """One attempt of one message. The runner gives it to each step, and steps to connectors.
 
@@ -56,6 +65,8 @@ class RunContext:
     outbox: list[tuple[str, Any]] | None = None
     #: In a durable run that Metro has woken: its Answer, until a `wait-for` has taken that.
     answer: Any = None
+    #: If a run's history keeps values: the calls of the running step, also those with no answer.
+    exchanges: list[Exchange] | None = None
 
     @property
     def is_paused(self) -> bool:

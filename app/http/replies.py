@@ -1,7 +1,7 @@
 """What a flow makes of a reply: a failure, or something that later steps can read."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Awaitable, Collection, Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -11,10 +11,11 @@ from multidict import CIMultiDict
 
 from metroline.core.errors import Failure, UndecodableValue
 from metroline.core.printable import excerpt
+from metroline.core.run_context import Exchange
 from metroline.formats import charsets
 from metroline.formats.documents import read_json
 from metroline.formats.parse_cache import parsed
-from metroline.http import SAFE_METHODS, Reply, Request
+from metroline.http import SAFE_METHODS, Caller, Reply, Request
 from metroline.http.credentials import remember_credentials
 from metroline.message import Message
 
@@ -105,6 +106,22 @@ class SavedReply:
         copy = SavedReply(self._reply, self._namespaces)
         copy.keeps_parsed = keeps_parsed
         return copy
+
+
+def noted_call(caller: Caller, request: Request) -> Awaitable[Reply]:
+    """Makes the call, and notes it for a run's history if that keeps values."""
+    exchanges = request.context.exchanges
+    return caller.call(request) if exchanges is None else _noted(caller, request, exchanges)
+
+
+async def _noted(caller: Caller, request: Request, exchanges: list[Exchange]) -> Reply:
+    """Headers are left out, since logins are in them."""
+    sent = Exchange(f"{request.method} {request.url.with_user(None)}", request.body)
+    at = len(exchanges)
+    exchanges.append(sent)
+    reply = await caller.call(request)
+    exchanges[at] = sent._replace(status=reply.status, got=lenient_text(reply))
+    return reply
 
 
 def refusal(who: str, request: Request, reply: Reply, reject: Collection[int]) -> HttpRefused:

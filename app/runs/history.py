@@ -2,7 +2,8 @@
 
 from metroline.core.errors import Failure
 from metroline.message import Message
-from metroline.tables.runs.records import Journal, StepEntry
+from metroline.runs.run_state import RunState
+from metroline.tables.runs.records import StepEntry
 
 #: The history is written again with every stored step, so a long one loses its middle.
 MOST_ENTRIES = 200
@@ -11,8 +12,9 @@ MOST_ERROR_CHARACTERS = 500
 _RECENT = 20
 
 
-def begin(journal: Journal, step: str, message: Message, now: int, is_woken: bool) -> StepEntry:
+def begin(state: RunState, step: str, message: Message, now: int, is_woken: bool) -> StepEntry:
     """A step that was woken goes on with the attempt that has begun its wait."""
+    journal = state.journal
     history, part = journal.history, message.part.suffix if message.part else ""
     for entry in reversed(history[-_RECENT:]):
         if entry.step == step and entry.part == part:
@@ -20,7 +22,7 @@ def begin(journal: Journal, step: str, message: Message, now: int, is_woken: boo
     else:
         history.append(entry := StepEntry(step, part, now, is_undo=journal.reason is not None))
         if len(history) > MOST_ENTRIES:
-            del history[MOST_ENTRIES // 2]
+            state.note_values(history.pop(MOST_ENTRIES // 2), None)
             journal.dropped += 1
     # One that was cut off is made again, and not counted twice.
     entry.attempts += not (is_woken or (entry.attempts and entry.outcome == "running"))

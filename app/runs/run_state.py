@@ -13,7 +13,14 @@ from metroline.kafka.records import Outgoing
 from metroline.message import Message
 from metroline.tables.format import number
 from metroline.tables.runs import keys
-from metroline.tables.runs.records import Finished, Journal, State, read_journal, read_run
+from metroline.tables.runs.records import (
+    Finished,
+    Journal,
+    State,
+    StepEntry,
+    read_journal,
+    read_run,
+)
 from metroline.tables.runs.saving import History, Save
 from metroline.tables.storage.state_store import StateStore
 
@@ -120,6 +127,15 @@ class RunState:
     def note_finished_without_undo(self, step: str) -> None:
         self.journal.finished += 1
         self.journal.without_undo[step] = self.journal.finished
+
+    def note_values(self, entry: StepEntry, values: bytes | None) -> None:
+        """They replace those of the entry's last attempt. None deletes them."""
+        if values and not entry.values:
+            entry.values = self.journal.last_values = self.journal.last_values + 1
+        if entry.values:
+            self.entries[keys.VALUES + self.id + number(entry.values)] = values
+        if not values:
+            entry.values = 0
 
     async def save(
         self,

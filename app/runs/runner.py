@@ -23,6 +23,7 @@ from metroline.kafka.records import Outgoing
 from metroline.message import Message
 from metroline.runs import history
 from metroline.runs.run_state import CannotStore, RunState, stored
+from metroline.runs.values import values_of
 from metroline.tables.metro.answers import Answer
 from metroline.tables.runs import keys
 from metroline.tables.runs.commands import read_answer
@@ -49,6 +50,7 @@ class DurableRunner(Runner):
         self._has_moved = False
         self._is_first_step = True
         self._entry: StepEntry | None = None
+        self._keeps_values = flow.config.all_consumers[flow.name].history.values
 
     async def run(self, stages: Sequence[Stage]) -> None:
         """From where the journal says. Raises a Failure, or what stops the run."""
@@ -87,12 +89,12 @@ class DurableRunner(Runner):
         context.answer = self._wake_up(stage) if self._is_first_step else None
         now = self._state.table.now
         entry = self._entry = history.begin(
-            journal, stage.label, message, now(), bool(context.answer)
+            self._state, stage.label, message, now(), bool(context.answer)
         )
         if not stage.is_immediate:
             await self._store_before(frame, message)
         before, outbox = self.checkpoint, list[tuple[str, Outgoing]]()
-        context.outbox = outbox
+        context.outbox, context.exchanges = outbox, [] if self._keeps_values else None
         try:
             after = await super().run_step(frame.stages, frame.at, frame.outer, message)
         except (Sleeping, Waiting):
@@ -109,7 +111,9 @@ class DurableRunner(Runner):
             self._state.took_answer |= isinstance(context.answer, Answer)
             raise
         finally:
-            context.outbox = None
+            if context.exchanges is not None:
+                self._state.note_values(entry, values_of(context.exchanges, outbox, context.answer))
+            context.outbox = context.exchanges = None
         entry.ended_at, entry.outcome = now(), "done"
         has_finished, self.checkpoint = self.checkpoint is not before or stage.undo, before
         if has_finished or outbox:
@@ -170,7 +174,7 @@ class DurableRunner(Runner):
         journal, now = self._journal, self._state.table.now()
         was_done = journal.has_intent
         self._wake_up(None)
-        entry = history.begin(journal, frame.stage.label, message, now, True)
+        entry = history.begin(self._state, frame.stage.label, message, now, True)
         entry.ended_at, entry.outcome, journal.left_out = now, "done" if was_done else "skipped", ""
         message = await super().leave_out(frame, message)
         if was_done:
@@ -186,7 +190,7 @@ class DurableRunner(Runner):
         journal.begun, journal.has_intent = None, False
         entry = self._entry
         if not (entry and entry.step == stage.label and entry.outcome != "failed"):
-            entry = history.begin(journal, stage.label, message, now, False)
+            entry = history.begin(self._state, stage.label, message, now, False)
         history.note_failure(entry, failure, now)
 
     def policy_of(self, stage: Stage | None) -> RetryPolicy:

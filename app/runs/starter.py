@@ -139,6 +139,7 @@ class RunStarter(Attempts):
             business_key,
             progress,
             has_run_before and not progress,
+            run_id(flow.name, None, message.id) if flow.message_id else None,
         )
         size = not_unpacked(record.headers) or original.size + len(progress or b"")
         try:

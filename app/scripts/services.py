@@ -17,7 +17,7 @@ from metroline.core.redaction import redact_echo
 from metroline.core.run_context import RunContext
 from metroline.core.suggestions import suggest
 from metroline.http import Reply, Request
-from metroline.http.replies import SavedReply, lenient_text, refusal
+from metroline.http.replies import SavedReply, lenient_text, noted_call, refusal
 from metroline.scripts.rhino import without_comments
 from metroline.scripts.sandbox.errors import ScriptSource, WithProperties
 from metroline.scripts.saved import fields_of
@@ -142,7 +142,7 @@ async def _until_tried(service: Service, request: Request) -> Reply:
     """The script stays where it is, so an outage repeats only this call, under the same key."""
     while True:
         try:
-            return await service.call(request)
+            return await noted_call(service, request)
         except NotTried:
             continue
 

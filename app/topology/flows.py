@@ -45,6 +45,7 @@ def flow_topics(flow: Flow) -> Iterator[TopicUse]:
             yield use(one.connection, one.spec, Role.TARGET)
     if settings.is_durable:
         yield use(config.tables_broker, TableTopics.of(config, RUNS).commands, Role.TARGET)
+        yield use(config.tables_broker, control_topic(config), Role.BACKLOG)
     commands = TableTopics.of(config, METRO).commands
     for connection, topic in sorted((to.connection, to.topic) for to in flow.targets if to.topic):
         spec = TopicSpec(topic, settings.topic if connection == home else None, essential=False)

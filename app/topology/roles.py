@@ -17,6 +17,7 @@ class Role(Enum):
     HELD = "the held keys of {}", _ALL
     TARGET = "written by {}", ("Write",)
     RATES = "the rates of {}", _ALL
+    BACKLOG = "the backlog of {}", _ALL
     #: Spring has left it. It is read if it exists, and never created.
     TAKEN_OVER = "taken over by {}", ("Read",)
     CONTROL = "for pauses and the backup of offsets", _ALL

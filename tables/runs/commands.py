@@ -51,6 +51,24 @@ class Start(RunCommand, tag=1):
     progress: bytes | None = None
     #: True if that has no progress, and so knows its steps by their positions.
     has_positional_keys: bool = False
+    #: In a flow with a `message-id`: the digest of that id, which the run must claim to begin.
+    claim: bytes | None = None
+
+
+class Claim(RunCommand, tag=5):
+    """Its `run` is the digest of a message's id, and so leads to the partition of that id."""
+
+    claimant: bytes
+
+
+class Release(RunCommand, tag=6):
+    """Undoes a Claim, once its run is forgotten."""
+
+    claimant: bytes
+
+
+class ClaimResult(RunCommand, tag=7):
+    is_granted: bool
 
 
 class Cancel(RunCommand, tag=3):
@@ -85,6 +103,8 @@ class Resume(RunCommand, tag=4):
 
 FROM_THE_START = "start"
 
-read_command = Reader[Start | Answer | Cancel | Resume](Start | Answer | Cancel | Resume).read
+Command = Start | Answer | Cancel | Resume | Claim | Release | ClaimResult
+
+read_command = Reader[Command](Command).read
 read_start = Reader[Start](Start).read
 read_answer = Reader[Answer](Answer).read

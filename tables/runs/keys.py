@@ -5,7 +5,8 @@ j id                      its Journal
 m id                      its message: the Start
 a id                      the Answer that it has not taken yet
 u id number               a Finished step that can be undone
-v id ...                  the values of its history
+v id number               the StepValues of an entry in its history
+i digest                  the id of the run that has claimed this message id
 q order-key number        with `keep-order`, the id of each run of a key that has not ended
 c flow 0 state 0 step     how many runs are there
 
@@ -24,7 +25,7 @@ from metroline.tables.runs.records import NEW, Run, read_run
 from metroline.tables.storage.state_store import Indexes, Item
 
 RUN, JOURNAL, MESSAGE, ANSWER, FINISHED, VALUES = b"r", b"j", b"m", b"a", b"u", b"v"
-QUEUE, TALLY = b"q", b"c"
+QUEUE, TALLY, CLAIM = b"q", b"c", b"i"
 NEW_RUNS, TIMER, STATE, KEY, EXPIRY = b"N", b"T", b"S", b"K", b"E"
 
 

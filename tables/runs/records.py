@@ -47,7 +47,7 @@ class Run(Stored):
     business_key: str | None
     #: A digest of the key by which it is ordered.
     order_key: bytes | None
-    #: True while it has a place in that key's queue, with `keep-order`.
+    #: True while it has a place in that key's queue: with `keep-order`, or until it may begin.
     is_queued: bool
     started_at: int
     changed_at: int
@@ -69,6 +69,11 @@ class Run(Stored):
     known_until: int = 0
     #: Its history has gone, and this record only keeps its message from running again.
     is_forgotten: bool = False
+    #: As in its Start.
+    keeps_order: bool = False
+    claim: bytes | None = None
+    #: It does not know yet whether its message's id belongs to another run.
+    is_claiming: bool = False
 
 
 class StepEntry(Stored):
@@ -84,6 +89,23 @@ class StepEntry(Stored):
     #: Of its last attempt that has failed.
     error: str = ""
     is_undo: bool = False
+    #: The number of its StepValues, or 0 if it has none.
+    values: int = 0
+
+
+class KeptExchange(Stored):
+    #: A request's method and address, a statement, a topic or a line.
+    target: str
+    sent: str | None
+    status: int | None
+    got: str | None
+    is_cut: bool
+
+
+class StepValues(Stored):
+    exchanges: list[KeptExchange]
+    #: How many more it had.
+    dropped: int
 
 
 class StoredFailure(Stored):
@@ -129,6 +151,8 @@ class Journal(Stored):
     history: list[StepEntry] = msgspec.field(default_factory=list)
     #: The entries that were dropped from the middle of a long history.
     dropped: int = 0
+    #: The last number that an entry's values were given.
+    last_values: int = 0
 
 
 class Finished(Stored):
@@ -141,4 +165,5 @@ class Finished(Stored):
 
 read_run = Reader[Run](Run).read
 read_journal = Reader[Journal](Journal).read
+read_values = Reader[StepValues](StepValues).read
 read_finished = Reader[Finished](Finished).read

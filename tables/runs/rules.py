@@ -11,16 +11,20 @@ from metroline.kafka.records import HeldUp, Outgoing, Record
 from metroline.tables.format import Unreadable, moment, number
 from metroline.tables.metro.answers import Answer
 from metroline.tables.metro.commands import OPERATION_BYTES, Withdraw
-from metroline.tables.runs import keys
+from metroline.tables.runs import claims, keys
 from metroline.tables.runs.commands import (
     Cancel,
+    Claim,
+    ClaimResult,
+    Release,
     Resume,
+    RunCommand,
     Start,
     read_answer,
     read_command,
     read_start,
 )
-from metroline.tables.runs.records import FINAL_STATES, Run, read_run
+from metroline.tables.runs.records import FINAL_STATES, NEW, Run, read_run
 from metroline.tables.runs.saving import History, Save
 from metroline.tables.storage.transaction import Transaction
 from metroline.tables.unreadable import keep_unreadable
@@ -29,8 +33,10 @@ from metroline.tables.unreadable import keep_unreadable
 PRUNING_SHARE = 0.25
 
 
-class MetroAddress(NamedTuple):
-    commands: str
+class CommandTopics(NamedTuple):
+    metro: str
+    runs: str
+    #: Of each.
     partitions: int
 
 
@@ -38,9 +44,9 @@ class RunRules:
     takes_commands = True
 
     def __init__(
-        self, metro: MetroAddress, now: Callable[[], int], transaction: Transaction
+        self, topics: CommandTopics, now: Callable[[], int], transaction: Transaction
     ) -> None:
-        self._metro = metro
+        self._topics = topics
         self._now = now()
         self._transaction = transaction
         self._tallies: Counter[bytes] = Counter()
@@ -62,12 +68,19 @@ class RunRules:
         except Unreadable as error:
             keep_unreadable(self._transaction, "the table of runs", record, error)
             return
+        if isinstance(command, Claim | Release):
+            for result in claims.apply(command, self._transaction):
+                self._tell_runs(result)
+            return
         run = self._run(command.run)
         if isinstance(command, Start):
             if not run:
                 self._start(command, record.value or b"")
         elif isinstance(command, Answer):
             self._answer(command, run, record.value or b"")
+        elif isinstance(command, ClaimResult):
+            if run and run.is_claiming:
+                self._settle_claim(command, run)
         elif run and run.state not in FINAL_STATES:
             if isinstance(command, Cancel):
                 self._cancel(command, run)
@@ -83,21 +96,38 @@ class RunRules:
 
     def _start(self, start: Start, stored: bytes) -> None:
         transaction, now = self._transaction, self._now
-        is_queued = start.keeps_order and start.order_key is not None
+        is_queued = bool(start.keeps_order or start.claim) and start.order_key is not None
         names = (start.key, start.business_key, start.order_key, is_queued)
         run = Run(start.flow, transaction.next_number(), *names, now, now)
-        run.replays = start.origin.replays
+        run.replays, run.keeps_order = start.origin.replays, start.keeps_order
+        if start.claim:
+            run.claim, run.is_claiming, run.due = start.claim, True, None
+            self._tell_runs(Claim(start.claim, start.run))
         if is_queued:
             queue = _queue_of(run)
-            if next(transaction.queue(queue), None):
+            if start.keeps_order and next(transaction.queue(queue), None):
                 run.state, run.due = "waiting", None
             transaction.append(queue, queue + number(run.number), start.run)
         transaction.put(keys.MESSAGE + start.run, stored)
         self._write(start.run, None, run)
 
+    def _settle_claim(self, result: ClaimResult, run: Run) -> None:
+        transaction, id = self._transaction, result.run
+        if not result.is_granted:
+            self._tallies[keys.place_of(run)] -= 1
+            transaction.delete(keys.RUN + id)
+            transaction.delete(keys.MESSAGE + id)
+            self.changed.pop(id, None)
+            if run.is_queued:
+                self._leave_queue(run)
+            return
+        self._write(id, run, replace(run, is_claiming=False, due=None if run.is_queued else NEW))
+        if run.is_queued:
+            self._let_the_first_begin(_queue_of(run))
+
     def _answer(self, answer: Answer, run: Run | None, stored: bytes) -> None:
         if not (run and run.wait and run.wait.operation == answer.wait):
-            self._tell_metro(answer.parked_again(self._metro.partitions))
+            self._tell_metro(answer.parked_again(self._topics.partitions))
             return
         self._transaction.put(keys.ANSWER + answer.run, stored)
         if run.state == "waiting":
@@ -106,7 +136,7 @@ class RunRules:
     def _cancel(self, cancel: Cancel, run: Run) -> None:
         if run.is_undoing or (run.cancel and run.state not in ("failed", "in-doubt")):
             return
-        new = replace(self._woken(run), cancel=cancel)
+        new = replace(self._woken(run), cancel=cancel, is_claiming=False)
         if run.state == "in-doubt":  # The operator has seen that, so it needs no other answer.
             new.resume = Resume(cancel.run, cancel.by, again=True)
         self._write(cancel.run, run, new)
@@ -185,25 +215,41 @@ class RunRules:
                 run.wait.correlation,
                 run.wait.operation,
             )
-            self._tell_metro([withdraw.record(self._metro.partitions)])
+            self._tell_metro([withdraw.record(self._topics.partitions)])
             return
         self._transaction.delete(keys.ANSWER + id)
         if not took_answer:
-            self._tell_metro(read_answer(stored).parked_again(self._metro.partitions))
+            self._tell_metro(read_answer(stored).parked_again(self._topics.partitions))
 
     def _tell_metro(self, commands: Iterable[Outgoing]) -> None:
         for command in commands:
-            if refusal := self._transaction.refusal(self._metro.commands, command):
-                raise HeldUp(f"{self._metro.commands} cannot be written: {refusal.cause}")
-            self._transaction.emit(self._metro.commands, command)
+            self._emit(self._topics.metro, command)
+
+    def _tell_runs(self, command: RunCommand) -> None:
+        self._emit(self._topics.runs, command.record(self._topics.partitions))
+
+    def _emit(self, topic: str, command: Outgoing) -> None:
+        if refusal := self._transaction.refusal(topic, command):
+            raise HeldUp(f"{topic} cannot be written: {refusal.cause}")
+        self._transaction.emit(topic, command)
 
     def _leave_queue(self, run: Run) -> None:
         queue, run.is_queued = _queue_of(run), False
         self._transaction.delete(queue + number(run.number))
-        if first := next(self._transaction.queue(queue), None):
-            behind = self._run(first[1])
-            if behind and behind.state == "waiting" and not behind.wait:
-                self._write(first[1], behind, self._woken(behind))
+        self._let_the_first_begin(queue)
+
+    def _let_the_first_begin(self, queue: bytes) -> None:
+        """Without `keep-order`, a run leaves its queue as it begins, and so lets the next begin."""
+        while first := next(self._transaction.queue(queue), None):
+            run = self._run(first[1])
+            # One that has begun is due, or else has stopped at a step.
+            if not run or run.is_claiming or run.due is not None or run.step:
+                return
+            begun = replace(run, state="running", due=NEW, is_queued=run.keeps_order)
+            self._write(first[1], run, begun)
+            if run.keeps_order:
+                return
+            self._transaction.delete(first[0])
 
     def _end(self, id: bytes, run: Run, save: Save, history: History) -> None:
         run.kept_until = self._now + history.keep
@@ -226,6 +272,8 @@ class RunRules:
             self._tallies[keys.place_of(run)] -= 1
         if run.known_until <= now:
             transaction.delete(keys.RUN + id)
+            if run.claim:
+                self._tell_runs(Release(run.claim, id))
         else:
             bare = replace(run, key=None, business_key=None, cancel=None, is_forgotten=True)
             transaction.put(keys.RUN + id, bare.encode())

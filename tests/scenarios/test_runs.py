@@ -1,7 +1,8 @@
 """A durable flow's runs wait, undo, and never repeat a step that has finished."""
 
-
 import pytest
+
+from metroline.runs import backlog
 
 from harness import eventually
 from harness.loans import Loans
@@ -86,15 +87,44 @@ def test_a_run_that_waits_lets_the_next_of_its_key_begin_unless_the_flow_keeps_o
     assert calls[:2] == ["reserve a", "book a" if keeps_order else "reserve b"]
 
 
-def test_records_with_one_message_id_start_one_run(app):
-    loans = Loans(app)
+def test_records_with_one_message_id_start_one_run_whatever_their_keys_and_in_their_order(app):
+    loans, names = Loans(app), [f"{number:02}" for number in range(12)]
     loans.flow |= {"message-id": "{{ json.loan }}", "steps": [loans.reserve, loans.notify]}
-    app.start()
-    for loan in "aab":
+    for loan in names:
         loans.apply_for(loan, "k")
+    for key in ("k", "b", "c", "d"):
+        loans.apply_for("00", key)
+        loans.apply_for(f"last of {key}", key)
+    app.start()
 
-    loans.await_loans(loans.done, "a", "b")
-    assert loans.paths("a") == ["reserve"]
+    loans.await_loans(loans.done, *names, *(f"last of {key}" for key in "kbcd"))
+    assert loans.paths("00") == ["reserve"]
+    assert [call.value for call in loans.calls if call.value in names[1:]] == names[1:]
+
+
+def test_runs_that_cannot_begin_stop_their_source_but_no_answer(app, shorten):
+    shorten(backlog, MOST_RUNNING=4)
+    loans = Loans(app)
+    stuck = {"name": "stuck", "when": "json.loan != 'first'", "http": {"url": app.endpoint.url}}
+    loans.flow |= {"concurrency": 2, "steps": [stuck, loans.ask, loans.wait, loans.notify]}
+    app.endpoint.held.add('{"loan": "slow"}')
+    worker = app.start()
+    loans.apply_for("first")
+    loans.await_loans(loans.requests, "first")
+    for _ in range(8):
+        loans.apply_for("slow")
+    eventually(lambda: any(b"backlog" in r.key for r in app.kafka.read(f"{app.id}-control")))
+
+    loans.answer("first")
+    loans.await_loans(loans.done, "first")
+    loans.apply_for("behind")
+    eventually(lambda: worker.flow("payout")["lag"] == 1)
+    loans.answer("behind")
+    app.drain(loans.answers)
+    assert app.committed(loans.payouts) == 9
+
+    app.endpoint.held.clear()
+    loans.await_loans(loans.done, "first", "behind")
 
 
 def test_each_part_of_a_split_waits_and_is_undone_last_first(app):

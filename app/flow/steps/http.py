@@ -28,7 +28,7 @@ from metroline.flow.templates import (
 from metroline.flow.templates.json import NotNullBlock
 from metroline.formats import charsets
 from metroline.http import Caller, Request
-from metroline.http.replies import SavedReply, WrongEncoding, refusal
+from metroline.http.replies import SavedReply, WrongEncoding, noted_call, refusal
 from metroline.message import Message
 
 _JSON = "application/json"
@@ -134,7 +134,7 @@ class CallHttp:
             self._expected,
             context,
         )
-        reply = await self._caller.call(request)
+        reply = await noted_call(self._caller, request)
         if not (200 <= reply.status < 300 or reply.status in options.accept):
             raise refusal(options.service or str(url.origin()), request, reply, self._reject)
         if options.save_as:

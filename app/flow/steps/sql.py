@@ -1,5 +1,6 @@
 """`sql`: run one statement."""
 
+import json
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -8,7 +9,7 @@ from pydantic import AfterValidator, Field
 from metroline.config.document import Unquoted
 from metroline.config.values import Section, Text
 from metroline.connectors.sql.statement import Statement
-from metroline.core.run_context import RunContext
+from metroline.core.run_context import Exchange, RunContext
 from metroline.core.suggestions import suggest
 from metroline.flow.step import StepContext
 from metroline.flow.templates import JsonTemplate, Template
@@ -75,4 +76,7 @@ class RunSql:
         options = self._options
         parameters = {name: fill(message) for name, fill in options.params.items()}
         result = await self._database.run(self._statement, parameters, context)
+        if context.exchanges is not None:
+            sent, got = (json.dumps(one, default=str) for one in (parameters, result))
+            context.exchanges.append(Exchange(options.statement, sent, None, got))
         return message.replace(vars={options.save_as: result}) if options.save_as else message
