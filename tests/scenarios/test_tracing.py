@@ -68,7 +68,8 @@ def test_a_trace_goes_on_through_every_way_out_and_holds_no_payload(
         assert span.is_named_by(call.headers["traceparent"])
         assert call.headers["tracestate"] == "bank=1"
     [record] = kafka.read(out)
-    assert [name for name, _ in record.headers] == ["a", "traceparent", "tracestate"]
+    names = [name for name, _ in record.headers]
+    assert names == ["a", "traceparent", "tracestate", "metroline_message-id"]
     assert publish.is_named_by(record.header("traceparent"))
 
     kafka.send(topic, "throw secret", headers=[("traceparent", b"\xffsecret")])
