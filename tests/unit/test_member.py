@@ -157,7 +157,7 @@ def test_a_backup_counts_only_on_the_topic_that_its_id_names(cluster, then, now,
         return lambda *_: asyncio.sleep(0, value)
 
     copy = Position(5, 0, CommitMetadata(topic_id=then, home=home_tag("cluster", "t")))
-    backup = SimpleNamespace(keep=lambda *_: None, find=answer({PLACE: copy}))
+    backup = SimpleNamespace(keep=lambda *_: None, find=answer({PLACE: copy}), shelf=None)
     cluster.list = answer(Listing({"t": 1}, set(), {"t": now}, set(), {}))
     cluster.committed = answer({})
     cluster.offsets = lambda asked, end: asyncio.sleep(
