@@ -20,6 +20,7 @@ from metroline.operations.letter_resolution import LetterResolver
 from metroline.operations.letters import LetterBrowser
 from metroline.operations.metro import MetroBrowser, origins_of
 from metroline.operations.metro_exit import MetroExits
+from metroline.operations.runs.browser import RunBrowser
 from metroline.operations.services import ServiceStatus
 from metroline.runtime import Agents
 
@@ -40,6 +41,8 @@ class Operations:
         topics, sender = agents.connections[config.tables_broker].topics, agents.tables_sender
         held = [agent.keep_order.topic for agent in flows.values() if agent.keep_order]
         self.exits = MetroExits(config, self.metro, peers, letters, sender, topics, held)
+
+        self.runs = RunBrowser(agents.durable.table if agents.durable else None, peers)
 
         self.lags = Lags(flows, agents.health)
         self.reporter = Reporter(flows, agents.health, peers)

@@ -17,6 +17,7 @@ K key-digest number               the id of each, by its key and by its business
 E time number                     the id of each that has ended, by when it is next pruned
 """
 
+import unicodedata
 from collections.abc import Iterable
 from hashlib import blake2b
 
@@ -27,6 +28,8 @@ from metroline.tables.storage.state_store import Indexes, Item
 RUN, JOURNAL, MESSAGE, ANSWER, FINISHED, VALUES = b"r", b"j", b"m", b"a", b"u", b"v"
 QUEUE, TALLY, CLAIM = b"q", b"c", b"i"
 NEW_RUNS, TIMER, STATE, KEY, EXPIRY = b"N", b"T", b"S", b"K", b"E"
+#: A run keeps only the start of a long key.
+_SOUGHT_CHARACTERS = 900
 
 
 def digest(data: bytes) -> bytes:
@@ -38,7 +41,9 @@ def of_flow(kind: bytes, flow: str) -> bytes:
 
 
 def by_key(key: str) -> bytes:
-    return KEY + digest(key.encode(errors="replace"))
+    """It is found with or without spaces around it, and however its accents are composed."""
+    sought = unicodedata.normalize("NFC", key.strip()[:_SOUGHT_CHARACTERS])
+    return KEY + digest(sought.encode(errors="replace"))
 
 
 def place_of(run: Run) -> bytes:

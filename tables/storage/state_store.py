@@ -13,6 +13,7 @@ from rocksdict import (
     Cache,
     Options,
     Rdict,
+    RdictIter,
     ReadOptions,
     WriteBatch,
 )
@@ -128,6 +129,20 @@ class StateStore:
         while cursor.valid():
             yield cursor.key(), cursor.value() if has_values else b""
             cursor.next()
+        self._check(cursor)
+
+    def backwards(self, start: bytes, end: bytes) -> Iterator[Item]:
+        """Like `items`, from the last. In rocksdict, a lower bound does not end an iteration."""
+        bounds = ReadOptions()
+        bounds.set_iterate_upper_bound(end)
+        cursor = self._db.iter(bounds)
+        cursor.seek_to_last()
+        while cursor.valid() and cursor.key() >= start:
+            yield cursor.key(), cursor.value()
+            cursor.prev()
+        self._check(cursor)
+
+    def _check(self, cursor: RdictIter) -> None:
         try:
             cursor.status()  # Damage looks like the end.
         except Exception as error:  # noqa: BLE001

@@ -1,0 +1,1 @@
+"""What operators see of the runs of durable flows, and what they can do to them."""
