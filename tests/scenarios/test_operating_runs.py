@@ -59,4 +59,4 @@ def test_runs_are_listed_counted_and_shown_with_their_steps(app):
     assert waiting["until"] > waiting["changed-at"]
     eventually(lambda: whole(worker, "rejected")["letter"] == letter["id"])
     assert "422" in whole(worker, "rejected")["error"]["message"]
-    assert worker.get(f"/api/runs/{'0' * 32}").status == 404
+    assert worker.get(f"/api/runs/{'0' * 32}").status_code == 404
