@@ -156,8 +156,10 @@ class Kafka:
             "fetch.wait.max.ms": 10,
             "fetch.queue.backoff.ms": 10,
         }
-        unfinished, records = set(range(self.partitions(topic))), []
+        records = []
         with closing(Consumer(self.config | settings)) as consumer:
+            # A consumer that has not asked for the leaders waits half a second for its offsets.
+            unfinished = set(consumer.list_topics(topic, timeout=20).topics[topic].partitions)
             consumer.assign([TopicPartition(topic, partition, -2) for partition in unfinished])
             while unfinished:
                 for r in consumer.consume(10_000, 0.02):

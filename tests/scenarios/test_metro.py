@@ -76,6 +76,7 @@ def test_a_get_sent_in_time_finds_its_message_after_a_long_outage(kafka, app):
     metro.get("too late")
     app.start()
     assert kafka.await_records(metro.expired)[0].value == b"unwanted"
+    metro.settle()
     assert (metro.values(metro.taken), metro.values(metro.failure)) == ([b"wanted"], [b"too late"])
 
 
