@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Literal, NamedTuple, TypeVar
 
 from metroline.config.services import Limited
@@ -11,6 +12,7 @@ from metroline.connectors.circuit_breaker import CircuitBreaker, Evidence, Permi
 from metroline.connectors.rate_limiter import RateLimiter
 from metroline.connectors.throttle import Throttle
 from metroline.core import clock, logs
+from metroline.core.call_guard import CallGuard
 from metroline.core.errors import Failure, Interrupted
 from metroline.core.run_context import Hold, RunContext
 
@@ -47,6 +49,13 @@ class Resend:
 
 #: What the end of a call says of the system. None if it has answered, however unkindly.
 Diagnosis = SuspectedOutage | Throttle | Resend | None
+
+
+async def _with_lease(guard: CallGuard, log_in: Callable[[], Awaitable[object]] | None) -> None:
+    """Calls that waited for a slow broker only after their turns would exceed the rate."""
+    await guard.renew_lease()
+    if log_in:
+        await log_in()
 
 
 class Connector:
@@ -100,6 +109,8 @@ class Connector:
         `log_in` is awaited just before, so that calls which have waited for it keep their rate.
         """
         breaker = self.breaker if context.is_scheduled else None
+        if guard := context.guard:
+            log_in = partial(_with_lease, guard, log_in)
         while True:
             if self._throttled:
                 self.refuse_unless_awaited(context)
@@ -114,6 +125,8 @@ class Connector:
             finally:
                 if breaker:
                     breaker.release()
+            if guard:
+                await guard.before_waiting()
             if outcome is None:
                 if context.is_paused:
                     await context.suspend()
@@ -195,7 +208,8 @@ class Connector:
             self._last_failure = diagnosis.cause
             verdict = breaker.failed(permit, *diagnosis) if breaker else None
             self._show()
-            if verdict and permit.context.sits_out(self):
+            is_in_doubt = permit.context.guard and permit.context.guard.is_in_doubt
+            if verdict and permit.context.sits_out(self) and not is_in_doubt:
                 await permit.context.suspend(asyncio.wait([verdict]))
                 if verdict.result():
                     raise NotTried from None

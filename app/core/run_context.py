@@ -1,11 +1,13 @@
 """How a message waits in the middle of its flow, and what keeps other messages from starting."""
 
 import asyncio
-from collections.abc import Callable, Container, Coroutine, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Container, Coroutine
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, TypeVar
 
+from metroline.core.call_guard import CallGuard
 from metroline.core.errors import Interrupted
+from metroline.core.waiting import clock_stopped
 
 T = TypeVar("T")
 
@@ -67,6 +69,8 @@ class RunContext:
     answer: Any = None
     #: If a run's history keeps values: the calls of the running step, also those with no answer.
     exchanges: list[Exchange] | None = None
+    #: In a durable run: every call to another system goes by it.
+    guard: CallGuard | None = None
 
     @property
     def is_paused(self) -> bool:
@@ -100,19 +104,9 @@ class RunContext:
     def interrupt(self, reason: Interrupted | None) -> None:
         """Make the current wait, or else the next one, raise this. None withdraws it."""
 
-    @contextmanager
-    def uncounted(self) -> Iterator[None]:
+    def uncounted(self) -> AbstractContextManager[None]:
         """Stop the clock of the step's time limit."""
-        limit, now = self.time_limit, asyncio.get_running_loop().time
-        if not limit or limit.expired() or (deadline := limit.when()) is None:
-            yield
-            return
-        left = deadline - now()
-        limit.reschedule(None)
-        try:
-            yield
-        finally:
-            limit.reschedule(now() + left)
+        return clock_stopped(self.time_limit)
 
 
 #: For callers that are no message's attempt.

@@ -1,8 +1,8 @@
-"""A wait whose timeout is no error."""
+"""A wait whose timeout is no error, and one that a timeout does not count."""
 
 import asyncio
-from collections.abc import Awaitable
-from contextlib import suppress
+from collections.abc import Awaitable, Iterator
+from contextlib import contextmanager, suppress
 
 
 async def wait_at_most(seconds: float | None, work: Awaitable[object]) -> None:
@@ -10,3 +10,17 @@ async def wait_at_most(seconds: float | None, work: Awaitable[object]) -> None:
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await work
+
+
+@contextmanager
+def clock_stopped(limit: asyncio.Timeout | None) -> Iterator[None]:
+    now = asyncio.get_running_loop().time
+    if not limit or limit.expired() or (deadline := limit.when()) is None:
+        yield
+        return
+    left = deadline - now()
+    limit.reschedule(None)
+    try:
+        yield
+    finally:
+        limit.reschedule(now() + left)

@@ -9,6 +9,7 @@ from metroline.config.flows import Steps
 from metroline.config.retry import RetryPolicy
 from metroline.config.values import Text
 from metroline.flow.stages import Stage
+from metroline.flow.step import Write
 from metroline.flow.templates import Condition
 
 
@@ -73,6 +74,18 @@ def _mistakes_in_a_run(stage: Stage, keys: Mapping[str, Any]) -> Iterator[tuple[
     if (own := keys.get("retry")) and own.model_fields_set & {"keep_order", "from_"}:
         yield "retry", "cannot have keep-order or from, which are about the whole flow."
     if stage.is_at_most_once and not stage.calls_out:
-        yield "at-most-once", "is for a step that calls a system: http, sql, script or python."
+        yield "at-most-once", _why_not_at_most_once(stage)
     elif stage.is_at_most_once and keys.get("effect") is False:
         yield "at-most-once", "contradicts `effect: false`. Keep one of them."
+
+
+def _why_not_at_most_once(stage: Stage) -> str:
+    text = "is for a step that calls a system: http, sql, script or python."
+    if stage.branches:
+        return f"{text} Set it on such steps inside this one."
+    if isinstance(stage.step, Write):
+        return (
+            f"{text} On the connection of `tables`, a run writes each record exactly once. On "
+            "another, the Kafka client sends it again by itself."
+        )
+    return text

@@ -124,11 +124,14 @@ class Runner:
                 message = await stage.step.run(message, context)
                 break
             except NotTried:
-                continue
+                self.before_step_repeats()
         if context.had_effect if stage.has_effect is None else stage.has_effect:
             relation: Relation = "ended" if stage.is_last else "after"
             self.checkpoint = Checkpoint(Frame(stages, at, outer), relation, message)
         return message
+
+    def before_step_repeats(self) -> None:
+        """An outage has cut it off, and has ended."""
 
     async def leave_out(self, frame: Frame, message: Message) -> Message:
         self.left_out = None

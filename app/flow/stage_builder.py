@@ -94,7 +94,7 @@ class StageBuilder:
             ref,
             number,
             (1 << len(self.refs)) - (1 << number),
-            parts.get("effect", getattr(step, "has_effect", False)),
+            parts.get("effect", parts.get("at-most-once") or getattr(step, "has_effect", False)),
             branches,
             retry=around.retry,
             is_at_most_once=parts.get("at-most-once", False),

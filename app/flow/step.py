@@ -64,6 +64,7 @@ class Step(Protocol):
       acts_on       the options that identify it if it has no name. `("",)` stands for all.
       has_effect    see Stage. By default it has none.
       is_immediate  see Stage. By default it may wait.
+      with_result   (message, bytes): the message that it leaves if an operator gives its result.
     """
 
     def __init__(self, options: Any, context: StepContext) -> None:

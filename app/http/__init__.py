@@ -10,8 +10,10 @@ from typing import NamedTuple, Protocol
 
 from yarl import URL
 
+from metroline.core.call_guard import CallResult
 from metroline.core.errors import Failure
 from metroline.core.run_context import UNSCHEDULED, RunContext
+from metroline.core.waiting import clock_stopped
 from metroline.formats import charsets
 from metroline.http.budget import Body, Budget
 from metroline.http.compression import CannotUnpack, unpack
@@ -72,6 +74,25 @@ class Request(NamedTuple):
     expected: Collection[int] = ()
     #: The attempt that makes it, through which a service has it wait for its limits or an outage.
     context: RunContext = UNSCHEDULED
+    #: Those of `expected` that count as success.
+    accepted: Collection[int] = ()
+    #: It only reads, so even an `at-most-once` step may repeat it.
+    is_query: bool = False
+
+    async def before_sending(self) -> None:
+        """Whoever sends it awaits this last. Raises Interrupted."""
+        if guard := self.context.guard:
+            await (guard.renew_lease() if self.is_query else guard.before_effect())
+
+    def note_status(self, status: int | None) -> None:
+        """After `before_sending`. None says that the request has not arrived."""
+        if not (guard := self.context.guard) or self.is_query:
+            return
+        if status and (200 <= status < 300 or status in self.accepted):
+            guard.note(CallResult.TOOK_EFFECT)
+        elif status in (None, 301, 307, 308, 503) or 400 <= (status or 0) < 500:
+            # Servers answer 302 and 303 once they have done the work.
+            guard.note(CallResult.NO_EFFECT)
 
 
 class Reply(NamedTuple):
@@ -97,35 +118,44 @@ class Http:
         self._pool = ConnectionPool()
 
     async def call(self, request: Request) -> Reply:
-        url, seconds = request.url, request.seconds
+        url, seconds, guard = request.url, request.seconds, request.context.guard
+        # An idle connection can be closed just as we send, and nobody could tell if that arrived.
+        is_once = bool(guard and guard.is_at_most_once and not request.is_query)
         #: The connections that it was written to. While there is none, it cannot have arrived.
         sent_on: list[Connection] = []
         try:
-            async with asyncio.timeout(seconds):
+            async with asyncio.timeout(seconds) as limit:
                 try:
-                    reply = await self._send(request, request.fresh, sent_on)
+                    reply = await self._send(request, request.fresh or is_once, sent_on, limit)
                 except ClosedWhileIdle:
                     if request.method not in SAFE_METHODS:
                         raise
                     # On a new connection, since the other idle ones are as old.
-                    reply = await self._send(request, True, sent_on)
+                    reply = await self._send(request, True, sent_on, limit)
         except HeadersTooLarge as error:
             raise ReplyTooLarge(f"the reply of {url.origin()} {error}") from None
         except (TimeoutError, CannotConnect, BadReply, CannotUnpack) as error:
             is_late = isinstance(error, TimeoutError)
             why = f"did not answer within {seconds:g} s" if is_late else error
             raise (NoReply if sent_on else NotConnected)(f"{url.origin()} {why}") from None
+        if guard:
+            request.note_status(reply.status)
         if reply.status >= 300 and reply.status not in request.expected:
             remember_credentials(url, request.headers, request.body)
         return reply
 
-    async def _send(self, request: Request, fresh: bool, sent_on: list[Connection]) -> Reply:
+    async def _send(
+        self, request: Request, fresh: bool, sent_on: list[Connection], limit: asyncio.Timeout
+    ) -> Reply:
         url, tls, proxy = request.url, request.tls, request.proxy
         encoded, is_last = _encode(request, fresh)
         destination = Destination(url.scheme, url.raw_authority, tls, proxy)
         idle = None if fresh else self._pool.take(destination)
         connection = idle or await self._pool.connect(url, tls, proxy)
         try:
+            if request.context.guard:
+                with clock_stopped(limit):
+                    await request.before_sending()
             try:
                 response = connection.send(request.method, encoded)
                 sent_on.append(connection)
@@ -133,8 +163,13 @@ class Http:
                     await connection.receive(response)
             except HandshakeRefused:
                 sent_on.remove(connection)
+                request.note_status(None)
                 raise
             except Disconnected as error:
+                if connection not in sent_on:
+                    request.note_status(None)
+                    if idle:  # It has ended while the run's lease was renewed.
+                        return await self._send(request, True, sent_on, limit)
                 if idle:
                     raise ClosedWhileIdle(f"{url.origin()} {error}") from None
                 raise

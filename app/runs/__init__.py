@@ -6,6 +6,7 @@ partition.py   one partition of the table: gives the runs that are due to their 
 due_runs.py    finds those on the disk
 execution.py   takes one run from the disk until it ends, fails or has to wait
 runner.py      its steps, with each effect stored before the next step begins
+guard.py       its calls: only by its owner, and `at-most-once` never twice
 run_state.py   what is stored of it meanwhile
 undo.py        the steps that undo a cancelled run
 history.py     each step's times, attempts and errors

@@ -18,6 +18,7 @@ from metroline.kafka.lane import Lane, LaneClosed
 from metroline.kafka.records import Record
 from metroline.message import Message
 from metroline.runs.failures import note_failure, write_letter
+from metroline.runs.guard import RunGuard
 from metroline.runs.run_state import CannotStore, RunState, stored_vars
 from metroline.runs.runner import DurableRunner
 from metroline.runs.starter import business_key_of
@@ -49,11 +50,16 @@ class Execution:
         self._is_prepared = False
         if state.is_new:
             state.journal.progress = start.progress
-        self._runner = DurableRunner(self.flow, state, context, self._message)
+        self._guard = context.guard = RunGuard(state, context)
+        self._runner = self._runner_for(self._message)
+
+    def _runner_for(self, first: Message) -> DurableRunner:
+        return DurableRunner(self.flow, self.state, self._context, self._guard, first)
 
     def notice(self, run: Run) -> None:
         """The run has been changed meanwhile, by a command or by this execution."""
-        if run.cancel and not (self.state.run.cancel or self.state.is_undoing):
+        is_new = not (self.state.run.cancel or self.state.is_undoing)
+        if run.cancel and is_new and not self._guard.has_had_effect:
             self._context.interrupt(Cancelled(run.cancel.reason))
         self.state.run = run
 
@@ -108,7 +114,7 @@ class Execution:
             try:
                 if (cancel := state.run.cancel) and not journal.has_intent:
                     raise Cancelled(cancel.reason)
-                self._runner = DurableRunner(flow, state, context, await self._prepared())
+                self._runner = self._runner_for(await self._prepared())
                 if flow.business_key and state.run.business_key is None:
                     state.business_key = business_key_of(flow, self._message)
                 await self._runner.run(flow.stages)
@@ -119,7 +125,7 @@ class Execution:
         if journal.finished:
             for stages, message in left_to_undo(flow, state, await self._prepared()):
                 is_unsaved = self._runner.is_unsaved
-                self._runner = DurableRunner(flow, state, context, message)
+                self._runner = self._runner_for(message)
                 self._runner.is_unsaved, context.message_id = is_unsaved, message.id
                 await self._runner.run(stages)
                 self._runner.checkpoint = None  # It is in a list that has ended.
@@ -137,9 +143,10 @@ class Execution:
         state.took_resume, journal.owes_letter = True, False
         journal.attempts.clear()
         if resume.skip:
-            journal.left_out = journal.step
+            journal.left_out, journal.result = journal.step, resume.result
             return
-        journal.has_intent = False
+        if resume.again or resume.go_on_at:
+            journal.has_intent, journal.left_out, journal.result = False, "", None
         if resume.go_on_at == FROM_THE_START and not state.is_undoing:
             journal.progress, journal.begun, state.waited_at = None, None, ""
         elif resume.go_on_at and not state.is_undoing:
@@ -202,6 +209,7 @@ class Execution:
         journal = self._journal
         failure = Failure(str(doubt), type="InDoubt")
         failure.step, journal.has_intent = journal.step, True
+        journal.left_out, journal.result = "", None
         note_failure(self.state, failure)
         for entry in journal.history[-1:]:
             entry.outcome, entry.error = "in-doubt", failure.message
@@ -213,6 +221,9 @@ class Execution:
     async def _fail(self, failure: Failure) -> None:
         state, journal, runner = self.state, self._journal, self._runner
         self.flow.note_failure(failure)
+        if journal.has_intent:  # It has failed before it could take up the operator's answer.
+            await self._leave_in_doubt(InDoubt(failure.message))
+            return
         stage, vars = runner.failed or (None, runner.vars)
         if not stage:
             journal.attempts[""] = journal.attempts.get("", 0) + 1

@@ -98,9 +98,15 @@ class RunPartition:
     async def save(self, save: Save) -> str | None:
         return await self._committer.submit(partial(RunRules.save, save=save))
 
-    async def confirm_ownership(self) -> None:
-        if clock.monotonic() - self._committer.last_commit_began > LEASE_SECONDS:
+    async def renew_lease(self) -> None:
+        """A worker can freeze during that commit too. The lease doubles in case all are slow."""
+        lease = LEASE_SECONDS
+        while clock.monotonic() - self._committer.last_commit_began > lease:
             await self._committer.submit(lambda rules: None)
+            lease *= 2
+
+    async def confirm_ownership(self) -> None:
+        await self.renew_lease()
         if self._stopping.is_set():
             raise LaneClosed
 

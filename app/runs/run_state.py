@@ -43,8 +43,11 @@ class RunTable(Protocol):
     async def save(self, save: Save) -> str | None:
         """Returns once it is committed, or with the reason why a topic refuses its outbox."""
 
+    async def renew_lease(self) -> None:
+        """Returns only if no other worker can have taken the partition over."""
+
     async def confirm_ownership(self) -> None:
-        """Raises LaneClosed if the partition is being given up."""
+        """Likewise, before a step begins. Raises LaneClosed if the partition is being given up."""
 
 
 class CannotStore(Interrupted):

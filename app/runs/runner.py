@@ -10,7 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from metroline.config.retry import RetryPolicy
-from metroline.core.errors import Failure, InDoubt
+from metroline.core.errors import Failure, InDoubt, Interrupted
 from metroline.core.run_context import RunContext
 from metroline.flow.flow import Flow
 from metroline.flow.progress import Relation
@@ -19,9 +19,11 @@ from metroline.flow.run_signals import Cancelled, Sleeping, Waiting
 from metroline.flow.runner import Checkpoint, Frame, Runner
 from metroline.flow.stages import Stage
 from metroline.flow.stored_progress import StoredProgress, read_progress
+from metroline.kafka.lane import LaneClosed
 from metroline.kafka.records import Outgoing
 from metroline.message import Message
 from metroline.runs import history
+from metroline.runs.guard import RunGuard
 from metroline.runs.run_state import CannotStore, RunState, stored
 from metroline.runs.values import values_of
 from metroline.tables.metro.answers import Answer
@@ -36,10 +38,13 @@ MOST_PARTS = 10_000
 class DurableRunner(Runner):
     most_parts = MOST_PARTS
 
-    def __init__(self, flow: Flow, state: RunState, context: RunContext, first: Message) -> None:
+    def __init__(
+        self, flow: Flow, state: RunState, context: RunContext, guard: RunGuard, first: Message
+    ) -> None:
         """`first` is the message that the first step gets."""
         super().__init__(context, 1, 1)
         self._flow, self._state, self._journal, self._first = flow, state, state.journal, first
+        self._guard = guard
         #: As the last step has left them.
         self.vars: Mapping[str, Any] = first.vars
         #: The checkpoint that the journal has.
@@ -96,7 +101,7 @@ class DurableRunner(Runner):
         before, outbox = self.checkpoint, list[tuple[str, Outgoing]]()
         context.outbox, context.exchanges = outbox, [] if self._keeps_values else None
         try:
-            after = await super().run_step(frame.stages, frame.at, frame.outer, message)
+            after = await self._run_guarded(frame, message)
         except (Sleeping, Waiting):
             entry.outcome = "waiting"
             self._move_to(Checkpoint(frame, "in", message))
@@ -122,6 +127,34 @@ class DurableRunner(Runner):
             self._has_moved, journal.has_intent = True, False
         self.vars = after.vars
         return after
+
+    async def _run_guarded(self, frame: Frame, message: Message) -> Message:
+        """If an `at-most-once` step may have had an effect, it either succeeds or is in doubt."""
+        guard = self._guard
+        guard.begin_step(frame.stage.is_at_most_once)
+        try:
+            after = await super().run_step(frame.stages, frame.at, frame.outer, message)
+            if guard.is_in_doubt:
+                raise InDoubt("the script has gone on after a call that may have arrived")
+        except Exception as error:
+            if not guard.must_not_repeat:
+                self._journal.has_intent = False
+            elif not isinstance(error, InDoubt | LaneClosed):
+                raise self._doubt_of(error) from None
+            raise
+        finally:
+            guard.begin_step(False)
+        return after
+
+    def _doubt_of(self, error: Exception) -> InDoubt:
+        if isinstance(error, Interrupted):
+            return InDoubt("it was stopped after a call that may have arrived")
+        self._flow.note_failure(failure := Failure.of(error))
+        return InDoubt(failure.message)
+
+    def before_step_repeats(self) -> None:
+        if self._guard.must_not_repeat:
+            raise InDoubt("an outage has cut it off after one of its calls")
 
     async def _commit_to(
         self, frame: Frame, message: Message, outbox: list[tuple[str, Outgoing]]
@@ -172,15 +205,25 @@ class DurableRunner(Runner):
     async def leave_out(self, frame: Frame, message: Message) -> Message:
         """A step that was in doubt counts as done, so its `undo` would run."""
         journal, now = self._journal, self._state.table.now()
-        was_done = journal.has_intent
+        was_done, message = journal.has_intent, self._with_result(frame.stage, message)
         self._wake_up(None)
         entry = history.begin(self._state, frame.stage.label, message, now, True)
         entry.ended_at, entry.outcome, journal.left_out = now, "done" if was_done else "skipped", ""
         message = await super().leave_out(frame, message)
         if was_done:
             self._finish(frame, "after", message)
-        self.is_unsaved = True
+        self.is_unsaved, self.vars, journal.result = True, message.vars, None
         return message
+
+    def _with_result(self, stage: Stage, message: Message) -> Message:
+        result, with_result = self._journal.result, getattr(stage.step, "with_result", None)
+        try:
+            return with_result(message, result) if with_result and result is not None else message
+        except Failure as failure:
+            if self._journal.has_intent:  # A failure would be retried, and so send it again.
+                raise InDoubt(f"{failure.message}. Resume it with another result") from None
+            self._journal.result, failure.retryable = None, False
+            raise
 
     def note_failure(self, stage: Stage, message: Message, failure: Failure) -> None:
         super().note_failure(stage, message, failure)
@@ -219,17 +262,15 @@ class DurableRunner(Runner):
 
     async def _store_before(self, frame: Frame, message: Message) -> None:
         stage, journal = frame.stage, self._journal
-        if stage.is_at_most_once:
-            await self._state.table.confirm_ownership()
-        if stage.is_at_most_once or (self._has_moved and stage.has_effect is not False):
+        has_new_values = self._has_moved and stage.has_effect is not False
+        if stage.is_at_most_once or has_new_values:
             journal.begun = self._encode(Checkpoint(frame, "in", message))
-            journal.has_intent = stage.is_at_most_once
+        if self.is_unsaved or (has_new_values and not stage.is_at_most_once):
             await self.store()
-        elif self.is_unsaved:
-            await self.store()
-        if not stage.is_at_most_once:
-            await self._state.table.confirm_ownership()
-            self._stop_if_cancelled()
+        elif stage.is_at_most_once:
+            self.note_checkpoint()  # Both are stored with its intent.
+        await self._state.table.confirm_ownership()
+        self._stop_if_cancelled()
 
     async def store(self, outbox: Sequence[tuple[str, Outgoing]] = ()) -> None:
         self.note_checkpoint()

@@ -107,6 +107,8 @@ class ServiceCalls:
             settings.timeout.total_seconds(),
             expected=(*asked.accept, *asked.reject),
             context=context,
+            accepted=asked.accept,
+            is_query=asked.method in ("GET", "HEAD"),
         )
         # If the script's own time ran out first, a service that hangs would never count as down.
         with context.uncounted():

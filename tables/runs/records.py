@@ -153,6 +153,8 @@ class Journal(Stored):
     dropped: int = 0
     #: The last number that an entry's values were given.
     last_values: int = 0
+    #: What an operator has given as the result of the step that is left out.
+    result: bytes | None = None
 
 
 class Finished(Stored):

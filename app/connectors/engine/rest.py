@@ -51,7 +51,9 @@ class Rest:
         self.has_login = bool(fixed_login(settings) or settings.oauth2)
 
     async def get(self, *path: str, **query: str) -> Any:
-        return await self._call("GET", _url(self._settings.url, path).with_query(query), None)
+        return await self._call(
+            "GET", _url(self._settings.url, path).with_query(query), None, is_query=True
+        )
 
     async def list(self, *path: str, most: int = PAGE, **query: str) -> Sequence[Any]:
         found: Sequence[Any] = await self.get(*path, maxResults=str(most), **query)
@@ -82,15 +84,25 @@ class Rest:
         """A POST that changes nothing, and so may be sent again."""
         url, body = _url(self._settings.url, path).with_query(paging), _encode(query).encode()
         try:
-            return await self._call("POST", url, body)
+            return await self._call("POST", url, body, is_query=True)
         except ConnectionClosed:
-            return await self._call("POST", url, body, fresh=True)
+            return await self._call("POST", url, body, fresh=True, is_query=True)
 
-    async def _call(self, method: str, url: URL, body: bytes | None, fresh: bool = False) -> Any:
+    async def _call(
+        self, method: str, url: URL, body: bytes | None, fresh: bool = False, is_query: bool = False
+    ) -> Any:
         tls, login = self._settings.tls, fixed_login(self._settings)
         headers = {**self._headers, "Authorization": login} if login else self._headers
         request = Request(
-            method, url, headers, body, self._seconds, tls, fresh, context=self._context
+            method,
+            url,
+            headers,
+            body,
+            self._seconds,
+            tls,
+            fresh,
+            context=self._context,
+            is_query=is_query,
         )
         try:
             reply = await self._http.call(request)

@@ -48,6 +48,8 @@ class KafkaCluster(Connector):
             return
         if self.state == "down":
             self.refuse_unless_awaited(context)
+        if context.guard:
+            await context.guard.renew_lease()
         if len(records) == 1:
             await self.confirm(self.sender.send(*records[0]), context)
         else:

@@ -160,7 +160,9 @@ class Server:
 
     async def _get(self, path: str, what: str, context: RunContext) -> _SchemaResponse:
         url, seconds = URL(f"{self._settings.url}/{path}", encoded=True), self._settings.timeout
-        request = Request("GET", url, _ACCEPT, None, seconds.total_seconds(), context=context)
+        request = Request(
+            "GET", url, _ACCEPT, None, seconds.total_seconds(), context=context, is_query=True
+        )
         while True:
             with suppress(NotTried):  # It has waited for the outage's end.
                 reply = await self.service.call(request)

@@ -39,6 +39,8 @@ class CaseHttp:
         stub = self._answers.to(f"{method} {url}")
         if stub.status == "down":
             raise NoReply(f"{url.origin()} cannot be reached")
+        await request.before_sending()
+        request.note_status(int(stub.status))
         is_json = "json_" in stub.model_fields_set
         content = write_json(stub.json_) if is_json else stub.body.encode()
         return Reply(int(stub.status), content, "utf-8", CIMultiDict(stub.headers))
@@ -59,6 +61,8 @@ class CaseService(Service):
             throttle = throttle_of(reply, self._case.now() / 1000, in_a_row)
             if not (context.sits_out(self) and throttle) or reply.status in request.expected:
                 return reply
+            if context.guard:
+                await context.guard.before_waiting()
             self._case.stop(self, throttle.seconds)
             in_a_row += 1
             await context.suspend()

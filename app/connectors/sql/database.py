@@ -58,7 +58,7 @@ class Database(Connector):
         """Return once it is committed. Raises a Failure or, in a flow, Interrupted."""
         assert self._pool
         try:
-            send = partial(self._pool.run, statement, parameters)
+            send = partial(self._pool.run, statement, parameters, context.guard)
             return await self.guarded_call(context, send, _diagnose)
         except Failure as failure:
             failure.add_context(self.name)

@@ -15,9 +15,11 @@ from typing import Any
 
 from metroline.connectors.sql.driver import CONNECT_SECONDS, Driver
 from metroline.connectors.sql.failures import DatabaseDown, DatabaseUnavailable
+from metroline.connectors.sql.job import Job, confirming
 from metroline.connectors.sql.session import NoConnection, SqlSession, TransactionResult
 from metroline.connectors.sql.statement import Result, Statement
 from metroline.core import clock
+from metroline.core.call_guard import CallGuard
 from metroline.core.errors import Failure
 
 MOST_SHARING = 256
@@ -31,28 +33,17 @@ CROWDED_SECONDS = 5.0
 MOST_STUCK = 32
 
 
-@dataclass(slots=True)
-class _Job:
-    parameters: Mapping[str, Any]
-    answer: asyncio.Future[Result | Failure | None]
-    is_alone: bool = False
-
-    def end(self, answer: Result | Failure | None) -> None:
-        if not self.answer.done():
-            self.answer.set_result(answer)
-
-
 @dataclass
 class _Queue:
     """Of one statement. Its flow's concurrency bounds it."""
 
-    jobs: deque[_Job] = field(default_factory=deque)
+    jobs: deque[Job] = field(default_factory=deque)
     most_sharing: int = 2
     #: One shared write at a time, since two could wait for each other's rows.
     is_sharing: bool = False
 
-    def take(self, may_share: bool) -> list[_Job]:
-        jobs, taken = self.jobs, list[_Job]()
+    def take(self, may_share: bool) -> list[Job]:
+        jobs, taken = self.jobs, list[Job]()
         while jobs and len(taken) < (self.most_sharing if may_share else 1):
             if jobs[0].answer.done():  # Its message was cut off.
                 jobs.popleft()
@@ -78,10 +69,12 @@ class Pool:
         self._crowded_until = 0.0
 
     def run(
-        self, statement: Statement, parameters: Mapping[str, Any]
+        self, statement: Statement, parameters: Mapping[str, Any], guard: CallGuard | None = None
     ) -> asyncio.Future[Result | Failure | None]:
         """A result has been committed. None means that it was given back untried."""
-        job = _Job(parameters, asyncio.get_running_loop().create_future())
+        job = Job(parameters, asyncio.get_running_loop().create_future(), guard)
+        # A shared commit that got no answer would leave all of its runs in doubt.
+        job.is_alone = bool(guard and guard.is_at_most_once)
         self._queues[statement].jobs.append(job)
         self._dispatch_soon()
         return job.answer
@@ -116,7 +109,7 @@ class Pool:
             return True
         return len(self._busy) < self._most and clock.monotonic() >= self._crowded_until
 
-    def _take(self) -> tuple[Statement, list[_Job]] | None:
+    def _take(self) -> tuple[Statement, list[Job]] | None:
         for statement, queue in self._queues.items():
             if jobs := queue.take(statement.may_share and self._driver.rolls_back):
                 queue.is_sharing |= len(jobs) > 1 and not statement.is_query
@@ -124,7 +117,7 @@ class Pool:
                 return statement, jobs
         return None
 
-    async def _transact(self, session: SqlSession, statement: Statement, jobs: list[_Job]) -> None:
+    async def _transact(self, session: SqlSession, statement: Statement, jobs: list[Job]) -> None:
         queue = self._queues[statement]
         try:
             self._settle(queue, jobs, await self._outcome(session, statement, jobs))
@@ -134,7 +127,7 @@ class Pool:
             self._dispatch_soon()
 
     async def _outcome(
-        self, session: SqlSession, statement: Statement, jobs: list[_Job]
+        self, session: SqlSession, statement: Statement, jobs: list[Job]
     ) -> TransactionResult:
         self._stuck = [one for one in self._stuck if one.ending and not one.ending.done()]
         if len(self._stuck) >= MOST_STUCK:
@@ -145,7 +138,9 @@ class Pool:
         try:
             async with asyncio.timeout(timeout + GRACE_SECONDS):
                 parameters = [job.parameters for job in jobs]
-                outcome = await asyncio.wrap_future(session.submit(statement, parameters))
+                with confirming(jobs) as confirm:
+                    submitted = session.submit(statement, parameters, confirm)
+                    outcome = await asyncio.wrap_future(submitted)
         except TimeoutError:
             kind = DatabaseUnavailable if session.is_connected else NoConnection
             session.end(is_busy=True)
@@ -156,8 +151,10 @@ class Pool:
         self._idle.append(session)
         return outcome
 
-    def _settle(self, queue: _Queue, jobs: list[_Job], outcome: TransactionResult) -> None:
+    def _settle(self, queue: _Queue, jobs: list[Job], outcome: TransactionResult) -> None:
         ending, others = outcome.results, (*self._idle, *self._busy)
+        for job in jobs:
+            job.note(outcome, self._driver.rolls_back)
         if not isinstance(ending, Failure):
             fitting = int(len(jobs) * SHARING_SECONDS / max(outcome.seconds, 1e-6))
             queue.most_sharing = max(min(fitting, 2 * queue.most_sharing, MOST_SHARING), 1)

@@ -48,6 +48,7 @@ class SqlSession:
         self._connection: Connection | None = None
         self._cleanup = ExitStack()
         self._interrupt: Callable[[], None] = lambda: None
+        self._confirm: Callable[[], None] = lambda: None
         self._is_ended = self._was_lost = False
         self._thread = Threads(1, f"database {name}")
         #: Set by `end`. It is done once the thread has disconnected.
@@ -57,8 +58,11 @@ class SqlSession:
     def is_connected(self) -> bool:
         return self._connection is not None
 
-    def submit(self, statement: Statement, parameters: Parameters) -> Future[TransactionResult]:
-        """One at a time."""
+    def submit(
+        self, statement: Statement, parameters: Parameters, confirm: Callable[[], None]
+    ) -> Future[TransactionResult]:
+        """One at a time. `confirm` is called last before anything is stored, and may raise."""
+        self._confirm = confirm
         return self._thread.submit(partial(self._run, statement, parameters))
 
     def end(self, is_busy: bool = False) -> None:
@@ -82,9 +86,15 @@ class SqlSession:
             connection = self._connection or self._connect()
             began = clock.monotonic()
             self._driver.begin(connection, len(parameters) > 1)
-            may_be_stored = not self._driver.rolls_back
+            if not self._driver.rolls_back:
+                self._confirm()
+                self._go_on()
+                may_be_stored = True
             results = self._execute(connection, statement, parameters)
-            seconds, may_be_stored = clock.monotonic() - began, True
+            seconds = clock.monotonic() - began
+            if not may_be_stored:
+                self._confirm()
+            may_be_stored = True
             self._go_on()
             connection.commit()
         except Exception as error:  # noqa: BLE001 - The outcome has it.

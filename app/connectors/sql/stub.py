@@ -10,6 +10,7 @@ from metroline.connectors.sql.failures import ConstraintViolated, DatabaseDown, 
 from metroline.connectors.sql.statement import Result, Statement
 from metroline.connectors.sql.values import rows_of
 from metroline.connectors.stubs import Answers, Json, Stub, Stubbing
+from metroline.core.call_guard import CallResult
 from metroline.core.run_context import UNSCHEDULED, RunContext
 
 
@@ -35,6 +36,9 @@ class CaseDatabase(Database):
         name, text = self.name, " ".join(statement.text.split())
         self._statements.append({"database": name, "statement": text, "params": parameters})
         stub = self._answers.to(text)
+        if (guard := context.guard) and stub.outcome != "down":
+            await guard.before_effect()
+            guard.note(CallResult.TOOK_EFFECT if stub.outcome == "ok" else CallResult.NO_EFFECT)
         match stub.outcome:
             case "violation":
                 raise ConstraintViolated(f"{name}: the statement violates {stub.constraint}")

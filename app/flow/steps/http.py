@@ -27,7 +27,7 @@ from metroline.flow.templates import (
 )
 from metroline.flow.templates.json import NotNullBlock
 from metroline.formats import charsets
-from metroline.http import Caller, Request
+from metroline.http import Caller, Reply, Request
 from metroline.http.replies import SavedReply, WrongEncoding, noted_call, refusal
 from metroline.message import Message
 
@@ -133,15 +133,20 @@ class CallHttp:
             None,
             self._expected,
             context,
+            options.accept,
         )
         reply = await noted_call(self._caller, request)
         if not (200 <= reply.status < 300 or reply.status in options.accept):
             raise refusal(options.service or str(url.origin()), request, reply, self._reject)
-        if options.save_as:
-            return message.replace(
-                vars={options.save_as: SavedReply(reply, message.xml_namespaces)}
-            )
-        return message
+        return self._with_reply(message, reply) if options.save_as else message
+
+    def with_result(self, message: Message, result: bytes) -> Message:
+        """It is the body of a reply with the status 200."""
+        return self._with_reply(message, Reply(200, result))
+
+    def _with_reply(self, message: Message, reply: Reply) -> Message:
+        name, saved = self._options.save_as, SavedReply(reply, message.xml_namespaces)
+        return message.replace(vars={name: saved}) if name else message
 
     def _content(self, message: Message, charset: str | None) -> tuple[bytes | None, str]:
         """The body, in the `charset` that the step's own header names; and its default type."""

@@ -7,14 +7,19 @@ import logging
 import sys
 import sysconfig
 import traceback
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from metroline.config.values import Text
 from metroline.core import logs
-from metroline.core.errors import Failure
+from metroline.core.call_guard import CallGuard, CallResult
+from metroline.core.errors import (
+    Failure,
+    MessageNotReadyToProcessException,
+    MessageRejectedException,
+)
 from metroline.core.run_context import RunContext
 from metroline.core.suggestions import suggest
 from metroline.core.threads import Threads
@@ -46,7 +51,10 @@ class RunPython:
 
     async def run(self, message: Message, context: RunContext) -> Message:
         given = private_copy(message)
-        result = await (self._on_the_loop if self._is_async else self._in_a_thread)(given)
+        while earlier := self._running and self._running.get(message.id):
+            await asyncio.wait([earlier])
+        call = self._on_the_loop if self._is_async else self._in_a_thread
+        result = await (_guarded(call, given, context.guard) if context.guard else call(given))
         if result is None or isinstance(result, Message):
             if changed := changed_in_place(message, given, result or given):
                 raise Failure(
@@ -74,8 +82,6 @@ class RunPython:
 
     async def _in_a_thread(self, message: Message) -> Any:
         key = message.id
-        while earlier := self._running.get(key):
-            await asyncio.wait([earlier])
         run = asyncio.wrap_future(self._threads.submit(partial(self._call, message)))
         self._running[key] = run
         run.add_done_callback(lambda _: self._running.pop(key))
@@ -99,6 +105,20 @@ class RunPython:
             failure.discreet = failure.type
             failure.add_context(place)
         return failure
+
+
+async def _guarded(
+    call: Callable[[Message], Awaitable[Any]], message: Message, guard: CallGuard
+) -> Any:
+    """Only the function knows what it has done. These two exceptions say that it did nothing."""
+    await guard.before_effect()
+    try:
+        result = await call(message)
+    except (MessageNotReadyToProcessException, MessageRejectedException):
+        guard.note(CallResult.NO_EFFECT)
+        raise
+    guard.note(CallResult.TOOK_EFFECT)
+    return result
 
 
 def _place_of(error: BaseException, folder: Path) -> str | None:

@@ -8,7 +8,8 @@ from pydantic import AfterValidator, Field
 
 from metroline.config.document import Unquoted
 from metroline.config.values import Section, Text
-from metroline.connectors.sql.statement import Statement
+from metroline.connectors.sql.statement import Result, Statement
+from metroline.core.errors import Failure
 from metroline.core.run_context import Exchange, RunContext
 from metroline.core.suggestions import suggest
 from metroline.flow.step import StepContext
@@ -80,3 +81,16 @@ class RunSql:
             sent, got = (json.dumps(one, default=str) for one in (parameters, result))
             context.exchanges.append(Exchange(options.statement, sent, None, got))
         return message.replace(vars={options.save_as: result}) if options.save_as else message
+
+    def with_result(self, message: Message, result: bytes) -> Message:
+        name = self._options.save_as
+        return message.replace(vars={name: _result_in(result)}) if name else message
+
+
+def _result_in(text: bytes) -> Result:
+    match read_json(text.decode(errors="replace"), "the result"):
+        case {"count": int(count), **rest} if not rest:
+            return Result(rows=[], count=count)
+        case {"rows": list(rows)} | list(rows) if all(isinstance(row, dict) for row in rows):
+            return Result(rows=rows, count=len(rows))
+    raise Failure('the result of an sql step must be a list of rows, or such as {"count": 1}')
