@@ -71,7 +71,8 @@ def config_schema() -> dict[str, Any]:
 
 def cases_schema() -> dict[str, Any]:
     schema = _loosen(TypeAdapter(list[Case]).json_schema(schema_generator=_Strict))
-    for name in [name for name in schema["$defs"] if name.endswith("Stub")]:
+    short = ("Stub", "Crash", "CancelRun", "ResumeRun")
+    for name in [name for name in schema["$defs"] if name.endswith(short)]:
         stub = schema["$defs"][name]
         schema["$defs"][name] = {"anyOf": [next(iter(stub["properties"].values())), stub]}
     return _DIALECT | schema

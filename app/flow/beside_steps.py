@@ -11,6 +11,7 @@ from metroline.config.values import Text
 from metroline.flow.stages import Stage
 from metroline.flow.step import Write
 from metroline.flow.templates import Condition
+from metroline.tables.runs.commands import FROM_THE_START
 
 
 def _described(kind: Any, text: str) -> Any:
@@ -71,6 +72,10 @@ def _mistakes_in_a_run(stage: Stage, keys: Mapping[str, Any]) -> Iterator[tuple[
                 "or wait by their names, also after the file has changed."
             ),
         )
+    if keys.get("name") == FROM_THE_START:
+        yield "name", "is what `from: start` calls the beginning of a run. Choose another."
+    if "undo" in keys and stage.kind in ("cancel", "reject"):
+        yield "undo", f"would never run, as `{stage.kind}` does not finish. Put it on another step."
     if (own := keys.get("retry")) and own.model_fields_set & {"keep_order", "from_"}:
         yield "retry", "cannot have keep-order or from, which are about the whole flow."
     if stage.is_at_most_once and not stage.calls_out:

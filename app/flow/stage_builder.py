@@ -137,10 +137,19 @@ class StageBuilder:
                     text = f"is an option of {kinds[0]}. Indent it further."
                 self._problems.append(Problem((*path, key), text, is_unknown_key=True))
         elif len(kinds) == 1:
-            return kinds[0]
+            options = block[kinds[0]] if strays and isinstance(block[kinds[0]], dict) else {}
+            misplaced = [key for key in options if key in BESIDE_STEPS and key not in strays]
+            for key in misplaced:
+                text = f"belongs beside {kinds[0]}, and not inside it. Indent it less."
+                self._problems.append(Problem((*path, kinds[0], key), text, is_unknown_key=True))
+            return None if misplaced else kinds[0]
         elif owners := [kind for kind, names in BRANCHES.items() if block.keys() & names]:
             text = f"must stand beside its `{owners[0]}`, with no `- ` of its own."
             self._problems.append(Problem(path, text))
+        elif not kinds and block.keys() & {"undo", "retry", "at-most-once", "effect"}:
+            self._problems.append(
+                Problem(path, "must stand beside its step, with no `- ` of its own.")
+            )
         else:
             text = f"must be exactly one of {', '.join(STEPS)}. Start each step with `- `."
             self._problems.append(Problem(path, text))

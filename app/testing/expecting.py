@@ -8,15 +8,19 @@ from multidict import CIMultiDict
 
 from metroline.config.problems import KeyPath
 from metroline.config.values import Section
+from metroline.core.errors import Failure
 from metroline.core.suggestions import suggest
-from metroline.formats.documents import InvalidJson, read_json
+from metroline.flow.templates.fields import kind_of
+from metroline.formats.documents import InvalidJson, read_json, write_json
+from metroline.http.replies import SavedReply
 from metroline.kafka import retry_headers
 from metroline.kafka.records import Record
-from metroline.message import as_text
+from metroline.message import Message, as_text
+from metroline.saved_answer import SavedAnswer
 from metroline.tables.format import load_headers
 from metroline.tables.metro import keys
 from metroline.tables.metro.commands import read_put
-from metroline.testing.model import Expect
+from metroline.testing.model import Expect, ExpectedRun, variable_at
 from metroline.testing.schemas import decoded, text_of
 from metroline.testing.simulator import Simulator
 
@@ -43,6 +47,7 @@ def differences(expect: Expect, simulator: Simulator) -> Iterator[Difference]:
         "statements": asked["statements"],
         "dead_letters": letters,
         "held": _held(simulator),
+        "runs": _runs(simulator, expect.runs),
     }
     for name in lists.keys() & named:
         yield from _compare((name.replace("_", "-"),), getattr(expect, name), lists[name])
@@ -56,7 +61,7 @@ def differences(expect: Expect, simulator: Simulator) -> Iterator[Difference]:
             yield Difference(
                 ("parked", line), "a line", f"none. {suggest(line, simulator.config.metro.lines)}"
             )
-    blocked = simulator.blocked
+    blocked = simulator.worker.blocked
     if "blocked" in named and blocked != sorted(expect.blocked):
         yield Difference(("blocked",), expect.blocked, blocked)
 
@@ -81,7 +86,7 @@ def _matches(expected: Fields, found: Fields) -> bool:
         if key == "headers":
             headers = CIMultiDict(found[key]) if "url" in found else found[key]
             return all(name in headers and headers[name] == text for name, text in wanted.items())
-        if key == "error":
+        if key in ("error", "reason"):
             return (wanted or "") in found[key]
         if key == "statement":
             return " ".join((wanted or "").split()) in found[key]
@@ -134,7 +139,7 @@ def _error(record: Record) -> str:
 def _held(simulator: Simulator) -> list[Fields]:
     """Key by key. Those behind a head have no error, and their first attempt is to come."""
     found = []
-    for consumer, held in simulator.held():
+    for consumer, held in simulator.worker.held():
         for _, name in held.by_offset(0, held.tally.keys):
             if queue := held.queue(name):
                 state = {"attempt": queue.attempt, "error": queue.error[1] if queue.error else ""}
@@ -142,6 +147,30 @@ def _held(simulator: Simulator) -> list[Fields]:
                     found.append({"consumer": consumer, **_fields(simulator, record), **state})
                     state = {"attempt": 1, "error": ""}
     return found
+
+
+def _runs(simulator: Simulator, wanted: Sequence[ExpectedRun]) -> list[Fields]:
+    """Each has those of its `vars` that are expected of the run in its place."""
+    found = []
+    for at, seen in enumerate(simulator.seen_runs()):
+        message = seen.with_vars(simulator.worker.flows.get(seen.run.flow))
+        paths = wanted[at].vars if at < len(wanted) else {}
+        found.append(seen.fields() | {"vars": {path: _variable(path, message) for path in paths}})
+    return found
+
+
+def _variable(path: str, message: Message) -> Any:
+    """As JSON would have it, or else why it has no value."""
+    try:
+        value = variable_at(path).evaluate(message)
+    except Failure as failure:
+        return f"({failure.message})"
+    if isinstance(value, SavedReply | SavedAnswer):
+        return f"(a saved message. Name a part of it, such as {path}.json)"
+    try:
+        return read_json(write_json(value).decode())
+    except (TypeError, Failure):
+        return f"({kind_of(value)} that JSON cannot hold. Name a part of it)"
 
 
 def _parked(simulator: Simulator, line: str) -> list[Fields]:

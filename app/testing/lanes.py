@@ -1,7 +1,7 @@
 """Lanes with no Kafka behind them, whose pauses are in the case's time."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Collection
+from collections.abc import AsyncIterator, Callable, Iterable
 from itertools import count
 
 from metroline.gate.gate import Gate
@@ -9,8 +9,8 @@ from metroline.gate.inlet import Chunk, Inlet
 from metroline.kafka.lane import Fetched
 from metroline.kafka.lone_lane import LoneLane
 from metroline.kafka.records import Record, TopicPartition
+from metroline.testing.case_clock import Event
 
-Event = Callable[[], object]
 #: Runs the event after so many seconds of the case's time.
 After = Callable[[float, Event], None]
 
@@ -43,12 +43,12 @@ class CaseLane(LoneLane):
         await self.wait(woken)
 
 
-async def settle(lanes: Collection[CaseLane], hops: int = 1) -> None:
+async def settle(lanes: Callable[[], Iterable[CaseLane]], hops: int = 1) -> None:
     """Return once the agents have done all that they can do now. Held keys take two hops."""
     calm = 0
     for turn in count():
         await asyncio.sleep(0.001 if turn > QUICK_TURNS and not calm else 0)
-        if (calm := 0 if any(lane.is_busy for lane in lanes) else calm + 1) > CALM_TURNS * hops:
+        if (calm := 0 if any(lane.is_busy for lane in lanes()) else calm + 1) > CALM_TURNS * hops:
             return
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     Field,
     TypeAdapter,
     ValidationError,
@@ -19,8 +20,10 @@ from metroline.connectors.engine.stub import Correlated, StartedProcess
 from metroline.connectors.resources import KINDS
 from metroline.connectors.service.stub import HttpStub
 from metroline.connectors.stubs import Json, Stub, one_or_many
+from metroline.flow.templates import Expression
 from metroline.formats import charsets
 from metroline.formats.documents import write_json
+from metroline.tables.runs.records import State
 
 
 class Content(Section):
@@ -93,6 +96,32 @@ class ExpectedHeld(DeadLetter):
     attempt: int | None = None
 
 
+def variable_at(path: str) -> Expression:
+    return Expression(f"vars.{path}")
+
+
+def _paths(vars: dict[str, Any]) -> dict[str, Any]:
+    for path in vars:
+        try:
+            variable_at(path)
+        except ValueError:
+            raise ValueError(f'"{path}" is no path, such as reservation.json.id.') from None
+    return vars
+
+
+class ExpectedRun(Section):
+    flow: str | None = None
+    key: str | None = None
+    """The business key, or else the record's."""
+    state: State | None = None
+    step: str | None = None
+    reason: str | None = None
+    """A part of why it is cancelled."""
+    error: str | None = None
+    vars: Annotated[dict[str, Json], AfterValidator(_paths)] = Field(default_factory=dict)
+    """By their paths, such as reservation.json.id."""
+
+
 class Expect(Section):
     correlated: list[Correlated] = Field(default_factory=list)
     started: list[StartedProcess] = Field(default_factory=list)
@@ -103,6 +132,7 @@ class Expect(Section):
     dead_letters: list[DeadLetter] = Field(default_factory=list)
     held: list[ExpectedHeld] = Field(default_factory=list)
     blocked: list[str] = Field(default_factory=list)
+    runs: list[ExpectedRun] = Field(default_factory=list)
 
     @classmethod
     def normalize(cls, data: Any) -> Any:
@@ -118,18 +148,57 @@ class PlayedOutage(Section):
     for_: Annotated[Duration, Field(alias="for")]
 
 
+class Crash(Stub):
+    """The worker is killed when a run next comes to this step."""
+
+    step: Text
+    flow: Text | None = None
+    sent: bool = True
+    """With false, it is killed just before the step does its work, and not just after."""
+
+
+class CancelRun(Stub):
+    key: Text
+    """The business key, or the record's."""
+    flow: Text | None = None
+    note: str = ""
+
+
+class ResumeRun(CancelRun):
+    skip: bool = False
+    """Leave out the step that has failed. One that is in doubt counts as done."""
+    result: Json = None
+    """With `skip`: the JSON of the reply that the step in doubt would have saved."""
+    again: bool = False
+    """Send the step that is in doubt again."""
+    from_: Annotated[Text | None, Field(alias="from")] = None
+    """The step at which to go on, or start."""
+
+    @model_validator(mode="after")
+    def _asks_for_one_thing(self) -> Self:
+        if self.skip + self.again + bool(self.from_) > 1:
+            raise ValueError("can have only one of skip, again and from.")
+        if "result" in self.model_fields_set and not self.skip:
+            raise ValueError("has a result, which needs `skip: true` beside it.")
+        return self
+
+
 class Action(Section):
     send: Send | None = None
     advance: Duration | None = None
     expect: Expect | None = None
     outage: PlayedOutage | None = None
+    crash: Crash | None = None
+    cancel: CancelRun | None = None
+    resume: ResumeRun | None = None
+    deploy: Text | None = None
+    """Another configuration, by its path from this file."""
 
     @model_validator(mode="after")
     def _is_one(self) -> Self:
-        if [self.send, self.advance, self.expect, self.outage].count(None) != 3:
-            raise ValueError(
-                "must be exactly one of send, advance, outage and expect. Start each with `- `."
-            )
+        kinds = type(self).model_fields
+        if sum(getattr(self, kind) is not None for kind in kinds) != 1:
+            raise ValueError(f"must be exactly one of {', '.join(kinds)}. Start each with `- `.")
         return self
 
 

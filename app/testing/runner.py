@@ -15,24 +15,20 @@ from lxml import etree
 
 from metroline.config.document import Document
 from metroline.config.problems import ConfigError, KeyPath, Problem
-from metroline.config.project import WITHOUT_LOGINS, Project
+from metroline.config.project import Project
 from metroline.config.values import MILLISECOND
 from metroline.connectors.resources import KINDS
 from metroline.core import clock
-from metroline.core.errors import Failure
 from metroline.core.printable import printable
 from metroline.core.suggestions import suggest
 from metroline.formats.documents import write_json
-from metroline.kafka.records import Outgoing
-from metroline.message import as_bytes
-from metroline.testing import schemas
+from metroline.testing.actions import CannotAct, act, load_project
 from metroline.testing.expecting import Difference, differences
-from metroline.testing.model import Action, Case, Expect, PlayedOutage, Send, Stubs, read_cases
+from metroline.testing.model import Action, Case, Expect, Stubs, read_cases
 from metroline.testing.simulator import Endless, Simulator
 
 LOG_LINES = 20
 _LOG_FORMAT = logging.Formatter("%(flow)s: %(message)s", defaults={"flow": "metro"})
-_SETTINGS = {**WITHOUT_LOGINS, ("log", "sensitive"): True, ("tables", "partitions"): 1}
 
 
 @dataclass
@@ -42,11 +38,15 @@ class CaseResult:
     seconds: float = 0.0
     #: Lines of text. There are none if it passed.
     failure: list[str] = field(default_factory=list)
+    #: All that the flows have logged, if that was asked for.
+    log: list[str] = field(default_factory=list)
 
 
-def run_cases(config_file: Path | None, path: Path | None) -> Iterator[CaseResult]:
+def run_cases(
+    config_file: Path | None, path: Path | None, with_log: bool = False
+) -> Iterator[CaseResult]:
     """Raises a ConfigError."""
-    project = Project.load(config_file, _SETTINGS)
+    project = load_project(config_file)
     path = path or project.document.path.parent / "tests"
     files = sorted([*path.glob("*.yaml"), *path.glob("*.yml")]) if path.is_dir() else [path]
     read = [read_cases(file) for file in files if file.exists()]
@@ -54,22 +54,37 @@ def run_cases(config_file: Path | None, path: Path | None) -> Iterator[CaseResul
         raise ConfigError(f"{path}: there are no cases. Write some in a .yaml file there.")
     for document, cases in read:
         for index, case in enumerate(cases):
-            yield _run(project, document, index, case)
+            yield _run(project, document, index, case, with_log)
 
 
-def _run(project: Project, document: Document, index: int, case: Case) -> CaseResult:
+def _run(
+    project: Project, document: Document, index: int, case: Case, with_log: bool
+) -> CaseResult:
     outcome, began, log = CaseResult(str(document.path), case.name), clock.monotonic(), StringIO()
     logging.basicConfig(stream=log, level=logging.INFO, force=True)
     logging.root.handlers[0].setFormatter(_LOG_FORMAT)
     with tempfile.TemporaryDirectory() as folder, redirect_stdout(log):
         simulator = Simulator(project, case.stubs, Path(folder))
         with closing(simulator):
-            outcome.failure = asyncio.run(_play(simulator, document, (index,), case))
-    if outcome.failure and (lines := log.getvalue().splitlines()[-LOG_LINES:]):
-        outcome.failure += ["The flows logged:", *(f"  {line}" for line in lines)]
+            outcome.failure = asyncio.run(_play_and_stop(simulator, document, (index,), case))
+    lines = log.getvalue().splitlines()
+    if with_log:
+        outcome.log = list(map(printable, lines))
+    elif outcome.failure and lines:
+        outcome.failure += ["The flows logged:", *(f"  {line}" for line in lines[-LOG_LINES:])]
     outcome.failure = list(map(printable, outcome.failure))
     outcome.seconds = clock.monotonic() - began
     return outcome
+
+
+async def _play_and_stop(
+    simulator: Simulator, document: Document, path: KeyPath, case: Case
+) -> list[str]:
+    try:
+        return await _play(simulator, document, path, case)
+    finally:
+        if simulator.runs:
+            await simulator.runs.kill()
 
 
 async def _play(simulator: Simulator, document: Document, path: KeyPath, case: Case) -> list[str]:
@@ -80,11 +95,14 @@ async def _play(simulator: Simulator, document: Document, path: KeyPath, case: C
     # The case's clock would not wait for protoc, so schemas are compiled before it starts.
     if faults := await simulator.resources.registries.load_files(simulator.config):
         return faults
+    await simulator.start()
     for place, action in [(path, start), *actions, (path, end)]:
-        if action.send and (unread := await _send(simulator, place, action.send)):
-            return document.describe([unread])
-        if action.outage and (unknown := _begin_outage(simulator, place, action.outage)):
-            return document.describe([unknown])
+        try:
+            await act(simulator, action, document.path.parent)
+        except CannotAct as refusal:
+            return document.describe([Problem((*place, *refusal.path), refusal.text)])
+        except ConfigError as error:
+            return str(error).splitlines()
         if action.expect and (stray := _stray_topic(simulator, place, action.expect)):
             return document.describe([stray])
         try:
@@ -96,31 +114,11 @@ async def _play(simulator: Simulator, document: Document, path: KeyPath, case: C
         found = sorted(differences(action.expect, simulator), key=str) if action.expect else []
         if found:
             return [line for one in found for line in _show(document, (*place, "expect"), one)]
+    for place, action in actions:
+        if any(crash is action.crash for crash in simulator.crashes.planned):
+            text = "no run has come to that step since. Put `crash` before what leads to it."
+            return document.describe([Problem((*place, "crash"), text)])
     return []
-
-
-async def _send(simulator: Simulator, place: KeyPath, send: Send) -> Problem | None:
-    if home := simulator.home_of(send.topic, send.broker):
-        headers = [(name, as_bytes(text)) for name, text in send.headers.items()]
-        try:
-            key, value = await schemas.content_of(simulator, home, send)
-        except Failure as failure:
-            return Problem((*place, "send"), f"{failure.message}.")
-        simulator.append(home, send.topic, Outgoing(key, value, headers))
-        return None
-    hint = suggest(send.topic, {flow.topic for _, flow in simulator.config.flows()})
-    where = f" on {send.broker}" if send.broker else ""
-    return Problem((*place, "send", "topic"), f"no flow reads it{where}. {hint}")
-
-
-def _begin_outage(simulator: Simulator, place: KeyPath, outage: PlayedOutage) -> Problem | None:
-    every = simulator.resources.connectors
-    known = {name: one for name, one in every.items() if one.limits.outage}
-    if service := known.get(outage.service):
-        simulator.stand_ins.stop(service, outage.for_.total_seconds())
-        return None
-    text = f"no such service has `outage` on. {suggest(outage.service, known)}"
-    return Problem((*place, "outage", "service"), text)
 
 
 def _stray_stubs(simulator: Simulator, path: KeyPath, stubs: Stubs) -> Iterator[Problem]:
@@ -164,4 +162,6 @@ def as_junit(outcomes: Sequence[CaseResult]) -> bytes:
             etree.SubElement(case, "failure", message=outcome.failure[0]).text = "\n".join(
                 outcome.failure
             )
+        if outcome.log:
+            etree.SubElement(case, "system-out").text = "\n".join(outcome.log)
     return etree.tostring(suite, encoding="utf-8", xml_declaration=True, pretty_print=True)

@@ -1,16 +1,15 @@
-"""One case's Kafka and clock. Whatever can happen has happened before the next step of the case."""
+"""One case's Kafka. Whatever can happen has happened before the next step of the case."""
 
 import asyncio
-import heapq
+import logging
 from collections import defaultdict
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Iterable
 from dataclasses import replace
-from functools import cached_property, partial
-from itertools import count
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from metroline.agents.consumer import Consumer
+from metroline.config.model import Config
 from metroline.config.project import Project
 from metroline.config.retry import dead_letter_topic, retry_number
 from metroline.config.values import MILLISECOND
@@ -19,30 +18,28 @@ from metroline.connectors.stubs import Stubbing
 from metroline.core.run_context import RunContext
 from metroline.delivery.due_times import due_record
 from metroline.delivery.single_attempt import run_once
-from metroline.flow.build import build_flows
+from metroline.flow.flow import Flow
 from metroline.flow.stages import Stage
 from metroline.flow.steps.python import RunPython
-from metroline.gate.inlet import Inlet
 from metroline.kafka import retry_headers
-from metroline.kafka.lane import Serve
 from metroline.kafka.records import Outgoing, Record, TopicPartition
-from metroline.runtime import Agents
-from metroline.tables.held_keys import queues as held
-from metroline.tables.held_keys.queues import HeldKeys
 from metroline.tables.metro import keys, view
 from metroline.tables.metro.rules import MetroRules
 from metroline.tables.storage.offline import OfflineTask
-from metroline.tables.storage.state_store import Changes, StateStore
-from metroline.tables.topics import METRO, TableTopics
+from metroline.tables.topics import METRO, RUNS, TableTopics
 from metroline.testing import lanes
-from metroline.testing.lanes import CaseLane, Event
+from metroline.testing.case_clock import CaseClock
+from metroline.testing.crashes import Crashes, CrashingStep
+from metroline.testing.lanes import CaseLane
 from metroline.testing.letters import letter_in
 from metroline.testing.model import Stubs
+from metroline.testing.runs import CaseRuns
+from metroline.testing.seen_runs import SeenRun
 from metroline.testing.stubs import StubbedPython
-from metroline.topology.topology import Topology
+from metroline.testing.worker import CaseWorker
 
-#: 2030-01-01, so that ids are the same in every run.
-START = 1_893_456_000_000
+log = logging.getLogger(__name__)
+
 MOST_RUNS = 100_000
 
 
@@ -63,176 +60,188 @@ class _Connection(NamedTuple):
 
 class Simulator:
     def __init__(self, project: Project, stubs: Stubs, folder: Path) -> None:
-        self.config = config = project.config
-        self.now = START
-        self.stand_ins = Stubbing(stubs, lambda: self.now, self._after, partial(_Connection, self))
+        self.clock = clock = CaseClock()
+        self.stand_ins = Stubbing(stubs, lambda: clock.now, clock.after, partial(_Connection, self))
         self._python = self.stand_ins.answers("python")
         self.topics: dict[str, list[Record]] = defaultdict(list)
         #: What the case has sent in a flow's own encoding, and the text that it gave for that.
         self.texts: dict[bytes, str] = {}
         #: Each with its consumer.
         self.dead_letters: list[tuple[str, Record]] = []
-        self.metro = OfflineTask(
-            folder / "metro", partial(MetroRules, config.metro.lines, 0), keys.INDEXES
-        )
-        self.resources = resources = Resources.stub(config, self.stand_ins)
-        senders = resources.clusters.senders
-        self._flows = build_flows(project, resources)
-        clock, chance = lambda: self.now / 1000, lambda: 0.0
-        self._agents = Agents(config, self._flows, senders, resources.connectors, clock, chance)
-        self._agents.letters.table.need.met.set()
+        self.resources = Resources.stub(project.config, self.stand_ins)
+        self.crashes = Crashes(self._crash)
+        #: None until a configuration has a durable flow.
+        self.runs: CaseRuns | None = None
         self._folder = folder
-        self._stores = [self.metro.store]
-        #: By flow and topic.
-        self._lanes: dict[tuple[str, str], CaseLane] = {}
-        self._running: dict[Inlet, asyncio.Task[None]] = {}
-        self._topology = Topology(config, self._flows)
-        self._commands = TableTopics.of(config, METRO).commands.name
-        self._events: list[tuple[int, int, Event]] = []
-        self._serials = count()
-        self._runs = 0
-        for name, flow in self._flows.items():
-            flow.map_stages(self._stubbed)
-            if name in config.triggers and config.triggers[name].trigger_on_start:
-                self._at(START, partial(run_once, flow, flow.start_message(START), RunContext()))
-        for name, schedule in config.schedules.items():
-            self._at(schedule.due_after(START), partial(self._strike, name))
-
-    def _strike(self, name: str) -> None:
-        schedule = self.config.schedules[name]
-        record = due_record(name, schedule, self.now)
-        self.append(self.config.broker_of(schedule), schedule.topic, record)
-        self._at(schedule.due_after(self.now), partial(self._strike, name))
-
-    def close(self) -> None:
-        for store in self._stores:
-            store.close()
-
-    def held(self) -> Iterator[tuple[str, HeldKeys]]:
-        for name, agent in self._agents.flows.items():
-            if lane := agent.held_lanes.get(0):
-                yield name, lane.keys
-
-    def _stubbed(self, stage: Stage) -> Stage:
-        if isinstance(stage.step, RunPython):
-            stand_in: Any = StubbedPython(stage.step, self._python)
-            return replace(stage, step=stand_in)
-        return stage
-
-    def _at(self, time: int, event: Event) -> None:
-        heapq.heappush(self._events, (time, next(self._serials), event))
-
-    def _after(self, seconds: float, event: Event) -> None:
-        self._at(self.now + round(seconds * 1000), event)
+        self._workers = [CaseWorker(project, self.resources, clock, folder)]
+        self.metro = OfflineTask(
+            folder / "metro", lambda its: MetroRules(self.config.metro.lines, 0, its), keys.INDEXES
+        )
+        self._metro_commands, self._run_commands = (
+            TableTopics.of(project.config, table).commands.name for table in (METRO, RUNS)
+        )
+        self._events_run = 0
 
     @property
-    def blocked(self) -> list[str]:
-        """The triggers that keep failing on a record."""
-        return sorted(name for name, one in self._agents.flows.items() if one.blockages)
+    def worker(self) -> CaseWorker:
+        return self._workers[-1]
+
+    @property
+    def config(self) -> Config:
+        return self.worker.config
+
+    async def start(self) -> None:
+        """What a worker does when it starts."""
+        worker, config, clock = self.worker, self.config, self.clock
+        for name, flow in worker.flows.items():
+            flow.map_stages(partial(self._stubbed, flow))
+            if name in config.triggers and config.triggers[name].trigger_on_start:
+                clock.soon(partial(run_once, flow, flow.start_message(clock.now), RunContext()))
+        for name, schedule in config.schedules.items():
+            clock.at(schedule.due_after(clock.now), partial(self._strike, worker, name))
+        if worker.agents.durable and not self.runs:
+            self.runs = CaseRuns(self._folder / "runs", clock, self._write_result)
+        if self.runs:
+            await self.runs.take_over(worker.agents.durable)
+            await self._settle()
+
+    async def deploy(self, project: Project) -> None:
+        """The topics and tables stay, and so do the stubs. Raises a ConfigError."""
+        self._workers.append(CaseWorker(project, self.resources, self.clock, self._folder))
+        await self.start()
+
+    def close(self) -> None:
+        self.metro.store.close()
+        if self.runs:
+            self.runs.store.close()
+        for worker in self._workers:
+            worker.close()
+
+    def _strike(self, worker: CaseWorker, name: str) -> None:
+        if worker is self.worker:
+            schedule, now = self.config.schedules[name], self.clock.now
+            record = due_record(name, schedule, now)
+            self.append(self.config.broker_of(schedule), schedule.topic, record)
+            self.clock.at(schedule.due_after(now), partial(self._strike, worker, name))
+
+    def _stubbed(self, flow: Flow, stage: Stage) -> Stage:
+        step: Any = stage.step
+        if isinstance(step, RunPython):
+            step = StubbedPython(step, self._python)
+        if flow.settings.is_durable and not stage.branches:
+            step = CrashingStep(step, stage.label, stage.is_immediate, self.crashes)
+        return stage if step is stage.step else replace(stage, step=step)
+
+    def _crash(self, flow: str, step: str, after_commit: bool) -> None:
+        assert self.runs
+        log.info("The worker is killed at %s, and another takes over", step, extra={"flow": flow})
+        self.runs.crash(after_commit)
+
+    def seen_runs(self) -> Iterable[SeenRun]:
+        return self.runs.seen if self.runs else ()
 
     def home_of(self, topic: str, connection: str | None) -> str | None:
         """A connection on which a flow reads the topic: any, or the one that is named."""
-        homes = self._topology.homes_of(topic)
+        homes = self.worker.topology.homes_of(topic)
         wanted = self.config.find_broker(connection) if connection else None
         return next((home for home in homes if not connection or home == wanted), None)
 
-    @cached_property
+    @property
     def all_topics(self) -> set[str] | None:
         """None if the name of one comes from a template."""
-        if any(target.topic is None for flow in self._flows.values() for target in flow.targets):
+        flows = [flow for worker in self._workers for flow in worker.flows.values()]
+        if any(target.topic is None for flow in flows for target in flow.targets):
             return None
-        return {use.topic for use in self._topology.uses if not use.is_optional}
+        uses = [use for worker in self._workers for use in worker.topology.uses]
+        return {use.topic for use in uses if not use.is_optional}
 
     def append(self, connection: str, topic: str, outgoing: Outgoing) -> None:
-        log = self.topics[topic]
-        record = Record(outgoing.key, outgoing.value, outgoing.headers, len(log), self.now)
+        log, now = self.topics[topic], self.clock.now
+        record = Record(outgoing.key, outgoing.value, outgoing.headers, len(log), now)
         log.append(record)
-        if topic == self._commands:
+        if topic == self._metro_commands:
             self._run_metro(record)
-        elif topic == self._agents.letters.table.commands:
+        elif topic == self._run_commands and self.runs:
+            self.clock.soon(partial(self.runs.apply, record))
+        elif topic == self.worker.agents.letters.table.commands:
             self.dead_letters.append(letter_in(record))
-        for name, flow in self._flows.items():
+        for name, flow in self.worker.flows.items():
             if self.config.is_one_cluster(connection, self.config.broker_of(flow.settings)):
                 self._deliver(name, topic, record)
 
     async def advance(self, milliseconds: int) -> None:
         """Raises Endless."""
-        end = self.now + milliseconds
+        clock = self.clock
+        end = clock.now + milliseconds
+        if self.runs:  # An operator's command has been applied, and was no event.
+            await self._settle()
         while not self.stand_ins.unstubbed:
-            due = min(self._events[0][0] if self._events else end + 1, self._metro_due() or end + 1)
+            due = min(clock.next_due or end + 1, self._metro_due() or end + 1)
             if due > end:
                 break
-            self.now = max(self.now, due)
+            clock.now = max(clock.now, due)
             self._run_metro()
-            if self._events and self._events[0][0] <= self.now:
-                self._count_a_run()
-                if isinstance(work := heapq.heappop(self._events)[2](), Awaitable):
+            if event := clock.take_due():
+                self._count_an_event()
+                if isinstance(work := event(), Awaitable):
                     await work
-                await lanes.settle(self._lanes.values(), 2 if self._stores[1:] else 1)
-        self.now = end
+                await self._settle()
+        clock.now = end
 
-    def _count_a_run(self) -> None:
-        self._runs += 1
-        if self._runs > MOST_RUNS:
+    async def _settle(self) -> None:
+        await lanes.settle(self._lanes, self.worker.hops + bool(self.runs))
+
+    def _lanes(self) -> list[CaseLane]:
+        return [*self.worker.lanes.values(), *(self.runs.lanes if self.runs else ())]
+
+    def _count_an_event(self) -> None:
+        self._events_run += 1
+        if self._events_run > MOST_RUNS:
             cause = "Do they feed each other without end?"
             if self.config.schedules:
                 cause += " If it is a schedule that is due so often, advance by less."
-            for name in self.blocked:
+            for name in self.worker.blocked:
                 cause = f"{name} is blocked, and keeps trying. Advance by less."
-            for name, its in self.held():
+            for name, its in self.worker.held():
                 if its.tally.keys:
                     cause = f"{name} holds a key, and keeps trying. Advance by less."
+            for seen in self.seen_runs():
+                if seen.run.state == "retrying":
+                    cause = f"A run of {seen.run.flow} keeps trying {seen.step}. Advance by less."
             raise Endless(f"the flows ran {MOST_RUNS:,} times. {cause}")
 
     def _deliver(self, name: str, topic: str, record: Record) -> None:
-        agent = self._agents.flows[name]
-        source = agent.settings.topic
+        source = self.worker.flows[name].settings.topic
         if topic == source:
-            self._at(self.now, partial(self._give, name, topic, agent.source, record))
-        elif consumer := self._agents.consumers.get(name):
+            self.clock.soon(partial(self.worker.give, name, topic, record))
+        elif consumer := self.worker.agents.consumers.get(name):
             retry = retry_headers.read(TopicPartition(topic, 0), record)
             if retry.group not in (None, consumer.attempts.group):
                 return
             if retry_number(source, topic) is not None:
-                give = partial(self._give, name, topic, consumer.retries, record)
-                self._at(retry.due or self.now, give)
+                give = partial(self._give_retry, name, topic, record)
+                self.clock.at(retry.due or self.clock.now, give)
             elif topic == dead_letter_topic(source):
                 self.dead_letters.append((name, record))
 
-    def _give(self, name: str, topic: str, inlet: Inlet, record: Record) -> None:
-        if (name, topic) not in self._lanes:
-            agent = self._agents.flows[name]
-            serve: Serve = inlet.serve
-            self._running |= {one: lanes.start(one) for one in {*agent.inlets} - {*self._running}}
-            if agent.keep_order and agent.keep_order.is_on and inlet is agent.source:
-                serve = self._keeping_order(self._agents.consumers[name])
-            self._new_lane(name, topic).open(serve)
-        self._lanes[name, topic].deliver(record)
-
-    def _new_lane(self, name: str, topic: str) -> CaseLane:
-        self._lanes[name, topic] = CaseLane(topic, self._agents.flows[name].gate, self._after)
-        return self._lanes[name, topic]
-
-    def _keeping_order(self, agent: Consumer) -> Serve:
-        self._stores.append(
-            store := StateStore(self._folder / str(len(self._stores)), held.INDEXES)
-        )
-
-        async def commit(changes: Changes) -> None:
-            store.write(changes)
-
-        own = self._new_lane(agent.flow.name, agent.keep_order.topic)
-        return partial(agent.keep_order.hold, own=own, store=store, commit=commit)
+    def _give_retry(self, name: str, topic: str, record: Record) -> None:
+        """To the worker that runs by then, if that still has the flow."""
+        if name in self.worker.agents.consumers:
+            self.worker.give(name, topic, record)
 
     def _run_metro(self, *commands: Record) -> None:
-        for topic, result in self.metro.run(self.now, commands):
-            self.append(self.config.tables_broker, topic, result)
+        for topic, result in self.metro.run(self.clock.now, commands):
+            self._write_result(topic, result)
+
+    def _write_result(self, topic: str, result: Outgoing) -> None:
+        self.append(self.config.tables_broker, topic, result)
 
     def _metro_due(self) -> int | None:
         timer = next(self.metro.store.head(keys.TIMER), None)
         times = [int.from_bytes(timer[1][keys.DUE])] if timer else []
         for name, size in view.sizes([self.metro.store]).items():
-            if size.oldest and (exit := self.config.metro.lines[name].exit):
+            line = self.config.metro.lines.get(name)
+            if size.oldest and line and (exit := line.exit):
                 every = exit.every // MILLISECOND
                 times.append(size.oldest - size.oldest % every + every)
         return min(times, default=None)

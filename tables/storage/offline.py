@@ -28,9 +28,12 @@ class OfflineTask:
             commands = commands[applied:]
         return sent
 
+    def begin(self) -> Transaction:
+        return Transaction(self.store, self.refusals, self.last_number, self._hints)
+
     def prepare(self, now: int, commands: Sequence[Record]) -> tuple[Transaction, int, bool]:
         """One transaction, how many commands it holds, and whether more may be due."""
-        transaction = Transaction(self.store, self.refusals, self.last_number, self._hints)
+        transaction = self.begin()
         rules = self._rules(transaction)
         has_more, applied = rules.tick(now), 0
         for command in commands:

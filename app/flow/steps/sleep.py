@@ -7,7 +7,7 @@ from pydantic import PlainValidator, TypeAdapter
 
 from metroline.config.retry import LONGEST_DELAY
 from metroline.config.values import MILLISECOND, Duration, Section
-from metroline.core.errors import MessageRejectedException
+from metroline.core.errors import Failure, MessageRejectedException
 from metroline.core.run_context import RunContext
 from metroline.flow.run_signals import Sleeping
 from metroline.flow.step import StepContext
@@ -28,6 +28,8 @@ def _duration_or_until(block: Any) -> timedelta | Until:
     """A plain union would report the mistakes of both forms."""
     if isinstance(block, dict):
         return Until.model_validate(block)
+    if isinstance(block, str) and "{{" in block:
+        raise ValueError("cannot be a template. For a time that varies, write {until: TEMPLATE}.")
     return within_a_year(TypeAdapter(Duration).validate_python(block))
 
 
@@ -49,6 +51,14 @@ class Sleep:
 
     def __init__(self, options: SleepOptions, context: StepContext) -> None:
         self._options = options
+        if isinstance(options, Until) and options.until.constant is not None:
+            try:
+                _time_in(options.until.constant.strip())
+            except Failure:
+                raise ValueError(
+                    "`until` must be a time in ISO 8601 with its offset, such as "
+                    "2030-01-15T08:00:00Z, or milliseconds since 1970."
+                ) from None
 
     async def run(self, message: Message, context: RunContext) -> Message:
         if context.answer:
