@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from metroline.core.errors import Failure, InDoubt
 from metroline.core.run_context import RunContext
@@ -34,6 +35,11 @@ class CrashingStep:
     #: Its work is the transaction that stores it, so a crash can come only before or after that.
     is_immediate: bool
     crashes: Crashes
+
+    @property
+    def with_result(self) -> Any:
+        """How the step takes an operator's result, if it can."""
+        return getattr(self.step, "with_result", None)
 
     async def run(self, message: Message, context: RunContext) -> Message:
         if not (crash := self.crashes.take(message.flow, self.label)):

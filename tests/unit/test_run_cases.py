@@ -307,7 +307,7 @@ NESTED = [
         http=[200, 422, 200],
     ),
     case(
-        "a step that has failed after a GET is the one that is skipped in its part",
+        "a step is skipped only in the part that has failed",
         f"[{SPLIT('{CALL a/<json>}, {CALL b/<json>}')}]",
         "[start: [1, 2], resume: {key: k, skip: true}, calls: a/1 b/1 a/2 b/2]",
         http=[200, 422, 200, 200],
@@ -366,6 +366,26 @@ CRASHES = [
         "in doubt and done, so it is undone",
         f"[{ONCE}, {{WAIT w}}]",
         "[crash: a, start, resume: {key: k, skip: true}, cancel: k, calls: a un-a]",
+    ),
+    case(
+        "in doubt after a 500, and done with a result",
+        f"[{ONCE}, {{CALL b/<vars.a.json.id>}}]",
+        """[start, advance: 1d, run: {state: in-doubt, error: '500'},
+        resume: {key: k, skip: true, result: {id: 7}}, calls: a b/7]""",
+        http=[500, 200],
+    ),
+    case(
+        "an at-most-once call that cannot have arrived is retried",
+        f"[{ONCE}]",
+        "[crash: {step: a, sent: false}, start, advance: 1m, calls: a a, run: {state: done}]",
+        http=["down", 200],
+    ),
+    case(
+        "in doubt in a part, and in an undo",
+        f"[{SPLIT(PART.replace('<json>', '<json>, at-most-once: true'))}, cancel: why]",
+        """[crash: p, crash: un-p, start: [1, 2], resume: {key: k, skip: true},
+        run: {state: in-doubt, step: un-p}, resume: {key: k, skip: true},
+        calls: p/1 p/2 un-p/2 un-p/1]""",
     ),
     case(
         "in doubt and cancelled, so it is not undone",
