@@ -16,9 +16,9 @@ from metroline.kafka.producer import NotWritten, RecordTooLarge, Sender
 from metroline.kafka.records import Outgoing
 from metroline.tables.dead_letters.commands import Add, Audit
 from metroline.tables.dead_letters.owners import Owners
-from metroline.tables.dead_letters.rules import LetterRules
+from metroline.tables.dead_letters.rules import LetterRules, OutputTopics
 from metroline.tables.dead_letters.summaries import INDEXES
-from metroline.tables.topics import DEAD_LETTERS, replays_topic
+from metroline.tables.topics import DEAD_LETTERS, RUNS, TableTopics, replays_topic
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,9 @@ class DeadLetters:
         self.owners = Owners(config)
         #: The flows' gates, by name.
         self.gates: dict[str, Gate] = {}
-        rules = partial(LetterRules, replays_topic(config).name, self.owners, is_shut=self._is_shut)
+        runs = TableTopics.of(config, RUNS).commands.name
+        outputs = OutputTopics(replays_topic(config).name, runs, self.partitions)
+        rules = partial(LetterRules, outputs, self.owners, is_shut=self._is_shut)
         definition = Definition(DEAD_LETTERS, rules, INDEXES)
         self.table = Table(definition, config, connections[config.tables_broker], health)
         self.former_names = FormerNames(config, connections[config.tables_broker], self.name_of)

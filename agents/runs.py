@@ -16,7 +16,7 @@ from metroline.runs.starter import RunStarter
 from metroline.tables.runs.keys import INDEXES
 from metroline.tables.runs.rules import CommandTopics, RunRules
 from metroline.tables.storage.task import TableTask
-from metroline.tables.topics import METRO, RUNS, TableTopics
+from metroline.tables.topics import DEAD_LETTERS, METRO, RUNS, TableTopics
 
 
 class Runs:
@@ -30,8 +30,9 @@ class Runs:
     ) -> None:
         self.flows = flows
         self.now = lambda: int(clock() * 1000)
-        metro, runs = (TableTopics.of(config, table).commands.name for table in (METRO, RUNS))
-        topics = CommandTopics(metro, runs, config.tables.partitions)
+        tables = (METRO, RUNS, DEAD_LETTERS)
+        metro, runs, letters = (TableTopics.of(config, one).commands.name for one in tables)
+        topics = CommandTopics(metro, runs, letters, config.tables.partitions)
         self.rules = partial(RunRules, topics, self.now)
         definition = Definition(RUNS, self.rules, INDEXES, serve=self._serve)
         self.table = Table(definition, config, connection, connection.health)

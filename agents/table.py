@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import closing, suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from metroline.config.model import Config
 from metroline.core import clock
@@ -14,6 +14,7 @@ from metroline.kafka.errors import BROKER_ERRORS
 from metroline.kafka.group.member import Member
 from metroline.kafka.lane import Lane, LaneClosed
 from metroline.kafka.records import TopicPartition
+from metroline.tables.browse import PartitionMoved
 from metroline.tables.storage.changelog import Changelog
 from metroline.tables.storage.refusals import RefusalCache
 from metroline.tables.storage.state_store import Indexes, StateStore
@@ -25,6 +26,8 @@ from metroline.topology.tables import TABLES, table_topics
 
 #: How often an idle partition learns that no command is on its way, and so how late its timers are.
 CLOCK_SECONDS = 0.4
+
+T = TypeVar("T")
 
 
 class Definition(NamedTuple):
@@ -57,6 +60,8 @@ class Table:
         self.refusals = RefusalCache()
         self._member: Member | None = None
         self._tasks: dict[TopicPartition, TableTask] = {}
+        #: By partition. Each is done once its task has ended.
+        self._endings: dict[int, asyncio.Future[Any]] = {}
 
     async def apply(self, chunks: AsyncIterator[Chunk]) -> None:
         """A command is finished once its changes and its results have been committed together."""
@@ -76,6 +81,20 @@ class Table:
         return {
             tp.partition: peer.url for peer in peers if peer.url for tp in peer.topic_partitions
         }
+
+    async def submit(self, partition: int, change: Callable[[Any], T]) -> T:
+        """The change is given the rules of a transaction, and this ends once that is committed.
+
+        Raises PartitionMoved, and then it may have been committed or not.
+        """
+        if not (task := self._tasks.get(TopicPartition(self.commands, partition))):
+            raise PartitionMoved
+        ended = self._endings[partition]
+        committed = task.submit(change)
+        await asyncio.wait([committed, ended], return_when=asyncio.FIRST_COMPLETED)
+        if not committed.done():
+            raise PartitionMoved
+        return committed.result()
 
     def has_applied_all(self, partitions: Collection[int], before: int) -> bool:
         """Of the commands that were written by then, in milliseconds since 1970."""
@@ -109,6 +128,7 @@ class Table:
             at = await lane.unless_closed(changelog.restore.resume_at(has_data))
             task = TableTask(lane, changelog, self._definition.rules, at)
             self._tasks[lane.topic_partition], self.stores[lane.partition] = task, store
+            self._endings[lane.partition] = asyncio.get_running_loop().create_future()
             chunks = lane.chunks(at.next_offset, MOST_COMMANDS)
             feeding = asyncio.create_task(self.inlet.serve(lane, chunks))
             try:
@@ -117,6 +137,7 @@ class Table:
                 await self._definition.serve(lane, task)
             finally:
                 del self._tasks[lane.topic_partition], self.stores[lane.partition]
+                self._endings.pop(lane.partition).cancel()
                 if not feeding.cancel():
                     with suppress(LaneClosed):
                         feeding.result()

@@ -75,6 +75,7 @@ def _keep_progress(letter: Add, progress: bytes) -> None:
     """One that cannot be read is kept too, as a later release may have written it."""
     stored, letter.progress = progress_or_none(progress), progress
     letter.outline = replace(stored, messages=()).encode() if stored else progress[:_SPARE]
+    letter.run = stored.run if stored else b""
     letter.is_under_way = not stored or stored.place != START or bool(stored.run or stored.lost)
     if len(progress) + (letter.content.size if letter.content else 0) > COMMAND_BYTES + _SPARE:
         _drop_messages(letter)

@@ -4,8 +4,8 @@ import asyncio
 import logging
 import math
 import secrets
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from time import perf_counter
@@ -54,6 +54,9 @@ GROUP_MESSAGES = 32
 #: The seconds that a flow leaves to the rest of the worker after a template has passed a limit.
 #: Without them, a run of such messages would hold the event loop for the sum of their limits.
 PAUSE_AFTER_LIMIT = 0.02
+
+#: Is told the state in which a durable run has stopped, and the type of its error if it has one.
+RunWatcher = Callable[[str, str | None], None]
 
 
 class ValueTooLarge(Failure):
@@ -345,6 +348,11 @@ class Flow:
         finally:
             context.awaited = None
         return "on-failure succeeded"
+
+    @contextmanager
+    def watching(self, message: Message, occasion: str, run: bytes) -> Iterator[RunWatcher]:
+        """Around each stretch of a durable run, for tracing."""
+        yield lambda state, error: None
 
     async def typed_key(self, key: bytes | None) -> bytes | None:
         """As an operator would type it. Raises a Failure while the schema registry is down."""

@@ -35,6 +35,14 @@ def plan_of(flow: Flow, outline: bytes, restart: Restart, as_new: bool = False) 
     failed_at = asked.label_of(asked.failed)
     if restart.skip and not failed_at:
         raise CannotGoOn("it does not say which step failed, so `skip` cannot leave that out")
+    if asked.run and not flow.config.has_durable_flows:
+        raise CannotGoOn("no worker serves its run. Give its flow `durable: true` again")
+    if asked.is_undoing:
+        if restart.at or as_new:
+            raise CannotGoOn("its run is cancelled, so it can only go on with its undoing")
+        if restart.skip:
+            return Plan(failed_at, "the rest of its undoing", failed_at)
+        return Plan(failed_at, failed_at)
     stages, start = _start_of(flow, asked)
     first = next((one for one in _next_steps(stages) if one.number != start.left_out), None)
     again = [
@@ -43,7 +51,11 @@ def plan_of(flow: Flow, outline: bytes, restart: Restart, as_new: bool = False) 
         if first and stage.number >= first.number and stage.number != start.left_out
         if restart.at or start.place == START
     ]
-    keyed = [one for one in again if not as_new and (one.kind in _KEYED or "metro" in one.kind)]
+    keyed = [
+        one
+        for one in again
+        if not (as_new or one.is_at_most_once) and (one.kind in _KEYED or "metro" in one.kind)
+    ]
     return Plan(
         failed_at,
         first.label if first else None,
@@ -55,7 +67,7 @@ def plan_of(flow: Flow, outline: bytes, restart: Restart, as_new: bool = False) 
 
 def _start_of(flow: Flow, asked: StoredProgress) -> tuple[Sequence[Stage], Progress]:
     message = Message()
-    if asked.lost and not asked.run:
+    if asked.lost and asked.go_on_at != FROM_START:
         asked.restored(message)
     parts = tuple(PartPlace(split, part, message) for split, part in asked.parts)
     place = (asked.place, asked.relation, int.from_bytes(asked.ahead), parts)
@@ -64,15 +76,8 @@ def _start_of(flow: Flow, asked: StoredProgress) -> tuple[Sequence[Stage], Progr
         progress = Progress(message, asked.steps, left_out=asked.left_out)
     elif asked.go_on_at:
         progress = progress_at(flow.stages, flow.steps, progress, asked.go_on_at)
-    elif asked.run and (undoing := _undo_step(flow, asked.label_of(asked.failed))):
-        return [undoing], Progress(message, place=undoing.number)
     stages, _, progress = resume(flow.stages, flow.steps, progress)
     return stages, progress
-
-
-def _undo_step(flow: Flow, label: str | None) -> Stage | None:
-    steps = (one for stage in flow.all_stages() for one in _with_inner(stage.undo))
-    return next((one for one in steps if one.label == label), None)
 
 
 def _next_steps(stages: Sequence[Stage]) -> Iterator[Stage]:
@@ -96,7 +101,7 @@ def _had_effects(flow: Flow, before: StoredProgress | None, start: Progress) -> 
     effects = [one for one in _with_inner(flow.stages) if one.has_effect is not False]
     if not before or not before.steps:
         return effects
-    if before.place == START and flow.remembers and not (before.run or before.lost):
+    if before.place == START and flow.remembers and not before.lost:
         return []
     was, ahead = match_steps(before.steps, flow.steps), int.from_bytes(before.ahead)
     end = len(before.steps) if before.failed is None else before.failed

@@ -131,6 +131,8 @@ class StoredProgress(Stored):
     run: bytes = b""
     #: The secrets of the configuration that have been taken out of its messages.
     secrets: tuple[Reference, ...] = ()
+    #: That run is cancelled, and has failed in an `undo`.
+    is_undoing: bool = False
 
     @classmethod
     def of(cls, progress: Progress, original: Message) -> Self:

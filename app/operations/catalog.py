@@ -21,6 +21,7 @@ from metroline.operations.letters import LetterBrowser
 from metroline.operations.metro import MetroBrowser, origins_of
 from metroline.operations.metro_exit import MetroExits
 from metroline.operations.runs.browser import RunBrowser
+from metroline.operations.runs.steering import RunSteering
 from metroline.operations.services import ServiceStatus
 from metroline.runtime import Agents
 
@@ -42,7 +43,10 @@ class Operations:
         held = [agent.keep_order.topic for agent in flows.values() if agent.keep_order]
         self.exits = MetroExits(config, self.metro, peers, letters, sender, topics, held)
 
-        self.runs = RunBrowser(agents.durable.table if agents.durable else None, peers)
+        runs = agents.durable.table if agents.durable else None
+        self.runs = RunBrowser(runs, config, peers)
+        consumers = {name: built[name] for name in agents.consumers}
+        self.steering = RunSteering(runs, self.runs, consumers, letters, peers)
 
         self.lags = Lags(flows, agents.health)
         self.reporter = Reporter(flows, agents.health, peers)

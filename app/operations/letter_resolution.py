@@ -135,7 +135,7 @@ class LetterResolver:
         return done
 
     async def discard(self, asker: Asker, body: Discard) -> Resolved:
-        """Mark open dead letters as discarded."""
+        """Mark open dead letters as discarded. A run's letter ends that run, and undoes nothing."""
         return await self._resolve(asker, "discarded", body)
 
     async def reopen(self, asker: Asker, body: Discard) -> Resolved:
@@ -149,7 +149,7 @@ class LetterResolver:
         is_mended = options.edit not in (None, Edit())
         restart = Restart(FROM_START if is_mended else options.from_ or "", options.skip)
         choice, missing = await self._choose(action, body, into, restart, options.as_new)
-        chosen, refused = choice.chosen, (sum(choice.refused.values()), _refusal(choice))
+        chosen, refused = choice.chosen, (sum(choice.refused.values()), _refusal(choice, action))
         count = sum(map(len, chosen.values()))
         if body.at_most is not None and count > body.at_most:
             raise Conflict(f"Nothing was changed: {count:,} letters match now. Count again.")
@@ -282,9 +282,9 @@ def _selection(body: Discard, chosen: Chosen, began: int) -> Selection:
     return Selection(None, msgspec.structs.replace(body.filter, until=until), len(ids))
 
 
-def _refusal(choice: SelectedLetters) -> str | None:
+def _refusal(choice: SelectedLetters, action: Resolution) -> str | None:
     reasons = [
-        f"{count:,} dead letter{'s' * (count != 1)} cannot be replayed: {reason}."
+        f"{count:,} dead letter{'s' * (count != 1)} cannot be {action}: {reason}."
         for reason, count in Counter(choice.refused).most_common(MOST_REASONS)
     ]
     hint = "A letter that no flow has is replayed only `into` a flow that you name."

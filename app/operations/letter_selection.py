@@ -91,7 +91,11 @@ class LetterSelector:
         else:
             found = await self._named(partitions, criteria)
         if not criteria.is_replay:
-            return SelectedLetters(found)
+            return (
+                await self._reopenable(found)
+                if criteria.state == "discarded"
+                else SelectedLetters(found)
+            )
         choice, planner = SelectedLetters(), Planner(self._flows, criteria.restart, criteria.as_new)
         for number, ids in found.items():
             for index, letter in enumerate(ids):
@@ -108,6 +112,17 @@ class LetterSelector:
                         choice.chosen.setdefault(number, []).append(letter)
         choice.plans = list(planner.counts.items())
         return choice
+
+    async def _reopenable(self, found: Chosen) -> SelectedLetters:
+        chosen: Chosen = defaultdict(list)
+        for number, ids in found.items():
+            for index, letter in enumerate(ids):
+                if not index % ITEMS_PER_TURN:
+                    await asyncio.sleep(0)
+                if store_of(self._table.stores, number).get(keys.SETTLED + letter) is None:
+                    chosen[number].append(letter)
+        final = sum(map(len, found.values())) - sum(map(len, chosen.values()))
+        return SelectedLetters(dict(chosen), {"its run was cancelled": final} if final else {})
 
     async def _matches(self, partitions: list[int], search: Search) -> Chosen:
         stores, owners = self._table.stores, self._letters.owners

@@ -75,7 +75,10 @@ class Execution:
                         self._attempts, state, self.original, origin, self._context, lane
                     )
             else:
-                await self._run_until_it_stops()
+                occasion = "undo" if state.is_undoing else "" if state.is_new else "resume"
+                with self.flow.watching(self.original, occasion, state.id) as stopped:
+                    await self._run_until_it_stops()
+                    stopped(state.run.state, journal.failure.type if journal.failure else None)
         finally:
             self.flow.stats.durations.observe(perf_counter() - began)
 
@@ -144,8 +147,7 @@ class Execution:
         journal.attempts.clear()
         if resume.skip:
             journal.left_out, journal.result = journal.step, resume.result
-            return
-        if resume.again or resume.go_on_at:
+        elif resume.again or resume.go_on_at:
             journal.has_intent, journal.left_out, journal.result = False, "", None
         if resume.go_on_at == FROM_THE_START and not state.is_undoing:
             journal.progress, journal.begun, state.waited_at = None, None, ""

@@ -7,13 +7,19 @@ from msgspec.structs import replace
 from metroline.core.errors import Failure
 from metroline.core.run_context import RunContext
 from metroline.delivery.attempts import Attempts
+from metroline.flow.flow import Flow
 from metroline.flow.outcome import Rejected
-from metroline.flow.stored_progress import CannotGoOn, StoredProgress, read_progress
+from metroline.flow.progress import StepRef
+from metroline.flow.replay_start import progress_or_none
+from metroline.flow.stored_progress import CannotGoOn, StoredProgress
 from metroline.kafka.lane import Lane
 from metroline.kafka.retry_headers import MAX_MESSAGE_BYTES, Origin, texts_of
 from metroline.message import Message
 from metroline.runs.run_state import RunState, with_stored
-from metroline.tables.runs.records import StoredFailure
+from metroline.tables.runs.records import Journal, StoredFailure
+
+#: In place of an id, so that runs which stand at one place have one outline.
+_ANY_RUN = b"?"
 
 
 def note_failure(state: RunState, failure: Failure, attempt: int = 1) -> None:
@@ -38,7 +44,8 @@ async def write_letter(
     vars = original.vars
     with suppress(CannotGoOn):  # The letter matters more than what `on-failure` sees.
         vars = with_stored(original, stored.vars).vars
-    ending = Rejected(failure, _pointer(attempts, state), stored.attempt, vars)
+    pointer = replace(outline_of(attempts.flow, journal), run=state.id).encode()
+    ending = Rejected(failure, pointer, stored.attempt, vars)
     await state.table.confirm_ownership()
     original = replace(original, attempt=stored.attempt)
     await attempts.give_up(original, origin, ending, context, lane.sleep)
@@ -46,12 +53,14 @@ async def write_letter(
     await state.save("failed")
 
 
-def _pointer(attempts: Attempts, state: RunState) -> bytes:
-    """The letter says where the run stands, but only the run has its values."""
-    journal, place = state.journal, StoredProgress(attempts.flow.steps)
-    if journal.progress:
-        with suppress(CannotGoOn):  # That it is damaged is the letter's own error.
-            place = read_progress(journal.progress)
+def outline_of(flow: Flow, journal: Journal) -> StoredProgress:
+    """Where a run stands, without its values. That is enough to tell how it would go on."""
+    if journal.reason is not None:
+        steps = (StepRef("", 0, "", journal.step),)
+        return StoredProgress(steps, failed=0, run=_ANY_RUN, is_undoing=True)
+    place = StoredProgress(flow.steps)
+    if progress := journal.begun or journal.progress:
+        place = progress_or_none(progress) or replace(place, lost="it is damaged")
     failed = next((n for n, ref in enumerate(place.steps) if ref.label == journal.step), None)
     where = (place.steps, place.place, place.relation, place.ahead, place.parts)
-    return StoredProgress(*where, failed=failed, run=state.id).encode()
+    return StoredProgress(*where, failed=failed, lost=place.lost, run=_ANY_RUN)

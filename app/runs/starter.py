@@ -12,7 +12,6 @@ from metroline.delivery.attempts import HOLD_SECONDS, Attempts, HoldKey
 from metroline.flow.batch import Remainder
 from metroline.flow.flow import BURST, Flow, ValueTooLarge
 from metroline.flow.outcome import Rejected
-from metroline.flow.stored_progress import CannotGoOn, read_progress
 from metroline.gate.gate import Gate
 from metroline.kafka import retry_headers
 from metroline.kafka.lane import Lane
@@ -22,9 +21,7 @@ from metroline.kafka.retry_headers import Origin
 from metroline.message import Message
 from metroline.tables.format import store_headers
 from metroline.tables.runs.commands import (
-    FROM_THE_START,
     Content,
-    Resume,
     RunCommand,
     Start,
     run_id,
@@ -97,18 +94,12 @@ class RunStarter(Attempts):
     async def again(
         self, lane: Lane, record: Record, context: RunContext, origin: Origin, attempt: int
     ) -> None:
-        """A run's letter resumes that run. An older retry or letter gets a run of its own."""
-        progress, stored = retry_headers.progress_in(record), None
-        with suppress(CannotGoOn):  # Its run then fails, and says that it is damaged.
-            stored = read_progress(progress) if progress else None
-        if stored and stored.run:
-            resume = Resume(stored.run, replays=origin.replays, go_on_at=stored.go_on_at)
-            resume.skip = stored.left_out is not None
-            resume.content = _content_of(record) if stored.go_on_at == FROM_THE_START else None
-            await self._send_command(resume, lane)
-        else:
-            has_run_before = attempt > 1 or bool(origin.replays)
-            await self._start(lane, record, context, origin, has_run_before, progress)
+        """A retry or a letter from before its flow was durable gets a run of its own."""
+        has_run_before, progress = (
+            attempt > 1 or bool(origin.replays),
+            retry_headers.progress_in(record),
+        )
+        await self._start(lane, record, context, origin, has_run_before, progress)
 
     async def _start(
         self,

@@ -32,6 +32,11 @@ def family_of(flow: str, message_id: str) -> bytes:
     return blake2b(f"{flow}\0{message_id}".encode(), digest_size=_FAMILY_BYTES).digest()
 
 
+def id_of_a_runs_letter(flow: str, message_id: str, run: bytes, replays: int) -> bytes:
+    """One record can have several runs, if it was reprocessed."""
+    return family_of(flow, message_id) + (zlib.crc32(b"%d" % replays + run) | 1 << 31).to_bytes(4)
+
+
 def partition_of(letter: bytes, partitions: int) -> int:
     """A letter is in the partition of the one that it is a failed replay of."""
     return zlib.crc32(letter[:_FAMILY_BYTES]) % partitions
@@ -111,6 +116,8 @@ class Add(Guarded, tag=1):
     outline: bytes = b""
     #: Whether to start it at its first step would repeat an effect.
     is_under_way: bool = False
+    #: In a durable flow, the run that has failed.
+    run: bytes = b""
 
     def __post_init__(self) -> None:
         if not 0 <= self.origin.replays < 2**32:
@@ -126,6 +133,9 @@ class Add(Guarded, tag=1):
 
     def ids(self, replays: int) -> tuple[bytes, bytes]:
         """The usual one, and one in the same partition for when another group's letter has it."""
+        if self.run:
+            own = id_of_a_runs_letter(self.consumer, self.origin.message_id, self.run, replays)
+            return own, own
         family = family_of(self.consumer, self.origin.message_id)
         spare = zlib.crc32(f"{replays}\0{self.group}".encode()) | 1 << 31
         return family + (replays % 2**32).to_bytes(4), family + spare.to_bytes(4)
@@ -182,6 +192,16 @@ class Resolve(Guarded, tag=2):
 class Reopen(Stored, tag=3):
     letter: LetterId
     why: str
+
+    def record(self, partitions: int) -> Outgoing:
+        return Outgoing(None, self.encode(), (), partition_of(self.letter, partitions))
+
+
+class Settle(Guarded, tag=8):
+    """Its run has been resumed or cancelled. This can come before the letter itself."""
+
+    letter: LetterId
+    event: Event
 
     def record(self, partitions: int) -> Outgoing:
         return Outgoing(None, self.encode(), (), partition_of(self.letter, partitions))
@@ -299,8 +319,9 @@ class QueuedReplay(Guarded):
         return Source(location.connection, topic, None, self.consumer)
 
 
-Command = Add | Resolve | Reopen | Audit | Reprocess | JobProgress | Cancel
+Command = Add | Resolve | Reopen | Settle | Audit | Reprocess | JobProgress | Cancel
 read_command = Reader[Command](Command).read
+read_settle = Reader[Settle](Settle).read
 read_add = Reader[Add](Add).read
 read_content = Reader[LetterContent](LetterContent).read
 read_replay = Reader[QueuedReplay](QueuedReplay).read

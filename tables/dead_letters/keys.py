@@ -10,6 +10,8 @@ j request           a Job: a replay that is under way
 q request time id   a letter that waits in it
 r request part      how many letters a command has changed
 x time id           a resolved letter, and when it goes
+p id                the Settle of a letter that has not come yet, or whose run was cancelled
+y time id           when that is forgotten
 s id                a Reprocess that is under way
 a age id            an Audit entry
 """
@@ -24,6 +26,7 @@ State = Literal["open", "replayed", "discarded"]
 SUMMARY, BODY, PREVIEW, ID, CAUSE = b"l", b"b", b"h", b"i", b"c"
 JOB, QUEUED, RECEIPT, PURGE = b"j", b"q", b"r", b"x"
 REPROCESS, AUDIT, EDIT = b"s", b"a", b"e"
+SETTLED, SETTLED_EXPIRY = b"p", b"y"
 #: The age and the id, in a summary's key.
 PLACE = slice(2, None)
 _END_OF_TIME = 2**48 - 1

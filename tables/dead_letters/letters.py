@@ -2,7 +2,14 @@
 
 from metroline.tables.dead_letters import keys
 from metroline.tables.dead_letters.causes import cause_id, cause_of
-from metroline.tables.dead_letters.commands import Add, Event, LetterContent, read_add
+from metroline.tables.dead_letters.commands import (
+    Add,
+    Event,
+    LetterContent,
+    Settle,
+    read_add,
+    read_settle,
+)
 from metroline.tables.dead_letters.keys import Cause, State, Summary
 from metroline.tables.dead_letters.summaries import Preview, preview_of
 from metroline.tables.format import moment
@@ -52,7 +59,7 @@ class Letters:
         event = add.event
         if any(step.at == event.at and step.action == event.action for step in known.history):
             return True
-        if event.action == "skipped" or add.origin.replays:
+        if event.action == "skipped" or (add.origin.replays and not add.run):
             return False
         if add.location == self.head(known).add.location and add.content:
             return True  # A record with no timestamp gets another time whenever it is read.
@@ -66,6 +73,24 @@ class Letters:
         summary = Summary(letter, add.consumer, "open", add.event.at, *error, cause, history)
         self._transaction.put(keys.BODY + summary.key[keys.PLACE], stored)
         self._store(summary)
+        if add.run and (early := self._transaction.get(keys.SETTLED + letter)):
+            self._transaction.delete(keys.SETTLED + letter)
+            self.settle(read_settle(early))
+
+    def settle(self, settle: Settle) -> None:
+        """Whatever an operator has done to the letter meanwhile, this is what its run has done."""
+        letter, event = settle.letter, settle.event
+        summary, is_cancelled = self.find(letter), event.action == "discarded"
+        if is_cancelled or not summary:
+            self._transaction.put(keys.SETTLED + letter, settle.encode())
+            expiry = keys.SETTLED_EXPIRY + moment(event.at + KEEP_RESOLVED_MS) + letter
+            self._transaction.put(expiry, b"")
+        if summary and (is_cancelled or summary.state != "replayed"):
+            self.change(summary, "discarded" if is_cancelled else "replayed", event)
+
+    def is_final(self, letter: bytes) -> bool:
+        """Its run was cancelled, so it cannot be reopened."""
+        return self._transaction.get(keys.SETTLED + letter) is not None
 
     def change(self, summary: Summary, state: State, event: Event, queued_in: bytes = b"") -> None:
         self._unstore(summary)
@@ -81,6 +106,8 @@ class Letters:
 
     def purge(self, summary: Summary) -> None:
         self.keep_edit(summary, None)
+        if self.is_final(summary.id):
+            self._transaction.delete(keys.SETTLED + summary.id)
         self._unstore(summary)
         self._transaction.delete(keys.BODY + summary.key[keys.PLACE])
         self._transaction.delete(keys.ID + summary.id)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from hashlib import blake2b
 from itertools import islice
+from typing import NamedTuple
 
 from metroline.kafka.records import Outgoing, Record
 from metroline.tables.dead_letters import keys
@@ -18,6 +19,7 @@ from metroline.tables.dead_letters.commands import (
     Reopen,
     Reprocess,
     Resolve,
+    Settle,
     read_command,
 )
 from metroline.tables.dead_letters.keys import Job, Summary
@@ -26,6 +28,7 @@ from metroline.tables.dead_letters.owners import Owner, Owners
 from metroline.tables.dead_letters.summaries import target_of
 from metroline.tables.format import Unreadable, moment, number
 from metroline.tables.jobs import rules as jobs
+from metroline.tables.runs.commands import Content, Discard, Resume
 from metroline.tables.storage.transaction import Transaction
 from metroline.tables.unreadable import keep_unreadable
 
@@ -35,19 +38,26 @@ CATCH_UP_MICROS = 1_000_000
 SHARE = 0.5
 
 
+class OutputTopics(NamedTuple):
+    replays: str
+    #: The commands of the table of runs.
+    runs: str
+    partitions: int
+
+
 class LetterRules:
     takes_commands = True
 
     def __init__(
         self,
-        replays_topic: str,
+        topics: OutputTopics,
         owners: Owners,
         transaction: Transaction,
         is_shut: Callable[[str], bool] = lambda flow: False,
     ) -> None:
         self._is_shut = is_shut
         self._owners = owners
-        self._topic = replays_topic
+        self._topics = topics
         self._transaction = transaction
         self._letters = Letters(transaction)
 
@@ -64,6 +74,8 @@ class LetterRules:
                 summary = self._letters.find(command.letter)
                 if summary and summary.state == "replayed":
                     self._reopen(summary, record.timestamp, command.why)
+            case Settle():
+                self._letters.settle(command)
             case Resolve():
                 self._resolve(command, record.timestamp)
             case Reprocess():
@@ -87,7 +99,10 @@ class LetterRules:
         for summary in map(self._letters.find, command.letters):
             if not summary or summary.state != ("discarded" if reopens else "open"):
                 continue
+            if reopens and self._letters.is_final(summary.id):
+                continue
             if command.action != "replayed":
+                self._tell_its_run(summary, reopens)
                 self._letters.change(summary, "open" if reopens else "discarded", event)
                 count += 1
             elif summary.queued_in or not (flow := self._target(summary, command.into).flow):
@@ -98,6 +113,17 @@ class LetterRules:
                 self._enqueue(summary, flow, command, now)
                 count += 1
         self._transaction.put(receipt, number(count))
+
+    def _tell_its_run(self, summary: Summary, is_reopened: bool) -> None:
+        if not (run := self._letters.head(summary).add.run):
+            return
+        topic = self._topics.runs
+        record = Discard(run, summary.id, is_reopened).record(self._topics.partitions)
+        if refusal := self._transaction.refusal(topic, record):
+            text = f"A run is out of step with its dead letter, as {topic} cannot be written"
+            self._transaction.problems.add(f"{text}: {refusal.cause}.")
+        else:
+            self._transaction.emit(topic, record)
 
     def _target(self, summary: Summary, into: str) -> Owner:
         return target_of(self._letters.head(summary), self._owners, into)
@@ -125,11 +151,16 @@ class LetterRules:
         replay.restart = order.restart._replace(at=FROM_START) if event.edited else order.restart
         # As in the consumer, messages with one key do not run together.
         key = (content and content.key) or summary.id
-        record = Outgoing(blake2b(key, digest_size=8).digest(), replay.encode())
-        if refusal := self._transaction.refusal(self._topic, record):
-            self._reopen(summary, event.at, f"{self._topic} refuses its replay: {refusal.cause}")
+        if add.run:
+            resume = _resume_for(add.run, replay, event)
+            topic, record = self._topics.runs, resume.record(self._topics.partitions)
+        else:
+            digest = blake2b(key, digest_size=8).digest()
+            topic, record = self._topics.replays, Outgoing(digest, replay.encode())
+        if refusal := self._transaction.refusal(topic, record):
+            self._reopen(summary, event.at, f"{topic} refuses its replay: {refusal.cause}")
             return False
-        self._transaction.emit(self._topic, record)
+        self._transaction.emit(topic, record)
         self._letters.change(summary, "replayed", event)
         self._letters.keep_edit(summary, edit if event.edited else None)
         return True
@@ -161,6 +192,10 @@ class LetterRules:
                 break
             if summary := self._letters.find(key[-16:]):
                 self._letters.purge(summary)
+        forgotten = store.head(keys.SETTLED_EXPIRY, keys.SETTLED_EXPIRY + moment(now))
+        for key, _ in islice(forgotten, 100):
+            transaction.delete(key)
+            transaction.delete(keys.SETTLED + key[-16:])
         old_receipts = store.head(keys.RECEIPT, keys.RECEIPT + moment(now - KEEP_RECEIPTS_MS))
         for key, _ in islice(old_receipts, 100):
             transaction.delete(key)
@@ -189,3 +224,13 @@ class LetterRules:
                 job.next_at = max(job.next_at, now * 1000 - CATCH_UP_MICROS) + job.interval
                 transaction.changes[keys.JOB + request] = job.encode()
         transaction.delete(keys.JOB + request)
+
+
+def _resume_for(run: bytes, replay: QueuedReplay, event: Event) -> Resume:
+    """The run has the message and its progress, so its letter only says how to go on."""
+    resume = Resume(run, event.by, event.note, replays=replay.origin.replays)
+    resume.go_on_at, resume.skip = replay.restart
+    resume.letter, resume.flow, resume.renewal = replay.letter, replay.consumer, replay.renewal
+    if event.edited and (edit := replay.content):
+        resume.content = Content(edit.key, edit.value, edit.headers)
+    return resume

@@ -113,6 +113,8 @@ class Letter(Shown):
     failed_again: str | None = None
     mended: Mended | UnsetType | None = UNSET
     steps: Standing | UnsetType | None = UNSET
+    #: In a durable flow, the id of the run that has failed.
+    run: str | UnsetType = UNSET
 
 
 class Search(msgspec.Struct):
@@ -288,4 +290,5 @@ def _show(store: StateStore, summary: Summary, head: Preview, owners: Owners) ->
         head.is_cut,
         resolved=resolution_of(summary),
         failed_again=failed_again(store, summary, add),
+        run=add.run.hex() or UNSET,
     )

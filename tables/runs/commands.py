@@ -74,6 +74,10 @@ class ClaimResult(RunCommand, tag=7):
 class Cancel(RunCommand, tag=3):
     by: str = ""
     note: str = ""
+    #: As in a Resume.
+    version: int | None = None
+    #: Nothing is done if it is in doubt, since the operator has not seen that.
+    spares_doubt: bool = False
 
     @property
     def reason(self) -> str:
@@ -99,11 +103,23 @@ class Resume(RunCommand, tag=4):
     again: bool = False
     #: A mended message, with which it starts again.
     content: Content | None = None
+    #: If it comes from a dead letter: its id, and the flow that has it now.
+    letter: bytes = b""
+    flow: str = ""
+    #: What its message's id is to end in, if it runs as new.
+    renewal: str = ""
+
+
+class Discard(RunCommand, tag=8):
+    """Its dead letter was discarded, or has been reopened. Nothing is undone."""
+
+    letter: bytes
+    is_reopened: bool = False
 
 
 FROM_THE_START = "start"
 
-Command = Start | Answer | Cancel | Resume | Claim | Release | ClaimResult
+Command = Start | Answer | Cancel | Resume | Discard | Claim | Release | ClaimResult
 
 read_command = Reader[Command](Command).read
 read_start = Reader[Start](Start).read

@@ -8,6 +8,7 @@ from typing import Literal
 
 import msgspec
 
+from metroline.kafka.retry_headers import Origin
 from metroline.tables.format import Reader, Stored
 from metroline.tables.runs.commands import Cancel, Resume
 
@@ -21,10 +22,13 @@ State = Literal[
     "cancelled",
     "failed",
     "in-doubt",
+    "discarded",
 ]
 Outcome = Literal["running", "waiting", "done", "failed", "skipped", "in-doubt", "cancelled"]
 #: Nothing follows these. A run that has failed or is in doubt waits for an operator.
 FINAL_STATES = ("done", "cancelled")
+#: One whose dead letter is discarded has ended too, unless that letter is reopened.
+ENDED_STATES = (*FINAL_STATES, "discarded")
 #: The `due` of a run that has not waited yet. Such runs start in the order of their numbers.
 NEW = 0
 
@@ -74,6 +78,8 @@ class Run(Stored):
     claim: bytes | None = None
     #: It does not know yet whether its message's id belongs to another run.
     is_claiming: bool = False
+    #: Where its record is.
+    origin: Origin = Origin("", 0, 0, 0)
 
 
 class StepEntry(Stored):

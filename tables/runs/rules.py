@@ -8,6 +8,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from metroline.kafka.records import HeldUp, Outgoing, Record
+from metroline.tables.dead_letters.commands import Reopen, Settle
+from metroline.tables.dead_letters.letters import KEEP_RESOLVED_MS
 from metroline.tables.format import Unreadable, moment, number
 from metroline.tables.metro.answers import Answer
 from metroline.tables.metro.commands import OPERATION_BYTES, Withdraw
@@ -16,6 +18,7 @@ from metroline.tables.runs.commands import (
     Cancel,
     Claim,
     ClaimResult,
+    Discard,
     Release,
     Resume,
     RunCommand,
@@ -24,7 +27,9 @@ from metroline.tables.runs.commands import (
     read_command,
     read_start,
 )
+from metroline.tables.runs.letters import letter_id, mended, settled_by, why_lost
 from metroline.tables.runs.records import FINAL_STATES, NEW, Run, read_run
+from metroline.tables.runs.refusals import CHANGED, refusal_of
 from metroline.tables.runs.saving import History, Save
 from metroline.tables.storage.transaction import Transaction
 from metroline.tables.unreadable import keep_unreadable
@@ -36,6 +41,7 @@ PRUNING_SHARE = 0.25
 class CommandTopics(NamedTuple):
     metro: str
     runs: str
+    letters: str
     #: Of each.
     partitions: int
 
@@ -81,11 +87,30 @@ class RunRules:
         elif isinstance(command, ClaimResult):
             if run and run.is_claiming:
                 self._settle_claim(command, run)
-        elif run and run.state not in FINAL_STATES:
-            if isinstance(command, Cancel):
-                self._cancel(command, run)
-            else:
-                self._resume(command, run)
+        elif isinstance(command, Discard):
+            if run and letter_id(command.run, run) == command.letter:
+                self._discard(command, run)
+        elif isinstance(command, Resume) and command.letter and (why := why_lost(command, run)):
+            self._tell_letters(Reopen(command.letter, why))
+        else:
+            self.steer(command)
+
+    def steer(self, command: Cancel | Resume) -> str | None:
+        """Gives the reason if it changes nothing."""
+        run = self._run(command.run)
+        if reason := refusal_of(command, run) if run else CHANGED:
+            return reason
+        assert run
+        new = (
+            self._cancelled(command, run)
+            if isinstance(command, Cancel)
+            else self._resumed(command, run)
+        )
+        if run.state == "failed":
+            new.replays = max(new.replays, run.replays + 1)  # Its next failure is another letter.
+            self._tell_letters(settled_by(command, run, self._now))
+        self._write(command.run, run, new)
+        return None
 
     def close(self) -> None:
         transaction = self._transaction
@@ -100,6 +125,7 @@ class RunRules:
         names = (start.key, start.business_key, start.order_key, is_queued)
         run = Run(start.flow, transaction.next_number(), *names, now, now)
         run.replays, run.keeps_order = start.origin.replays, start.keeps_order
+        run.origin = start.origin
         if start.claim:
             run.claim, run.is_claiming, run.due = start.claim, True, None
             self._tell_runs(Claim(start.claim, start.run))
@@ -133,30 +159,32 @@ class RunRules:
         if run.state == "waiting":
             self._write(answer.run, run, self._woken(run))
 
-    def _cancel(self, cancel: Cancel, run: Run) -> None:
-        if run.is_undoing or (run.cancel and run.state not in ("failed", "in-doubt")):
-            return
+    def _cancelled(self, cancel: Cancel, run: Run) -> Run:
         new = replace(self._woken(run), cancel=cancel, is_claiming=False)
         if run.state == "in-doubt":  # The operator has seen that, so it needs no other answer.
             new.resume = Resume(cancel.run, cancel.by, again=True)
-        self._write(cancel.run, run, new)
+        return new
 
-    def _resume(self, resume: Resume, run: Run) -> None:
-        if resume.replays:
-            is_wanted = resume.replays > run.replays and run.state == "failed"
-        else:
-            is_settled = run.state != "in-doubt" or resume.skip or resume.again
-            has_stopped = run.state in ("failed", "in-doubt", "sleeping", "retrying")
-            is_wanted = resume.version in (None, run.version) and has_stopped and is_settled
-        if not is_wanted:
-            return
-        if resume.content and not run.is_undoing:
+    def _resumed(self, resume: Resume, run: Run) -> Run:
+        if (resume.content or resume.renewal) and not run.is_undoing:
             key = keys.MESSAGE + resume.run
-            start = replace(read_start(self._transaction.get(key)), content=resume.content)
-            self._transaction.put(key, start.encode())
-        new = replace(self._woken(run), resume=replace(resume, content=None))
-        new.replays = max(run.replays + (run.state == "failed"), resume.replays)
-        self._write(resume.run, run, new)
+            self._transaction.put(key, mended(read_start(self._transaction.get(key)), resume))
+        return replace(
+            self._woken(run),
+            resume=replace(resume, content=None),
+            replays=max(run.replays, resume.replays),
+        )
+
+    def _discard(self, discard: Discard, run: Run) -> None:
+        """It is kept as long as its letter, which an operator can reopen."""
+        id, until = discard.run, self._now + KEEP_RESOLVED_MS
+        if run.state == "failed" and not discard.is_reopened:
+            if run.wait:
+                self._leave_wait(id, run, took_answer=False)
+            ended = replace(run, state="discarded", wait=None, kept_until=until, known_until=until)
+            self._write(id, run, ended)
+        elif run.state == "discarded" and discard.is_reopened and not run.is_forgotten:
+            self._write(id, run, replace(run, state="failed", kept_until=None))
 
     def _woken(self, run: Run) -> Run:
         """A run that is running already keeps its place among those that are due."""
@@ -191,6 +219,8 @@ class RunRules:
 
     def _after(self, save: Save, run: Run) -> Run:
         """An operator may have asked for something that the owner had not seen when it saved."""
+        if run.state == "discarded":  # Before the owner had stored that its letter is written.
+            return replace(run, due=None)
         state, journal = save.state, save.journal
         new = replace(run, wait=save.wait, is_undoing=journal.reason is not None)
         new.business_key = save.business_key or run.business_key
@@ -227,6 +257,15 @@ class RunRules:
 
     def _tell_runs(self, command: RunCommand) -> None:
         self._emit(self._topics.runs, command.record(self._topics.partitions))
+
+    def _tell_letters(self, command: Settle | Reopen) -> None:
+        """Flows run without that table, so it holds up no run."""
+        topic, record = self._topics.letters, command.record(self._topics.partitions)
+        if refusal := self._transaction.refusal(topic, record):
+            text = f"A dead letter is out of step with its run, as {topic} cannot be written"
+            self._transaction.problems.add(f"{text}: {refusal.cause}.")
+        else:
+            self._transaction.emit(topic, record)
 
     def _emit(self, topic: str, command: Outgoing) -> None:
         if refusal := self._transaction.refusal(topic, command):
@@ -267,8 +306,9 @@ class RunRules:
             transaction.delete(keys.JOURNAL + id)
             if transaction.get(keys.MESSAGE + id) is not None:
                 transaction.delete(keys.MESSAGE + id)
-            for key, _ in transaction.store.under(keys.VALUES + id):
-                transaction.delete(key)
+            for kind in (keys.VALUES, keys.FINISHED)[: 1 + (run.state == "discarded")]:
+                for key, _ in transaction.store.under(kind + id):
+                    transaction.delete(key)
             self._tallies[keys.place_of(run)] -= 1
         if run.known_until <= now:
             transaction.delete(keys.RUN + id)

@@ -12,7 +12,7 @@ import msgspec
 from metroline.tables.browse import Stores, store_of
 from metroline.tables.format import number
 from metroline.tables.runs import keys
-from metroline.tables.runs.records import Journal, Run, State, read_journal, read_run
+from metroline.tables.runs.records import ENDED_STATES, Journal, Run, State, read_journal, read_run
 from metroline.tables.storage.state_store import StateStore, end_of
 
 #: Fewer than of other tables, as a run's journal can be large.
@@ -35,16 +35,27 @@ class Search(msgspec.Struct):
     key: str | None = None
     state: State | None = None
     step: str | None = None
+    is_unended: bool = False
+    #: Also those that may yet turn out to repeat another's `message-id`.
+    with_claiming: bool = False
 
     def may_be_at(self, place: Place) -> bool:
+        if self.is_unended and place.state in ENDED_STATES:
+            return False
         is_at_step = self.step in (None, place.step) or place.state in _MOVING
         return self.flow in (None, place.flow) and self.state in (None, place.state) and is_at_step
 
     def matches(self, store: StateStore, id: bytes, run: Run) -> bool:
-        """For a run that the index has under its key."""
-        if not self.may_be_at(Place(run.flow, run.state, run.step)):
+        if self.key is not None and keys.by_key(self.key) not in map(keys.by_key, _keys_of(run)):
+            return False
+        is_hidden = run.is_claiming and not self.with_claiming
+        if is_hidden or not self.may_be_at(Place(run.flow, run.state, run.step)):
             return False
         return self.step in (None, run.step) or self.step == journal_of(store, id).step
+
+
+def _keys_of(run: Run) -> Iterator[str]:
+    return filter(None, (run.key, run.business_key))
 
 
 def run_of(store: StateStore, id: bytes) -> Run | None:

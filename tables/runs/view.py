@@ -10,12 +10,21 @@ from itertools import islice
 import msgspec
 
 from metroline.tables import browse
-from metroline.tables.browse import Row, Rows, Shown, Stores, Window, as_time
+from metroline.tables.browse import Bytes, Header, Row, Rows, Shown, Stores, Window, as_time
 from metroline.tables.format import moment, number
 from metroline.tables.runs import keys
-from metroline.tables.runs.commands import read_start
+from metroline.tables.runs.commands import Content, read_start
 from metroline.tables.runs.letters import letter_id
-from metroline.tables.runs.records import NEW, Journal, Outcome, Run, State, StepEntry
+from metroline.tables.runs.records import (
+    NEW,
+    Journal,
+    Outcome,
+    Run,
+    State,
+    StepEntry,
+    StepValues,
+    read_values,
+)
 from metroline.tables.runs.search import Search, journal_of, matching, run_of, step_of
 from metroline.tables.storage.state_store import StateStore
 
@@ -45,6 +54,7 @@ class ShownRun(Shown):
     flow: str
     business_key: str | None
     key: str | None
+    message_id: str
     state: State
     step: str | None
     started_at: datetime
@@ -57,8 +67,27 @@ class ShownRun(Shown):
     reason: str | None
 
 
+class Call(Shown):
+    """`target` is a request, a statement, a topic or a line. If `cut`, only the start is kept."""
+
+    target: str
+    sent: str | None
+    status: int | None
+    got: str | None
+    cut: bool
+
+
+class RunMessage(Shown):
+    key: Bytes | None
+    value: Bytes | None
+    headers: list[Header]
+
+
 class RunStep(Shown):
-    """`error` is of its last attempt that has failed. One that `is-undo` is a step of an `undo`."""
+    """`error` is of its last attempt that has failed. One that `is-undo` is a step of an `undo`.
+
+    With `history: {values: true}`, `calls` has what its last attempt has sent and got.
+    """
 
     step: str
     part: str | None
@@ -68,10 +97,15 @@ class RunStep(Shown):
     ended_at: datetime | None
     error: str | None
     is_undo: bool
+    calls: list[Call]
+    calls_dropped: int
 
 
 class WholeRun(ShownRun):
-    """`steps-dropped` are missing from the middle of a long history."""
+    """`steps-dropped` are missing from the middle of a long history.
+
+    Its `vars`, and its `message` once it has ended, need `history: {values: true}`.
+    """
 
     steps: list[RunStep]
     steps_dropped: int
@@ -79,6 +113,9 @@ class WholeRun(ShownRun):
     letter: str | None
     #: When its history is deleted, once it has ended.
     kept_until: datetime | None
+    message: RunMessage | None
+    #: Each as JSON, as far as its last stored step.
+    vars: dict[str, str] = msgspec.field(default_factory=dict)
 
 
 def shown(id: bytes, run: Run, journal: Journal, most: int | None = LISTED_CHARACTERS) -> ShownRun:
@@ -90,6 +127,7 @@ def shown(id: bytes, run: Run, journal: Journal, most: int | None = LISTED_CHARA
         run.flow,
         run.business_key,
         run.key,
+        run.origin.message_id,
         run.state,
         step_of(run, journal) or None,
         as_time(run.started_at),
@@ -105,19 +143,27 @@ def shown(id: bytes, run: Run, journal: Journal, most: int | None = LISTED_CHARA
 def whole_run(store: StateStore, id: bytes) -> WholeRun | None:
     if not (run := run_of(store, id)):
         return None
-    journal, letter = journal_of(store, id), None
-    if run.state == "failed" and not journal.owes_letter:
-        letter = letter_id(run, read_start(store.get(keys.MESSAGE + id)).origin).hex()
+    journal, start = journal_of(store, id), store.get(keys.MESSAGE + id)
+    has_letter = run.state in ("failed", "discarded") and not journal.owes_letter
     return WholeRun(
         **msgspec.structs.asdict(shown(id, run, journal, None)),
-        steps=list(map(_step, journal.history)),
+        steps=[_step(store, id, entry) for entry in journal.history],
         steps_dropped=journal.dropped,
-        letter=letter,
+        letter=letter_id(id, run).hex() if has_letter else None,
+        message=_message(read_start(start).content) if start else None,
         kept_until=None if run.kept_until is None else as_time(run.kept_until),
     )
 
 
-def _step(entry: StepEntry) -> RunStep:
+def _message(content: Content) -> RunMessage:
+    return RunMessage(
+        Bytes.of(content.key), Bytes.of(content.value), Header.list_of(content.headers)
+    )
+
+
+def _step(store: StateStore, id: bytes, entry: StepEntry) -> RunStep:
+    stored = entry.values and store.get(keys.VALUES + id + number(entry.values))
+    values = read_values(stored) if stored else StepValues([], 0)
     return RunStep(
         entry.step,
         entry.part or None,
@@ -127,6 +173,8 @@ def _step(entry: StepEntry) -> RunStep:
         None if entry.ended_at is None else as_time(entry.ended_at),
         entry.error or None,
         entry.is_undo,
+        [Call(*msgspec.structs.astuple(one)) for one in values.exchanges],
+        values.dropped,
     )
 
 

@@ -3,7 +3,7 @@
 from metroline.config.model import Config
 from metroline.kafka.records import Record
 from metroline.tables.dead_letters.owners import Owners
-from metroline.tables.dead_letters.rules import LetterRules
+from metroline.tables.dead_letters.rules import LetterRules, OutputTopics
 from metroline.tables.dead_letters.summaries import INDEXES
 from metroline.tables.storage.offline import OfflineTask
 
@@ -23,7 +23,8 @@ def owners(brokers=BROKERS, triggers=(), **flows):
 class Table(OfflineTask):
     def __init__(self, path, owners):
         self.owners = owners
-        super().__init__(path, lambda one: LetterRules("replays", self.owners, one), INDEXES)
+        topics = OutputTopics("replays", "runs", 1)
+        super().__init__(path, lambda one: LetterRules(topics, self.owners, one), INDEXES)
 
     def at(self, now, *commands):
         """Return how many replays it sends."""

@@ -1,5 +1,7 @@
 """Operators see where each run stands, and cancel or resume it."""
 
+import json
+
 from harness import eventually
 from harness.loans import Loans
 
@@ -21,6 +23,7 @@ def whole(worker, loan):
 def test_runs_are_listed_counted_and_shown_with_their_steps(app):
     loans = Loans(app)
     loans.flow["steps"] = [loans.reserve, loans.wait, loans.book]
+    loans.flow["history"] = {"values": True}
     worker = app.start()
     loans.apply_for("booked", reserve=[503])
     loans.apply_for("rejected", book=[422])
@@ -54,9 +57,121 @@ def test_runs_are_listed_counted_and_shown_with_their_steps(app):
         ("book", 1, "done"),
     ]
     assert "503" in steps[0]["error"]
+    [call] = steps[0]["calls"]
+    assert (call["status"], call["got"]) == (200, '{"id": "R-booked"}')
+    assert "approved" in steps[1]["calls"][0]["got"]
+    assert whole(worker, "booked")["message"]["value"] == {"text": '{"loan": "booked"}'}
+    assert "approved" in json.loads(whole(worker, "booked")["vars"]["fraud"])["value"]
     waiting = whole(worker, "unanswered")
+    assert json.loads(waiting["vars"]["reservation"])["status"] == 200
     assert waiting["waits-for"] == {"line": "fraud", "correlation": "unanswered"}
     assert waiting["until"] > waiting["changed-at"]
     eventually(lambda: whole(worker, "rejected")["letter"] == letter["id"])
     assert "422" in whole(worker, "rejected")["error"]["message"]
     assert worker.get(f"/api/runs/{'0' * 32}").status_code == 404
+
+
+def steer(worker, action, loan, **body):
+    return worker.post(f"/api/runs/{whole(worker, loan)['id']}/{action}", body)
+
+
+def refusal(reply):
+    assert reply.status_code == 409, reply.text
+    return reply.json()["detail"]
+
+
+def await_letter(worker, loan, state):
+    """The newest of that loan."""
+    return eventually(lambda: worker.items("/api/dead-letters", q=loan, state=state))[0]
+
+
+def test_an_operator_cancels_and_resumes_runs_and_is_told_what_took_effect(app):
+    loans = Loans(app)
+    loans.reserve["at-most-once"] = True
+    nap = {"name": "nap", "when": "json.loan == 'sleepy'", "sleep": "1d"}
+    loans.flow["steps"] = [loans.reserve, nap, loans.wait, loans.book]
+    worker = app.start()
+    for loan in ("idle-1", "idle-2", "sleepy"):
+        loans.apply_for(loan)
+    for loan in ("arrived", "lost"):
+        loans.apply_for(loan, reserve=[500])
+    waits, doubts = ("waiting", "answer"), ("in-doubt", "reserve")
+    await_states(worker, sleepy=("sleeping", "nap"), arrived=doubts, lost=doubts)
+    await_states(worker, **{"idle-1": waits, "idle-2": waits})
+
+    assert "`skip`" in refusal(steer(worker, "resume", "lost"))
+    assert "waits for an answer" in refusal(steer(worker, "resume", "idle-1"))
+    assert "changed meanwhile" in refusal(steer(worker, "cancel", "idle-1", version=99))
+    assert "no step nowhere" in refusal(steer(worker, "resume", "sleepy", **{"from": "nowhere"}))
+    assert steer(worker, "resume", "lost", skip=True, again=True).status_code == 400
+    assert worker.post("/api/runs/resume", {"filter": {}}).json()["count"] == 0
+
+    everything = worker.post("/api/runs/cancel", {"filter": {}, "dry-run": True}).json()
+    assert (everything["count"], everything["refused"]) == (3, 2)
+    assert "in doubt" in everything["refusal"]
+    assert "3 runs" in refusal(worker.post("/api/runs/cancel", {"filter": {}, "at-most": 2}))
+    body = {"filter": {"step": "answer"}, "note": "Withdrawn"}
+    assert worker.post("/api/runs/cancel", body).json()["count"] == 2
+    await_states(worker, **dict.fromkeys(["idle-1", "idle-2"], ("cancelled", None)))
+    assert loans.paths("idle-1") == ["reserve", "release"]
+    cancelled = whole(worker, "idle-1")
+    assert cancelled["reason"].endswith(": Withdrawn")
+    assert [one["step"] for one in cancelled["steps"] if one["is-undo"]] == ["release"]
+    for action in ("cancel", "resume"):
+        assert "has been cancelled" in refusal(steer(worker, action, "idle-1"))
+
+    assert steer(worker, "resume", "sleepy").ok
+    assert steer(worker, "resume", "lost", again=True).ok
+    assert steer(worker, "resume", "arrived", skip=True, result='{"id": "by-hand"}').ok
+    await_states(worker, sleepy=waits, lost=waits, arrived=waits)
+    assert loans.paths("lost") == ["reserve", "reserve"]
+    assert steer(worker, "cancel", "arrived").json()["reason"].startswith("cancelled by")
+    loans.await_paths("arrived", "reserve", "release")
+    assert loans.calls[-1].message["reservation"] == "by-hand"
+    eventually(lambda: len(worker.items("/api/audit")) == 5)
+    assert worker.items("/api/audit")[-1]["what"] == "cancelled 2 runs"
+
+
+def test_a_failed_run_and_its_letter_stay_in_step(app):
+    loans = Loans(app)
+    loans.flow["steps"] = [loans.reserve, loans.book]
+    worker, letters = app.start(), "/api/dead-letters"
+    for loan in ("resumed", "dropped", "mended"):
+        loans.apply_for(loan, book=[422])
+    loans.apply_for("undone", book=[422], release=[422])
+    ids = {one["key"]["text"]: {"ids": [one["id"]]} for one in worker.await_letters(4)}
+
+    assert steer(worker, "resume", "resumed").ok
+    worker.post(f"{letters}/replay", ids["resumed"])
+    assert await_letter(worker, "resumed", "replayed")["run"] == whole(worker, "resumed")["id"]
+    await_states(worker, resumed=("done", None))
+
+    assert worker.post(f"{letters}/discard", ids["dropped"]).ok
+    await_states(worker, dropped=("discarded", "book"))
+    assert "Reopen" in refusal(steer(worker, "cancel", "dropped"))
+    assert worker.post(f"{letters}/reopen", ids["dropped"]).ok
+    await_states(worker, dropped=("failed", "book"))
+    assert loans.paths("dropped") == ["reserve", "book"]
+
+    body = ids["mended"] | {"edit": {"value": '{"loan": "other"}'}}
+    [plan] = worker.post(f"{letters}/replay", body | {"dry-run": True}).json()["plans"]
+    assert (plan["goes-on-at"], plan["taken-for-repeats"]) == ("reserve", ["reserve"])
+    assert worker.post(f"{letters}/replay", body).ok
+    loans.await_paths("other", "reserve", "book")
+
+    assert steer(worker, "cancel", "undone").ok
+    assert "cancelled" in await_letter(worker, "undone", "discarded")["resolved"]["note"]
+    assert worker.post(f"{letters}/replay", ids["undone"]).json()["count"] == 0
+    assert "cancelled" in refusal(worker.post(f"{letters}/reopen", ids["undone"]))
+    of_the_undo = {"ids": [await_letter(worker, "undone", "open")["id"]]}
+    assert "undoing" in refusal(worker.post(f"{letters}/replay", of_the_undo | {"from": "start"}))
+    assert worker.post(f"{letters}/replay", of_the_undo).ok
+    await_states(worker, undone=("cancelled", None))
+    assert loans.paths("undone") == ["reserve", "book", "release", "release"]
+    assert loans.paths("resumed") == ["reserve", "book", "book"]
+
+    again = {"since": "2020-01-01T00:00:00Z", "key": "resumed"}
+    assert "as-new" in worker.post("/api/flows/payout/reprocess", again).json()["detail"]
+    assert worker.post("/api/flows/payout/reprocess", again | {"as-new": True}).ok
+    loans.await_paths("resumed", "reserve", "book", "book", "reserve", "book")
+    assert len(worker.items("/api/runs", key="resumed")) == 2

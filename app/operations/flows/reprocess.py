@@ -70,6 +70,11 @@ class ReprocessJobs:
     async def reprocess(self, asker: Asker, name: str, body: ReprocessOrder) -> Started:
         """Give a flow the records of a time that it has finished again, beside its live traffic."""
         by, agent = operator(asker), flow_named(self._flows, name)
+        if agent.settings.is_durable and not body.as_new:
+            raise InvalidInput(
+                f"as-new: {name} is durable, so a record that has had a run starts no other. "
+                "Give this to start new runs, or resume the old ones."
+            )
         since, until = _millis(body.since), _millis(body.until) if body.until else now() + 1
         if body.dry_run:  # What is written from now on is not in its count.
             until = min(until, now() + 1)

@@ -9,9 +9,11 @@ import msgspec
 from metroline.agents.table import Table
 from metroline.cluster.peers import TIMEOUT_SECONDS, Peers
 from metroline.cluster.questions import Asker, Question
+from metroline.config.model import Config
 from metroline.operations.errors import NotFound
 from metroline.operations.letters import SEARCH_SECONDS
 from metroline.operations.paging import Asked, Page, Paged, Words, from_owner, page_of, wholeness
+from metroline.operations.runs.variables import variables_of
 from metroline.tables.browse import Rows, Shown, Window
 from metroline.tables.runs import search, view
 from metroline.tables.runs.commands import partition_of
@@ -56,10 +58,13 @@ def parse_id(text: str) -> bytes | None:
 
 
 class RunBrowser:
-    def __init__(self, table: Table | None, peers: Peers) -> None:
+    def __init__(self, table: Table | None, config: Config, peers: Peers) -> None:
         """There is no table if no flow is durable."""
         self._table = table
         self._peers = peers
+        self._with_values = {
+            name for name, one in config.all_consumers.items() if one.history.values
+        }
         if table:
             peers.answer_for(table, LIST, self._local_list)
             peers.answer_for(table, ONE, self._local_one)
@@ -95,7 +100,10 @@ class RunBrowser:
         raise NotFound(NO_SUCH_RUN)
 
     async def _local_one(self, partitions: list[int], id: bytes) -> WholeRun | None:
-        return view.whole_run(self.table.stores[partitions[0]], id)
+        store = self.table.stores[partitions[0]]
+        if (whole := view.whole_run(store, id)) and whole.flow in self._with_values:
+            whole.vars = variables_of(search.journal_of(store, id))
+        return whole
 
     async def list_counts(self, _: Asker, query: CountsQuery) -> Page[RunCount]:
         """How many runs there are, by flow, state and step."""
