@@ -18,6 +18,7 @@ def test_the_demo_sees_every_outcome():
     ended = metroline("demo", "--exit", "--web-port", free_port(), forks=False)
     assert ended.returncode == 0, ended.stdout + ended.stderr
     assert "scripts/bank-reply.js:3" in ended.stdout
+    assert "the bank refused it" in ended.stdout
     assert "Every outcome was as promised." in ended.stdout
 
 

@@ -46,7 +46,7 @@ def test_a_new_project_passes_as_windows_saves_it_and_its_schemas_fit(tmp_path):
         text = (folder / name).read_text()
         (folder / name).write_text(text, encoding="utf-8-sig", newline="\r\n")
     ended = metroline("test", cwd=folder)
-    assert (ended.returncode, ended.stdout.splitlines()[-1]) == (0, "6 passed, 0 failed")
+    assert (ended.returncode, ended.stdout.splitlines()[-1]) == (0, "8 passed, 0 failed")
     again = metroline("init", folder)
     assert again.returncode == 2 and "exists already" in again.stderr
 

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from metroline.core.errors import CommandFailed
-from metroline.local.demo import consumers, instalments, letters, metro, triggers
+from metroline.local.demo import consumers, instalments, letters, loans, metro, triggers
 from metroline.local.demo.stage import DemoStage
 
 
@@ -14,7 +14,7 @@ def play(stay: bool, web_port: int | None) -> None:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="metroline-demo-")))
         stage = DemoStage(folder, cleanup, web_port)
         stage.open()
-        for part in (consumers, triggers, instalments, metro, letters):
+        for part in (consumers, triggers, instalments, metro, loans, letters):
             for scene in part.SCENES:
                 scene(stage)
         stage.scene("Every outcome was as promised.")

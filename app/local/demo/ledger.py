@@ -1,7 +1,8 @@
-"""Stands in for the system that the example's payouts and instalments go to."""
+"""Stands in for the system that the example's payouts, instalments and loans go to."""
 
 import json
 import threading
+from collections import defaultdict
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from typing import Any
 
@@ -17,6 +18,8 @@ class Ledger(HTTPServer):
         self.locked_account = ""
         #: The amount of each request, and the status that it got.
         self.requests: list[tuple[object, int]] = []
+        #: By loan, the path of each request about it.
+        self.loans: defaultdict[str, list[str]] = defaultdict(list)
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def __exit__(self, *_: object) -> None:
@@ -29,6 +32,9 @@ class _Entries(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         entry = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if "loan" in entry:
+            self._answer_for_loan(entry["loan"])
+            return
         status = 503 if self.server.failures_to_come or self.server.is_down else 204
         if self.path == f"/accounts/{self.server.locked_account}/entries":
             status = 409
@@ -36,6 +42,15 @@ class _Entries(BaseHTTPRequestHandler):
         self.server.requests.append((entry["amount"], status))
         self.send_response(status)
         self.end_headers()
+
+    def _answer_for_loan(self, loan: str) -> None:
+        self.server.loans[loan].append(self.path)
+        reply = json.dumps({"id": f"R-{loan}"}).encode()
+        self.send_response(200)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(reply)))
+        self.end_headers()
+        self.wfile.write(reply)
 
     def log_message(self, *_: Any) -> None:
         """The demo tells what happens."""

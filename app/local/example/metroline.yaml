@@ -67,6 +67,30 @@ consumers:
            to: dossiers, failure: unmatched}
       - put-metro: {line: documents}
 
+  # A loan's funds are reserved. It waits for the fraud check, and is then booked or released.
+  fraud-answer:
+    topic: fraud-answers
+    steps: [{put-metro: {line: fraud, correlation: "{{ json.loan }}"}}]
+  loan:
+    topic: loans
+    durable: true
+    business-key: "{{ json.loan }}"
+    steps:
+      - name: reserve
+        http: {service: ledger, path: /reserve, save-as: reservation}
+        at-most-once: true
+        undo:
+          - {name: release, http: {service: ledger, path: "/release/{{ vars.reservation.json.id }}"}}
+      - {name: ask, publish: {topic: fraud-requests}}
+      - try:
+          - name: answer
+            wait-for: {line: fraud, correlation: "{{ json.loan }}", timeout: 2h, save-as: fraud}
+          - {when: "vars.fraud.json.decision != 'approved'", cancel: the bank refused it}
+          - {name: book, http: {service: ledger, path: /book}}
+        catch:
+          - cancel: "{{ error.message }}"
+      - {name: notify, publish: {topic: loans-done}}
+
 triggers:
   # Each payout reaches the ledger in order, however often the ledger fails.
   payout:
@@ -80,6 +104,7 @@ metro:
   lines:
     offers: {ttl: 7d, expired: offers-expired}
     documents: {}
+    fraud: {ttl: 1d, expired: unclaimed-answers}
     errors: {exit: {to: all-errors, every: 1s}}
 
 tables: {partitions: 2}

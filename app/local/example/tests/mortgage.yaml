@@ -55,3 +55,24 @@
   expect:
     calls: [{json: {amount: 1}}, {json: {amount: 3}}, {json: {amount: 1}}, {json: {amount: 2}}]
     held: []
+
+- name: a loan is booked once it is approved, even if its worker is killed
+  stubs: {services: {ledger: {json: {id: R-1}}}}
+  steps:
+    - send: {topic: loans, json: {loan: L-1, amount: 9000}}
+    - expect: {runs: [{key: L-1, state: waiting, step: answer, vars: {reservation.json.id: R-1}}]}
+    - crash: book
+    - send: {topic: fraud-answers, json: {loan: L-1, decision: approved}}
+  expect:
+    runs: [{state: done}]
+    topics: {fraud-requests: [{}], loans-done: [{json: {loan: L-1, amount: 9000}}]}
+
+- name: a loan that gets no answer is released after two hours
+  stubs: {services: {ledger: [{json: {id: R-2}}, 204]}}
+  steps:
+    - send: {topic: loans, json: {loan: L-2, amount: 9000}}
+    - advance: 2h
+  expect:
+    runs: [{state: cancelled, reason: no answer}]
+    calls: [{}, {url: "http://127.0.0.1:9000/release/R-2"}]
+    topics: {loans-done: []}
