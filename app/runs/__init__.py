@@ -9,6 +9,7 @@ runner.py      its steps, with each effect stored before the next step begins
 guard.py       its calls: only by its owner, and `at-most-once` never twice
 run_state.py   what is stored of it meanwhile
 undo.py        the steps that undo a cancelled run
+refusals.py    why an operator cannot cancel or resume one
 history.py     each step's times, attempts and errors
 values.py      what each step has sent and got
 """

@@ -7,9 +7,14 @@ from metroline.config.problems import KeyPath
 from metroline.config.project import WITHOUT_LOGINS, Project
 from metroline.core.errors import Failure
 from metroline.core.suggestions import suggest
+from metroline.flow.replay_plan import plan_of
+from metroline.flow.stored_progress import CannotGoOn
 from metroline.formats.documents import write_json
 from metroline.kafka.records import Outgoing, Record
 from metroline.message import as_bytes
+from metroline.runs.failures import outline_of
+from metroline.runs.refusals import refusal_by
+from metroline.tables.dead_letters.commands import Restart
 from metroline.tables.runs.commands import Cancel, Resume
 from metroline.tables.runs.records import FINAL_STATES
 from metroline.testing import schemas
@@ -92,10 +97,6 @@ def _cancel(simulator: Simulator, cancel: CancelRun) -> None:
 
 def _resume(simulator: Simulator, asked: ResumeRun) -> None:
     for seen in _runs_of(simulator, "resume", asked):
-        is_in_doubt = seen.run.state == "in-doubt"
-        if is_in_doubt and not (asked.skip or asked.again):
-            text = "the run is in doubt. Say `skip: true` if its step was done, or `again: true`."
-            raise CannotAct(("resume",), text)
         resume = Resume(seen.id, note=asked.note, go_on_at=asked.from_ or "")
         resume.skip, resume.again = asked.skip, asked.again
         resume.result = write_json(asked.result) if "result" in asked.model_fields_set else None
@@ -103,25 +104,28 @@ def _resume(simulator: Simulator, asked: ResumeRun) -> None:
 
 
 def _runs_of(simulator: Simulator, action: str, asked: CancelRun) -> list[SeenRun]:
-    """Those of that key that have not ended."""
+    """Those of that key that have not ended, if it has any."""
     every = [one for one in simulator.seen_runs() if asked.flow in (None, one.run.flow)]
     its = [one for one in every if asked.key in (one.run.key, one.run.business_key)]
     if not its:
         hint = suggest(asked.key, [one.key for one in every if one.key]) if every else ""
         raise CannotAct((action,), f"no run has that key. {hint}".rstrip())
-    if not (going := [one for one in its if one.run.state not in FINAL_STATES]):
-        raise CannotAct((action,), f"the run is {its[-1].run.state}, and nothing follows that.")
-    return going
+    return [one for one in its if one.run.state not in FINAL_STATES] or its
 
 
 def _command(simulator: Simulator, action: str, seen: SeenRun, command: Cancel | Resume) -> None:
-    """A case that asks for what the table ignores would otherwise pass without having tried it."""
     assert simulator.runs
-    if seen.id not in simulator.runs.apply(Record(None, command.encode())):
-        where = f" at {seen.step}" if seen.step else ""
-        doing = " and is being undone" if seen.run.is_undoing else ""
-        text = f"does nothing for a run that is {seen.run.state}{where}{doing}."
-        raise CannotAct((action,), text)
+    flow = simulator.worker.flows.get(seen.run.flow)
+    reason = refusal_by(flow, command, seen.run)
+    if not reason and flow and isinstance(command, Resume):
+        outline = outline_of(flow, seen.journal).encode()
+        try:
+            plan_of(flow, outline, Restart(command.go_on_at, command.skip))
+        except CannotGoOn as refusal:
+            reason = refusal.message
+    if reason:
+        raise CannotAct((action,), f"a worker would refuse that, as {reason.rstrip('.')}.")
+    simulator.runs.apply(Record(None, command.encode()))
 
 
 async def _deploy(simulator: Simulator, file: Path) -> None:

@@ -2,13 +2,14 @@
 
 from metroline.kafka import retry_headers
 from metroline.kafka.records import Record
-from metroline.tables.dead_letters.commands import read_add
+from metroline.tables.dead_letters.commands import Add, read_command
 from metroline.tables.format import load_headers
 
 
-def letter_in(command: Record) -> tuple[str, Record]:
-    """Its flow, and the record that a DLT would have."""
-    add = read_add(command.value)
+def letter_in(command: Record) -> tuple[str, Record] | None:
+    """Its flow, and the record that a DLT would have. None if it only resolves a letter."""
+    if not isinstance(add := read_command(command.value), Add):
+        return None
     error = [
         (retry_headers.ERROR_TYPE, add.error_type.encode()),
         (retry_headers.ERROR_MESSAGE, add.error_message.encode()),

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Awaitable, Callable, Container
+from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -96,14 +96,8 @@ class CaseRuns:
                 owner.running.cancel()
             await asyncio.wait([owner.running])
 
-    def apply(self, command: Record) -> Container[bytes]:
-        """Gives the ids of the runs that it has changed."""
-
-        def change(rules: RunRules) -> Container[bytes]:
-            rules.apply(command)
-            return rules.changed
-
-        return self.commit(change)
+    def apply(self, command: Record) -> None:
+        self.commit(lambda rules: rules.apply(command))
 
     def commit(self, change: Callable[[RunRules], T]) -> T:
         """One transaction, once the runs whose time is up have been pruned."""

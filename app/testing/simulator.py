@@ -164,7 +164,7 @@ class Simulator:
         elif topic == self._run_commands and self.runs:
             self.clock.soon(partial(self.runs.apply, record))
         elif topic == self.worker.agents.letters.table.commands:
-            self.dead_letters.append(letter_in(record))
+            self.dead_letters += filter(None, [letter_in(record)])
         for name, flow in self.worker.flows.items():
             if self.config.is_one_cluster(connection, self.config.broker_of(flow.settings)):
                 self._deliver(name, topic, record)

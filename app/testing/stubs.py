@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from metroline.connectors.stubs import Answers
+from metroline.core.call_guard import CallResult
 from metroline.core.errors import Failure
 from metroline.core.run_context import RunContext
 from metroline.flow.steps.python import RunPython
@@ -17,10 +18,14 @@ class StubbedPython(NamedTuple):
     async def run(self, message: Message, context: RunContext) -> Message:
         step = self.step
         stub = self.answers.to(step.name)
-        if stub.outcome == "fail":
-            raise Failure(f"{step.name} failed")
         if stub.outcome == "run":
             return await step.run(message, context)
+        if context.guard:
+            await context.guard.before_effect()
+        if stub.outcome == "fail":
+            raise Failure(f"{step.name} failed")
+        if context.guard:
+            context.guard.note(CallResult.TOOK_EFFECT)
         if not (new := stub.returns):
             return message
         given = new.model_fields_set

@@ -84,8 +84,10 @@ def test_a_wrong_flow(tmp_path, steps, flow, words):
         ("[crash: {step: a, flow: answer}]", "no durable flow has that name"),
         ("[start, crash: a]", "no run has come to that step since"),
         ("[cancel: k]", "no run has that key"),
-        ("[start, resume: k]", "does nothing for a run that is waiting at w"),
-        ("[start, cancel: k, resume: k]", "the run is cancelled"),
+        ("[start, resume: k]", "would refuse that, as it waits for an answer"),
+        ("[start, advance: 1h, resume: {key: k, from: ww}]", "has no step ww"),
+        ("[start, advance: 1h, resume: {key: k, again: true}]", "is not in doubt"),
+        ("[start, cancel: k, resume: k]", "it has been cancelled"),
         ("[deploy: nwe.yaml]", "there is no file"),
         ("[outage: {service: core, for: 1h}, start, run: {state: done}]", '"running"'),
         ("[start, run: {vars: {a.status: 201}}]", '"a.status": 200'),
@@ -101,7 +103,7 @@ def test_a_wrong_case(tmp_path, actions, words):
 
 def test_a_run_in_doubt_needs_a_decision(tmp_path):
     actions = "[crash: a, start, resume: k, calls: a]"
-    assert "Say `skip: true`" in play(tmp_path, "[{CALL a, at-most-once: true}]", actions)
+    assert "Give `skip` if" in play(tmp_path, "[{CALL a, at-most-once: true}]", actions)
 
 
 @pytest.mark.slow

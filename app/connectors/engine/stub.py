@@ -1,5 +1,6 @@
 """What stands in for the engine, and what a case may say of it."""
 
+from copy import copy
 from typing import Any, Literal
 
 from pydantic import Field
@@ -10,6 +11,7 @@ from metroline.connectors.engine.instances import Info
 from metroline.connectors.engine.matching import Match
 from metroline.connectors.engine.variables import Typed, Variables, typed
 from metroline.connectors.stubs import Answers, Json, Stub, Stubbing
+from metroline.core.call_guard import CallGuard, CallResult
 from metroline.core.run_context import RunContext
 
 _STATES = {
@@ -70,9 +72,19 @@ class CaseEngine:
         self._answers: Answers[BpmsStub] = case.answers("bpms")
         #: By marker, the instance that was woken or started.
         self._marked: dict[str, str] = {}
+        self._guard: CallGuard | None = None
 
     def for_attempt(self, context: RunContext) -> "CaseEngine":
-        return self
+        its = copy(self)
+        its._guard = context.guard
+        return its
+
+    async def _change_engine(self, call: str, match: Match, name: str) -> BpmsStub:
+        stub = self._ask_engine(call, match, name)
+        if self._guard:
+            await self._guard.before_effect()
+            self._guard.note(CallResult.TOOK_EFFECT)
+        return stub
 
     def _ask_engine(self, call: str, match: Match, name: str) -> BpmsStub:
         stub = self._answers.to(call)
@@ -92,7 +104,7 @@ class CaseEngine:
     ) -> None:
         types = _types(variables) | _types(local)
         if not (marker and marker in self._marked):
-            self._ask_engine(f"correlateMessage({name})", match, name)
+            await self._change_engine(f"correlateMessage({name})", match, name)
             self._marked[marker] = str(match)
             self.correlated.append(
                 {
@@ -117,7 +129,7 @@ class CaseEngine:
     ) -> str:
         types = _types(variables)
         if not (marker and marker in self._marked):
-            stub = self._ask_engine(f"startProcess({key})", _by_id(key), "")
+            stub = await self._change_engine(f"startProcess({key})", _by_id(key), "")
             self.started.append(
                 {
                     "process": key,

@@ -15,8 +15,8 @@ from metroline.http import Caller, NoReply, Reply, Request
 
 
 def _status(text: str) -> str:
-    if not re.fullmatch("[1-5][0-9][0-9]|ok|down", text):
-        raise ValueError("must be a status such as 200, or down.")
+    if not re.fullmatch("[1-5][0-9][0-9]|ok|down|no-answer", text):
+        raise ValueError("must be a status such as 200, down, or no-answer.")
     return "200" if text == "ok" else text
 
 
@@ -40,6 +40,8 @@ class CaseHttp:
         if stub.status == "down":
             raise NoReply(f"{url.origin()} cannot be reached")
         await request.before_sending()
+        if stub.status == "no-answer":
+            raise NoReply(f"{url.origin()} has not answered")
         request.note_status(int(stub.status))
         is_json = "json_" in stub.model_fields_set
         content = write_json(stub.json_) if is_json else stub.body.encode()

@@ -16,11 +16,12 @@ from metroline.flow.flow import Flow
 from metroline.flow.replay_plan import Plan
 from metroline.operations.replay_preview import Planner
 from metroline.runs.failures import outline_of
+from metroline.runs.refusals import refusal_by
 from metroline.tables.browse import store_of
 from metroline.tables.dead_letters.commands import Restart
 from metroline.tables.runs.commands import Cancel, Resume
 from metroline.tables.runs.records import Run
-from metroline.tables.runs.refusals import CHANGED, refusal_of
+from metroline.tables.runs.refusals import CHANGED
 from metroline.tables.runs.rules import RunRules
 from metroline.tables.runs.search import Search, journal_of, matching, run_of
 
@@ -118,16 +119,9 @@ class OrderExecutor:
             return UNKNOWN
         if search and not search.matches(store, command.run, run):
             return CHANGED
-        if reason := refusal_of(command, run):
+        flow = self._flows.get(run.flow)
+        if (reason := refusal_by(flow, command, run)) or not flow or isinstance(command, Cancel):
             return reason
-        if not (flow := self._flows.get(run.flow)):
-            return f"the configuration has no flow {run.flow}. Put that back first"
-        if isinstance(command, Cancel):
-            return None
-        if run.state != "in-doubt" and (command.again or command.result is not None):
-            return "it is not in doubt, so it takes neither `again` nor `result`"
-        if run.state == "in-doubt" and command.skip and command.go_on_at:
-            return "a step that was done is left with `skip` alone, and no `from`"
         return planner.add(run.flow, outline_of(flow, journal_of(store, command.run)).encode())
 
 
