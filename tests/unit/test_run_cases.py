@@ -2,7 +2,11 @@
 
 import pytest
 
-from harness.run_cases import play
+from metroline.testing.runner import run_cases
+
+from harness.manual import ROOT, examples
+from harness.project import HEAD
+from harness.run_cases import configuration, play
 
 RESERVE = "{CALL a, undo: [{CALL un-a}]}"
 SPLIT = "{{split: {{json: json, steps: [{}]}}}}".format
@@ -91,6 +95,17 @@ WAITING = [
     ),
 ]
 FAILING = [
+    case(
+        "too large a state names its variable, and the run can be undone",
+        f"[{RESERVE}, {{set: {{big: \"{{{{ 'x' * 3000000 }}}}\"}}}}, {{CALL b}}]",
+        "[start, run: {state: failed, error: vars.big}, cancel: k, calls: a un-a]",
+    ),
+    case(
+        "two records with one message-id",
+        "[{CALL a/<json>}]",
+        "[start: 1, start: 1, start: 2, calls: a/1 a/2]",
+        message_id="{{ json }}",
+    ),
     case(
         "each step has its own attempts",
         "[{CALL a}, {CALL b}]",
@@ -375,6 +390,12 @@ CRASHES = [
         http=[500, 200],
     ),
     case(
+        "no answer is doubt for an at-most-once call, and a retry for another",
+        f"[{{CALL x}}, {ONCE}]",
+        "[start, advance: 1d, calls: x x a, run: {state: in-doubt, step: a}]",
+        http=["no-answer", 200, "no-answer"],
+    ),
+    case(
         "an at-most-once call that cannot have arrived is retried",
         f"[{ONCE}]",
         "[crash: {step: a, sent: false}, start, advance: 1m, calls: a a, run: {state: done}]",
@@ -510,3 +531,69 @@ DEPLOYS = [
 def test_a_run(tmp_path, steps, actions, more):
     failure = play(tmp_path, steps, actions, **more)
     assert not failure, failure
+
+
+def failures(folder, config, cases):
+    (folder / "metroline.yaml").write_text(config)
+    (folder / "cases.yaml").write_text(cases)
+    outcomes = run_cases(folder / "metroline.yaml", folder / "cases.yaml")
+    return ["\n".join(outcome.failure) for outcome in outcomes]
+
+
+def test_the_readmes_loan_passes_the_manuals_cases(tmp_path):
+    [loan] = [e.text for e in examples("yaml", pages=[ROOT / "README.md"]) if "durable" in e.text]
+    _, cases = examples("yaml", pages=[ROOT / "docs/durable.md"])
+    assert failures(tmp_path, HEAD + loan, cases.text) == [""] * 3
+
+
+def test_a_retry_becomes_a_run_and_a_run_outlasts_the_removal_of_its_flow(tmp_path):
+    files = {
+        "durable": configuration("[{CALL a}, {CALL b}, {WAIT w}, {CALL c}]"),
+        "without": configuration("[{CALL x}]", topic="u").replace("  f: ", "  g: "),
+    }
+    for name, text in files.items():
+        (tmp_path / f"{name}.yaml").write_text(text)
+    cases = """
+    - name: it
+      stubs: {http: [200, 500, 200, 200]}
+      steps:
+        - send: {topic: t, key: k}
+        - deploy: durable.yaml
+        - advance: 1m
+        - deploy: without.yaml
+        - send: {topic: answers, key: k}
+        - advance: 1d
+        - expect: {calls: [{}, {}, {url: "http://core.test/b"}]}
+        - deploy: durable.yaml
+      expect: {runs: [state: done], calls: [{}, {}, {}, {url: "http://core.test/c"}]}
+    """
+    assert failures(tmp_path, configuration("[{CALL a}, {CALL b}]", durable=False), cases) == [""]
+
+
+def test_a_schedules_python_and_script_are_in_doubt_as_on_a_worker(tmp_path):
+    (tmp_path / "once_a_day.py").write_text("def f(message): pass")
+    (tmp_path / "start.js").write_text(
+        "function callService() { api.process.v1.startProcess('p') }"
+    )
+    config = """
+bpms: {url: 'http://core.test'}
+schedules:
+  s:
+    every: 1d
+    durable: true
+    business-key: today
+    steps:
+      - {name: a, python: 'once_a_day:f', at-most-once: true}
+      - {name: b, script: start.js, at-most-once: true}
+    """
+    cases = """
+    - name: it
+      stubs: {python: fail, bpms: ok}
+      steps:
+        - advance: 1d
+        - expect: {runs: [{state: in-doubt, step: a}]}
+        - crash: b
+        - resume: {key: today, skip: true}
+      expect: {runs: [{state: in-doubt, step: b}], started: [{}]}
+    """
+    assert failures(tmp_path, HEAD + config, cases) == [""]
