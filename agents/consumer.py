@@ -40,7 +40,6 @@ class Consumer(FlowAgent):
         self.retries = Inlet(f"{flow.name}.retries", f"{settings.topic}-retry-*", self.retry)
         self.inlets = [self.source, self.retries]
         self.keep_order = KeepOrder(attempts, self.connection, self.retry_now, *self.inlets)
-        #: The gate of its topics' records. A durable flow's own is for its runs.
         self.intake = attempts.intake(self.gate)
 
     @property

@@ -55,6 +55,8 @@ class FlowAgent(ABC):
         concurrency, burst = config.concurrency_of(settings), flow.burst * self.may_burst
         self.gate = Gate(concurrency, settings.limits.waiting, burst, holds, is_strict)
         flow.services.probe = self.gate.probe
+        #: The gate of its topics' records. A durable flow's own is for its runs.
+        self.intake = self.gate
 
     @property
     def blockages(self) -> dict[int, BlockingRetry]:

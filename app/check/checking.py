@@ -17,7 +17,6 @@ from metroline.connectors.resources import Resources
 from metroline.core.findings import Finding
 from metroline.flow.build import try_to_build
 from metroline.http import Http
-from metroline.topology.topology import Topology
 from metroline.tracing import missing_extra
 
 
@@ -52,7 +51,7 @@ def check_project(
         findings.append(Finding("warning", text))
     findings += [Finding("warning", line) for line in warnings_of(project)]
     if not (offline or problems):  # A mistake in a step does not hide those outside.
-        findings += asyncio.run(look_outside(project.config, Topology(project.config, flows)))
+        findings += asyncio.run(look_outside(project.config, flows))
         findings += asyncio.run(_look_at_systems(project, resources, http))
         findings += asyncio.run(look_at_issuer(project.config.web.oidc))
         findings += look_at_collector(project.config)

@@ -15,7 +15,7 @@ from metroline.kafka.transactions import TRANSACTION_SECONDS
 from metroline.topology.inventory import Inventory
 
 _LONGEST = "transaction.max.timeout.ms"
-_NEED_TRANSACTIONS = "Metro, keep-order, the dead-letter view and replay need transactions."
+_NEED_TRANSACTIONS = "Metro, runs, keep-order, the dead-letter view and replay need transactions."
 
 
 async def look_at_cluster(
@@ -23,8 +23,8 @@ async def look_at_cluster(
 ) -> AsyncIterator[Finding]:
     """Raises one of BROKER_ERRORS."""
     has_transactions = bool(inventory.transactional_ids or inventory.id_prefixes)
-    has_metro = config.metro.lines and inventory.transactional_ids
-    level: Level = "problem" if has_metro or inventory.id_prefixes else "warning"
+    needs_tables = _needs_tables(config) and inventory.transactional_ids
+    level: Level = "problem" if needs_tables or inventory.id_prefixes else "warning"
     if limits := await admin.broker_settings():
         for finding in shortfalls(name, admin.broker, limits, level if has_transactions else None):
             yield finding
@@ -52,6 +52,11 @@ async def look_at_cluster(
         )
 
 
+def _needs_tables(config: Config) -> bool:
+    """Flows can run without the dead-letter view."""
+    return bool(config.metro.lines) or config.has_durable_flows
+
+
 async def _transactional_ids(
     config: Config, name: str, inventory: Inventory, broker: Broker
 ) -> AsyncIterator[Finding]:
@@ -66,7 +71,7 @@ async def _transactional_ids(
 
     if denied := [one for one in inventory.transactional_ids if await is_denied(one)]:
         text = f"An ACL denies {len(denied)} transactional ids on {name}, such as {denied[0]}."
-        yield Finding("problem" if config.metro.lines else "warning", text)
+        yield Finding("problem" if _needs_tables(config) else "warning", text)
     for prefix in inventory.id_prefixes:
         if await is_denied(f"{prefix}0"):
             text = f"An ACL denies the transactional ids that start with {prefix} on {name}."

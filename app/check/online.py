@@ -1,11 +1,12 @@
 """The checks of brokers and topics. They change nothing."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 
 from metroline.check.cluster import look_at_cluster
 from metroline.check.letters import look_at_letters
 from metroline.check.retries import retry_warnings
+from metroline.check.runs import look_at_runs
 from metroline.check.topic_fit import fit_warnings
 from metroline.cluster.offset_backup import backed_up
 from metroline.config.flows import FlowSettings
@@ -13,6 +14,7 @@ from metroline.config.model import Config
 from metroline.core import clock
 from metroline.core.errors import CommandFailed
 from metroline.core.findings import Finding
+from metroline.flow.flow import Flow
 from metroline.kafka.admin.admin import Admin, reach
 from metroline.kafka.admin.create_topics import would_refuse
 from metroline.kafka.errors import BROKER_ERRORS, describe
@@ -22,15 +24,18 @@ from metroline.topology.retention import risks
 from metroline.topology.topology import Topology
 
 
-async def look_outside(config: Config, topology: Topology) -> list[Finding]:
+async def look_outside(config: Config, flows: Mapping[str, Flow]) -> list[Finding]:
     async def collect(findings: AsyncIterator[Finding]) -> list[Finding]:
         return [finding async for finding in findings]
 
-    looks = [_connection(config, name, one) for name, one in topology.inventories.items()]
+    inventories = Topology(config, flows).inventories
+    looks = [_connection(config, flows, name, one) for name, one in inventories.items()]
     return [one for part in await asyncio.gather(*map(collect, looks)) for one in part]
 
 
-async def _connection(config: Config, name: str, inventory: Inventory) -> AsyncIterator[Finding]:
+async def _connection(
+    config: Config, flows: Mapping[str, Flow], name: str, inventory: Inventory
+) -> AsyncIterator[Finding]:
     try:
         async with reach(name, config.brokers[name]) as admin:
             yield Finding("ok", f"{name} answers.")
@@ -48,6 +53,9 @@ async def _connection(config: Config, name: str, inventory: Inventory) -> AsyncI
                 yield Finding("warning", text)
             async for finding in look_at_letters(config, name, admin):
                 yield finding
+            if name == config.tables_broker:
+                async for finding in look_at_runs(config, flows, admin):
+                    yield finding
     except CommandFailed as failure:
         yield Finding("problem", str(failure))
 

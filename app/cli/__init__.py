@@ -14,6 +14,7 @@ from metroline.cli.find import find
 from metroline.cli.flow import flow
 from metroline.cli.init import init
 from metroline.cli.metro import metro
+from metroline.cli.run import run
 from metroline.cli.send import send
 from metroline.cli.status import status
 from metroline.cli.tail import tail
@@ -44,5 +45,5 @@ def main() -> None:
 
 
 _LOCAL = (demo, init, dev, send, tail, check, test, topics, worker)
-for command in (*_LOCAL, status, find, flow, dlt, metro):
+for command in (*_LOCAL, status, find, flow, dlt, run, metro):
     main.add_command(command)

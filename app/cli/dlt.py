@@ -101,6 +101,7 @@ def show(remote: WorkerApi, id: str) -> None:
     letter["state"] += ", and queued for replay" if letter["queued"] else ""
     letter["consumer"] = " ".join(filter(None, (_flow(letter), letter.get("no-flow"))))
     lines = [(name, letter[name]) for name in ("message-id", "consumer", "state")]
+    lines += [("run", letter["run"])] if "run" in letter else []
     if letter["too-large"]:
         lines += [
             ("too large", "It is at {topic}/{partition}/{offset}.".format(**letter["record"]))

@@ -41,8 +41,11 @@ def _about(item: dict[str, Any]) -> str:
         words.append(f"correlation {item['correlation']}")
     if "letter" in item:
         words.append(f"letter {item['letter']} ({item['letter-state']})")
+    if "run" in item:
+        at = f" at {item['step']}" if "step" in item else ""
+        words.append(f"run {item['run']} ({item['run-state']}{at})")
     if "attempt" in item:
         words.append(f"attempt {item['attempt']}")
     if "due" in item:
-        words.append(f"{'until' if item['line'] else 'due'} {item['due'][:19]}")
+        words.append(f"{'until' if item['line'] or 'run' in item else 'due'} {item['due'][:19]}")
     return ", ".join(words) + (f": {item['error']}" if "error" in item else "")

@@ -48,7 +48,7 @@ def show(remote: WorkerApi, line: str, ids: bool, limit: int, **filters: Any) ->
             x["correlation"],
             x["since"][:19],
             x["until"] and x["until"][:19],
-            x.get("to"),
+            x.get("to") or x.get("run"),
             text_of(x["value"])[:200],
         )
         for x in found

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 
-def plan_in_words(plan: dict[str, Any]) -> Iterator[str]:
+def plan_in_words(plan: dict[str, Any], subject: str = "the replay") -> Iterator[str]:
     where = f"goes on at {plan['goes-on-at']}" if plan["goes-on-at"] else "has no step left"
     without = f", without {plan['left-out']}" if plan["left-out"] else ""
-    yield f"{plan['count']:,} of {plan['flow']}: the replay {where}{without}."
+    yield f"{plan['count']:,} of {plan['flow']}: {subject} {where}{without}."
     if steps := plan["repeated"]:
         yield f"  These may have had their effect, and would repeat it: {', '.join(steps)}."
     if steps := plan["taken-for-repeats"]:

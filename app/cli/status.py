@@ -31,6 +31,9 @@ def status(remote: WorkerApi) -> None:
     for notice in reply["notices"]:
         show_notice(notice)
     for flow in reply["items"]:
+        if runs := flow.get("runs"):
+            counts = ", ".join(f"{count:,} {state}" for state, count in runs.items())
+            show_line(f"Runs of {flow['name']}: {counts}.")
         if due := flow["next-due"]:
             show_line(f"{flow['name']} is next due at {due[:19]} UTC.")
 
@@ -52,3 +55,6 @@ def show_notice(notice: dict[str, Any]) -> None:
         show_line(f"  To set it aside: metroline flow skip {flow} {position}")
     elif notice["kind"] == "retrying":
         show_line(f"  To list them: metroline flow waiting {flow}")
+    elif notice["kind"].startswith("runs-"):
+        state = notice["kind"].removeprefix("runs-")
+        show_line(f"  To list them: metroline run list --flow {flow} --state {state}")

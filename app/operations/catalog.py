@@ -50,7 +50,9 @@ class Operations:
 
         self.lags = Lags(flows, agents.health)
         self.reporter = Reporter(flows, agents.health, peers)
-        self.status = FlowStatus(config.id, flows, agents.pauses, peers, self.lags, self.letters)
+        self.status = FlowStatus(
+            config.id, flows, agents.pauses, peers, self.lags, self.letters, self.runs
+        )
         self.steps = FlowSteps(flows, peers)
         self.waiting = WaitingMessages(flows, peers)
         self.records = SourceRecords(flows, peers)
@@ -59,7 +61,7 @@ class Operations:
         self.jobs = Jobs(letters, peers)
         self.reprocessing = ReprocessJobs(flows, letters, self.jobs, peers)
         self.services = ServiceStatus(agents.services, flows, peers)
-        self.finder = MessageFinder(flows, letters, metro, peers)
+        self.finder = MessageFinder(flows, letters, metro, runs, peers)
 
     async def run(self) -> None:
         await asyncio.gather(self.reporter.keep_history(), self.lags.watch_transactions())

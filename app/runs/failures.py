@@ -7,7 +7,6 @@ from msgspec.structs import replace
 from metroline.core.errors import Failure
 from metroline.core.run_context import RunContext
 from metroline.delivery.attempts import Attempts
-from metroline.flow.flow import Flow
 from metroline.flow.outcome import Rejected
 from metroline.flow.progress import StepRef
 from metroline.flow.replay_start import progress_or_none
@@ -44,7 +43,7 @@ async def write_letter(
     vars = original.vars
     with suppress(CannotGoOn):  # The letter matters more than what `on-failure` sees.
         vars = with_stored(original, stored.vars).vars
-    pointer = replace(outline_of(attempts.flow, journal), run=state.id).encode()
+    pointer = replace(outline_of(attempts.flow.steps, journal), run=state.id).encode()
     ending = Rejected(failure, pointer, stored.attempt, vars)
     await state.table.confirm_ownership()
     original = replace(original, attempt=stored.attempt)
@@ -53,12 +52,15 @@ async def write_letter(
     await state.save("failed")
 
 
-def outline_of(flow: Flow, journal: Journal) -> StoredProgress:
-    """Where a run stands, without its values. That is enough to tell how it would go on."""
+def outline_of(steps: tuple[StepRef, ...], journal: Journal) -> StoredProgress:
+    """Where a run stands, without its values. That is enough to tell how it would go on.
+
+    `steps` are today's, for a run that has finished none.
+    """
     if journal.reason is not None:
         steps = (StepRef("", 0, "", journal.step),)
         return StoredProgress(steps, failed=0, run=_ANY_RUN, is_undoing=True)
-    place = StoredProgress(flow.steps)
+    place = StoredProgress(steps)
     if progress := journal.begun or journal.progress:
         place = progress_or_none(progress) or replace(place, lost="it is damaged")
     failed = next((n for n, ref in enumerate(place.steps) if ref.label == journal.step), None)

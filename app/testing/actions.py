@@ -118,7 +118,7 @@ def _command(simulator: Simulator, action: str, seen: SeenRun, command: Cancel |
     flow = simulator.worker.flows.get(seen.run.flow)
     reason = refusal_by(flow, command, seen.run)
     if not reason and flow and isinstance(command, Resume):
-        outline = outline_of(flow, seen.journal).encode()
+        outline = outline_of(flow.steps, seen.journal).encode()
         try:
             plan_of(flow, outline, Restart(command.go_on_at, command.skip))
         except CannotGoOn as refusal:

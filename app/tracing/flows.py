@@ -1,14 +1,17 @@
 """A span for each attempt of a flow, and inside it one for each step."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import fields, replace
 from typing import Any, Self
 
 from opentelemetry.trace import Span, SpanKind, get_current_span
 
+from metroline.core.errors import Failure
 from metroline.core.run_context import RunContext
 from metroline.flow.batch import Remainder
-from metroline.flow.flow import Flow
+from metroline.flow.flow import Flow, RunWatcher
 from metroline.flow.outcome import Failed, Handled, Outcome, Rejected
 from metroline.flow.stages import Stage
 from metroline.kafka.records import Record
@@ -90,7 +93,18 @@ class TracedFlow(Flow):
         with running(self._begin("on-failure", message)):
             return await super().give_up(message, ending, context)
 
-    def _begin(self, occasion: str, message: Message) -> Span:
+    @contextmanager
+    def watching(self, message: Message, occasion: str, run: bytes) -> Iterator[RunWatcher]:
+        with running(self._begin(occasion, message, run)) as span:
+
+            def stopped(state: str, error: str | None) -> None:
+                span.set_attribute("metroline.outcome", state)
+                if error:
+                    mark_failed(span, Failure("", type=error))
+
+            yield stopped
+
+    def _begin(self, occasion: str, message: Message, run: bytes = b"") -> Span:
         attributes: dict[str, Any] = {
             "messaging.system": "kafka",
             "messaging.operation.type": "process",
@@ -99,6 +113,9 @@ class TracedFlow(Flow):
             "messaging.kafka.offset": message.offset,
             "messaging.message.id": message.id,
             "metroline.flow": self.name,
-            "metroline.attempt": message.attempt,
         }
+        # A run counts the attempts of each step.
+        attributes |= (
+            {"metroline.run": run.hex()} if run else {"metroline.attempt": message.attempt}
+        )
         return self._spans.for_message(f"{self.name} {occasion}".rstrip(), message, attributes)

@@ -17,12 +17,14 @@ from opentelemetry.trace import Span, SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 from opentelemetry.util.types import Attributes
 
-from metroline.core.errors import Failure, Interrupted
+from metroline.core.errors import Failure, InDoubt, Interrupted
+from metroline.flow.run_signals import Cancelled, Sleeping, Waiting
 from metroline.message import Headers, Message
 
 NAMES = ("traceparent", "tracestate")
 _W3C = TraceContextTextMapPropagator()
 _LONGEST_HEADER = 512
+_STOPS: dict[type, str] = {Sleeping: "sleeping", Waiting: "waiting", Cancelled: "cancelled"}
 
 
 def context_of(headers: Headers) -> Context:
@@ -86,8 +88,9 @@ def running(span: Span) -> Iterator[Span]:
         try:
             yield span
         except BaseException as error:
-            if isinstance(error, Exception) and not isinstance(error, Interrupted):
+            is_failure = isinstance(error, Exception) and not isinstance(error, Interrupted)
+            if is_failure or isinstance(error, InDoubt):
                 mark_failed(span, error)
             else:
-                span.set_attribute("metroline.outcome", "interrupted")
+                span.set_attribute("metroline.outcome", _STOPS.get(type(error), "interrupted"))
             raise

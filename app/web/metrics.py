@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from itertools import accumulate
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, cast, get_args
 
 from aiohttp import web
 from prometheus_client import PROCESS_COLLECTOR, generate_latest
@@ -20,8 +20,10 @@ from metroline.flow.stats import BOUNDS_SECONDS, Histogram
 from metroline.operations.catalog import Operations
 from metroline.operations.flows.lags import readings_of
 from metroline.tables.browse import PartitionMoved
+from metroline.tables.runs.records import State
 
 OUTCOMES = ("handled", "retried", "dead", "failed")
+OF_RUNS = ("cancelled", "in-doubt")
 _MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
@@ -39,7 +41,8 @@ class Metrics:
 
     async def serve(self, _: web.Request) -> web.Response:
         metrics = [*self._of_runs(), *self._of_flows(), *await self._lag(), await self._letters()]
-        metrics += [*self._of_metro(), *self._of_services(), self._deleted_unread()]
+        metrics += [*self._of_durable_runs(), *self._of_metro()]
+        metrics += [*self._of_services(), self._deleted_unread()]
         ready = int(not self._operations.health.reasons)
         metrics.append(GaugeMetricFamily("metroline_ready", "1 while /readyz says so.", ready))
         body = generate_latest(_Snapshot([*metrics, *PROCESS_COLLECTOR.collect()]))
@@ -49,6 +52,8 @@ class Metrics:
         stats = {name: agent.flow.stats for name, agent in self._flows.items()}
         text = "Runs of a flow, by how they ended."
         runs = {(name, how): stats[name].outcomes[how] for name in stats for how in OUTCOMES}
+        durable = [name for name, one in self._flows.items() if one.settings.is_durable]
+        runs |= {(name, how): stats[name].outcomes[how] for name in durable for how in OF_RUNS}
         yield _counters("messages", text, "flow outcome", runs)
         parts = {name: stats[name].parts for name in stats}
         yield _counters(
@@ -124,6 +129,15 @@ class Metrics:
         except PartitionMoved:
             counts.clear()
         return _gauges("open_dead_letters", "In this worker's partitions.", "flow", counts)
+
+    def _of_durable_runs(self) -> Iterator[Metric]:
+        if (places := self._operations.runs.local_counts()) is None:
+            return
+        durable = [name for name, one in self._flows.items() if one.settings.is_durable]
+        counts = Counter({(name, state): 0 for name in durable for state in get_args(State)})
+        for (flow, state, _), count in places.items():
+            counts[flow, state] += count
+        yield _gauges("runs", "Durable runs in this worker's partitions.", "flow state", counts)
 
     def _of_metro(self) -> Iterator[Metric]:
         if (lines := self._operations.metro.local_lines()) is None:

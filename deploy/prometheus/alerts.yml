@@ -41,6 +41,14 @@ groups:
           summary: '{{ $value }} dead letters are open for {{ or $labels.flow "no flow" }}.'
           description: "See `metroline dlt causes`, and then replay or discard them."
 
+      - alert: RunsInDoubt
+        expr: sum by (job, flow) (metroline_runs{state="in-doubt"}) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} runs of {{ $labels.flow }} are in doubt, and have no dead letter."
+          description: Ask the target whether each call has arrived, and use `metroline run resume`.
+
       - alert: MessagesDropped
         expr: sum by (job, flow) (increase(metroline_messages_total{outcome="failed"}[10m])) > 0
         labels: {severity: warning}

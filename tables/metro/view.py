@@ -17,6 +17,7 @@ from metroline.tables.metro.commands import (
     Asker,
     Merge,
     Put,
+    Wait,
     partition_of,
     read_asker,
     read_put,
@@ -25,8 +26,10 @@ from metroline.tables.metro.commands import (
 from metroline.tables.metro.lines import read_tally
 from metroline.tables.storage.state_store import StateStore, end_of
 
+Kind = Literal["parked", "get", "merge", "run"]
 #: Of one correlation, a Faust table gives the oldest so many.
 MOST_READ = 1000
+_KINDS: dict[type, Kind] = {Put: "parked", Merge: "merge", Wait: "run"}
 _ENDS = {
     results.NOT_FOUND: "Its wait has ended",
     results.TOO_LARGE: "Its result is too large",
@@ -58,10 +61,10 @@ class Entry(Shown):
     """A parked message, or a get or merge that waits. If `cut`, only its start is shown.
 
     A get or merge sends `to` a topic. A merge `has` so many of the parts that it `expects`.
-    `reason` says why one is stuck.
+    So does a `run` at its `wait-for`. `reason` says why one is stuck.
     """
 
-    kind: Literal["parked", "get", "merge"]
+    kind: Kind
     correlation: str | None
     since: datetime
     #: When it expires, or stops waiting.
@@ -76,6 +79,7 @@ class Entry(Shown):
     has: int | None = None
     expects: int | None = None
     reason: str | None = None
+    run: str | None = None
 
 
 class Choice(msgspec.Struct):
@@ -165,7 +169,7 @@ async def _count_parts(stores: Stores, found: Sequence[tuple[int, Entry]]) -> No
     counts: dict[bytes, int] = {}
     now = moment(clock.time_ns() // 1_000_000)
     for partition, entry in found:
-        if entry.kind == "merge" and entry.id:
+        if entry.expects is not None and entry.id:
             queue = (keys.PARKED + bytes.fromhex(entry.id))[keys.QUEUE]
             if queue not in counts:
                 scan = browse.scan(stores, partition, queue, end_of(queue))
@@ -216,7 +220,7 @@ def _load(
         its_key, value, headers, is_cut = browse.cut(*content, browse.LISTED_BYTES)
         correlation = correlation and correlation[: browse.LISTED_BYTES]
     return Entry(
-        "parked" if isinstance(message, Put) else "merge" if isinstance(message, Merge) else "get",
+        _KINDS.get(type(message), "get"),
         correlation,
         as_time(int.from_bytes(key[keys.SINCE])),
         None if key[keys.DUE] == keys.NEVER else as_time(int.from_bytes(key[keys.DUE])),
@@ -226,7 +230,8 @@ def _load(
         Header.list_of(headers),
         is_cut or correlation != message.correlation,
         key[1 : keys.NUMBER.stop].hex(),
-        None if isinstance(message, Put) else message.to,
-        expects=message.expect if isinstance(message, Merge) else None,
+        None if isinstance(message, Put | Wait) else message.to,
+        expects=message.expect if isinstance(message, Merge | Wait) else None,
+        run=message.run.hex() if isinstance(message, Wait) else None,
         reason=_why_stuck(key, message, causes) if key[keys.STUCK_AT] else None,
     )

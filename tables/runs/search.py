@@ -80,6 +80,13 @@ def counts(stores: Iterable[StateStore]) -> Counter[Place]:
     return found
 
 
+def by_flow_and_state(places: Counter[Place]) -> dict[str, Counter[str]]:
+    found: dict[str, Counter[str]] = {}
+    for (flow, state, _), count in sorted(places.items()):
+        found.setdefault(flow, Counter())[state] += count
+    return found
+
+
 async def matching(
     stores: Stores, partition: int, search: Search, newest_first: bool, past: int | None = None
 ) -> AsyncGenerator[tuple[bytes, Run], None]:

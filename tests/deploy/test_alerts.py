@@ -21,6 +21,7 @@ TROUBLES = {
     "NotReady": ("metroline_ready{}", "1x9 0x300", 15, 'instance="a"'),
     "TriggerBlocked": ('metroline_blocked_seconds{flow="f"}', "0x9 0+60x300", 16, 'flow="f"'),
     "DeadLetters": ('metroline_open_dead_letters{flow="f"}', "0x9 1x300", 25, 'flow="f"'),
+    "RunsInDoubt": ('metroline_runs{flow="f",state="in-doubt"}', "0x9 1x300", 11, 'flow="f"'),
     "MessagesDropped": (
         'metroline_messages_total{flow="f",outcome="failed"}',
         "7x9 8x300",

@@ -29,7 +29,10 @@ def worker(shared_app, metro):
     steps = [{"publish": {"topic": out, **how}} for how in ({"json": total}, {"tombstone": True})]
     shared_app.kafka.topic(1, out)
     shared_app.kafka.topic(1, f"{shared_app.id}-invoices")
+    shared_app.kafka.topic(1, naps := f"{shared_app.id}-naps")
+    durable = {"topic": naps, "durable": True, "steps": [{"name": "nap", "sleep": "1s"}]}
     return shared_app.start(
+        consumers=shared_app.config.get("consumers", {}) | {"nap": durable},
         triggers={"sum": {"topic": f"{shared_app.id}-invoices", "steps": steps}},
         services={"crm": {"url": shared_app.endpoint.url}},
     )

@@ -120,6 +120,8 @@ class Operator:
         self.variables["PARKED"] = self.first("/api/metro/applications", q="order-9")["id"]
         eventually(lambda: any(flow["blocked"] for flow in self.get("/api/flows")["items"]))
         for line in lines_of(page):
+            if "metroline run " in line or "/api/runs" in line:
+                continue  # These need a durable flow, so test_operating_runs.py types them.
             if "$JOB" in line:
                 self.variables["JOB"] = self.first("/api/jobs")["id"]
             for form in ("--offset {}", "offset={}", '"offset": {}'):

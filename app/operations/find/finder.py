@@ -50,10 +50,15 @@ class FindQuery(Asked):
 
 class MessageFinder:
     def __init__(
-        self, flows: FlowAgents, letters: DeadLetters, metro: Table | None, peers: Peers
+        self,
+        flows: FlowAgents,
+        letters: DeadLetters,
+        metro: Table | None,
+        runs: Table | None,
+        peers: Peers,
     ) -> None:
-        self._new_search = partial(KeySearch, flows, letters.table, metro, peers)
-        LocalSearch(flows, letters, metro, peers)  # It registers its answers with `peers`.
+        self._new_search = partial(KeySearch, flows, letters.table, metro, runs, peers)
+        LocalSearch(flows, letters, metro, runs, peers)  # It registers its answers with `peers`.
         self._running = 0
 
     async def find(self, asker: Asker, query: FindQuery) -> Found:

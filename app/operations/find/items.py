@@ -11,7 +11,15 @@ from metroline.tables.browse import Shown
 MOST_ITEMS = 1000
 
 Whereabouts = Literal[
-    "not-read-yet", "handled", "waiting", "held", "dead-letter", "parked", "unknown"
+    "not-read-yet",
+    "handled",
+    "waiting",
+    "held",
+    "dead-letter",
+    "parked",
+    "unknown",
+    "run",
+    "no-run",
 ]
 
 
@@ -22,7 +30,8 @@ class Sighting(Shown):
     `topic`, `partition` and `offset` are the first delivery's, which Metro does not keep.
     `attempt` is the one to come, or else the last one. One that is `handled` but `only-started`
     is of a trigger that does not wait, and may have failed. Of one that is `unknown`, a retry or a
-    dead letter may have been deleted by retention.
+    dead letter may have been deleted by retention. In a durable flow it is a `run`, with a
+    `run-state` and a `step`, or else `no-run` is kept for it.
     """
 
     flow: str | None
@@ -42,6 +51,9 @@ class Sighting(Shown):
     #: How often an operator had replayed it before.
     replays: int = 0
     only_started: bool | UnsetType = UNSET
+    run: str | UnsetType = UNSET
+    run_state: str | UnsetType = UNSET
+    step: str | UnsetType = UNSET
 
 
 class Found(Shown):

@@ -13,6 +13,7 @@ from metroline.core import clock
 from metroline.operations.find.cpu_budget import CpuBudget
 from metroline.operations.find.holding import HELD_SECONDS, Holding, holding_in, key_registries
 from metroline.operations.find.items import TableHits
+from metroline.operations.find.runs import runs_of
 from metroline.operations.find.stored import TableSearch
 from metroline.operations.find.wanted import Wanted
 from metroline.operations.flows.lookup import FlowAgents
@@ -25,11 +26,17 @@ HOLDING = Question[str, dict[str, Holding]]("find.holding")
 LETTERS_OF_KEY = Question[str, TableHits]("find.letters-of-key")
 LETTERS_OF_MESSAGES = Question[list[bytes], TableHits]("find.letters-of-messages")
 PARKED = Question[str, TableHits]("find.parked")
+RUNS_OF_KEYS = Question[list[str], TableHits]("find.runs-of-keys")
 
 
 class LocalSearch:
     def __init__(
-        self, flows: FlowAgents, letters: DeadLetters, metro: Table | None, peers: Peers
+        self,
+        flows: FlowAgents,
+        letters: DeadLetters,
+        metro: Table | None,
+        runs: Table | None,
+        peers: Peers,
     ) -> None:
         self._flows = flows
         self._letters = letters
@@ -39,6 +46,8 @@ class LocalSearch:
         peers.answer_for(letters.table, LETTERS_OF_MESSAGES, self._letters_of_messages)
         if metro:
             peers.answer_for(metro, PARKED, partial(self._parked, metro))
+        if runs:
+            peers.answer_for(runs, RUNS_OF_KEYS, partial(_runs_of_keys, runs))
 
     async def _holding(self, _: Asker, key: str) -> dict[str, Holding]:
         wanted, budget = Wanted(key), CpuBudget(HELD_SECONDS)
@@ -57,6 +66,11 @@ class LocalSearch:
         stored = TableSearch(table.stores, partitions, key, self._registries)
         is_behind = await _stays_behind(table, partitions)
         return replace(await stored.in_metro(), is_behind=is_behind)
+
+
+async def _runs_of_keys(table: Table, partitions: list[int], keys: list[str]) -> TableHits:
+    is_behind = await _stays_behind(table, partitions)
+    return replace(await runs_of(table.stores, partitions, keys), is_behind=is_behind)
 
 
 async def _stays_behind(table: Table, partitions: list[int]) -> bool:

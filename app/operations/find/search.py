@@ -9,10 +9,19 @@ from metroline.agents.flow_agent import FlowAgent
 from metroline.agents.table import Table
 from metroline.cluster.peers import TIMEOUT_SECONDS, Peers
 from metroline.cluster.questions import Asker, Question
+from metroline.core.errors import Failure
+from metroline.message import Message
 from metroline.operations.find.holding import Holding
 from metroline.operations.find.items import MOST_ITEMS, Found, Sighting, TableHits
 from metroline.operations.find.progress import GroupProgress
-from metroline.operations.find.questions import HOLDING, LETTERS_OF_KEY, LETTERS_OF_MESSAGES, PARKED
+from metroline.operations.find.questions import (
+    HOLDING,
+    LETTERS_OF_KEY,
+    LETTERS_OF_MESSAGES,
+    PARKED,
+    RUNS_OF_KEYS,
+)
+from metroline.operations.find.runs import beside_runs
 from metroline.operations.find.stored import SCAN_SECONDS
 from metroline.operations.find.timeline import MessagePath, Timeline, oldest_first
 from metroline.operations.flows.lookup import FlowAgents, unserved
@@ -29,11 +38,19 @@ _LETTERS = "the dead letters"
 
 class KeySearch:
     def __init__(
-        self, flows: FlowAgents, letters: Table, metro: Table | None, peers: Peers
+        self,
+        flows: FlowAgents,
+        letters: Table,
+        metro: Table | None,
+        runs: Table | None,
+        peers: Peers,
     ) -> None:
         self._flows = flows
         self._letters = letters
         self._metro = metro
+        self._runs = runs
+        #: The key's runs, and whether those are all.
+        self._found_runs: tuple[list[Sighting], bool] = ([], True)
         self._peers = peers
         self._gaps: list[str] = []
         self._caveats: list[str] = []
@@ -65,7 +82,8 @@ class KeySearch:
             more, are_letters_known = await self._ask(table, _LETTERS, LETTERS_OF_MESSAGES, asked)
         are_letters_known &= asked == families and table not in self._behind
         letters = list({one.letter: one for one in (*letters, *more)}.values())
-        items = [*letters, *parked]
+        self._found_runs = await self._ask_for_runs(key, every)
+        items = [*letters, *parked, *self._found_runs[0]]
         for progress in every:
             self._gaps += progress.problems
             self._is_truncated |= bool(progress.reading.overfull)
@@ -91,6 +109,26 @@ class KeySearch:
         if not self._metro:
             return []
         return (await self._ask(self._metro, "Metro's messages", PARKED, key))[0]
+
+    async def _ask_for_runs(
+        self, key: str, every: Sequence[GroupProgress]
+    ) -> tuple[list[Sighting], bool]:
+        """A run has its record's key as flows read it, which need not be what was typed."""
+        if not self._runs:
+            return [], True
+        keys, are_all = {key}, True
+        for progress, route in ((one, route) for one in every for route in one.routes):
+            flow = self._flows[route.flow].flow
+            hits = progress.reading.hits.get(route.source, ()) if flow.settings.is_durable else ()
+            for raw in {hit.key for hit in hits}:
+                try:
+                    keys.add(Message(await flow.typed_key(raw)).key or key)
+                except Failure as failure:
+                    self._gaps.append(f"Not all of the runs were searched: {failure.message}.")
+                    are_all = False
+                    break
+        runs, is_whole = await self._ask(self._runs, "the runs", RUNS_OF_KEYS, sorted(keys))
+        return runs, are_all and is_whole
 
     async def _ask(
         self, table: Table, what: str, question: Question[Any, TableHits], asked: Any
@@ -118,6 +156,15 @@ class KeySearch:
         """A message is called handled only if every place that it could have gone to was seen."""
         agent, holding = self._flows[route.flow], self._holdings[route.flow]
         items, unknown = line.items(letters, holding)
+        runs, are_all = self._found_runs
+        own = [one for one in runs if one.flow == route.flow]
+        items, without_runs = beside_runs(items, own, agent.settings.is_durable, are_all)
+        unknown += without_runs
+        if any(one.state == "no-run" for one in items):
+            self._caveats.append(
+                f"A message of {route.flow} with `no-run` has ended longer ago than its `history` "
+                "is kept, has repeated a `message-id`, or came before the flow was durable."
+            )
         reading, is_sure = progress.reading, are_letters_known
         if route.dlt:
             is_sure = not {*reading.unread, *reading.overfull}.intersection(route.failures)

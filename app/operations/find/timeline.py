@@ -14,6 +14,7 @@ from metroline.operations.find.holding import Holding
 from metroline.operations.find.items import MOST_ITEMS, Sighting, Whereabouts
 from metroline.operations.find.reading import Hit
 from metroline.tables.browse import as_time
+from metroline.tables.runs.records import ENDED_STATES
 
 #: A message's id, and how often it had been replayed.
 Run = tuple[str | None, int]
@@ -137,7 +138,8 @@ def oldest_first(items: Sequence[Sighting]) -> list[Sighting]:
     """If there are too many, finished messages are left out first, from the oldest on."""
 
     def urgency(item: Sighting) -> tuple[bool, float]:
-        is_over = item.state in ("handled", "unknown") or item.letter_state not in (UNSET, "open")
+        is_over = item.state in ("handled", "unknown", "no-run") or item.run_state in ENDED_STATES
+        is_over |= item.letter_state not in (UNSET, "open")
         return is_over, item.time.timestamp() * (-1 if is_over else 1)
 
     kept = sorted(items, key=urgency)[:MOST_ITEMS]

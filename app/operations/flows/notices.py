@@ -14,7 +14,7 @@ def assess(flow: FlowState, now: datetime) -> None:
     """Fill in the fields that follow from the flow's figures."""
     flow.warning = _warning(flow, now)
     flow.status = (flow.state == "running" and flow.warning) or flow.state
-    flow.notices = [*_standstills(flow), *_failures(flow), *_delays(flow)]
+    flow.notices = [*_standstills(flow), *_failures(flow), *_stopped_runs(flow), *_delays(flow)]
 
 
 def deployment_notices(
@@ -39,7 +39,10 @@ def deployment_notices(
 def _warning(flow: FlowState, now: datetime) -> FlowWarning | None:
     if flow.stuck or (flow.stalled_since and not flow.blocked):
         return "stuck"
-    if flow.waiting_retries or flow.next_attempt or (flow.held and flow.held.keys):
+    if "in-doubt" in (runs := flow.runs or {}):
+        return "in-doubt"
+    is_holding = flow.held and flow.held.keys
+    if flow.waiting_retries or flow.next_attempt or is_holding or "retrying" in runs:
         return "retrying"
     is_recent = flow.last_error and now - flow.last_error.at < DROPPED_WARNING
     return "failing" if flow.rates.failed or (flow.dropped and is_recent) else None
@@ -72,6 +75,21 @@ def _failures(flow: FlowState) -> Iterator[Notice]:
         yield Notice("error" if is_failing else "info", "failing", text, name, _last_error(flow))
     elif is_failing:
         yield Notice("error", "failing", f"{name} is failing", name, _last_error(flow))
+
+
+def _stopped_runs(flow: FlowState) -> Iterator[Notice]:
+    name, runs = flow.name, flow.runs or {}
+    if flow.runs is None:
+        yield Notice("info", "unknown", f"{name} may have runs that are not known now", name)
+    if count := runs.get("in-doubt"):
+        facts = [Fact("Why", "A call may have arrived, and only an operator can say if it has.")]
+        text = f"{name} has {_count(count, 'run')} in doubt"
+        yield Notice("error", "runs-in-doubt", text, name, facts)
+    if count := runs.get("failed"):
+        yield Notice("warning", "runs-failed", f"{name} has {_count(count, 'failed run')}", name)
+    if count := runs.get("retrying"):
+        text = f"{name} has {_count(count, 'run')} waiting for another attempt"
+        yield Notice("warning", "runs-retrying", text, name, _last_error(flow)[:1])
 
 
 def _delays(flow: FlowState) -> Iterator[Notice]:

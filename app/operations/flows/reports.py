@@ -67,16 +67,20 @@ class Reporter:
 
     async def keep_history(self) -> None:
         """Every worker samples at the same moments, so that their samples can be added up."""
-        before = dict.fromkeys(self._flows, (0, 0))
+        before, stretches = dict.fromkeys(self._flows, (0, 0)), dict.fromkeys(self._flows, 0)
         while True:
             await asyncio.sleep(SAMPLE_SECONDS - clock.time() % SAMPLE_SECONDS + 0.01)
             number = int(clock.time() // SAMPLE_SECONDS)
             for name, agent in self._flows.items():
                 outcomes, (handled, failed) = agent.flow.stats.outcomes, before[name]
-                now = (outcomes["handled"], sum(outcomes.values()) - outcomes["handled"])
+                ended_well = outcomes["handled"] + outcomes["cancelled"]
+                now = (ended_well, sum(outcomes.values()) - ended_well)
                 if has_ended := now != before[name]:
                     self._samples[name].append((number, now[0] - handled, now[1] - failed))
                     before[name] = now
+                if agent.settings.is_durable:  # A run that stops to wait has no outcome yet.
+                    count = sum(agent.flow.stats.durations.counts)
+                    has_ended, stretches[name] = count != stretches[name], count
                 if has_ended or not agent.gate.running or agent.gate.reason:
                     self._silent_since.pop(name, None)
                 else:
@@ -96,7 +100,7 @@ class Reporter:
             errors.append(LastError(last.type, last.text, _time(last.at)))
         tallies = agent.keep_order.tallies if agent.keep_order else {}
         return FlowReport(
-            shut=agent.gate.reason,
+            shut=agent.gate.reason or agent.intake.reason,
             samples=list(self._samples[agent.flow.name]),
             blocked=[_blocked(agent, one) for one in agent.blockages.values()],
             stuck=list(_stuck_in(agent)),

@@ -3,14 +3,14 @@
 from datetime import datetime
 from typing import Literal
 
-from msgspec import field
+from msgspec import UNSET, UnsetType, field
 
 from metroline.config.flows import FlowKind
 from metroline.tables.browse import Bytes, Shown
 from metroline.tables.dead_letters.view import Error
 
 State = Literal["running", "waiting", "blocked", "paused", "unknown"]
-FlowWarning = Literal["stuck", "failing", "retrying"]
+FlowWarning = Literal["stuck", "in-doubt", "failing", "retrying"]
 
 
 class Stuck(Shown):
@@ -99,6 +99,9 @@ class Notice(Shown):
         "retrying",
         "transaction",
         "unknown",
+        "runs-in-doubt",
+        "runs-failed",
+        "runs-retrying",
     ]
     text: str
     flow: str | None = None
@@ -142,6 +145,8 @@ class FlowState(Shown):
     next_due: datetime | None
     #: The part of `lag` that cannot be read until a producer ends its open transaction.
     lag_behind_transaction: int | None
+    #: Of a flow that is durable or still has runs: how many are in each state.
+    runs: dict[str, int] | UnsetType | None = UNSET
     warning: FlowWarning | None = None
     status: State | FlowWarning = "unknown"
     notices: list[Notice] = field(default_factory=list)

@@ -1,7 +1,8 @@
 """How the flows are doing, put together from all workers and from the brokers."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Annotated
 
@@ -18,7 +19,10 @@ from metroline.operations.flows.reports import REPORT, FlowReport, history_of
 from metroline.operations.flows.state import Flows, FlowState, Held, PausedBy, Rates, Stage, State
 from metroline.operations.letters import LetterBrowser
 from metroline.operations.paging import Paged
+from metroline.operations.runs.browser import RunBrowser
 from metroline.tables.browse import as_time
+from metroline.tables.runs.records import ENDED_STATES
+from metroline.tables.runs.search import by_flow_and_state
 
 RATE_SAMPLES = 5
 
@@ -36,6 +40,7 @@ class FlowStatus:
         peers: Peers,
         lags: Lags,
         letters: LetterBrowser,
+        runs: RunBrowser,
     ) -> None:
         self._deployment = deployment
         self._flows = flows
@@ -43,18 +48,31 @@ class FlowStatus:
         self._peers = peers
         self._lags = lags
         self._letters = letters
+        self._runs = runs
 
     async def list_flows(self, asker: Asker, query: FlowsQuery) -> Flows:
         """Each flow's state, lag, rates and waiting retries, and what needs attention."""
-        (reports, silent), lags, (letters, strays, missing) = await asyncio.gather(
-            self._peers.ask_all(asker, REPORT, None), self._lags.now(), self._letters.counts()
+        (
+            (reports, silent),
+            lags,
+            (letters, strays, missing),
+            (places, lacking),
+        ) = await asyncio.gather(
+            self._peers.ask_all(asker, REPORT, None),
+            self._lags.now(),
+            self._letters.counts(),
+            self._runs.counts(),
         )
+        runs = by_flow_and_state(places)
+        strays += _stray_runs(runs, self._flows)
         flows, now, unreachable = [], datetime.now(UTC), sorted(silent)
         for name, agent in self._flows.items():
             parts = [one.flows[name] for one in reports.values() if name in one.flows]
             flows.append(flow := self._state_of(agent, parts, lags, letters[name]))
             if agent.dlt:
                 flow.stages.append(Stage("dlt", agent.dlt, None if missing else letters[name]))
+            if agent.settings.is_durable or name in runs:
+                flow.runs = None if lacking else dict(runs.get(name, {}))
             if flow.state == "running" and (flow.lag is None or silent):
                 flow.state = "unknown"
             assess(flow, now)
@@ -66,7 +84,7 @@ class FlowStatus:
             id=self._deployment,
             user=asker.name,
             role="operator" if asker.is_operator else "viewer",
-            complete=not (silent or missing),
+            complete=not (silent or missing or lacking),
             missing_partitions=missing,
             workers=sorted(reports),
             unreachable=unreachable,
@@ -122,6 +140,14 @@ class FlowStatus:
             next_due=as_time(due) if (due := agent.next_due) else None,
             lag_behind_transaction=lags.hidden.get(source),
         )
+
+
+def _stray_runs(runs: Mapping[str, Counter[str]], flows: FlowAgents) -> Iterator[str]:
+    for name, states in runs.items():
+        count = sum(its for state, its in states.items() if state not in ENDED_STATES)
+        if count and not (name in flows and flows[name].dlt):
+            text = f"{count:,} run{'s' * (count != 1)} of {name} cannot go on"
+            yield f"{text}, as no consumer or schedule has that name. Put it back."
 
 
 def _held_in(agent: FlowAgent, parts: Sequence[FlowReport]) -> Held | None:

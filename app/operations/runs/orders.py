@@ -122,7 +122,9 @@ class OrderExecutor:
         flow = self._flows.get(run.flow)
         if (reason := refusal_by(flow, command, run)) or not flow or isinstance(command, Cancel):
             return reason
-        return planner.add(run.flow, outline_of(flow, journal_of(store, command.run)).encode())
+        return planner.add(
+            run.flow, outline_of(flow.steps, journal_of(store, command.run)).encode()
+        )
 
 
 def _bound_to(command: Cancel | Resume, run: Run, search: Search | None) -> Cancel | Resume:

@@ -18,7 +18,9 @@ const STATES = {
   "dead-letter": ["dead letter", "bad"],
   parked: ["parked", "warn"],
   unknown: ["unknown", "bad"],
+  "no-run": ["no run is kept", "plain"],
 };
+const RUN_TONES = { done: "good", cancelled: "plain", discarded: "plain", failed: "bad", "in-doubt": "bad" };
 
 function target(item, key) {
   if (item.letter) return ["Open the letter", link(`letters/${item.letter}`)];
@@ -28,7 +30,8 @@ function target(item, key) {
   return ["Read the record", link(path`flows/${item.flow}/record`, { partition: item.partition, offset: item.offset })];
 }
 
-function stateOf({ state, line, "letter-state": letter, "only-started": isOnlyStarted }) {
+function stateOf({ state, line, "letter-state": letter, "only-started": isOnlyStarted, "run-state": run, step }) {
+  if (run) return [`run: ${run}${step ? ` at ${step}` : ""}`, RUN_TONES[run] ?? "warn"];
   if (isOnlyStarted) return ["started, and may have failed", "plain"];
   if (letter && letter !== "open") return [`dead letter, ${letter}`, "plain"];
   return state === "waiting" && line ? ["a get or merge waits", "warn"] : (STATES[state] ?? [state, "plain"]);
@@ -43,7 +46,7 @@ function event(item, key) {
       ${badge(word, tone)} ${item.flow ? html`in ${flowLink(item.flow)}` : item.line && `on the line ${item.line}`}
       ${item["message-id"] && html`<div><code class="muted">${item["message-id"]}</code></div>`}
       ${item.error && html`<div><${Text} text=${item.error} most=${300} /></div>`}
-      ${item.due && html`<div>${item.line ? "Until" : item.attempt ? `Attempt ${item.attempt}:` : "Next attempt:"} ${due(item.due)}</div>`}
+      ${item.due && html`<div>${item.line || item.run ? "Until" : item.attempt ? `Attempt ${item.attempt}:` : "Next attempt:"} ${due(item.due)}</div>`}
     </div>
     ${href && html`<a href=${href}>${label}</a>`}
   </li>`;

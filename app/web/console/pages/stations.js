@@ -5,7 +5,7 @@ import { html } from "../html.js";
 import { badge } from "../parts.js";
 import { link } from "../place.js";
 
-const TONES = { running: "good", blocked: "bad", stuck: "bad", failing: "bad", unknown: "plain" };
+const TONES = { running: "good", blocked: "bad", stuck: "bad", failing: "bad", "in-doubt": "bad", unknown: "plain" };
 const MEANINGS = { source: "behind", held: "held", retry: "waiting", dlt: "open" };
 
 export const flowLink = (name, fields) => html`<a href=${link(path`flows/${name}`, fields)}>${name}</a>`;
