@@ -43,7 +43,7 @@ class Commit(NamedTuple):
     at: float
 
 
-def _earliest(pairs):
+def earliest(pairs):
     times = defaultdict(lambda: math.inf)
     for name, time in pairs:
         times[name] = min(times[name], time)
@@ -53,16 +53,16 @@ def _earliest(pairs):
 def _finished(runs, moved):
     """When each message first succeeded or was moved on."""
     successes = ((run.name, run.ended) for run in runs if run.succeeded)
-    return _earliest([*successes, *((m.name, m.at) for m in moved)])
+    return earliest([*successes, *((m.name, m.at) for m in moved)])
 
 
-def _fail(what, cases):
+def fail(what, cases):
     assert not cases, f"{len(cases)} {what}, such as {cases[:3]}"
 
 
 def nothing_is_lost(sent, runs, dead=()):
     ended = {run.name for run in runs if run.succeeded} | set(dead)
-    _fail("lost", [one.name for one in sent if one.name not in ended])
+    fail("lost", [one.name for one in sent if one.name not in ended])
 
 
 def no_commit_passes_unfinished_work(sent, runs, moved, commits):
@@ -72,32 +72,30 @@ def no_commit_passes_unfinished_work(sent, runs, moved, commits):
         by_partition[one.partition].append(finished[one.name])
     latest = {number: [0, *accumulate(times, max)] for number, times in by_partition.items()}
     # A broker cuts its times to whole milliseconds.
-    _fail("early commits", [c for c in commits if latest[c.partition][c.offset] >= c.at + 1])
+    fail("early commits", [c for c in commits if latest[c.partition][c.offset] >= c.at + 1])
 
 
 def no_retry_runs_early(runs, moved, least_delay):
-    due = _earliest(((m.name, m.attempt), m.due) for m in moved)
-    written = _earliest(((m.name, m.attempt), m.at) for m in moved)
+    due = earliest(((m.name, m.attempt), m.due) for m in moved)
+    written = earliest(((m.name, m.attempt), m.at) for m in moved)
     # An attempt can be delivered again after a crash, and such a repeat is not the retry's cause.
     failures = [((run.name, run.attempt + 1), run.started) for run in runs if not run.succeeded]
-    failed = _earliest((turn, started) for turn, started in failures if started < written[turn] + 1)
+    failed = earliest((turn, started) for turn, started in failures if started < written[turn] + 1)
     retries = [(run, (run.name, run.attempt)) for run in runs if run.attempt > 1]
-    _fail("early retries", [run for run, turn in retries if run.started < due[turn]])
+    fail("early retries", [run for run, turn in retries if run.started < due[turn]])
     # In case the due time itself is wrong.
-    _fail(
-        "early retries", [r for r, turn in retries if 0 <= r.started - failed[turn] < least_delay]
-    )
+    fail("early retries", [r for r, turn in retries if 0 <= r.started - failed[turn] < least_delay])
 
 
 def order_holds(sent, runs, moved, line_of):
     """No message first starts before the one ahead of it has succeeded or has been moved on."""
-    started = _earliest((run.name, run.started) for run in runs)
+    started = earliest((run.name, run.started) for run in runs)
     finished = _finished(runs, moved)
     lines = defaultdict(list)
     for one in sorted(sent, key=lambda one: one.offset):
         lines[line_of(one)].append(one.name)
     pairs = [pair for line in lines.values() for pair in pairwise(line)]
-    _fail(
+    fail(
         "overtaken",
         [(ahead, behind) for ahead, behind in pairs if started[behind] < finished[ahead]],
     )
@@ -119,22 +117,22 @@ def keys_are_held(sent, runs, woken=()):
 
     pairs = (pair for line in by_key.values() for pair in pairwise(line))
     overlaps = [(one, other) for one, other in pairs if other.started < one.ended]
-    _fail("at once", [pair for pair in overlaps if not any(map(is_excused, pair))])
+    fail("at once", [pair for pair in overlaps if not any(map(is_excused, pair))])
     ends = [line[-1] for key, line in by_key.items() if line[-1].name != last[key]]
-    _fail("run after their key's last", [run for run in ends if not is_excused(run)])
+    fail("run after their key's last", [run for run in ends if not is_excused(run)])
 
 
 def nothing_runs_while_paused(runs, pauses):
-    _fail("run while paused", [r for r in runs if any(a < r.started < b for a, b in pauses)])
+    fail("run while paused", [r for r in runs if any(a < r.started < b for a, b in pauses)])
 
 
 def each_process_is_woken_once(times_woken):
-    _fail("not woken once", [item for item in times_woken.items() if item[1] != 1])
+    fail("not woken once", [item for item in times_woken.items() if item[1] != 1])
 
 
 def the_input_is_whole(written, found):
     """A value can be there twice: librdkafka resends under a new epoch while replicas are few."""
-    _fail("missing from the input, or foreign", list(set(written) ^ set(found)))
+    fail("missing from the input, or foreign", list(set(written) ^ set(found)))
 
 
 def each_is_in_one_place(put, *places):
@@ -153,19 +151,19 @@ def exits_are_whole(owed, exited):
         if value not in repeated:
             late += [turns[value]] * (turns[value] < last.get(partition, 0))
             last[partition] = turns[value]
-    _fail("out of order", late)
+    fail("out of order", late)
 
 
 def merges_are_whole(asked, merged, expect):
     """Each of `merged` lists the correlations of its parts."""
-    _fail("short or mixed", [len(one) for one in merged if len(one) < expect or len(set(one)) > 1])
+    fail("short or mixed", [len(one) for one in merged if len(one) < expect or len(set(one)) > 1])
     times = Counter(one[0] for one in merged)
-    _fail("not merged once", [name for name in asked if times[name] != 1])
+    fail("not merged once", [name for name in asked if times[name] != 1])
 
 
 def it_drains(lags):
     """`lags` are those at the bound."""
-    _fail("not drained", [item for item in lags.items() if item[1]])
+    fail("not drained", [item for item in lags.items() if item[1]])
 
 
 def repeats(runs):

@@ -1,17 +1,14 @@
 """The faults, each of which mends itself, and the seeded schedule that injects them."""
 
-import random
-import shutil
 import time
-from collections import Counter
 from contextlib import suppress
 
 import psutil
 from confluent_kafka import ElectionType, KafkaException
 
-from harness.kafka_proxy import KafkaProxy
 from harness.waiting import eventually
 from harness.wire_faults import WireFaults
+from harness.worker_faults import WORKERS, WorkerFaults
 
 OF_WORKERS = ["kill", "freeze", "terminate", "delete_disk", "fill_disk", "join_and_leave", "roll"]
 OF_THE_ENGINE = ["engine_down", "engine_slow", "engine_forgetful"]
@@ -20,26 +17,14 @@ OF_BROKERS = ["kill_broker", "freeze_broker", "change_leaders", "too_few_replica
 OF_REQUESTS = ["drop_replies", "delay_replies", "late_requests", "refuse_topics"]
 #: These take long, or would slow every other test on a shared broker.
 OF_ALL_REQUESTS = ["cut_off", "write_quota", "request_quota"]
-WORKERS = 3
-SESSION_SECONDS = 4
 
 
-class Faults:
+class Faults(WorkerFaults):
     def __init__(self, everything, proxy, seed, cluster=None, released=None):
-        app, self._parcels, self._released = everything.app, everything.parcels, released
-        self.app, self.proxy, self.cluster = app, proxy, cluster
-        self.injected = Counter()
-        self._everything = everything
-        self._chance = random.Random(seed)
-        self._flows = dict(app.config["consumers"])
-        tls = cluster.tls() if cluster else (None, None)
-        self._links = [KafkaProxy(app.broker["servers"], tls) for _ in range(WORKERS)]
+        super().__init__(everything.app, seed, everything.woken, cluster, released)
+        self.proxy, self.cluster = proxy, cluster
+        self._everything, self._parcels = everything, everything.parcels
         self._wire = WireFaults(everything, self._links, self._chance, cluster)
-        self.workers = [self._start(app.folder / f"data{n}", n) for n in range(WORKERS)]
-
-    def close(self):
-        for link in self._links:
-            link.close()
 
     def run(self, rounds):
         """Each round has every fault once. The next comes before the last has been got over."""
@@ -58,49 +43,7 @@ class Faults:
                 time.sleep(self._chance.uniform(0, 3 if self.cluster else 1))
         self._flows = self.app.config["consumers"]
         self.terminate(0)
-        for worker in self.workers:
-            assert worker.child.process.poll() is None, "a worker has ended by itself"
-
-    def _start(self, data_dir, link):
-        brokers = {"main": self.app.broker | {"servers": self._links[link].address}}
-        blocks = {"consumers": self._flows, "brokers": brokers}
-        return self.app.start(ready=False, data_dir=data_dir, released=self._released, **blocks)
-
-    def _restart(self, index):
-        self.workers[index] = self._start(self.workers[index].data_dir, index)
-
-    def kill(self, index):
-        assert self.workers[index].child.process.poll() is None, "it has ended by itself"
-        self.workers[index].kill()
-        self._restart(index)
-
-    def terminate(self, index):
-        self.workers[index].stop()
-        self._restart(index)
-
-    def freeze(self, index):
-        self.workers[index].process.suspend()
-        time.sleep(SESSION_SECONDS + 2)
-        self._everything.woken.append(time.time() * 1000)
-        self.workers[index].process.resume()
-
-    def delete_disk(self, index):
-        shutil.rmtree(self.workers[index].data_dir, ignore_errors=True)
-        time.sleep(1)
-        self.kill(index)
-
-    def fill_disk(self, index):
-        """No file of the process can grow, which needs no privileges."""
-        process = self.workers[index].process
-        before = process.rlimit(psutil.RLIMIT_FSIZE)
-        process.rlimit(psutil.RLIMIT_FSIZE, (0, before[1]))
-        time.sleep(3)
-        process.rlimit(psutil.RLIMIT_FSIZE, before)
-
-    def join_and_leave(self, index):
-        guest = self._start(self.app.folder / "guest", index)
-        time.sleep(self._chance.uniform(1, 4))
-        guest.stop()
+        self.check_workers()
 
     def roll(self, _):
         """Removes a flow, or adds it again."""

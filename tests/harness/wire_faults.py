@@ -10,6 +10,20 @@ from harness.waiting import eventually
 LONG_SECONDS = 6
 
 
+def strike(links, orders, meanwhile):
+    """Each order goes to all links, and must strike on one while that context lasts."""
+    rules = [[order(link) for link in links] for order in orders]
+    with meanwhile:
+        eventually(lambda: all(any(rule.struck for rule in same) for same in rules), 120)
+        deadline = time.monotonic() + LONG_SECONDS  # A partition may move before its turn.
+        while time.monotonic() < deadline and any(
+            rule.struck and not rule.answered for same in rules for rule in same
+        ):
+            time.sleep(0.05)
+        for link in links:
+            link.mend()
+
+
 class WireFaults:
     """`links` are the workers' proxies. On a `cluster` of its own, a fault may take longer."""
 
@@ -31,18 +45,8 @@ class WireFaults:
         return not self._cluster or self._chance.random() < 0.5
 
     def _strike(self, *orders):
-        """Each order goes to all links, and must strike on one."""
         self.parcels.await_parked()
-        rules = [[order(link) for link in self._links] for order in orders]
-        with self.parcels.leaving():
-            eventually(lambda: all(any(rule.struck for rule in same) for same in rules), 120)
-            deadline = time.monotonic() + LONG_SECONDS  # A partition may move before its turn.
-            while time.monotonic() < deadline and any(
-                rule.struck and not rule.answered for same in rules for rule in same
-            ):
-                time.sleep(0.05)
-            for link in self._links:
-                link.mend()
+        strike(self._links, orders, self.parcels.leaving())
 
     def drop_replies(self, _):
         cut = self._cuts()
