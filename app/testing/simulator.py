@@ -99,7 +99,7 @@ class Simulator:
                 clock.soon(partial(run_once, flow, flow.start_message(clock.now), RunContext()))
         for name, schedule in config.schedules.items():
             clock.at(schedule.due_after(clock.now), partial(self._strike, worker, name))
-        if worker.agents.durable and not self.runs:
+        if config.has_durable_flows and not self.runs:
             self.runs = CaseRuns(self._folder / "runs", clock, self._write_result)
         if self.runs:
             await self.runs.take_over(worker.agents.durable)

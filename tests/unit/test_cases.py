@@ -62,7 +62,7 @@ def test_a_failure_shows_expected_beside_actual_also_in_junit(tmp_path):
         str.split, ended.stdout.splitlines()
     )
     suite = etree.parse(tmp_path / "report.xml").getroot()
-    assert (suite.get("tests"), suite.get("failures")) == ("6", "1")
+    assert (suite.get("tests"), suite.get("failures")) == ("8", "1")
     assert '"p2"' in suite.findtext("testcase/failure")
 
 
