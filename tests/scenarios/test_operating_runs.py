@@ -28,6 +28,7 @@ def whole(worker, loan):
     return worker.get(f"/api/runs/{run['id']}").json()
 
 
+@pytest.mark.slow
 def test_runs_are_listed_counted_and_shown_with_their_steps(app):
     loans = Loans(app)
     loans.flow["steps"] = [loans.reserve, loans.wait, loans.book]
@@ -252,6 +253,7 @@ def test_any_worker_steers_all_runs_in_rounds_and_find_says_when_a_run_is_no_lon
     assert [one["state"] for one in found["items"]] == ["no-run"]
 
 
+@pytest.mark.slow
 def test_a_runs_steps_are_spans_of_one_trace_and_waiting_or_cancelling_is_no_error(app):
     loans = Loans(app)
     with closing(Collector()) as collector:

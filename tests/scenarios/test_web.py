@@ -76,6 +76,8 @@ def test_a_viewer_sees_all_and_changes_nothing(worker, metro):
         REPLAY: {"filter": {}},
         "/api/dead-letters/discard": {"filter": {}},
         "/api/metro/a/exit": {"to": metro.taken},
+        "/api/runs/cancel": {"filter": {}},
+        f"/api/runs/{'0' * 32}/resume": {},
         f"/api/flows/{metro.puts}/skip": {"partition": 0, "offset": 0},
     }.items():
         assert worker.post(path, body, auth=viewer).status_code == 403

@@ -33,6 +33,7 @@ def flow(name="f", **figures):
         "held": Held(0, 0),
         "blocked": [],
         "stuck": [],
+        "runs": {},
     }
     assess(state := FlowState(**quiet | figures), NOW)
     return state
@@ -70,6 +71,13 @@ def flow(name="f", **figures):
             ["warning: f has 1,200 retries waiting, and 1 key held, with 2 messages"],
         ),
         ({"next_attempt": NOW}, "retrying", ["warning: f has retries waiting"]),
+        ({"runs": None}, "running", ["info: f may have runs that are not known now"]),
+        ({"runs": {"waiting": 9, "cancelled": 1}}, "running", []),
+        (
+            {"runs": {"in-doubt": 1, "failed": 2}},
+            "in-doubt",
+            ["error: f has 1 run in doubt", "warning: f has 2 failed runs"],
+        ),
         ({"held": None}, "running", ["info: f may hold keys that are not known now"]),
         (
             {"state": "paused", "paused": PausedBy("olga", NOW, None), "reason": "It is paused."},

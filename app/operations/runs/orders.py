@@ -69,6 +69,8 @@ class OrderExecutor:
         async with aclosing(self._chosen(partition, order.search, rest)) as chosen:
             async for id, run in chosen:
                 command = replace(model, run=id)
+                if run and share.named is None and _is_under_way(command, run):
+                    continue
                 if reason := self._refusal(partition, command, run, order.search, planner):
                     refused[reason] += 1
                 elif run:
@@ -125,6 +127,12 @@ class OrderExecutor:
         return planner.add(
             run.flow, outline_of(flow.steps, journal_of(store, command.run)).encode()
         )
+
+
+def _is_under_way(command: Cancel | Resume, run: Run) -> bool:
+    """Then a filter passes over it, as over a run that has ended."""
+    is_cancelled = bool(run.cancel or run.is_undoing) and run.state not in ("failed", "in-doubt")
+    return isinstance(command, Cancel) and is_cancelled
 
 
 def _bound_to(command: Cancel | Resume, run: Run, search: Search | None) -> Cancel | Resume:
