@@ -1,6 +1,7 @@
 """One launch of a contender, watched from outside. Linux only."""
 
 import contextlib
+import math
 import os
 import signal
 import subprocess
@@ -74,11 +75,11 @@ class Run:
                         total += thread.user_time + thread.system_time
         return total
 
-    def mark(self) -> Offsets:
+    def mark(self, share: float = USABLE_SHARE) -> Offsets:
         if self.process.poll() is not None:
             raise PeerFailed(f"exited with status {self.process.returncode}")
         mark = self.workload.mark()
-        if sum(mark) > self.workload.size * USABLE_SHARE:
+        if sum(mark) > self.workload.size * share:
             raise BacklogTooSmall
         return mark
 
@@ -87,12 +88,18 @@ class Run:
             time.sleep(min(left, 0.5))
             self.mark()
 
-    def await_progress(self, since: int) -> float:
+    def await_progress(self, since: int, share: float = USABLE_SHARE) -> float:
         deadline = time.monotonic() + PATIENCE
-        while sum(self.mark()) <= since:
+        while sum(self.mark(share)) <= since:
             if time.monotonic() > deadline:
                 raise PeerFailed(f"no output for {PATIENCE:.0f} s")
             time.sleep(0.025)
+        return time.monotonic()
+
+    def await_the_end(self) -> float:
+        while (done := sum(self.mark(math.inf))) < self.workload.size:
+            time.sleep(0.1)
+            self.await_progress(done, math.inf)
         return time.monotonic()
 
     def sample(self) -> Sample:

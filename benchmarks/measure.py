@@ -57,7 +57,10 @@ def measure(
             middle = run.sample()
             run.wait_until(start.time + seconds)
             end = run.sample()
-            peak_rss_mb = run.peak_rss_mb()
+            peak_rss_mb, overall = run.peak_rss_mb(), {}
+            if workload.is_worked_off:
+                first_to_last = run.await_the_end() - first_record
+                overall["overall_msg_per_s"] = round(workload.size / first_to_last)
         finally:
             run.kill()
         if peer.relays:
@@ -76,6 +79,7 @@ def measure(
         "ok": not faults and found["committed"] > 0,
         "msg_per_s": round(rate(start, end)),
         "halves": [round(rate(start, middle)), round(rate(middle, end))],
+        **overall,
         "cpu_us_per_msg": round(1e6 * cores / (rate(start, end) or 1), 1),
         "peak_rss_mb": peak_rss_mb,
         "first_record_s": round(first_record - run.launched, 2),

@@ -2,13 +2,15 @@
 
 import subprocess
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from jvm_build import java_command
+from jvm_build import CACHE, java_command
 from metroline.local.process import free_port
 
 HERE = Path(__file__).resolve().parent
+RESTATE_VERSION = "1.8.1"
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,8 @@ class Peer:
     exactly_once: bool = False
     processes: int = 0  # for `worker --processes`; 0: without it
     relays: bool = False  # it commits once a record is on a topic of its own, not once it is out
+    server: Callable[[], str] | None = None  # installs a program, which its script is then given
+    calls_home: bool = False  # so its race gets no network
 
     def command(self, values: dict[str, str]) -> list[str]:
         """Builds or installs what is needed first, so that this is not timed as start-up."""
@@ -33,13 +37,22 @@ class Peer:
                 str(HERE / "python" / self.program),
             )
             subprocess.run([uv, "sync", "-q", "--compile-bytecode", "--script", script], check=True)
-            return [uv, "run", "-q", "--script", script]
+            return [uv, "run", "-q", "--script", script, *([self.server()] if self.server else [])]
         return java_command(self.program, f"-Djava.io.tmpdir={state}")
 
 
 def worker(config: str, data_dir: str) -> list[str]:
     command = [sys.executable, "-m", "metroline", "worker", "-c", str(HERE / "flows" / config)]
     return [*command, "--data-dir", data_dir, "--web-port", str(free_port())]
+
+
+def restate_server() -> str:
+    folder, pattern = CACHE / f"restate-{RESTATE_VERSION}", "node_modules/*/*/bin/restate-server"
+    if not any(folder.glob(pattern)):
+        install = ["npm", "install", "--ignore-scripts", "--no-audit", "--prefix", str(folder)]
+        package = f"@restatedev/restate-server@{RESTATE_VERSION}"
+        subprocess.run([*install, package], stdout=sys.stderr, check=True)
+    return str(next(folder.glob(pattern)))
 
 
 PEERS = {
@@ -77,5 +90,11 @@ PEERS = {
         Peer("streams", "StreamsPark", 110_000, warmup=40, exactly_once=True),
         Peer("quix", "quix_peer.py", 25_000, exactly_once=True),
         Peer("faust", "faust_peer.py", 10_000),
+    ],
+    # The slowest goes first, since each works off all that has been preloaded by then.
+    "runs": [
+        Peer("dbos", "dbos_peer.py", 200, warmup=10),
+        Peer("restate", "restate_peer.py", 900, warmup=10, server=restate_server, calls_home=True),
+        Peer("metroline", "runs.yaml", 3_500, warmup=20),
     ],
 }

@@ -2,6 +2,7 @@
 
 from probes import (
     dead_letters,
+    durable,
     engine,
     find,
     held,
@@ -30,6 +31,8 @@ PROBES = {
     "engine": engine.measure,
     "libraries": libraries.measure,
     "parked": parked.measure,
+    "stored-step": durable.measure_a_step,
+    "waiting-runs": durable.measure_waiting,
     "splits": splits.measure,
     "dead-letters": dead_letters.measure,
 }
