@@ -8,7 +8,7 @@ from typing import Any
 
 from metroline.config.brokers import Broker
 from metroline.core import clock
-from metroline.core.threads import in_thread
+from metroline.core.threads import Threads, in_thread
 from metroline.kafka.producer import CONFIRM_SECONDS, Client
 from metroline.kafka.records import Outgoing
 
@@ -39,6 +39,8 @@ class Transactions:
             "retry.backoff.max.ms": int(RESEND_SECONDS * 1000),
         }
         self._client = Client(broker, settings)
+        #: Starting a thread for each transaction would hold up the event loop until it runs.
+        self._ender = Threads(1)
         self.is_spent = False
         #: Of the first record of the last transaction.
         self.first_offset = -1
@@ -86,8 +88,9 @@ class Transactions:
 
         # The client does not say whether it has sent the request again, but that takes time.
         self.is_spent = True
-        self.is_spent = await in_thread(timed) > 0.7 * RESEND_SECONDS
+        self.is_spent = await asyncio.wrap_future(self._ender.submit(timed)) > 0.7 * RESEND_SECONDS
 
     def close(self) -> None:
         self._client.producer.purge(blocking=False)
         self._client.close()
+        self._ender.close()

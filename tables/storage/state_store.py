@@ -170,26 +170,29 @@ class StateStore:
         batch, floors = WriteBatch(raw_mode=True), self._floors
         index, by_value, changing = self._indexes
         put, delete = batch.put, batch.delete
-        settled = {key for key in changes if key[0] in changing} if defers and changing else set()
-        for key, value in changes.items():  # First, as a new key can have an old one's entries.
+        puts: list[Item] = []
+        for key, value in changes.items():
             if value is None:
                 delete(key)
-            if (value is None or key[0] in changing) and key not in settled:
-                old = index(key, (key[0] in by_value and self.get(key)) or b"")
-                if value and key[0] in by_value and old == index(key, value):
-                    settled.add(key)
-                else:
-                    for entry, _ in old:
-                        delete(entry)
-        for key, value in changes.items():
-            if value is not None:
-                for entry, content in (
-                    (key, value),
-                    *(() if key in settled else index(key, value)),
-                ):
-                    put(entry, content)
-                    if entry < floors.get(entry[:1], b""):
-                        floors[entry[:1]] = entry
+            else:
+                puts.append((key, value))
+            is_changing = key[0] in changing
+            if defers and is_changing:
+                continue
+            new = () if value is None else index(key, value)
+            if value is None or is_changing:
+                stored = self.get(key) if key[0] in by_value else None
+                old = index(key, stored or b"")
+                if stored and value:  # The entries that stay are not written again.
+                    before, after = set(old), set(new)
+                    old, new = before - after, after - before
+                for entry, _ in old:
+                    delete(entry)
+            puts += new
+        for entry, content in puts:  # Last, as a new key can have a deleted one's entries.
+            put(entry, content)
+            if floors and entry < floors.get(entry[:1], b""):
+                floors[entry[:1]] = entry
         self.watcher(self, changes, -1)
         try:
             self._db.write(batch)

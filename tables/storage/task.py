@@ -19,6 +19,8 @@ from metroline.tables.storage.writer import Refused
 log = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.25
+#: The event loop's timers count no finer.
+TIMER_SECONDS = 0.001
 #: Between transactions under load, since each has a fixed cost.
 INTERVAL_SECONDS = 0.1
 #: After so many commands, the slower their transaction was, the longer the next ones gather. A put
@@ -27,6 +29,9 @@ BUSY_COMMANDS = 100
 BUSY_SECONDS = 1.0
 #: Transactions that a quiet partition may commit without that wait.
 BURST = 3
+#: A submitted change waits so long for each other one that is expected, to share its transaction.
+#: That is counted from the start of the last transaction, so on a quiet partition none waits.
+SECONDS_PER_SUBMITTER = 0.002
 MOST_COMMANDS = 2000
 MOST_BYTES = 3 << 19
 
@@ -59,18 +64,22 @@ class TableTask:
         self.store = changelog.store
         #: Changes that come from this worker itself, and not as commands. Each has its waiter.
         self._local: list[tuple[Callable[[Any], Any], asyncio.Future[Any]]] = []
+        #: How many may soon submit a change, including those that have.
+        self.submitters: Callable[[], int] = int
         #: Is given the rules of each transaction that has been committed.
         self.on_commit: Callable[[Any], None] = lambda rules: None
         #: By the monotonic clock. The broker took it, so there was no other owner at that time.
         self.last_commit_began = -math.inf
+        self._last_commit_seconds = 0.0
 
     def submit(self, change: Callable[[Any], T]) -> asyncio.Future[T]:
         """The change is given the rules of the next transaction. It waits for no commands."""
         committed: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._local.append((change, committed))
-        for waiter in (self._arrival, self._filled):
-            if waiter and not waiter.done():
-                waiter.set_result(None)
+        if len(self._local) == 1 or len(self._local) >= self.submitters():
+            for waiter in (self._arrival, self._filled):
+                if waiter and not waiter.done():
+                    waiter.set_result(None)
         return committed
 
     async def drain(self, work: asyncio.Future[None]) -> None:
@@ -110,10 +119,10 @@ class TableTask:
             if not (has_more or self._commands or self._local):
                 self._arrival = asyncio.get_running_loop().create_future()
                 await self._lane.sleep(TICK_SECONDS, until=self._arrival)
-            is_gathering = self._commands and not (has_more or self._local) and self.has_room(1)
-            self._filled = asyncio.get_running_loop().create_future()
-            seconds = max(due - clock.monotonic(), 0) if is_gathering else 0
-            await self._lane.sleep(seconds, until=self._filled)
+            await self._lane.sleep(0)  # What is ready on the event loop joins this transaction.
+            while not has_more and (seconds := self._gathers_until(due) - clock.monotonic()) > 0:
+                self._filled = asyncio.get_running_loop().create_future()
+                await self._lane.sleep(max(seconds, TIMER_SECONDS), until=self._filled)
             began, count = clock.monotonic(), len(self._commands)
             if count:
                 due = min(began, max(due, began - BURST * INTERVAL_SECONDS)) + INTERVAL_SECONDS
@@ -121,6 +130,19 @@ class TableTask:
             has_more = await self._commit_a_batch()
             if count >= BUSY_COMMANDS:
                 due = max(due, began + min(4 * (clock.monotonic() - began), BUSY_SECONDS))
+
+    def _gathers_until(self, commands_due: float) -> float:
+        """Slow transactions are the sign of a busy worker or broker, which fewer would relieve."""
+        if not self.has_room(1):
+            return 0.0
+        if not self._local:
+            return commands_due if self._commands else 0.0
+        if len(self._local) >= (submitters := self.submitters()):
+            return 0.0
+        expected = submitters * SECONDS_PER_SUBMITTER
+        return self.last_commit_began + min(
+            expected, 4 * self._last_commit_seconds, INTERVAL_SECONDS
+        )
 
     def _finish_the_applied(self) -> None:
         count = bisect_left(self._commands, self._checkpoint.next_offset, key=attrgetter("offset"))
@@ -186,3 +208,4 @@ class TableTask:
         began = clock.monotonic()
         await self._changelog.commit(changes, transaction.outputs)
         self._checkpoint, self.last_commit_began = checkpoint, began
+        self._last_commit_seconds = clock.monotonic() - began
