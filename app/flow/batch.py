@@ -5,7 +5,7 @@ a step raises, or whose write is not confirmed soon, is left to go on alone from
 """
 
 import asyncio
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import NamedTuple, TypeVar
@@ -20,6 +20,7 @@ from metroline.kafka.producer import Producer
 from metroline.kafka.records import Outgoing
 from metroline.message import Message
 
+M = TypeVar("M")
 T = TypeVar("T")
 #: By their place in the batch.
 Messages = dict[int, Message]
@@ -65,7 +66,7 @@ def can_batch(stage: Stage) -> bool:
     return isinstance(step, Change) and not stage.has_effect
 
 
-def each(function: Callable[[Message], T], messages: Messages) -> dict[int, T]:
+def each(function: Callable[[M], T], messages: Mapping[int, M]) -> dict[int, T]:
     """Those for which it raises are left out. It has no effect then, and raises again alone."""
     results, waiting = {}, iter(messages.items())
     while True:

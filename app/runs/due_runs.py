@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from itertools import count
 
-from metroline.kafka.lane import Lane
+from metroline.kafka.lane import CHUNK_BYTES, Lane
 from metroline.kafka.records import Record
 from metroline.tables.format import moment
 from metroline.tables.runs import keys
@@ -12,8 +12,8 @@ from metroline.tables.runs.records import read_run
 from metroline.tables.storage.state_store import StateStore, end_of
 
 CHUNK_RUNS = 256
-#: What a run costs in memory until it starts: only its id is read.
-RECORD_BYTES = 300
+#: What a running run costs in memory besides what is stored of it. Its gate counts both.
+RUNNING_BYTES = 12 << 10
 #: A long sleep is taken in parts, since the system's clock can be set meanwhile.
 LOOK_SECONDS = 3600.0
 
@@ -65,17 +65,20 @@ class DueRuns:
     def _take(self) -> tuple[list[Record], int | None]:
         """With the time at which the next is due, if any is."""
         records: list[Record] = []
-        start, now = len(self._prefix), moment(self._now())
+        start, now, room = len(self._prefix), moment(self._now()), CHUNK_BYTES
         for entry, id in self._store.items(self._floor, end_of(self._prefix)):
             self._floor = entry
             if self._is_timed and (due := entry[start : start + len(now)]) > now:
                 return records, int.from_bytes(due)
-            if len(records) == CHUNK_RUNS:
+            if len(records) == CHUNK_RUNS or room <= 0:
                 break
             self._floor = entry + b"\0"
             if id not in self._active:
                 self._active.add(id)
                 run = None if self._is_timed else read_run(self._store.get(keys.RUN + id))
                 key = run.order_key if run else None
-                records.append(Record(key, id, (), next(self._offsets), size=RECORD_BYTES))
+                kinds = (keys.MESSAGE,) if run else (keys.MESSAGE, keys.JOURNAL, keys.ANSWER)
+                size = sum([len(self._store.get(kind + id) or b"") for kind in kinds])
+                room -= size
+                records.append(Record(key, id, (), next(self._offsets), size=size + RUNNING_BYTES))
         return records, None

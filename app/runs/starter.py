@@ -1,22 +1,27 @@
 """A durable flow's rule on its source: a record is finished once its run's Start is confirmed."""
 
+import asyncio
 import random
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from metroline.connectors.dependencies import Dependencies
 from metroline.core.errors import Failure
 from metroline.core.health import Health
+from metroline.core.limits import LimitExceeded
 from metroline.core.run_context import Hold, RunContext
 from metroline.delivery.attempts import HOLD_SECONDS, Attempts, HoldKey
-from metroline.flow.batch import Remainder
+from metroline.flow.batch import Remainder, each
 from metroline.flow.flow import BURST, Flow, ValueTooLarge
+from metroline.flow.message_id import identified
 from metroline.flow.outcome import Rejected
+from metroline.gate.delivery_mode import Attempt
 from metroline.gate.gate import Gate
 from metroline.kafka import retry_headers
 from metroline.kafka.lane import Lane
-from metroline.kafka.producer import NotWritten, RecordTooLarge, Sender
-from metroline.kafka.records import Record, not_unpacked
+from metroline.kafka.producer import NotWritten, Producer, RecordTooLarge, Sender
+from metroline.kafka.records import Outgoing, Record, not_unpacked
 from metroline.kafka.retry_headers import Origin
 from metroline.message import Message
 from metroline.tables.format import store_headers
@@ -76,7 +81,36 @@ class RunStarter(Attempts):
 
     @property
     def can_batch(self) -> bool:
-        return False
+        return self.settings.ordering != "partition" and isinstance(self._tables_sender, Producer)
+
+    async def first_of_all(
+        self, lane: Lane, records: list[Record], hold: HoldKey | None = None
+    ) -> dict[int, Attempt]:
+        """Only what goes well is done here. Any other record goes on alone."""
+        assert isinstance(self._tables_sender, Producer)
+        starts: dict[int, tuple[str, Outgoing]] = {}
+        with suppress(LimitExceeded):  # Others may be as slow. Alone, they let other work between.
+            starts = each(partial(self._start_at_hand, lane), dict(enumerate(records)))
+        unconfirmed = await self._tables_sender.send_all(starts) if starts else {}
+        left: dict[int, Attempt] = dict.fromkeys(range(len(records)) - starts.keys(), self.first)
+        return left | {at: partial(self._confirm, written) for at, written in unconfirmed.items()}
+
+    def _start_at_hand(self, lane: Lane, record: Record) -> tuple[str, Outgoing]:
+        flow, origin = self.flow, self.origin(lane, record)
+        message = flow.later_delivery(origin, record, 1)
+        self._check_size(record, message, None)
+        message = flow.decoder.decode_at_hand(message) if flow.decoder else message
+        message = identified(flow.message_id, message)
+        start = self._start_of(record, origin, message, business_key_of(flow, message))
+        return self._commands, start.record(self._partitions)
+
+    async def _confirm(
+        self, written: asyncio.Future[None], lane: Lane, record: Record, context: RunContext
+    ) -> None:
+        try:
+            await written
+        except NotWritten:  # If it was written all the same, the second Start is ignored.
+            await self.first(lane, record, context)
 
     async def first(
         self,
@@ -116,10 +150,22 @@ class RunStarter(Attempts):
         with suppress(Failure):  # The run meets the same failure, where it can be retried.
             message = await flow.prepare(message, context)
             business_key = business_key_of(flow, message)
-        order_key = record.key
+        start = self._start_of(record, origin, message, business_key)
+        start.progress, start.has_positional_keys = progress, has_run_before and not progress
+        try:
+            self._check_size(record, original, progress)
+            await self._send_command(start, lane)
+        except (ValueTooLarge, RecordTooLarge) as failure:
+            flow.note_failure(failure)
+            await self.give_up(original, origin, Rejected(failure, progress), context, lane.sleep)
+
+    def _start_of(
+        self, record: Record, origin: Origin, message: Message, business_key: str | None
+    ) -> Start:
+        flow, order_key = self.flow, record.key
         if self.settings.ordering == "partition":
             order_key = f"{origin.topic}/{origin.partition}".encode()
-        start = Start(
+        return Start(
             run_id(flow.name, order_key, message.id),
             flow.name,
             origin,
@@ -128,21 +174,16 @@ class RunStarter(Attempts):
             self.policy.keep_order,
             message.key and message.key[:LONGEST_KEY],
             business_key,
-            progress,
-            has_run_before and not progress,
-            run_id(flow.name, None, message.id) if flow.message_id else None,
+            claim=run_id(flow.name, None, message.id) if flow.message_id else None,
         )
+
+    def _check_size(self, record: Record, original: Message, progress: bytes | None) -> None:
         size = not_unpacked(record.headers) or original.size + len(progress or b"")
-        try:
-            if size > self._most_bytes:
-                raise ValueTooLarge(
-                    f"the key, value and headers have {size:,} bytes, and a run of {flow.name} "
-                    f"takes {self._most_bytes:,}"
-                )
-            await self._send_command(start, lane)
-        except (ValueTooLarge, RecordTooLarge) as failure:
-            flow.note_failure(failure)
-            await self.give_up(original, origin, Rejected(failure, progress), context, lane.sleep)
+        if size > self._most_bytes:
+            raise ValueTooLarge(
+                f"the key, value and headers have {size:,} bytes, and a run of {self.flow.name} "
+                f"takes {self._most_bytes:,}"
+            )
 
     async def _send_command(self, command: RunCommand, lane: Lane) -> None:
         """Hold the record, and so its partition's offset, for as long as it cannot be written."""
