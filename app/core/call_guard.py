@@ -1,5 +1,6 @@
 """What a durable run asks of the code that makes its calls."""
 
+import asyncio
 from enum import Enum, auto
 from typing import Protocol
 
@@ -13,6 +14,8 @@ class CallResult(Enum):
 
 
 class CallGuard(Protocol):
+    """While it waits, it stops the clock of the call's own `limit`."""
+
     @property
     def is_at_most_once(self) -> bool:
         """Whether the running step is."""
@@ -21,10 +24,10 @@ class CallGuard(Protocol):
     def is_in_doubt(self) -> bool:
         """That step's last call may have arrived, so it must not wait for another try."""
 
-    async def renew_lease(self) -> None:
+    async def renew_lease(self, limit: asyncio.Timeout | None = None) -> None:
         """Returns once this worker is known to own the run. If it does not, it is cancelled."""
 
-    async def before_effect(self) -> None:
+    async def before_effect(self, limit: asyncio.Timeout | None = None) -> None:
         """Await this last before a call that can change something. Raises Interrupted."""
 
     def note(self, result: CallResult) -> None:

@@ -3,6 +3,7 @@
 import codecs
 import re
 from contextlib import suppress
+from functools import lru_cache
 
 BOM = "\ufeff"
 _DECLARATION = re.compile(
@@ -18,6 +19,7 @@ def codec(name: str | None) -> str | None:
     return None
 
 
+@lru_cache(maxsize=100)
 def label(encoding: str) -> str:
     """What other systems call it."""
     name = re.sub(r"^cp(?=125)", "windows-", codec(encoding) or encoding)

@@ -13,7 +13,6 @@ from yarl import URL
 from metroline.core.call_guard import CallResult
 from metroline.core.errors import Failure
 from metroline.core.run_context import UNSCHEDULED, RunContext
-from metroline.core.waiting import clock_stopped
 from metroline.formats import charsets
 from metroline.http.budget import Body, Budget
 from metroline.http.compression import CannotUnpack, unpack
@@ -79,10 +78,10 @@ class Request(NamedTuple):
     #: It only reads, so even an `at-most-once` step may repeat it.
     is_query: bool = False
 
-    async def before_sending(self) -> None:
+    async def before_sending(self, limit: asyncio.Timeout | None = None) -> None:
         """Whoever sends it awaits this last. Raises Interrupted."""
         if guard := self.context.guard:
-            await (guard.renew_lease() if self.is_query else guard.before_effect())
+            await (guard.renew_lease(limit) if self.is_query else guard.before_effect(limit))
 
     def note_status(self, status: int | None) -> None:
         """After `before_sending`. None says that the request has not arrived."""
@@ -154,8 +153,7 @@ class Http:
         connection = idle or await self._pool.connect(url, tls, proxy)
         try:
             if request.context.guard:
-                with clock_stopped(limit):
-                    await request.before_sending()
+                await request.before_sending(limit)
             try:
                 response = connection.send(request.method, encoded)
                 sent_on.append(connection)

@@ -72,7 +72,9 @@ def headers_for(
 
 def encode_head(method: str, target: str, headers: Mapping[str, str]) -> bytes:
     lines = [f"{method} {target} HTTP/1.1", *map(": ".join, headers.items()), "", ""]
-    if _CONTROL.search("".join(lines)):
+    if not (text := "".join(lines)).isprintable() and _CONTROL.search(
+        text
+    ):  # The first is quicker.
         raise ValueError("a control character in a request would allow header injection")
     if " " in target or "\t" in target or not all(map(_is_token, (method, *headers))):
         raise ValueError("a space or a separator in a request's names would allow header injection")

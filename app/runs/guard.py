@@ -4,9 +4,12 @@ The intent of such a step is stored when nothing but its call is left to do, and
 that call is known to have had no effect. So a run that only waits for a service is never in doubt.
 """
 
+import asyncio
+
 from metroline.core.call_guard import CallResult
 from metroline.core.errors import InDoubt
 from metroline.core.run_context import RunContext
+from metroline.core.waiting import clock_stopped
 from metroline.flow.run_signals import Cancelled
 from metroline.runs.run_state import RunState
 
@@ -32,11 +35,12 @@ class RunGuard:
     def must_not_repeat(self) -> bool:
         return self.is_in_doubt or (self.is_at_most_once and self.has_had_effect)
 
-    async def renew_lease(self) -> None:
-        with self._context.uncounted():
-            await self._state.table.renew_lease()
+    async def renew_lease(self, limit: asyncio.Timeout | None = None) -> None:
+        if not self._state.table.has_lease:  # Stopping a clock is too dear for every call.
+            with self._context.uncounted(), clock_stopped(limit):
+                await self._state.table.renew_lease()
 
-    async def before_effect(self) -> None:
+    async def before_effect(self, limit: asyncio.Timeout | None = None) -> None:
         state = self._state
         if self.is_in_doubt:
             raise InDoubt("an earlier call of the step may have arrived")
@@ -44,9 +48,9 @@ class RunGuard:
             raise Cancelled(cancel.reason)
         if self.is_at_most_once and not self.has_had_effect:
             self._journal.has_intent = True
-            with self._context.uncounted():
+            with self._context.uncounted(), clock_stopped(limit):
                 await state.save()
-        await self.renew_lease()
+        await self.renew_lease(limit)
         self._is_unanswered = True
 
     def note(self, result: CallResult) -> None:

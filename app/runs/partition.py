@@ -98,6 +98,10 @@ class RunPartition:
     async def save(self, save: Save) -> str | None:
         return await self._committer.submit(partial(RunRules.save, save=save))
 
+    @property
+    def has_lease(self) -> bool:
+        return clock.monotonic() - self._committer.last_commit_began <= LEASE_SECONDS
+
     async def renew_lease(self) -> None:
         """A worker can freeze during that commit too. The lease doubles in case all are slow."""
         lease = LEASE_SECONDS
@@ -139,5 +143,6 @@ class RunPartition:
             await execution.run(lane)
         finally:
             del self.executions[id]
+            context.guard = None  # It refers back, and would keep the run's state in memory.
         self._active.remove(id)
         self._note(execution.state.run)

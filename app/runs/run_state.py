@@ -43,6 +43,10 @@ class RunTable(Protocol):
     async def save(self, save: Save) -> str | None:
         """Returns once it is committed, or with the reason why a topic refuses its outbox."""
 
+    @property
+    def has_lease(self) -> bool:
+        """Whether `renew_lease` would return at once."""
+
     async def renew_lease(self) -> None:
         """Returns only if no other worker can have taken the partition over."""
 
