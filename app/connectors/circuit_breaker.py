@@ -17,6 +17,7 @@ from itertools import count
 from typing import Literal, NamedTuple
 
 from metroline.config.services import OutageSettings
+from metroline.core.call_guard import CallGuard
 from metroline.core.run_context import RunContext
 
 #: How long no call must be under way before failed calls are judged without more evidence.
@@ -24,6 +25,8 @@ QUIET_SECONDS = 1.0
 #: How soon another message is let through if the last one has not called.
 AGAIN_SECONDS = 1.0
 MOST_REMEMBERED = 10_000
+#: Each probe that leaves a run in doubt doubles the time until the next, up to so many times.
+MOST_DOUBLINGS = 6
 
 State = Literal["closed", "suspecting", "open", "half-open"]
 
@@ -80,7 +83,8 @@ class CircuitBreaker:
         self.probers: list[Callable[[bool], bool]] = []
         self._after = settings.after
         self._probe_seconds = settings.probe_every.total_seconds()
-        self._longest_verdict = settings.after * timeout
+        self._timeout, self._longest_verdict = timeout, settings.after * timeout
+        self._doublings = 0
         self._on_change = on_change
         self._events = count(1)
         self._opened = self._closed = self._under_way = 0
@@ -103,7 +107,9 @@ class CircuitBreaker:
         self._under_way += 1
         if is_probe := self.state == "half-open":
             self.state, self.lacks_a_probe = "open", False
-            self._plan(self._probe_seconds, self._probe)
+            # Probes that hung side by side would each leave a run in doubt.
+            is_costly = bool(context.guard and context.guard.is_at_most_once)
+            self._plan(self._probe_seconds + is_costly * self._timeout, self._probe)
         return Permit(context, is_probe)
 
     def sending(self, permit: Permit) -> None:
@@ -133,6 +139,8 @@ class CircuitBreaker:
         if permit.sent < self._closed:  # It belongs to the outage that has ended since.
             verdict.set_result(True)
             return verdict
+        if permit.is_probe and self.state == "open":
+            self._plan_after_probe(permit.context.guard)
         if not self._pending:
             self._verdict_due = verdict.get_loop().time() + self._longest_verdict
         self._pending.append(_Pending(permit.context, id, now, verdict))
@@ -149,6 +157,11 @@ class CircuitBreaker:
             self._plan_verdict()
         return verdict
 
+    def _plan_after_probe(self, guard: CallGuard | None) -> None:
+        if guard and guard.is_at_most_once:
+            self._doublings = min(self._doublings + 1, MOST_DOUBLINGS) if guard.is_in_doubt else 0
+            self._plan(self._probe_seconds * 2**self._doublings, self._probe)
+
     def close(self, is_proven: bool = True) -> None:
         """Without an answer as proof, a further failure must not count against its message.
 
@@ -160,6 +173,7 @@ class CircuitBreaker:
             for id in self._streak if is_proven or len(self._streak) == 1 else ():
                 self._remember(id, _Record.ON_TRIAL)
             self._streak.clear()
+            self._doublings = 0
             self._change("closed", None)
 
     def _remember_failure(self, id: str, now: int) -> None:

@@ -36,7 +36,9 @@ class Ledger:
     def pay(self, **http):
         """It is `at-most-once`, and its `undo` names the id that it has got."""
         refund = self.call("refund", query={"of": "{{ vars.paid.json.id }}"})
-        return self.call("pay", {"at-most-once": True, "undo": [refund]}, **{"save-as": "paid"}, **http)
+        return self.call(
+            "pay", {"at-most-once": True, "undo": [refund]}, **{"save-as": "paid"}, **http
+        )
 
     def flow(self, name, *steps, **settings):
         self.flows[name] = {"topic": self.kafka.topic(), "durable": True, "steps": list(steps)}
@@ -101,7 +103,7 @@ class Ledger:
         assert reply.ok, reply.text
 
     def replay(self, flow, **body):
-        [letter] = self.worker.await_letters(1, flow=flow)
+        [letter] = self.worker.await_letters(1, consumer=flow)
         reply = self.worker.post("/api/dead-letters/replay", {"ids": [letter["id"]]} | body)
         assert reply.ok, reply.text
         return letter

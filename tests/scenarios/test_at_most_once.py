@@ -58,7 +58,9 @@ def test_a_call_that_may_have_arrived_leaves_its_run_in_doubt(ledger):
     ledger.send("service", "after them")
     ledger.ends("after them", "done", "pay", "tell")
     assert all(ledger.steps(key) == ["pay"] for key in answers)
-    assert {call.headers["Connection"] for key in answers for call in ledger.calls(key)} == {"close"}
+    assert {call.headers["Connection"] for key in answers for call in ledger.calls(key)} == {
+        "close"
+    }
 
 
 def test_a_call_that_was_refused_or_cannot_have_arrived_is_retried(ledger):
@@ -83,7 +85,7 @@ def test_an_operator_gives_its_result_sends_it_again_or_cancels(ledger):
     for key in ("skipped", "again", "cancelled"):
         ledger.await_run(key, "in-doubt")
 
-    ledger.act("skipped", "resume", skip=True, result={"id": "by hand"})
+    ledger.act("skipped", "resume", skip=True, result='{"id": "by hand"}')
     ledger.act("again", "resume", again=True)
     ledger.act("cancelled", "cancel")
 
@@ -197,9 +199,9 @@ def test_a_statement_is_in_doubt_only_if_its_commit_got_no_answer(app, postgres)
     ledger.ends("before", "done", "tell")
     ledger.ends("refused", "failed")
     ledger.ends("at commit", "in-doubt")
-    ledger.act("at commit", "resume", skip=True, result="no rows")
+    ledger.act("at commit", "resume", skip=True, result="7")
     eventually(lambda: "list of rows" in str(ledger.show("at commit")))
-    ledger.act("at commit", "resume", skip=True, result=[{"key": "by hand"}])
+    ledger.act("at commit", "resume", skip=True, result='[{"key": "by hand"}]')
     ledger.ends("at commit", "done", "tell")
     assert ledger.calls("at commit")[0].message["of"] == "by hand"
     eventually(lambda: len(ledger.runs(flow="plain", state="done")) == 50)

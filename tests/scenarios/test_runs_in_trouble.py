@@ -112,7 +112,7 @@ def test_an_undo_that_fails_is_a_letter_from_which_the_undoing_goes_on(ledger):
 
 def test_a_step_has_its_own_retries_and_on_failure_sees_the_vars(ledger):
     ledger.send("failing", "retried", tell=[500] * 4, last=[500] * 3)
-    ledger.worker.await_letters(1, flow="failing")
+    ledger.worker.await_letters(1, consumer="failing")
     ledger.ends("retried", "failed", "pay", *["tell"] * 5, *["last"] * 3, "alarm")
     alarm = ledger.calls("retried")[-1].message
     assert (alarm["of"], alarm["at"]) == ("pay-retried", "last")
@@ -120,7 +120,7 @@ def test_a_step_has_its_own_retries_and_on_failure_sees_the_vars(ledger):
 
 def test_a_state_past_its_limit_is_a_letter_that_names_the_variable_and_can_be_undone(ledger):
     ledger.send("large", "large", {"text": "x" * 800_000})
-    [letter] = ledger.worker.await_letters(1, flow="large")
+    [letter] = ledger.worker.await_letters(1, consumer="large")
     assert "vars.blob" in json.dumps(letter)
     ledger.act("large", "cancel")
     ledger.ends("large", "cancelled", "pay", "refund")
