@@ -35,7 +35,8 @@ class Runs:
         topics = CommandTopics(metro, runs, letters, config.tables.partitions)
         self.rules = partial(RunRules, topics, self.now)
         definition = Definition(RUNS, self.rules, INDEXES, serve=self._serve)
-        self.table = Table(definition, config, connection, connection.health)
+        health = connection.health if config.has_durable_flows else connection.health.optional()
+        self.table = Table(definition, config, connection, health)
         #: Those that this worker owns, by their number.
         self.partitions: dict[int, RunPartition] = {}
         starters = {name: flow.attempts for name, flow in flows.items()}
@@ -43,7 +44,9 @@ class Runs:
         self._backlog = Backlog(control, self.partitions, holds)
 
     async def run(self) -> None:
-        await asyncio.gather(self.table.open(), self._backlog.run())
+        await self.table.open()
+        if self.table.is_in_use:
+            await self._backlog.run()
 
     async def _serve(self, lane: Lane, task: TableTask) -> None:
         """When the partition is given up, each step that is under way ends and is stored first."""

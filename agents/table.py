@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import closing, suppress
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from metroline.config.model import Config
@@ -46,9 +47,15 @@ class Table:
         topics = TableTopics.of(config, definition.name)
         self.commands, self.changelog = topics.commands.name, topics.changelog.name
         self.partitions = config.tables.partitions
-        title = TABLES[definition.name].title
+        entry = TABLES[definition.name]
+        who = entry.title[0].upper() + entry.title[1:]
         specs = [use.spec for use in table_topics(config, definition.name)]
-        self.need = connection.topics.need(title[0].upper() + title[1:], specs, health)
+        self._ask_for_topics = partial(connection.topics.need, who, specs, health)
+        #: One that the configuration does not use is served only if an earlier one has left it.
+        self.is_in_use = entry.is_used(config)
+        self.need = (
+            self._ask_for_topics() if self.is_in_use else connection.topics.need(who, [], Health())
+        )
         self.inlet = Inlet(f"metroline.{definition.name}", self.commands, self.apply)
         #: The committed state of the ready partitions. Never keep one across an await.
         self.stores: dict[int, StateStore] = {}
@@ -71,6 +78,11 @@ class Table:
 
     async def open(self) -> None:
         await self.need.met.wait()
+        if not self.is_in_use:
+            if self.changelog not in self._connection.topics.partitions:
+                return
+            self.is_in_use, self.need = True, self._ask_for_topics()
+            await self.need.met.wait()
         self._member = member = await self._connection.group(self._group, self._health)
         await member.read(self.commands, self._serve, is_table=True)
         member.add_future(self._keep_time())

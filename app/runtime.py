@@ -90,10 +90,8 @@ class Agents:
         self._copiers = self._copiers_of_dlts()
         # Runs that have begun go on to their end, also in a flow that is no longer durable.
         runnable = {name: DurableFlow(c.attempts, c.gate) for name, c in self.consumers.items()}
-        self.durable = None
-        if config.has_durable_flows:
-            connection = connections[config.tables_broker]
-            self.durable = Runs(config, runnable, connection, controls[home], now)
+        connection = connections[config.tables_broker]
+        self.durable = Runs(config, runnable, connection, controls[home], now)
 
     def _copiers_of_dlts(self) -> list[DltCopier]:
         """Each DLT is read once, on the connection of its first flow."""
@@ -138,7 +136,7 @@ class Agents:
             *(agent.run() for agent in self.flows.values()),
             self._reprocessing.run(),
             *([self.metro.run()] if self.metro else []),
-            *([self.durable.run()] if self.durable else []),
+            self.durable.run(),
             self.letters.table.open(),
             *(copier.run() for copier in self._copiers),
             self._replays.run(self.health.optional()),

@@ -73,17 +73,14 @@ def _warnings(
 ) -> Iterator[str]:
     unserved, at_gone_steps = Counter[str](), Counter[tuple[str, str]]()
     for (name, outline), count in places.items():
-        if name not in config.all_consumers or not config.has_durable_flows:
+        if name not in config.all_consumers:
             unserved[name] += count
         elif outline and name in flows and (step := _gone_step(flows[name], outline)):
             at_gone_steps[name, step] += count
     for name, count in sorted(unserved.items()):
-        why, remedy = "no consumer or schedule has that name", "Put it back"
-        if name in config.all_consumers:
-            why, remedy = "no flow is durable", "Keep `durable: true`"
         yield (
-            f"{name} has {_runs(count)} that would never go on, as {why} any more. {remedy} until "
-            "its runs have ended or are cancelled."
+            f"{name} has {_runs(count)} that would never go on, as no consumer or schedule has "
+            "that name any more. Put it back until its runs have ended or are cancelled."
         )
     for (name, step), count in sorted(at_gone_steps.items()):
         yield (

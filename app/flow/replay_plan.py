@@ -35,8 +35,6 @@ def plan_of(flow: Flow, outline: bytes, restart: Restart, as_new: bool = False) 
     failed_at = asked.label_of(asked.failed)
     if restart.skip and not failed_at:
         raise CannotGoOn("it does not say which step failed, so `skip` cannot leave that out")
-    if asked.run and not flow.config.has_durable_flows:
-        raise CannotGoOn("no worker serves its run. Give its flow `durable: true` again")
     if asked.is_undoing:
         if restart.at or as_new:
             raise CannotGoOn("its run is cancelled, so it can only go on with its undoing")

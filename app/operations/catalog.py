@@ -43,7 +43,7 @@ class Operations:
         held = [agent.keep_order.topic for agent in flows.values() if agent.keep_order]
         self.exits = MetroExits(config, self.metro, peers, letters, sender, topics, held)
 
-        runs = agents.durable.table if agents.durable else None
+        runs = agents.durable.table
         self.runs = RunBrowser(runs, config, peers)
         consumers = {name: built[name] for name in agents.consumers}
         self.steering = RunSteering(runs, self.runs, consumers, letters, peers)
@@ -57,7 +57,7 @@ class Operations:
         self.waiting = WaitingMessages(flows, peers)
         self.records = SourceRecords(flows, peers)
         self.pausing = Pausing(flows, agents.pauses, agents.rate_quotas, letters, peers)
-        self.unblocking = Unblocking(flows, letters, peers)
+        self.unblocking = Unblocking(flows, self.steering, letters, peers)
         self.jobs = Jobs(letters, peers)
         self.reprocessing = ReprocessJobs(flows, letters, self.jobs, peers)
         self.services = ServiceStatus(agents.services, flows, peers)

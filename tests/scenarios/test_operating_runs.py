@@ -219,7 +219,7 @@ def test_a_run_whose_step_is_gone_is_a_letter_that_check_foretold_and_goes_on_at
     plain = {"topic": loans.payouts, "steps": [loans.book]}
     assert " 1 run " not in check(payout=loans.flow)
     assert "1 run that would never go on, as no consumer" in check(renamed=loans.flow)
-    assert "1 run that would never go on, as no flow is durable" in check(payout=plain)
+    assert "payout has 1 run at the step answer, which" in check(payout=plain)
     loans.wait["name"] = "verdict"
     assert "payout has 1 run at the step answer, which" in check(payout=loans.flow)
 

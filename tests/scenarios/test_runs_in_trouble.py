@@ -183,6 +183,9 @@ def test_a_run_wakes_a_process_and_publishes_to_another_cluster_once(app, engine
 @pytest.mark.slow
 @pytest.mark.parametrize("keeps_order", [False, True])
 def test_a_flow_becomes_durable_and_plain_again_while_its_messages_wait(app, keeps_order):
+    def retry_all():
+        return ledger.worker.post("/api/flows/flow/retry", {"all": True}).ok
+
     ledger = Ledger(app)
     retry = {"initial-interval": "1h", "max-interval": "1h", "keep-order": keeps_order}
     flow = ledger.flow("flow", ledger.call("pay"), ledger.call("tell"), retry=retry, durable=False)
@@ -191,11 +194,12 @@ def test_a_flow_becomes_durable_and_plain_again_while_its_messages_wait(app, kee
     ledger.send("flow", "retry", tell=[500])
     ledger.await_steps("retry", "pay", "tell")
     worker.await_letters(1)
+    app.drain(flow["topic"])
     worker.stop()
 
     flow["durable"] = True
     worker = ledger.start()
-    eventually(lambda: worker.post("/api/flows/flow/retry", {}).ok and ledger.runs(key="retry"))
+    eventually(lambda: retry_all() and ledger.runs(key="retry"))
     ledger.replay("flow")
     for key in ("retry", "letter"):
         ledger.ends(key, "done", "pay", "tell", "tell")
@@ -209,6 +213,6 @@ def test_a_flow_becomes_durable_and_plain_again_while_its_messages_wait(app, kee
     flow["durable"] = False
     ledger.start()
     ledger.replay("flow")
-    ledger.act("waiting run", "resume")
+    assert retry_all()
     for key in ("failed run", "waiting run"):
         ledger.ends(key, "done", "pay", "tell", "tell")

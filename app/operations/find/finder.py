@@ -54,7 +54,7 @@ class MessageFinder:
         flows: FlowAgents,
         letters: DeadLetters,
         metro: Table | None,
-        runs: Table | None,
+        runs: Table,
         peers: Peers,
     ) -> None:
         self._new_search = partial(KeySearch, flows, letters.table, metro, runs, peers)

@@ -35,7 +35,7 @@ class LocalSearch:
         flows: FlowAgents,
         letters: DeadLetters,
         metro: Table | None,
-        runs: Table | None,
+        runs: Table,
         peers: Peers,
     ) -> None:
         self._flows = flows
@@ -46,8 +46,7 @@ class LocalSearch:
         peers.answer_for(letters.table, LETTERS_OF_MESSAGES, self._letters_of_messages)
         if metro:
             peers.answer_for(metro, PARKED, partial(self._parked, metro))
-        if runs:
-            peers.answer_for(runs, RUNS_OF_KEYS, partial(_runs_of_keys, runs))
+        peers.answer_for(runs, RUNS_OF_KEYS, partial(_runs_of_keys, runs))
 
     async def _holding(self, _: Asker, key: str) -> dict[str, Holding]:
         wanted, budget = Wanted(key), CpuBudget(HELD_SECONDS)

@@ -42,7 +42,7 @@ class KeySearch:
         flows: FlowAgents,
         letters: Table,
         metro: Table | None,
-        runs: Table | None,
+        runs: Table,
         peers: Peers,
     ) -> None:
         self._flows = flows
@@ -114,7 +114,7 @@ class KeySearch:
         self, key: str, every: Sequence[GroupProgress]
     ) -> tuple[list[Sighting], bool]:
         """A run has its record's key as flows read it, which need not be what was typed."""
-        if not self._runs:
+        if not self._runs.is_in_use:
             return [], True
         keys, are_all = {key}, True
         for progress, route in ((one, route) for one in every for route in one.routes):

@@ -13,6 +13,7 @@ from metroline.operations.acting import operator
 from metroline.operations.errors import Conflict, Unavailable
 from metroline.operations.flows.lookup import FlowAgents, flow_named, with_causes
 from metroline.operations.paging import Asked, Note, Position
+from metroline.operations.runs.steering import RunSteering
 from metroline.tables.browse import Shown
 
 log = logging.getLogger(__name__)
@@ -63,7 +64,10 @@ RETRY_ALL = Question[str, None]("flows.retry-all")
 
 
 class Unblocking:
-    def __init__(self, flows: FlowAgents, letters: DeadLetters, peers: Peers) -> None:
+    def __init__(
+        self, flows: FlowAgents, runs: RunSteering, letters: DeadLetters, peers: Peers
+    ) -> None:
+        self._runs = runs
         self._flows = flows
         self._audit = letters.audit
         self._peers = peers
@@ -82,9 +86,12 @@ class Unblocking:
         by = operator(asker)
         flow_named(self._flows, name)
         _, silent = await self._peers.ask_all(asker, RETRY_ALL, name)
+        why_not_all = await self._runs.retry_now(asker, name, body.note)
         await self._audit(by, "retry", name, f"made all that waits in {name} due", body.note)
         if silent:
             raise Unavailable(f"It is done, except on {with_causes(silent)}, which gave no answer.")
+        if why_not_all:
+            raise Unavailable(f"It is done, except perhaps for some runs. {why_not_all}")
         return Unblocked("")
 
     async def _local_retry_all(self, asker: Asker, name: str) -> None:

@@ -58,27 +58,25 @@ def parse_id(text: str) -> bytes | None:
 
 
 class RunBrowser:
-    def __init__(self, table: Table | None, config: Config, peers: Peers) -> None:
-        """There is no table if no flow is durable."""
+    def __init__(self, table: Table, config: Config, peers: Peers) -> None:
         self._table = table
         self._peers = peers
         self._with_values = {
             name for name, one in config.all_consumers.items() if one.history.values
         }
-        if table:
-            peers.answer_for(table, LIST, self._local_list)
-            peers.answer_for(table, ONE, self._local_one)
-            peers.answer_for(table, COUNTS, self._local_counts)
+        peers.answer_for(table, LIST, self._local_list)
+        peers.answer_for(table, ONE, self._local_one)
+        peers.answer_for(table, COUNTS, self._local_counts)
 
     @property
     def table(self) -> Table:
-        if not self._table:
+        if not self._table.is_in_use:
             raise NotFound("There are no runs, as no flow has `durable: true`.")
         return self._table
 
     async def list_runs(self, _: Asker, query: RunsQuery) -> Page[ShownRun]:
         """The runs of durable flows, newest first."""
-        if not self._table:
+        if not self._table.is_in_use:
             return Page(True, [], None, [], None)
         asked = (query.window, Search(query.flow, query.key, query.state, query.step))
         seconds = SEARCH_SECONDS if query.step else TIMEOUT_SECONDS
@@ -107,7 +105,7 @@ class RunBrowser:
 
     async def list_counts(self, _: Asker, query: CountsQuery) -> Page[RunCount]:
         """How many runs there are, by flow, state and step."""
-        if not self._table:
+        if not self._table.is_in_use:
             return Page(True, [], None, [], None)
         counts, missing = await self.counts()
         items = [
@@ -119,7 +117,7 @@ class RunBrowser:
 
     async def counts(self) -> tuple[Counter[Place], list[int]]:
         """With the partitions that are missing from them."""
-        if not self._table:
+        if not self._table.is_in_use:
             return Counter(), []
         parts, missing = await self._peers.gather(self._table, COUNTS, None)
         return sum((Counter(dict(part)) for part in parts), Counter[Place]()), missing
@@ -129,4 +127,4 @@ class RunBrowser:
 
     def local_counts(self) -> Counter[Place] | None:
         """Of this worker's partitions. None if no flow is durable."""
-        return search.counts(self._table.stores.values()) if self._table else None
+        return search.counts(self._table.stores.values()) if self._table.is_in_use else None

@@ -54,19 +54,18 @@ STEER = Question[tuple[Order, dict[int, Share]], dict[int, Result]]("runs.steer"
 class RunSteering:
     def __init__(
         self,
-        table: Table | None,
+        table: Table,
         runs: RunBrowser,
         flows: Mapping[str, Flow],
         letters: DeadLetters,
         peers: Peers,
     ) -> None:
         """`letters` has the audit log."""
-        self._runs = runs
+        self._table, self._runs = table, runs
         self._flows = flows
         self._audit = letters.audit
         self._peers = peers
-        if table:
-            peers.answer_for(table, STEER, self._local_steer)
+        peers.answer_for(table, STEER, self._local_steer)
 
     async def cancel_run(self, asker: Asker, id: str, body: CancelRun) -> WholeRun:
         """Undo a run's finished steps, and end it. Answers once nothing can stop that."""
@@ -87,6 +86,14 @@ class RunSteering:
         if body.filter and not body.filter.state:  # Or it would also end every sleep.
             body.filter.state = "in-doubt" if body.again or body.result is not None else "failed"
         return await self._steer_many(_resume(asker, body), body)
+
+    async def retry_now(self, asker: Asker, flow: str, note: str) -> str | None:
+        """Resume the flow's runs that wait for a retry. If some may be left, it says why."""
+        if not self._table.is_in_use:
+            return None
+        command, search = Resume(b"", operator(asker), note), Search(flow, None, "retrying", None)
+        totals = await self._steer(Order(command, search, False), None, flow)
+        return wholeness(self._table, totals.missing)[2]
 
     async def _steer_one(self, asker: Asker, id: str, command: Cancel | Resume) -> WholeRun:
         before = await self._runs.show_run(asker, id, Asked())  # So its owner is known to answer.
