@@ -19,7 +19,7 @@ class Ledger:
         self.app, self.kafka, self.endpoint = app.with_tables(), app.kafka, app.endpoint
         #: By step and key, the answers to its first calls.
         self.answers = defaultdict(list)
-        self._hanging = set()
+        self._hanging = self.endpoint.held
         #: While this is set, it is the answer to every call.
         self.refusal = None
         self.flows, self.worker = {}, None
