@@ -123,14 +123,19 @@ def test_as_new_parks_again_and_keeps_its_id_through_retries_and_letters(kafka, 
     [letter] = worker.await_letters(1)
     worker.cli("dlt", "replay", letter["id"], check=True)
     eventually(lambda: len(endpoint.done) == 3)
-    endpoint.fail("y", times=3)
-    kafka.send(topic, "y")
-    worker.cli("dlt", "replay", worker.await_letters(1)[0]["id"], "--as-new", check=True)
-    eventually(lambda: len(endpoint.done) == 4)
+    for value, place in (("goes on", []), ("starts anew", ["--from", "start", "--yes"])):
+        endpoint.fail(value, times=3)
+        kafka.send(topic, value)
+        [its] = worker.await_letters(1)
+        worker.cli("dlt", "replay", its["id"], "--as-new", *place, check=True)
+        eventually(lambda: value in endpoint.done)  # noqa: B023
+        worker.await_letters(0)
     keys = [call.headers["Idempotency-Key"] for call in endpoint.calls]
-    assert [keys.index(key) for key in keys] == [0, 0, 2, 2, 2, 2, 6, 6, 6, 9]
+    assert [keys.index(key) for key in keys] == [0, 0, 2, 2, 2, 2, 6, 6, 6, 9, 10, 10, 10, 13]
     assert keys[2].startswith(letter["message-id"] + "/flow")
-    eventually(lambda: len(worker.items("/api/metro/a") or ()) == 4)
+    eventually(lambda: kafka.is_drained(f"{app.id}-metro-table", f"{app.id}-metro-commands"))
+    parked = eventually(lambda: len(found := worker.items("/api/metro/a") or ()) >= 5 and found)
+    assert [one["value"]["text"] for one in parked] == ["x", "x", "goes on", *["starts anew"] * 2]
 
 
 def test_a_replay_with_a_rate_waits_while_its_flow_is_paused(kafka, endpoint, app):
