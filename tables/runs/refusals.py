@@ -37,7 +37,12 @@ def _of_resume(resume: Resume, run: Run) -> str | None:
     if run.state == "in-doubt" and not (resume.skip or resume.again):
         return "it is in doubt. Give `skip` if its step was done, or `again` to send it again"
     if run.state == "waiting" and run.wait:
-        return f"it waits for an answer on the line {run.wait.line}. Send that, or cancel it"
+        if resume.skip or resume.go_on_at:  # Its file may no longer have that step, or Metro.
+            return None
+        return (
+            f"it waits for an answer on the line {run.wait.line}. Send that, give `skip` or "
+            "`from`, or cancel it"
+        )
     if run.state == "waiting":
         return "it waits for an earlier run of its key"
     if run.state in ("running", "undoing"):

@@ -238,14 +238,12 @@ class RunRules:
     def _leave_wait(self, id: bytes, run: Run, took_answer: bool) -> None:
         assert run.wait
         if (stored := self._transaction.get(keys.ANSWER + id)) is None:
-            withdraw = Withdraw(
-                os.urandom(OPERATION_BYTES),
-                0,
-                run.wait.line,
-                run.wait.correlation,
-                run.wait.operation,
-            )
-            self._tell_metro([withdraw.record(self._topics.partitions)])
+            wait, topic = run.wait, self._topics.metro
+            address = (os.urandom(OPERATION_BYTES), 0, wait.line, wait.correlation)
+            withdraw = Withdraw(*address, wait.operation).record(self._topics.partitions)
+            # Metro may have gone with its last line. What a stale wait takes is parked again.
+            if not self._transaction.refusal(topic, withdraw):
+                self._transaction.emit(topic, withdraw)
             return
         self._transaction.delete(keys.ANSWER + id)
         if not took_answer:
