@@ -25,7 +25,8 @@ CALL_SECONDS = 0.05
 #: The shares of calls that get a 503, and of loans that the bank will not book.
 BUSY, UNBOOKABLE = 0.03, 0.02
 KINDS = {"early": 2, "late": 3, "twice": 2, "refusing": 1, "at the timeout": 1, "never": 1}
-DRAIN_SECONDS = 180
+#: The load is fixed, so on a slow machine the backlog grows with each round.
+DRAIN_SECONDS = 600
 
 
 class Bank(Loans):
@@ -34,7 +35,7 @@ class Bank(Loans):
     def __init__(self, app, timeout, seed):
         super().__init__(app, f"{timeout}s", partitions=3)
         self._timeout, self._chance = timeout, random.Random(seed)
-        self.flow |= {"concurrency": 32, "retry": {"max-attempts": 100, "max-interval": 1000}}
+        self.flow |= {"concurrency": 128, "retry": {"max-attempts": 100, "max-interval": 1000}}
         for step in (self.book, *self.reserve["undo"]):
             step["http"]["query"]["answer"] = "{{ vars.fraud.json.id if 'fraud' in vars else '' }}"
         app.config["tables"] = {"partitions": 3}
@@ -158,9 +159,9 @@ class Bank(Loans):
         for record in log:
             if record.key[:1] == keys.JOURNAL:
                 id, history = record.key[1:], read_journal(record.value).history
-                # Steps with no effect may run again, and those have no name here.
-                done = [e.step for e in history if e.outcome == "done" and "set" not in e.step]
-                yield Stored(loans[id], id, record.timestamp, tuple(done))
+                # A step with no effect may run again.
+                done = [e for e in history if e.outcome == "done" and not e.step.startswith("set")]
+                yield Stored(loans[id], id, record.timestamp, {e.step: e.ended_at for e in done})
 
     def _parked(self):
         log = self.kafka.read(f"{self.app.id}-metro-changelog")

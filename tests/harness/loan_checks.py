@@ -22,8 +22,8 @@ class Stored(NamedTuple):
     loan: str
     run: bytes
     at: float
-    #: The steps that it has finished, in order.
-    done: tuple[str, ...]
+    #: The steps that it has finished, each with the time of its end.
+    done: dict[str, float]
 
 
 def loans_with(step, calls):
@@ -74,7 +74,7 @@ def no_run_forks(stored):
     for one in stored:
         versions[one.loan].append(one)
     pairs = [pair for its in versions.values() for pair in pairwise(its)]
-    fail("forked", [(a, b) for a, b in pairs if a.run != b.run or b.done[: len(a.done)] != a.done])
+    fail("forked", [(a, b) for a, b in pairs if a.run != b.run or a.done.items() - b.done.items()])
 
 
 def each_answer_is_taken_once_or_parked(sent, calls, parked):

@@ -11,7 +11,8 @@ RESERVE, BOOK, RELEASE = (
     Call("a", "release", 40, 200, "yes"),
 )
 BOOKED = [RESERVE._replace(status=503), RESERVE, BOOK]
-RESERVED, ENDED = Stored("a", b"1", 10, ("reserve",)), Stored("a", b"1", 30, ("reserve", "book"))
+RESERVED = Stored("a", b"1", 10, {"reserve": 5})
+ENDED = Stored("a", b"1", 30, {"reserve": 5, "book": 28})
 CUT_OFF, AGAIN = BOOK._replace(started=25), BOOK._replace(started=2000)
 
 #: The checker, a good history, and bad ones.
@@ -58,7 +59,8 @@ CASES = {
         ([RESERVED, RESERVED, ENDED],),
         ([RESERVED, ENDED._replace(run=b"2")],),
         ([ENDED, RESERVED],),
-        ([ENDED, ENDED._replace(done=("reserve", "release"))],),
+        ([ENDED, ENDED._replace(done={"reserve": 5, "release": 28})],),
+        ([ENDED, ENDED._replace(done={"reserve": 5, "book": 29})],),
     ),
     "not in one place": (
         checks.each_answer_is_taken_once_or_parked,
