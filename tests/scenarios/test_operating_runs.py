@@ -146,7 +146,8 @@ def test_an_operator_cancels_and_resumes_runs_and_is_told_what_took_effect(app):
     for action in ("cancel", "resume"):
         assert "has been cancelled" in refusal(steer(worker, action, "idle-1"))
 
-    assert steer(worker, "resume", "sleepy").ok
+    named = {"ids": [whole(worker, "sleepy")["id"]], "filter": {"flow": "payout"}}
+    assert worker.post("/api/runs/resume", named).json()["count"] == 1
     assert steer(worker, "resume", "lost", again=True).ok
     assert steer(worker, "resume", "arrived", skip=True, result='{"id": "by-hand"}').ok
     await_states(worker, sleepy=waits, lost=waits, arrived=waits)
@@ -208,6 +209,9 @@ def test_a_failed_run_and_its_letter_stay_in_step(app):
 def test_a_run_whose_step_is_gone_is_a_letter_that_check_foretold_and_goes_on_at_another(app):
     loans = Loans(app)
     loans.flow["steps"] = [loans.reserve, loans.wait, loans.book]
+    checked = metroline("check", "-c", app.file(brokers={"main": {"servers": app.kafka.address}}))
+    [missing] = [line for line in checked.stdout.splitlines() if "-runs-changelog" in line]
+    assert checked.returncode and "(for durable runs): it does not exist" in missing
     worker = app.start()
     loans.apply_for("a")
     await_states(worker, a=("waiting", "answer"))

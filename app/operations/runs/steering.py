@@ -83,7 +83,8 @@ class RunSteering:
 
     async def resume_runs(self, asker: Asker, body: ResumeRuns) -> Steered:
         """Resume all the runs that are named or match."""
-        if body.filter and not body.filter.state:  # Or it would also end every sleep.
+        # Or it would also end every sleep.
+        if body.filter and not body.filter.state and body.ids is None:
             body.filter.state = "in-doubt" if body.again or body.result is not None else "failed"
         return await self._steer_many(_resume(asker, body), body)
 
