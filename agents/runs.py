@@ -53,6 +53,7 @@ class Runs:
         tp = lane.topic_partition
         partition = RunPartition(task, self.flows, self.now, lambda _: LoneLane(tp))
         self.partitions[lane.partition], task.on_commit = partition, partition.committed
+        task.submitters = lambda: len(partition.executions)
         running = asyncio.create_task(partition.run())
         running.add_done_callback(lambda _: lane.stop_intake())
         try:
