@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 Changes = Mapping[bytes, bytes | None]
 Item = tuple[bytes, bytes]
 
-_CACHE = Cache(32 << 20)  # For all partitions together.
+_CACHE = Cache(16 << 20)  # For all partitions together.
 _SMALL_CACHE = Cache(4 << 20)
 _INDEXED_AT_ONCE = 1000
 _SIGNS_OF_DAMAGE = ("Corruption", "No such file")
@@ -58,7 +58,7 @@ def _options(is_small: bool) -> Options:
     blocks.set_partition_filters(True)
     options = Options(raw_mode=True)
     options.set_block_based_table_factory(blocks)
-    options.set_write_buffer_size(512 << 10 if is_small else 4 << 20)
+    options.set_write_buffer_size(512 << 10 if is_small else 2 << 20)
     if is_small:
         options.set_max_bytes_for_level_base(4 << 20)  # Or every few flushes rewrite all the rest.
         options.set_writable_file_max_buffer_size(64 << 10)

@@ -6,7 +6,11 @@ from harness.loans import Loans
 
 def test_a_backlog_starts_each_run_once_and_its_bad_records_are_dead_letters(app):
     loans = Loans(app)
-    loans.flow |= {"steps": [loans.notify], "limits": {"record": "1KB"}, "retry": {"max-attempts": 1}}
+    loans.flow |= {
+        "steps": [loans.notify],
+        "limits": {"record": "1KB"},
+        "retry": {"max-attempts": 1},
+    }
     names = [f"loan {number}" for number in range(40)]
     for name in names[:20]:
         loans.apply_for(name)
