@@ -25,7 +25,7 @@ async def watch(
     cannot_look = health.condition()
     while True:
         await asyncio.sleep(pause)
-        if not (admin := connection.topics.admin):
+        if not ((admin := connection.topics.admin) and connection.topics.is_surveyed):
             continue
         pause = min(pause * 2, longest_pause)
         try:

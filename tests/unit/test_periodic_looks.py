@@ -16,6 +16,7 @@ from harness.clock import run
 def new_connection():
     admin = SimpleNamespace(list=AsyncMock(return_value=Mock()))
     topics = SimpleNamespace(admin=admin, reachable_admin=lambda: admin, partitions={})
+    topics.is_surveyed = True
     return SimpleNamespace(name="main", health=Health(), topics=topics)
 
 
@@ -47,6 +48,21 @@ def test_stranded_retries_are_looked_for_soon_after_the_start_and_then_each_minu
     watching = stranded.watch_for_stranded(SimpleNamespace(flows=list), connection)
     assert changes_of_warnings(watching, connection.health, 200) == [(2, 1), (122, 0)]
     assert looks == [2, 6, 14, 30, 62, 122, 182]
+
+
+def test_no_topic_is_called_missing_before_a_slow_cluster_has_listed_its_topics(monkeypatch):
+    connection = new_connection()
+    connection.topics.is_surveyed = False
+
+    async def warnings(self, admin, existing):
+        yield "A topic does not exist."
+
+    async def watching():
+        asyncio.get_running_loop().call_later(9, setattr, connection.topics, "is_surveyed", True)
+        await stranded.watch_for_stranded(SimpleNamespace(flows=list), connection)
+
+    monkeypatch.setattr(stranded.Stranded, "warnings", warnings)
+    assert changes_of_warnings(watching(), connection.health, 20) == [(10, 1)]
 
 
 def test_only_a_transaction_that_is_open_at_two_looks_is_a_warning(monkeypatch):

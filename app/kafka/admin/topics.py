@@ -53,6 +53,8 @@ class Topics:
         self.admin: Admin | None = None
         #: The partition count of every topic that is known to exist.
         self.partitions: dict[str, int] = {}
+        #: Until the cluster has listed its topics, one that is not in `partitions` may still exist.
+        self.is_surveyed = False
         self._names: list[str] = []
         #: The ids of the topics that are needed, and which of their partitions have no leader.
         self.ids: dict[str, str] = {}
@@ -124,7 +126,7 @@ class Topics:
         self._asked.clear()
         if clock.monotonic() >= self._survey_due:
             self._learn((await admin.list()).partitions)
-            self._survey_due = clock.monotonic() + SURVEY_SECONDS
+            self._survey_due, self.is_surveyed = clock.monotonic() + SURVEY_SECONDS, True
         needs = list(self._needs)
         wanted = [spec for need in needs for spec in need.specs]
         specs = {spec.name: spec for spec in sorted(wanted, key=TopicSpec.strictness)}
