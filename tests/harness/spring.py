@@ -124,4 +124,5 @@ def take_over(app, endpoint, prefix):
     eventually(lambda: len(endpoint.calls) >= len(RETRYING) and is_drained())
     ran = sorted((call.value, call.message["attempt"]) for call in endpoint.calls)
     assert ran == sorted((f"{way} hangs 3", 3) for way in RETRYING)
-    assert worker.get("/readyz").json()["warnings"] == []
+    # A request that a busy broker let time out is a warning too, until the next look.
+    eventually(lambda: worker.get("/readyz").json()["warnings"] == [], 120)
