@@ -144,16 +144,16 @@ def test_a_worker_that_ends_leaves_in_doubt_only_the_call_that_was_under_way(app
 
 @pytest.mark.slow
 def test_a_frozen_worker_makes_none_of_the_calls_that_it_was_waiting_to_make(app):
-    """A Retry-After holds them, and has run out by the time it thaws."""
+    """A Retry-After holds each inside its step, and has run out by the time it thaws."""
     ledger = Ledger(app)
-    ledger.flow("once", ledger.pay())
+    app.config["services"]["second"] = ledger.service
+    ledger.flow("once", ledger.pay(service="second"))
     ledger.flow("plain", ledger.call("pay"))
     frozen = ledger.start()
     ledger.refusal = 429
     for flow in ledger.flows:
         ledger.send(flow, flow)
-    eventually(lambda: len(ledger.runs()) == 2 and frozen.service("ledger")["state"] == "limited")
-    never(lambda: frozen.service("ledger")["state"] != "limited", 0.5)
+    eventually(lambda: all(frozen.service(s)["state"] == "limited" for s in ("ledger", "second")))
     frozen.process.suspend()
     ledger.refusal = None
 

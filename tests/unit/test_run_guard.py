@@ -5,11 +5,15 @@ from itertools import pairwise
 from types import SimpleNamespace
 
 import pytest
+from yarl import URL
 
 from metroline.config.services import OutageSettings
 from metroline.connectors.circuit_breaker import CircuitBreaker, Evidence
 from metroline.core import clock
 from metroline.core.run_context import RunContext
+from metroline.http import Http, Request
+from metroline.kafka.lane import LaneClosed
+from metroline.runs.guard import RunGuard
 from metroline.runs.partition import RunPartition
 
 from harness.clock import run
@@ -58,3 +62,19 @@ def pauses_between_probes(is_in_doubt, call_seconds):
 def test_probes_that_leave_runs_in_doubt_go_one_at_a_time_and_ever_more_rarely():
     assert pauses_between_probes(True, 30)[:8] == [5, 10, 20, 40, 80, 160, 320, 320]
     assert set(pauses_between_probes(False, 0)) == {5}
+
+
+@pytest.mark.parametrize("is_query", [False, True])
+def test_no_request_is_sent_before_a_lease_that_has_run_out_is_renewed(endpoint, is_query):
+    async def renew_lease():
+        raise LaneClosed
+
+    table = SimpleNamespace(has_lease=False, renew_lease=renew_lease)
+    state = SimpleNamespace(table=table, journal=None, run=SimpleNamespace(cancel=None))
+    context = RunContext()
+    context.guard = RunGuard(state, context)
+    request = Request("POST", URL(endpoint.url), {}, b"", 30, context=context, is_query=is_query)
+
+    with pytest.raises(LaneClosed):
+        asyncio.run(Http().call(request))
+    assert endpoint.calls == []
