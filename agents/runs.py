@@ -15,6 +15,7 @@ from metroline.runs.partition import DurableFlow, RunPartition
 from metroline.runs.starter import RunStarter
 from metroline.tables.runs.keys import INDEXES
 from metroline.tables.runs.rules import CommandTopics, RunRules
+from metroline.tables.storage.heap import keep_one_heap
 from metroline.tables.storage.task import TableTask
 from metroline.tables.topics import DEAD_LETTERS, METRO, RUNS, TableTopics
 
@@ -28,6 +29,7 @@ class Runs:
         control: Control,
         clock: Callable[[], float],
     ) -> None:
+        keep_one_heap()
         self.flows = flows
         self.now = lambda: int(clock() * 1000)
         tables = (METRO, RUNS, DEAD_LETTERS)

@@ -1,9 +1,6 @@
 """Gives each of a consumer's partitions its held keys, before the first record is read."""
 
 import asyncio
-import ctypes
-import os
-import platform
 from contextlib import closing, suppress
 from hashlib import blake2b
 
@@ -24,20 +21,11 @@ from metroline.tables.held_keys.queues import (
 )
 from metroline.tables.held_keys.store import HeldStore
 from metroline.tables.held_keys.tallies import HeldCounts
+from metroline.tables.storage.heap import keep_one_heap
 from metroline.tables.storage.writer import ChangelogPartition
 
 #: Between transactions, so that changes gather.
 REST_SECONDS = 0.01
-_M_ARENA_MAX = -8
-
-
-def _keep_one_heap() -> None:
-    """glibc gives threads heaps of their own, and what is freed in one serves no other.
-
-    Each partition's writer, reader and disk work on further threads. Call it before they start.
-    """
-    if platform.libc_ver()[0] == "glibc" and "MALLOC_ARENA_MAX" not in os.environ:
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 class KeepOrder:
@@ -51,7 +39,7 @@ class KeepOrder:
     ) -> None:
         self.is_on = attempts.holds_keys
         if self.is_on:
-            _keep_one_heap()
+            keep_one_heap()
         self.topic = held_topic(attempts.settings.topic)
         #: The partitions that are being served. Those that can hold nothing have None.
         self.lanes: dict[int, HeldLane | None] = {}

@@ -9,4 +9,5 @@ The changelog is the truth, and RocksDB is a cache of it. Reading order:
     writer.py        one producer epoch: writes a transaction, and finds what a topic refused
     refusals.py      remembers those refusals
     state_store.py   RocksDB
+    heap.py          one heap for the threads of all partitions
 """
