@@ -95,6 +95,6 @@ PEERS = {
     "runs": [
         Peer("dbos", "dbos_peer.py", 200, warmup=10),
         Peer("restate", "restate_peer.py", 900, warmup=10, server=restate_server, calls_home=True),
-        Peer("metroline", "runs.yaml", 3_500, warmup=20),
+        Peer("metroline", "runs.yaml", 2_500, warmup=20),
     ],
 }
