@@ -10,9 +10,8 @@ from harness import eventually
 from harness.metro import Metro
 from harness.worker import Deployment
 
-pytestmark = pytest.mark.slow
 
-
+@pytest.mark.slow
 def test_an_exit_under_a_write_quota_lets_every_message_out_once(tmp_path, spare, endpoint):
     with closing(Deployment(tmp_path, spare, endpoint)) as app:
         metro, chance = Metro(app), random.Random(1)
@@ -29,8 +28,12 @@ def test_an_exit_under_a_write_quota_lets_every_message_out_once(tmp_path, spare
         assert len(metro.values(metro.taken)) == 2000
 
 
+@pytest.mark.timed
 def test_a_worker_with_many_partitions_starts_under_a_request_quota(tmp_path, spare, endpoint):
-    """While it is past the quota, a connection gets one answer a second, and a fetch nothing."""
+    """While it is past the quota, a connection gets one answer a second, and a fetch nothing.
+
+    The quota is on the time that the broker spends, which includes its waits for a busy CPU.
+    """
     with closing(Deployment(tmp_path, spare, endpoint)) as app:
         topics = [spare.family(partitions=3) for _ in range(8)]
         app.config["consumers"] = {one: {"topic": one, "script": "call.js"} for one in topics}
@@ -42,4 +45,4 @@ def test_a_worker_with_many_partitions_starts_under_a_request_quota(tmp_path, sp
             worker = app.start(ready=False)
             eventually(lambda: set(endpoint.done) == set(topics), 180)
             eventually(lambda: worker.get("/readyz").ok, 120)
-            assert "A quota on main delays" in worker.log
+            eventually(lambda: "A quota on main delays" in worker.log)
