@@ -26,6 +26,8 @@ _TAG = "tag:yaml.org,2002:"
 class Scalar(str):
     """A text of the file, with its variables filled in."""
 
+    #: As the file has it, before any variable is filled in.
+    written: str = ""
     #: By turns the file's own text and what a variable holds, which is never a template.
     parts: tuple[str, ...] = ()
     #: Where parts have come from, by their index.
@@ -66,7 +68,7 @@ class Document:
         self.problems: list[Problem] = []
         self._values = 0
         root = self._parse()
-        self.data = None if root is None else self._convert(root, ())
+        self.data: Any = None if root is None else self._convert(root, ())
 
     def override(self, path: KeyPath, value: Any) -> None:
         """What was wrong with the value that it replaces no longer counts."""
@@ -164,6 +166,7 @@ class Document:
         parts[-1] += node.value[end:]
         text = (Scalar if node.style else Unquoted)("".join(parts))  # type: ignore[attr-defined]
         text.parts, text.files, text.names = tuple(parts), files, names
+        text.written = node.value
         return text
 
     def _convert_mapping(self, node: MappingNode, path: KeyPath) -> dict[str, Any]:

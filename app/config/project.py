@@ -45,6 +45,17 @@ class Project:
     config: Config
     document: Document
     secrets: SecretReferences = field(default_factory=SecretReferences)
+    #: Steps add theirs as they are built.
+    step_files: set[Path] = field(default_factory=set)
+
+    @property
+    def files(self) -> list[Path]:
+        """The configuration's own files, and those that the steps built so far have read."""
+        return sorted({self.document.path.absolute(), *self.step_files})
+
+    def folder_of(self, path: KeyPath) -> Path:
+        """What the paths in that block are relative to."""
+        return self.folder
 
     @property
     def folder(self) -> Path:

@@ -1,5 +1,7 @@
 """From the configuration's blocks to flows, with every mistake placed at its line."""
 
+from typing import Any
+
 from metroline.config.flows import FlowSettings
 from metroline.config.problems import KeyPath, Problem
 from metroline.config.project import Project
@@ -38,7 +40,7 @@ def _flow(path: KeyPath, context: StepContext, problems: list[Problem]) -> Flow:
             filter(None, [builder.stage(path, {"script": settings.script, **named}, outermost)])
         )
     failing = Surroundings("on-failure ", within="on-failure")
-    return Flow(
+    flow = Flow(
         context.flow,
         settings,
         config,
@@ -55,6 +57,13 @@ def _flow(path: KeyPath, context: StepContext, problems: list[Problem]) -> Flow:
         message_id=_template(path, settings, "message-id", problems),
         secrets=context.project.secrets,
     )
+    flow.version = context.files.version_of(settings.kind, _written(path, context), context.folder)
+    return flow
+
+
+def _written(path: KeyPath, context: StepContext) -> dict[str, Any]:
+    block = context.project.document.data[path[0]][path[1]]
+    return block if isinstance(block, dict) else {}
 
 
 def _decoder(path: KeyPath, context: StepContext, problems: list[Problem]) -> Decoder | None:

@@ -82,6 +82,8 @@ class Flow:
     business_key: Template | None = None
     secrets: SecretReferences = NO_SECRETS
     message_id: Template | None = None
+    #: A digest of its definition and of the files that it uses.
+    version: str = ""
     #: False if every attempt starts at the first step.
     remembers: bool = field(init=False)
     #: The topic, and a message's fields from `flow` on.

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self
 
 from metroline.config.flows import FlowSettings
@@ -11,6 +12,7 @@ from metroline.connectors.kafka.cluster import KafkaCluster
 from metroline.connectors.resources import Resources
 from metroline.core.run_context import RunContext
 from metroline.flow.stats import Stats
+from metroline.flow.version import UsedFiles
 from metroline.kafka.records import Outgoing
 from metroline.message import Message
 
@@ -35,10 +37,24 @@ class StepContext:
     label: str = ""
     #: Tells this step's effects from those of the others, even if a deploy moves it.
     key: str = ""
-    #: These three are shared by the steps of one flow.
+    #: These four are shared by the steps of one flow.
     targets: set[Target] = field(default_factory=set)
     services: Dependencies = field(default_factory=Dependencies)
     stats: Stats = field(default_factory=Stats)
+    files: UsedFiles = field(default_factory=UsedFiles)
+
+    @property
+    def folder(self) -> Path:
+        """That of the file in which the flow stands."""
+        return self.project.folder_of((f"{self.settings.kind}s", self.flow))
+
+    def uses_file(self, path: Path, role: str = "") -> None:
+        """Make its content a part of the flow's version, and have `dev` watch it.
+
+        `role` is whatever else decides how it is used, if the flow does not say that itself.
+        """
+        self.files.add(self.folder / path, role)
+        self.project.step_files.add(self.folder / path)
 
     def for_step(self, label: str, key: str, is_on_failure: bool) -> Self:
         """A service that only `on-failure` uses must not stop the flow, so it is listed apart."""

@@ -40,7 +40,9 @@ class RunPython:
     def __init__(self, options: Text, context: StepContext) -> None:
         self.name = options
         self._folder = context.project.folder
-        self._function = _import(options, self._folder)
+        self._function = _import(options, context.folder)
+        if file := getattr(sys.modules[options.partition(":")[0]], "__file__", None):
+            context.uses_file(Path(file), options)
         self._is_async = any(
             map(inspect.iscoroutinefunction, (self._function, inspect.unwrap(self._function)))
         )

@@ -29,6 +29,8 @@ class RunScript:
         self.path = options
         #: A change to any of these is a change to the script.
         self.files = (options, *settings.libraries)
+        for position, file in enumerate(self.files):
+            context.uses_file(file, f"library {position}" if position else "")
         context.resources.bpms.scripts.update(self.files)
         self._name = os.path.relpath(options, context.project.folder)
         self._libraries = {
