@@ -14,14 +14,14 @@ from jinja2.compiler import operators
 from jinja2.visitor import NodeTransformer
 
 from metroline.core.limits import run_within
-from metroline.core.suggestions import nearest, suggest
+from metroline.core.suggestions import nearest
 from metroline.flow.templates import syntax
+from metroline.flow.templates.arguments import CHECKED_FILTERS, check_arguments
 from metroline.flow.templates.environment import JINJA as _jinja
 from metroline.flow.templates.fields import FIELDS, TemplateFailed, defined, text_of
 from metroline.flow.templates.filters import FREE_FILTERS, TEXT_FILTERS
 from metroline.flow.templates.inline import Evaluate
 from metroline.flow.templates.plain import NotPlain, compile_plain
-from metroline.flow.templates.times import TIME_ARGUMENTS, TIME_FILTERS
 from metroline.flow.templates.variables import note_reads
 from metroline.formats.documents import check_path
 from metroline.formats.exact_float import ExactFloat
@@ -55,30 +55,18 @@ def parse(source: str, *, trim: bool = False, is_expression: bool = False) -> no
                 check_path(path)
             case nodes.Call(node=nodes.Name(name="now")) if not tree.find(nodes.Macro):
                 raise ValueError("now is a value, and not a function. Remove the ().")
-            case nodes.Filter(name=name) if name in TIME_FILTERS:
-                _check_time_arguments(node)
+            case nodes.Filter(name=name) if name in CHECKED_FILTERS:
+                check_arguments(node)
     note_reads(tree)
     return tree
 
 
 def _hint(filter: str) -> str:
     if re.fullmatch("(from|parse|load)_?json", filter, re.IGNORECASE):
-        return " `json` is the value, parsed already. To parse a field, make it the `value` first."
+        return " `json` is the value, parsed already. To parse a field, use `fromjson`."
     known = [name for name in _jinja.filters if name[0] != "_"]
     near = _KNOWN_ELSEWHERE.get(filter) or nearest(filter, known)
     return f' Did you mean "{near}"?' if near else ""
-
-
-def _check_time_arguments(node: nodes.Filter) -> None:
-    given = dict(zip(TIME_ARGUMENTS, node.args, strict=False))
-    for name, argument in (given | {str(pair.key): pair.value for pair in node.kwargs}).items():
-        if name not in TIME_ARGUMENTS:
-            raise ValueError(f"{node.name} has no argument {name}. {suggest(name, TIME_ARGUMENTS)}")
-        if isinstance(argument, nodes.Const) and argument.value is not None:
-            try:
-                TIME_ARGUMENTS[name](argument.value)
-            except TemplateFailed as failure:
-                raise ValueError(f"{node.name}: {failure}.") from None
 
 
 def unknown_names(source: str, is_expression: bool = False) -> set[str]:

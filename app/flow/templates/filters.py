@@ -25,9 +25,11 @@ from metroline.flow.templates.fields import (
     text_of,
 )
 from metroline.flow.templates.numbers import NUMBER_FILTERS
+from metroline.flow.templates.regexes import REGEX_FILTERS
 from metroline.flow.templates.sizes import FILTER_SIZES, bounded_list, is_slow_search, replaced_size
 from metroline.flow.templates.times import TIME_FILTERS
-from metroline.formats.documents import write_json
+from metroline.formats.charsets import BOM
+from metroline.formats.documents import read_json, write_json
 
 #: What they are given becomes text first, by our rules.
 TEXT_FILTERS = {
@@ -61,8 +63,8 @@ def careful_filters() -> dict[str, Any]:
     ours |= {"e": escape_xml, "escape": escape_xml, "forceescape": lambda s: escape_xml(str(s))}
     ours |= {"attr": _attr, "replace": _replace, "xmlattr": _xmlattr}
     ours |= {name: extreme(FILTERS[name]) for name in ("min", "max")}
-    ours |= {"length": _length, "count": _length, "sort": sort}
-    every = FILTERS | ours | TIME_FILTERS | DIGEST_FILTERS | NUMBER_FILTERS
+    ours |= {"length": _length, "count": _length, "sort": sort, "fromjson": _fromjson}
+    every = FILTERS | ours | TIME_FILTERS | DIGEST_FILTERS | NUMBER_FILTERS | REGEX_FILTERS
     return {
         name: its if name in FREE_FILTERS else _careful(name, its) for name, its in every.items()
     }
@@ -173,6 +175,14 @@ def _levels(value: Any) -> int:
         )
         depth, level = depth + 1, [item for items in inner for item in items]
     return total
+
+
+def _fromjson(value: Any) -> Any:
+    if not isinstance(defined(value), str):
+        raise TemplateFailed(f"fromjson was given {kind_of(value)}, and reads only text")
+    # Each of these marks stands for a value, which takes far more room than its text.
+    check_room(len(value) + 64 * sum(map(value.count, ",[{")))
+    return read_json(value.removeprefix(BOM), "what fromjson is given")
 
 
 def _tojson(value: Any, indent: int | None = None) -> str:

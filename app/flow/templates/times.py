@@ -19,21 +19,36 @@ _CODES = set("aAbBdfGHIjmMpSuUVwWyYzZ%")
 _USUAL = re.compile(r"....-..-..T..:..:[0-9.]+(?:Z|[+-]..:[0-5].)")
 _ADJACENT = re.compile("(?:%[YymdjHIMS]){2,}")
 _CHOICES = {"earlier": min, "later": max}
+#: In nanoseconds.
+_UNITS = {"days": 86_400 * 10**9, "hours": 3_600 * 10**9, "minutes": 60 * 10**9}
+_UNITS |= {"seconds": 10**9, "millis": 10**6, "micros": 10**3, "nanos": 1}
 
 
-def format_time(value: Any, format: str | None = None, zone: str = "UTC") -> str:
+def format_time(
+    value: Any, format: str | None = None, zone: str = "UTC", unit: str = "millis"
+) -> str:
     if isinstance(value, bool) or not isinstance(value, int | float):
         text = text_of(value, "what format_time is given")
         if text.isdigit():
             raise TemplateFailed("format_time was given digits as text. Put `| int` before it")
-        value = parse_time(text)
+        value, unit = parse_time(text), "millis"
+    step = min(_unit(unit), _UNITS["millis"])
     try:
-        time = (EPOCH + timedelta(milliseconds=math.floor(value))).astimezone(_zone(zone))
-    except (OverflowError, ValueError):
-        raise quoting("{} is not a time in milliseconds since 1970", value) from None
+        nanos = math.floor(value * (_unit(unit) // step)) * step
+        time = EPOCH + timedelta(microseconds=nanos // 1000)
+        # Days count dates, and a date is the same in every zone.
+        time = time.replace(tzinfo=_zone(zone)) if unit == "days" else time.astimezone(_zone(zone))
+    except (ArithmeticError, ValueError):
+        name = "milliseconds" if unit == "millis" else unit
+        raise quoting(f"{{}} is not a time in {name} since 1970", value) from None
     if format is not None:
         return time.strftime(_format(format))
-    return time.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    if unit == "days":
+        return time.date().isoformat()
+    text = time.isoformat(timespec="microseconds" if step < _UNITS["millis"] else "milliseconds")
+    if unit == "nanos":  # Python's times end at microseconds.
+        text = re.sub(r"\.\d{6}", rf"\g<0>{nanos % 1000:03}", text)
+    return text.replace("+00:00", "Z")
 
 
 def parse_time(
@@ -111,6 +126,12 @@ def _format(format: str) -> str:
     return format
 
 
+def _unit(name: str) -> int:
+    if name not in _UNITS:
+        raise TemplateFailed(f"the unit must be one of {', '.join(_UNITS)}")
+    return _UNITS[name]
+
+
 def _choice(word: str) -> Callable[[set[int]], int]:
     if word not in _CHOICES:
         raise TemplateFailed("ambiguous must be 'earlier' or 'later'")
@@ -118,9 +139,10 @@ def _choice(word: str) -> Callable[[set[int]], int]:
 
 
 TIME_FILTERS: dict[str, Callable[..., Any]] = {"format_time": format_time, "parse_time": parse_time}
-#: In the filters' order. Each raises a TemplateFailed, so constants can be checked at load.
+#: Each raises a TemplateFailed, so constants can be checked at load.
 TIME_ARGUMENTS: dict[str, Callable[[Any], Any]] = {
     "format": _format,
     "zone": _zone,
     "ambiguous": _choice,
+    "unit": _unit,
 }
