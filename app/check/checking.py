@@ -45,7 +45,11 @@ def check_project(
     findings += [Finding("problem", fault) for fault in faults]
     status = ConfigError.exit_status if findings else 0
     if not status:
-        findings.append(Finding("ok", f"{project.document.path} and its scripts are sound."))
+        count = len(project.document.included)
+        others = f", {count} included file{'s' * (count > 1)}" if count else ""
+        findings.append(
+            Finding("ok", f"{project.document.path}{others} and its scripts are sound.")
+        )
     if names := ", ".join(stand_ins.absent):
         text = f"Absent here, and so not checked: {names}. `check` without --offline needs them."
         findings.append(Finding("warning", text))

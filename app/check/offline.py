@@ -71,8 +71,9 @@ def _many_groups(project: Project) -> Iterator[Problem]:
 def scripts_of(project: Project) -> list[str]:
     scripts: set[str] = set()
     for path, settings in project.config.flows():
-        scripts.update([settings.script] if settings.script else [])
-        scripts.update(one.text for one in _options(path, settings) if one.key == "script")
+        names = [one.text for one in _options(path, settings) if one.key == "script"]
+        for name in filter(None, [settings.script, *names]):
+            scripts.add(os.path.relpath(project.folder_of(path) / name, project.folder))
     return sorted(scripts)
 
 

@@ -69,6 +69,16 @@ def config_schema() -> dict[str, Any]:
     return _DIALECT | schema
 
 
+def included_schema() -> dict[str, Any]:
+    """What the whole configuration requires may stand in another of its files."""
+    schema = config_schema()
+    del schema["required"]
+    for block in schema["properties"].values():
+        if name := block.get("$ref", "").rpartition("/")[2]:
+            schema["$defs"][name].pop("required", None)
+    return schema
+
+
 def cases_schema() -> dict[str, Any]:
     schema = _loosen(TypeAdapter(list[Case]).json_schema(schema_generator=_Strict))
     short = ("Stub", "Crash", "CancelRun", "ResumeRun")

@@ -46,10 +46,10 @@ class StandIns:
     def open(self, file: Path) -> Document:
         document = Document(file, self._value)
         numbers = self.absent.values()
-        self._whole = self._kinds.keys() & {
-            place for place, value in leaves(document.data) if value in numbers
-        }
-        self._drop_files(document.data, file.absolute().parent)
+        values = dict(leaves(document.data))
+        self._whole -= values.keys()  # Those of the other files stay.
+        self._whole |= {at for at, one in values.items() if at in self._kinds and one in numbers}
+        self._drop_files(document.data, document.folder)
         return document
 
     def _value(self, place: KeyPath, name: str) -> str:
@@ -89,7 +89,7 @@ class StandIns:
     def try_others(self, problems: list[Problem]) -> bool:
         """Move on to other made-up values. False if none is left that could mend a problem."""
         has_changed = False
-        for path, text, _, _, choices in problems:
+        for path, text, _, _, choices, *_ in problems:
             for place in self._places_of(path):
                 if choices and self._kinds[place] is _KINDS:
                     self._kinds[place], self._tried[place], has_changed = choices, 0, True

@@ -10,7 +10,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
-from metroline.config.problems import ConfigError, KeyPath, Problem
+from metroline.config.problems import ConfigError, FileError, KeyPath, Problem
 from metroline.formats.documents import read_json
 
 MAX_BYTES = 1 << 20
@@ -19,6 +19,13 @@ MAX_VALUES = 100_000  # Aliases can multiply a small file.
 _VARIABLE = re.compile(r"\$(?P<escaped>\$)?\{(?P<name>[\w.-]+)(?::(?P<default>[^{}]*))?\}")
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,999})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
 _PASTED_SPACE = re.compile(r"^[ -]*([\w.-]+:)?\xa0", re.MULTILINE)
+_SYNTAX_ADVICE = (
+    "Indent with spaces, and put quotes around a value that holds {, } or a colon and a space."
+)
+_ALIAS_ADVICE = (
+    "An anchor counts only further down in its own file. Put quotes around a text that starts "
+    "with *."
+)
 _SPRING_BLOCK = "script"
 _TAG = "tag:yaml.org,2002:"
 
@@ -28,6 +35,8 @@ class Scalar(str):
 
     #: As the file has it, before any variable is filled in.
     written: str = ""
+    #: That of its file, to which it is relative if it is a path.
+    folder: Path | None = None
     #: By turns the file's own text and what a variable holds, which is never a template.
     parts: tuple[str, ...] = ()
     #: Where parts have come from, by their index.
@@ -63,6 +72,10 @@ class Document:
     def __init__(self, path: Path, stand_in: Callable[[KeyPath, str], str] | None = None) -> None:
         """`stand_in` gives the value of a variable or a file that is absent."""
         self.path = path
+        self.folder = path.absolute().parent
+        #: The files that were merged into this one, and which of them each block has come from.
+        self.included: dict[Path, Document] = {}
+        self.sources: dict[KeyPath, Document] = {}
         self._stand_in = stand_in
         self._lines: dict[KeyPath, int] = {}
         self.problems: list[Problem] = []
@@ -92,19 +105,33 @@ class Document:
                 self.problems = [p for p in self.problems if p.path[: len(place)] != place]
 
     def describe(self, problems: Iterable[Problem]) -> list[str]:
-        placed = [(problem.line or self._line_of(problem.path), problem) for problem in problems]
-        lines = (
-            ": ".join(filter(None, [f"{self.path}:{line}", dotted(problem.path), problem.text]))
-            for line, problem in sorted(placed, key=lambda pair: pair[0])
-        )
-        return list(dict.fromkeys(lines))
+        """By file and line, with this file first."""
+        placed = sorted(map(self._placed, problems), key=lambda p: (p[0] != self.path, *p[:2]))
+        return list(dict.fromkeys(f"{file}:{line}: {text}" for file, line, text in placed))
+
+    def _placed(self, problem: Problem) -> tuple[Path, int, str]:
+        file, text = problem.file or self.source_of(problem.path).path, problem.text
+        if problem.other and self.source_of(problem.other).path != file:
+            text += f" The other is at {self.place_of(problem.other)}."
+        line = problem.line or self.included.get(file, self).line_of(problem.path)
+        return file, line, ": ".join(filter(None, [dotted(problem.path), text]))
+
+    def source_of(self, path: KeyPath) -> "Document":
+        """The file that has this key."""
+        while path and path not in self.sources:
+            path = path[:-1]
+        return self.sources.get(path, self)
+
+    def place_of(self, path: KeyPath) -> str:
+        source = self.source_of(path)
+        return f"{source.path}:{source.line_of(path)}"
 
     def refuse(self, problems: Iterable[Problem]) -> None:
         """Raise a ConfigError that lists the problems, if there are any."""
         if lines := self.describe(problems):
             raise ConfigError(*lines)
 
-    def _line_of(self, path: KeyPath) -> int:
+    def line_of(self, path: KeyPath) -> int:
         while path and path not in self._lines:
             path = path[:-1]
         return self._lines.get(path, 1)
@@ -116,31 +143,35 @@ class Document:
         except MarkedYAMLError as error:
             if pasted := _PASTED_SPACE.search(text):
                 line = text.count("\n", 0, pasted.end()) + 1
-                raise ConfigError(
-                    f"{self.path}:{line}: not valid YAML: there is a non-breaking space, as in "
-                    "text that is pasted from a web page. Type a plain space instead."
+                raise FileError(
+                    self.path,
+                    line,
+                    "not valid YAML: there is a non-breaking space, as in "
+                    "text that is pasted from a web page. Type a plain space instead.",
                 ) from None
             if "single document" in str(error.context):
-                raise ConfigError(
-                    f"{self.path}:{error.problem_mark.line + 1}: a second document starts here. "
-                    "Remove the ---, or all from there on."
+                raise FileError(
+                    self.path,
+                    error.problem_mark.line + 1,
+                    "a second document starts here. Remove the ---, or all from there on.",
                 ) from None
             # Without the library's excerpt of the file, which may hold a secret.
             cause = ", ".join(filter(None, [error.context, error.problem]))
-            raise ConfigError(
-                f"{self.path}:{error.problem_mark.line + 1}: not valid YAML: {cause}. Indent with "
-                "spaces, and put quotes around a value that holds {, } or a colon and a space."
-            ) from None
+            advice = _ALIAS_ADVICE if "alias" in cause else _SYNTAX_ADVICE
+            line = error.problem_mark.line + 1
+            raise FileError(self.path, line, f"not valid YAML: {cause}. {advice}") from None
         except (YAMLError, RecursionError) as error:
             cause = str(error).splitlines()[0]
-            raise ConfigError(f"{self.path}: not valid YAML: {cause}.") from None
+            raise FileError(self.path, None, f"not valid YAML: {cause}.") from None
         return root
 
     def _convert(self, node: Node, path: KeyPath) -> Any:
         self._values += 1
         if len(path) > MAX_DEPTH or self._values > MAX_VALUES:
             limits = f"{MAX_DEPTH} levels or {MAX_VALUES:,} values"
-            self.refuse([Problem(path[:2], f"the file expands to more than {limits}.")])
+            raise FileError(
+                *self._placed(Problem(path[:2], f"the file expands to more than {limits}."))
+            )
         if isinstance(node, MappingNode):
             return self._convert_mapping(node, path)
         if isinstance(node, SequenceNode):
@@ -156,7 +187,7 @@ class Document:
                 names[len(parts)] = f"${{{match['name']}}}"
                 parts += [os.environ[match["name"]], ""]
             elif not match["escaped"] and match["name"] == "file" and match["default"]:
-                if os.path.isfile(file := self.path.absolute().parent / match["default"]):  # noqa: PTH113
+                if os.path.isfile(file := self.folder / match["default"]):  # noqa: PTH113
                     files[len(parts)] = file  # A pipe can be read only once.
                 names[len(parts)] = match[0]
                 parts += [self._secret_in(match["default"], path), ""]
@@ -166,7 +197,7 @@ class Document:
         parts[-1] += node.value[end:]
         text = (Scalar if node.style else Unquoted)("".join(parts))  # type: ignore[attr-defined]
         text.parts, text.files, text.names = tuple(parts), files, names
-        text.written = node.value
+        text.written, text.folder = node.value, self.folder
         return text
 
     def _convert_mapping(self, node: MappingNode, path: KeyPath) -> dict[str, Any]:
@@ -231,13 +262,15 @@ def read_text(path: Path) -> str:
     """A file that a user wrote: the configuration or a script."""
     try:
         if path.stat().st_size > MAX_BYTES:
-            raise ConfigError(f"{path}: the file is larger than {MAX_BYTES >> 20} MB. Shorten it.")
+            raise FileError(
+                path, None, f"the file is larger than {MAX_BYTES >> 20} MB. Shorten it."
+            )
         return path.read_text(encoding="utf-8-sig")
     except OSError as error:
-        raise ConfigError(f"{path}: cannot be read: {error.strerror}.") from None
+        raise FileError(path, None, f"cannot be read: {error.strerror}.") from None
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise ConfigError(f"{path}:{line}: the file is not UTF-8. Save it as UTF-8.") from None
+        raise FileError(path, line, "the file is not UTF-8. Save it as UTF-8.") from None
 
 
 def _read_secret(path: Path) -> str:

@@ -58,6 +58,10 @@ class FlowSettings(Section):
 
     topic: Name
     """The topic to read."""
+    description: Annotated[str, Field(max_length=2000)] | None = None
+    """What it is for. `status` and the console show it."""
+    owner: Annotated[str, Field(max_length=200)] | None = None
+    """Whom to ask about it, such as a team or an address."""
     script: Text | None = None
     """Short for a flow of one script step."""
     steps: Steps = Field(default_factory=list)

@@ -21,6 +21,7 @@ from metroline.config.values import (
     AnyCase,
     Folder,
     Name,
+    OneOrMore,
     Section,
     Text,
     Timeout,
@@ -50,6 +51,8 @@ class Log(Section):
 class Config(Section):
     id: Name
     """The default consumer group, and the prefix of the internal topics."""
+    include: Annotated[tuple[Text, ...], OneOrMore] = ()
+    """Files to merge into this one, or patterns such as teams/*.yaml."""
     data_dir: Annotated[Folder, Field(validate_default=True)] = Path("data")
     """For RocksDB. It is only a cache."""
     brokers: Annotated[dict[Text, Broker], Field(min_length=1)]

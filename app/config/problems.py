@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 from pydantic import ValidationError
@@ -22,6 +23,10 @@ class Problem(NamedTuple):
     is_unknown_key: bool = False
     #: The words that the value may be, if it is none of them.
     choices: tuple[str, ...] = ()
+    #: Only where the path alone does not say which of several files it is in.
+    file: Path | None = None
+    #: What it clashes with. That place is named too, if it is in another file.
+    other: KeyPath = ()
 
 
 class ConfigError(UsageError):
@@ -29,6 +34,14 @@ class ConfigError(UsageError):
 
     def __init__(self, *lines: str) -> None:
         super().__init__("\n".join(lines))
+
+
+class FileError(ConfigError):
+    """A file cannot be read at all."""
+
+    def __init__(self, file: Path, line: int | None, text: str) -> None:
+        super().__init__(f"{file}:{line}: {text}" if line else f"{file}: {text}")
+        self.line, self.text = line, text
 
 
 class UnknownKey(NamedTuple):

@@ -1,4 +1,4 @@
-"""A configuration together with the file that it came from."""
+"""A configuration together with the files that it came from."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from metroline.config.databases import ANY_URL
 from metroline.config.document import Document
+from metroline.config.includes import Pattern, merge_included
 from metroline.config.model import Config
 from metroline.config.partial_config import is_genuine, salvage
 from metroline.config.problems import ConfigError, KeyPath, Problem, problems_of
@@ -45,21 +46,33 @@ class Project:
     config: Config
     document: Document
     secrets: SecretReferences = field(default_factory=SecretReferences)
+    includes: tuple[Pattern, ...] = ()
     #: Steps add theirs as they are built.
     step_files: set[Path] = field(default_factory=set)
 
     @property
     def files(self) -> list[Path]:
-        """The configuration's own files, and those that the steps built so far have read."""
-        return sorted({self.document.path.absolute(), *self.step_files})
+        """Its own, those that `include` would match now, and those of the steps built so far.
+
+        Secrets and certificates are not among them, as they are renewed with no reload.
+        """
+        matched = (file for pattern in self.includes for file in pattern.matches())
+        own = (self.document.path, *self.document.included, *matched)
+        return sorted({file.absolute() for file in own} | self.step_files)
+
+    @property
+    def folders(self) -> list[Path]:
+        """Those of its own files, each once, with the main one first."""
+        every = (one.folder for one in (self.document, *self.document.included.values()))
+        return list(dict.fromkeys(Path(os.path.normpath(folder)) for folder in every))
 
     def folder_of(self, path: KeyPath) -> Path:
         """What the paths in that block are relative to."""
-        return self.folder
+        return self.document.source_of(path).folder
 
     @property
     def folder(self) -> Path:
-        return self.document.path.absolute().parent
+        return self.document.folder
 
     @staticmethod
     def default_path() -> Path:
@@ -87,6 +100,7 @@ class Project:
                 "METROLINE_CONFIG, or start a project with `metroline init DIR`."
             )
         document = open(path)
+        includes = tuple(merge_included(document, open))
         for place, value in overrides.items():
             document.override(place, value)
         problems, context = list(document.problems), {"folder": path.absolute().parent}
@@ -106,7 +120,7 @@ class Project:
         remember_secrets((), config)
         remember_variables(document.data)
         secrets = SecretReferences([*named_variables(document.data), *named_secrets((), config)])
-        return cls(config, document, secrets), problems
+        return cls(config, document, secrets, includes), problems
 
     def with_options(self, web_port: int | None, data_dir: Path | None) -> Self:
         """What the command line says takes the place of what the file says."""

@@ -67,7 +67,7 @@ def _same_but_for_case(path: KeyPath, names: Iterable[str]) -> Iterator[Problem]
     for name in names:
         if (first := seen.setdefault(name.lower(), name)) != name:
             text = f'repeats "{first}", as connection names ignore letter case. Keep one of them.'
-            yield Problem((*path, name), text)
+            yield Problem((*path, name), text, other=(*path, first))
 
 
 def _shared_topics(config: Config) -> Iterator[Problem]:
@@ -88,6 +88,7 @@ def _shared_topics(config: Config) -> Iterator[Problem]:
                     f"{other_path[-1]} also reads {flow.topic} in the group "
                     f"{config.group_of(flow)}, so each would get only some of the records. "
                     "Set `group` on one of them.",
+                    other=other_path,
                 )
 
 
@@ -147,7 +148,8 @@ def _flow_names(config: Config) -> Iterator[Problem]:
     firsts: dict[str | int, FlowSettings] = {}
     for path, flow in config.flows():
         if (first := firsts.setdefault(path[-1], flow)) is not flow:
-            yield Problem(path, f"is also the name of a {first.kind}. Rename one of them.")
+            text = f"is also the name of a {first.kind}. Rename one of them."
+            yield Problem(path, text, other=(f"{first.kind}s", path[-1]))
 
 
 def _triggers(config: Config) -> Iterator[Problem]:
@@ -174,7 +176,9 @@ def _schedules(config: Config) -> Iterator[Problem]:
 def _services(config: Config) -> Iterator[Problem]:
     for name in config.databases:
         if name == ENGINE or name in config.services:
-            yield Problem(("databases", name), "is also the name of a service. Choose another.")
+            text = "is also the name of a service. Choose another."
+            other = ("services", name) if name in config.services else ()
+            yield Problem(("databases", name), text, other=other)
     if ENGINE in config.services:
         yield Problem(("services", ENGINE), "is the name of the engine. Choose another.")
 

@@ -15,11 +15,14 @@ from pydantic import (
     Field,
     SecretStr,
     ValidationInfo,
+    ValidatorFunctionWrapHandler,
     WithJsonSchema,
+    WrapValidator,
     model_validator,
 )
 from yarl import URL
 
+from metroline.config.document import Scalar
 from metroline.config.problems import UnknownKey
 
 MILLISECOND = timedelta(milliseconds=1)
@@ -128,14 +131,17 @@ def topic_name(text: str) -> str:
     return text
 
 
-def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
+def _beside_the_file(
+    written: object, as_path: ValidatorFunctionWrapHandler, info: ValidationInfo
+) -> Path:
     assert info.context is not None
-    return Path(info.context["folder"], path.expanduser())
+    own = written.folder if isinstance(written, Scalar) else None
+    return Path(own or info.context["folder"], as_path(written).expanduser())
 
 
 def _existing(path: Path) -> Path:
     if not path.is_file():
-        raise ValueError(f"there is no file {path}. Paths are relative to the configuration.")
+        raise ValueError(f"there is no file {path}. Paths are relative to the file that has them.")
     return path
 
 
@@ -231,7 +237,7 @@ Name = Annotated[str, AfterValidator(topic_name)]
 Duration = Annotated[timedelta, BeforeValidator(_duration), WithJsonSchema({"format": "duration"})]
 Timeout = Annotated[Duration, AfterValidator(_not_zero)]
 Size = Annotated[int, BeforeValidator(_size), WithJsonSchema({"format": "size"})]
-Folder = Annotated[Path, AfterValidator(_beside_the_file)]
-File = Annotated[Path, AfterValidator(_beside_the_file), AfterValidator(_existing)]
+Folder = Annotated[Path, WrapValidator(_beside_the_file)]
+File = Annotated[Path, WrapValidator(_beside_the_file), AfterValidator(_existing)]
 Encoding = Annotated[str, AfterValidator(_encoding)]
 HttpUrl = Annotated[str, AfterValidator(_http_url)]

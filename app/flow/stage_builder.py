@@ -119,7 +119,7 @@ class StageBuilder:
 
     def _validate(self, path: KeyPath, type: Any, block: Any) -> Any:
         try:
-            context = {"folder": self._context.project.folder}
+            context = {"folder": self._context.folder}
             return _adapter(type).validate_python(block, context=context)
         except ValidationError as error:
             self._problems += problems_of(error, path)

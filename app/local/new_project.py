@@ -4,7 +4,7 @@ import json
 from importlib.resources import files
 from pathlib import Path
 
-from metroline.check.schema import cases_schema, config_schema
+from metroline.check.schema import cases_schema, config_schema, included_schema
 from metroline.core.errors import UsageError
 
 EXAMPLE = Path(__file__).parent / "example"
@@ -47,6 +47,7 @@ def create(folder: Path) -> list[str]:
         "jsconfig.json": _as_json(_JS_PROJECT),
         "editor/metroline.d.ts": files("metroline.scripts").joinpath("metroline.d.ts").read_text(),
         "editor/metroline.schema.json": _as_json(config_schema()),
+        "editor/included.schema.json": _as_json(included_schema()),
         "editor/cases.schema.json": _as_json(cases_schema()),
     }
     if taken := [name for name in contents if (folder / name).exists()]:

@@ -25,7 +25,10 @@ class Databases(Kind[Database]):
         return {name: make(name, of) for name, of in self.config.databases.items()}
 
     async def check(self, project: Project) -> list[Finding]:
-        looks = (_look_at(name, one.settings, project.folder) for name, one in self.items())
+        looks = (
+            _look_at(name, one.settings, project.folder_of(("databases", name)))
+            for name, one in self.items()
+        )
         return await asyncio.gather(*looks)
 
     async def close(self) -> None:

@@ -4,6 +4,8 @@ import asyncio
 import importlib
 import inspect
 import logging
+import os
+import re
 import sys
 import sysconfig
 import traceback
@@ -28,11 +30,12 @@ from metroline.flow.step import StepContext
 from metroline.message import Message
 
 log = logging.getLogger(__name__)
+_NOT_IMPORTED = re.compile(r"__|\.|test_|(tests|conftest)$")
 _LIBRARIES = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
 
 
 class RunPython:
-    """Runs MODULE:FUNCTION, found beside the configuration."""
+    """Runs MODULE:FUNCTION, found beside the flow's file."""
 
     acts_on = ("",)
     has_effect = True
@@ -40,6 +43,7 @@ class RunPython:
     def __init__(self, options: Text, context: StepContext) -> None:
         self.name = options
         self._folder = context.project.folder
+        _add_to_path(context.folder, context.project.folders)
         self._function = _import(options, context.folder)
         if file := getattr(sys.modules[options.partition(":")[0]], "__file__", None):
             context.uses_file(Path(file), options)
@@ -142,17 +146,37 @@ def _why_not_imported(name: str, folder: Path, error: BaseException) -> str:
     return f"{name} was found, but fails as it is imported: {f'{place}: ' if place else ''}{cause}."
 
 
+def _add_to_path(folder: Path, folders: list[Path]) -> None:
+    """With the main folder, which has what teams share. Python has one module for each name."""
+    folder = Path(os.path.normpath(folder))
+    for one in (folders[0], folder):
+        if str(one) not in sys.path:
+            sys.path.insert(0, str(one))
+    own = _modules_in(folder)
+    for other in (one for one in folders if one != folder and str(one) in sys.path):
+        for name, file in _modules_in(other).items():
+            if name in own and not file.samefile(own[name]):
+                raise ValueError(
+                    f"{own[name]} and {file} would be one module to Python. Rename one of them."
+                )
+
+
+def _modules_in(folder: Path) -> dict[str, Path]:
+    """Without tests, which no step imports."""
+    files = {file.stem: file for file in folder.glob("*.py")}
+    files |= {file.parent.name: file.parent for file in folder.glob("*/__init__.py")}
+    return {name: file for name, file in files.items() if not _NOT_IMPORTED.match(name)}
+
+
 def _import(reference: str, folder: Path) -> Callable[[Message], Any]:
     name, _, attribute = reference.partition(":")
     if not all(word.isidentifier() for word in [*name.split("."), attribute]) or name[-3:] == ".py":
         raise ValueError("must be module:function, such as orders:save for save in orders.py.")
-    if str(folder) not in sys.path:
-        sys.path.insert(0, str(folder))
     try:
         module = importlib.import_module(name)
     except (Exception, SystemExit) as error:  # noqa: BLE001 - It is reported.
         raise ValueError(_why_not_imported(name, folder, error)) from None
-    beside = folder / f"{name}.py"
+    beside = folder / f"{name.replace('.', '/')}.py"
     if beside.exists() and not beside.samefile(getattr(module, "__file__", None) or folder):
         raise ValueError(f"Python already has a module called {name}. Rename {beside.name}.")
     functions = dict(inspect.getmembers(module, inspect.isfunction))

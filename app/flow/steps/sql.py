@@ -70,7 +70,7 @@ class RunSql:
         self._options = options
         self.has_effect = not self._statement.is_query
         self._database = known[name]
-        self._database.prepare(context.project.folder)
+        self._database.prepare(context.project.folder_of(("databases", name)))
         context.services.add(self._database)
 
     async def run(self, message: Message, context: RunContext) -> Message:
