@@ -86,6 +86,12 @@ def xml_of(message: "Message") -> Xml:
     return message._xml
 
 
+def xml_source_of(message: "Message") -> str | bytes | None:
+    """Text if its encoding is known. Otherwise bytes, which are read as they declare."""
+    is_known = message.encoding_is_set or message.encoding != "utf-8"
+    return message._text() if is_known else message.raw_value
+
+
 def headers_with(message: "Message", added: Sequence[tuple[str, Render]]) -> Headers:
     """Its headers, with these in the place of any that have their names."""
     headers: Any = []
@@ -257,8 +263,7 @@ class Message(msgspec.Struct, frozen=True, dict=True):
 
     @parsed
     def _xml(self) -> Xml:
-        is_known = self.encoding_is_set or self.encoding != "utf-8"
-        content = self._text() if is_known else self.raw_value
+        content = xml_source_of(self)
         try:
             return Xml(content, self.xml_namespaces, self.limits)
         except (InvalidXml, UndecodableValue) as failure:

@@ -153,10 +153,10 @@ class Xml:
         try:
             is_text = isinstance(content, str)
             data = content.encode() if isinstance(content, str) else content
-            self._tree = _parse(data, "utf-8" if is_text else None)
+            self.tree = _parse(data, "utf-8" if is_text else None)
         except etree.XMLSyntaxError as error:
             raise _describe(error) from None
-        declarations = self._tree.docinfo.internalDTD
+        declarations = self.tree.docinfo.internalDTD
         if declarations is not None and declarations.entities():
             raise InvalidXml("the value is XML that declares entities, which are not expanded")
         self._namespaces = tuple(namespaces.items())
@@ -165,7 +165,7 @@ class Xml:
     @cached_property
     def _size(self) -> float:
         """In nodes. Reading a hundred bytes of text costs about as much as visiting one."""
-        return float(self._tree.xpath("count(//*) + count(//@*)")) + self._length / 100
+        return float(self.tree.xpath("count(//*) + count(//@*)")) + self._length / 100
 
     def _within_limits(self, path: str, search: Callable[[Any], T]) -> T:
         """libxml2 cannot be stopped, so a search that may be long is tried in a child first."""
@@ -175,7 +175,7 @@ class Xml:
                 try_in_a_child(lambda: search(tree))
             return search(tree)
 
-        return run_within(self._limits, run, self._tree)
+        return run_within(self._limits, run, self.tree)
 
     def find(self, path: str, may_miss: bool = False) -> list[str | float | bool]:
         """The text of each match, or the one result of a function such as count().
@@ -218,8 +218,8 @@ class Xml:
     ) -> None:
         for prefix, _, name in (name.partition(":") for name in names if ":" in name):
             uri = dict(self._namespaces).get(prefix)
-            element = next(self._tree.iter(f"{{*}}{name}"), None)
-            if element is not None and next(self._tree.iter(f"{{{uri}}}{name}"), None) is None:
+            element = next(self.tree.iter(f"{{*}}{name}"), None)
+            if element is not None and next(self.tree.iter(f"{{{uri}}}{name}"), None) is None:
                 its = etree.QName(element).namespace or "no namespace"
                 if its not in allowed:
                     text = f"has no match, as {name} is in {its}, and {prefix} stands for {uri}"
@@ -227,9 +227,9 @@ class Xml:
 
     def _refuse_a_forgotten_namespace(self, path: str, names: list[str]) -> None:
         for name in names:
-            if ":" in name or next(self._tree.iter(name), None) is not None:
+            if ":" in name or next(self.tree.iter(name), None) is not None:
                 continue
-            if (element := next(self._tree.iter(f"{{*}}{name}"), None)) is not None:
+            if (element := next(self.tree.iter(f"{{*}}{name}"), None)) is not None:
                 uri = etree.QName(element).namespace
                 prefix = next((known for known, its in self._namespaces if its == uri), None)
                 declare = "" if prefix else f'Add `xml-namespaces: {{n: "{uri}"}}`. '

@@ -21,14 +21,18 @@ from metroline.flow.steps.split import Split
 from metroline.flow.steps.sql import RunSql
 from metroline.flow.steps.stop import Stop
 from metroline.flow.steps.try_catch import Try
+from metroline.flow.steps.validate import Validate
 from metroline.flow.steps.value import SetValue
 from metroline.flow.steps.wait_for import WaitFor
+from metroline.flow.steps.xslt import Transform
 
 STEPS: dict[str, type[Step]] = {
     "attributes": SetAttributes,
     "remove-attributes": RemoveAttributes,
     "value": SetValue,
     "set": SetVars,
+    "validate": Validate,
+    "xslt": Transform,
     "script": RunScript,
     "python": RunPython,
     "http": CallHttp,
@@ -49,7 +53,7 @@ STEPS: dict[str, type[Step]] = {
     "cancel": Cancel,
 }
 #: These reach other systems, or keep much in memory, so `concurrency` always bounds them.
-CALLING_STEPS = ("script", "python", "http", "sql")
+CALLING_STEPS = ("script", "python", "http", "sql", "validate", "xslt")
 #: These run the user's code, which can read any variable.
 CODE_STEPS = ("script", "python")
 #: A flow, or one part of a split, ends once one of these has run.

@@ -7,9 +7,10 @@ come from validators in which those two keywords are ours, and we follow only on
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
 from functools import cache, partial, reduce
+from itertools import islice
 from operator import getitem
 from typing import Any
 from urllib.parse import quote, urljoin
@@ -27,7 +28,6 @@ _DRAFTS = {f"draft-0{n}": f"http://json-schema.org/draft-0{n}/schema#" for n in 
 _BASE = "https://schemas.invalid/"
 _OPTIONS: dict[str, Any] = {
     "offline": True,
-    "validate_formats": False,
     # With this syntax, \w matches the letters of any language.
     "pattern_options": jsonschema_rs.FancyRegexOptions(20_000_000, 200 << 20, syntax="engine"),
 }
@@ -36,8 +36,9 @@ _read_exactly = partial(json.loads, parse_float=Decimal)
 
 
 class JsonValidator:
-    def __init__(self, source: SchemaSource) -> None:
+    def __init__(self, source: SchemaSource, checks_formats: bool = False) -> None:
         """Raises a ValueError if the schema breaks the rules of its draft."""
+        options: dict[str, Any] = _OPTIONS | {"validate_formats": checks_formats}
         root = _load(source.text, _DRAFTS["draft-07"])  # Confluent's default.
         self._named = {
             name: _load(text, root["$schema"]) for name, text in source.references.items()
@@ -54,10 +55,10 @@ class JsonValidator:
         self._unlisted: list[str] = []
         unlisted = {"x-unlisted": _keyword(lambda _, address, __: self._unlisted.append(address))}
         self._root = jsonschema_rs.JsonTextValidator(
-            root, registry=self._registry, base_uri=_BASE, keywords=unlisted, **_OPTIONS
+            root, registry=self._registry, base_uri=_BASE, keywords=unlisted, **options
         )
         ours = {rule: _keyword(partial(self._try_branches, rule)) for rule in _ALTERNATIVES}
-        build: Any = partial(jsonschema_rs.validator_for, **_OPTIONS)
+        build: Any = partial(jsonschema_rs.validator_for, **options)
         self._deciding = cache(lambda at: build({"$ref": at}, registry=self._registry))
         self._explaining = cache(lambda at: build({"$ref": at}, registry=located, keywords=ours))
 
@@ -70,17 +71,45 @@ class JsonValidator:
         return {"x-unlisted": uri.removeprefix(_BASE)}
 
     def check(self, data: bytes) -> None:
+        if not self._fits(data):
+            content = _read_exactly(data)
+            error = self._first_error(_BASE, content)
+            raise self._explain(error, content) if error else Misfit("breaks one of its rules")
+
+    def misfits(self, data: bytes, most: int) -> list[Misfit]:
+        """Each wrong place, where `check` raises the first."""
+        try:
+            if self._fits(data):
+                return []
+        except Misfit as misfit:
+            return [misfit]
+        content = _read_exactly(data)
+        found = list(islice(self._all_misfits(_BASE, content), most))
+        return found or [Misfit("breaks one of its rules")]
+
+    def _all_misfits(self, address: str, value: Any) -> Iterator[Misfit]:
+        for error in self._explaining(address).iter_errors(value):
+            found = reduce(getitem, error.instance_path, value)
+            misfits: Iterable[Misfit]
+            if meant := self._meant_branch(error, found):
+                misfits = self._all_misfits(meant[0], found)
+            elif isinstance(error.kind, jsonschema_rs.ValidationErrorKind.AdditionalProperties):
+                misfits = (Misfit("is not in the schema", name) for name in error.kind.unexpected)
+            else:
+                misfits = [self._reword(error, found)]
+            for misfit in misfits:
+                misfit.path[:0] = error.instance_path
+                yield misfit
+
+    def _fits(self, data: bytes) -> bool:
         self._unlisted.clear()
         try:
-            is_valid = self._root.is_valid(data)
+            is_valid: bool = self._root.is_valid(data)
         except ValueError:  # It reads JSON to a depth of 128.
             raise Misfit("is nested too deeply") from None
         if self._unlisted:
             raise BadSchema(f"the schema refers to {self._unlisted[0]}, which it does not list")
-        if not is_valid:
-            content = _read_exactly(data)
-            error = self._first_error(_BASE, content)
-            raise self._explain(error, content) if error else Misfit("breaks one of its rules")
+        return is_valid
 
     def _try_branches(self, rule: str, schema: Any, branches: list[Any], value: Any) -> None:
         """If none fits, the error that this raises has their addresses."""
@@ -99,16 +128,24 @@ class JsonValidator:
         return None
 
     def _explain(self, error: ValidationError, value: Any) -> Misfit:
-        """The branch that was meant gets furthest into the value, or alone has the right type."""
         found = reduce(getitem, error.instance_path, value)
-        addresses = error.__cause__.args if error.__cause__ else ()
-        errors = filter(None, (self._first_error(address, found) for address in addresses))
-        ranked = [((len(one.instance_path), one.kind.name != "type"), one) for one in errors]
-        best = max((rank for rank, _ in ranked), default=None)
-        meant = [one for rank, one in ranked if rank == best]
-        misfit = self._explain(meant[0], found) if len(meant) == 1 else self._reword(error, found)
+        meant = self._meant_branch(error, found)
+        misfit = self._explain(meant[1], found) if meant else self._reword(error, found)
         misfit.path[:0] = error.instance_path
         return misfit
+
+    def _meant_branch(
+        self, error: ValidationError, found: Any
+    ) -> tuple[str, ValidationError] | None:
+        """It gets furthest into the value, or alone has the right type. With its first error."""
+        addresses = error.__cause__.args if error.__cause__ else ()
+        errors = {at: one for at in addresses if (one := self._first_error(at, found))}
+        ranks = {
+            at: (len(one.instance_path), one.kind.name != "type") for at, one in errors.items()
+        }
+        best = max(ranks.values(), default=None)
+        meant = [at for at, rank in ranks.items() if rank == best]
+        return (meant[0], errors[meant[0]]) if len(meant) == 1 else None
 
     def _reword(self, error: ValidationError, found: Any) -> Misfit:
         """The library's own words quote the value."""

@@ -1,0 +1,131 @@
+"""The worker's side: hands a value to a subprocess, and waits for the answer on a thread."""
+
+import asyncio
+import hashlib
+import os
+import pickle
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from functools import partial
+from multiprocessing import Pipe
+from os.path import normpath
+from pathlib import Path
+from queue import Empty, LifoQueue
+from typing import Any
+
+from metroline.core.errors import Failure, MessageRejectedException
+from metroline.core.limits import LimitExceeded
+from metroline.core.run_context import RunContext
+from metroline.core.threads import Threads
+from metroline.flow.confined import server
+from metroline.flow.confined.bundle import Bundle
+from metroline.flow.confined.server import PROGRAMS, Answer, Job
+from metroline.flow.step import StepContext
+from metroline.message import Message
+
+MOST_SUBPROCESSES = 8
+#: So that a step whose every message runs into its limit leaves subprocesses for the others.
+MOST_FOR_A_STEP = 2
+
+
+class _Subprocess:
+    def __init__(self) -> None:
+        self._socket, theirs = Pipe()
+        code = f"from {server.__name__} import main; main()"
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", code, str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # Ctrl-C is for the worker, which then drains.
+            )
+
+    @property
+    def has_ended(self) -> bool:
+        """Of one that has no job, and so nothing else to say."""
+        return self._socket.poll()
+
+    def ask(self, job: Job) -> Answer:
+        """Raises an OSError or an EOFError."""
+        self._socket.send(job)
+        # Its own timer counts only CPU time, which a frozen process does not use.
+        if not self._socket.poll(30 + 10 * job.limits.seconds):
+            raise TimeoutError("it does not answer")
+        answer: Answer = self._socket.recv()
+        return answer
+
+    def kill(self) -> None:
+        self._socket.close()
+        with suppress(ProcessLookupError, PermissionError):  # It has ended already.
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+
+
+_threads = Threads(MOST_SUBPROCESSES, "confined")
+_idle = LifoQueue[_Subprocess]()
+
+
+def _take() -> _Subprocess:
+    with suppress(Empty):
+        while (process := _idle.get_nowait()).has_ended:
+            process.kill()
+        return process
+    return _Subprocess()
+
+
+def _ask(job: Job, bundle: Bundle) -> Answer:
+    process = _take()
+    try:
+        if (answer := process.ask(job)).outcome == "unknown":
+            answer = process.ask(job._replace(bundle=bundle))
+    except BaseException:
+        process.kill()
+        raise
+    _idle.put(process)
+    return answer
+
+
+class Confined:
+    """One step's schema or stylesheet."""
+
+    def __init__(self, kind: str, path: Path, context: StepContext) -> None:
+        """Raises a ValueError."""
+        main, project = (Path(normpath(one.absolute())) for one in (path, context.project.folder))
+        self._kind, self._bundle = kind, Bundle(main, project)
+        self._name = self._bundle.name_of(main)
+        try:
+            PROGRAMS[kind](self._bundle)
+        finally:  # `dev` must also see a broken file being mended.
+            for file in self._bundle.files:
+                context.uses_file(file)
+        self._digest = hashlib.sha256(pickle.dumps((kind, self._bundle))).digest()
+        self._turns = asyncio.Semaphore(MOST_FOR_A_STEP)
+
+    async def run(self, content: Any, message: Message, context: RunContext) -> Any:
+        """Raises a Failure. Only that of the subprocess itself is worth another attempt."""
+        limits = message.limits
+        work = self._in_turn(Job(self._kind, self._digest, None, content, limits))
+        answer = await (context.wait(work) if self._turns.locked() else work)
+        if answer.outcome == "done":
+            return answer.content
+        if answer.outcome == "failed":
+            kind, text, discreet = answer.content
+            failure = MessageRejectedException(text, type=kind)
+            failure.discreet = discreet
+            raise failure
+        most = f"{limits.seconds:g} s" if answer.outcome == "cpu" else f"{limits.memory >> 20}MB"
+        raise LimitExceeded(
+            f"{self._name} needs more than the {most} of limits.{answer.outcome}. Check that file "
+            "and the message, or raise that limit"
+        )
+
+    async def _in_turn(self, job: Job) -> Answer:
+        async with self._turns:
+            try:
+                return await asyncio.wrap_future(_threads.submit(partial(_ask, job, self._bundle)))
+            except (OSError, EOFError) as error:
+                cause = str(error) or "it was killed, or has crashed"
+                raise Failure(f"the subprocess for {self._name} failed: {cause}") from None
