@@ -8,6 +8,7 @@ from contextlib import closing, redirect_stdout
 from dataclasses import dataclass, field
 from io import StringIO
 from itertools import zip_longest
+from os.path import relpath
 from pathlib import Path
 
 import msgspec
@@ -47,14 +48,19 @@ def run_cases(
 ) -> Iterator[CaseResult]:
     """Raises a ConfigError."""
     project = load_project(config_file)
+    of_teams = [] if path else [Path(relpath(one / "tests")) for one in project.folders[1:]]
     path = path or project.document.path.parent / "tests"
-    files = sorted([*path.glob("*.yaml"), *path.glob("*.yml")]) if path.is_dir() else [path]
+    files = [file for place in (path, *of_teams) for file in _case_files(place)]
     read = [read_cases(file) for file in files if file.exists()]
     if not any(cases for _, cases in read):
         raise ConfigError(f"{path}: there are no cases. Write some in a .yaml file there.")
     for document, cases in read:
         for index, case in enumerate(cases):
             yield _run(project, document, index, case, with_log)
+
+
+def _case_files(path: Path) -> list[Path]:
+    return sorted([*path.glob("*.yaml"), *path.glob("*.yml")]) if path.is_dir() else [path]
 
 
 def _run(

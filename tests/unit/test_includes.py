@@ -17,6 +17,7 @@ from metroline.config.renewal import watched_in
 from metroline.connectors.resources import Resources
 from metroline.flow.build import build_flows
 from metroline.local.new_project import create
+from metroline.testing.runner import run_cases
 
 from harness.project import HEAD
 
@@ -189,3 +190,14 @@ def test_a_flow_keeps_its_version_when_it_moves_or_gets_an_owner():
     before = built()["a"].version
     save({"teams/a.yaml": flow.replace("script: ", "owner: Sales, description: It, script: ../")})
     assert (built()["a"].version, built()["a"].settings.owner) == (before, "Sales")
+
+
+def test_the_cases_of_each_team_run():
+    case = (
+        "- {name: N, steps: [{send: {topic: N, value: x}}], expect: {topics: {out: [{value: x}]}}}"
+    )
+    for team in "ab":
+        flow = flows(team, steps="[{publish: {topic: out}}]")
+        files = {f"{team}/flows.yaml": flow, f"{team}/tests/one.yaml": case.replace("N", team)}
+        save(files, "'*/flows.yaml'")
+    assert [(one.name, one.failure) for one in run_cases(None, None)] == [("a", []), ("b", [])]
