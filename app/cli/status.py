@@ -12,22 +12,26 @@ _COLOURS = {"error": "red", "warning": "yellow", "info": None}
 @click.command()
 @remote_command
 def status(remote: WorkerApi) -> None:
-    """Show each flow's state, and whatever is blocked or waiting."""
+    """Show each flow's state and version, and whatever is blocked or waiting."""
     reply = remote.get("flows")
     if remote.as_json:
         show_json(reply)
         return
     show_table(
-        ["FLOW", "KIND", "STATE", "LAG", "RETRIES", "DEAD", "HANDLED/S", "TOPIC"],
+        ["FLOW", "KIND", "STATE", "LAG", "RETRIES", "DEAD", "HANDLED/S", "VERSION", "TOPIC"],
         (
             [flow["name"], flow["kind"], flow["status"]]
             + ["?" if flow[name] is None else flow[name] for name in ("lag", "waiting-retries")]
             + ["?" if reply["missing-partitions"] else flow["dead-letters"]]
-            + [flow["rates"]["handled"], flow["topic"]]
+            + [flow["rates"]["handled"], _version_of(flow), flow["topic"]]
             for flow in reply["items"]
         ),
         "There are no flows.",
     )
+    if described := [one for one in reply["items"] if one.get("owner") or one.get("description")]:
+        show_line("")
+        show_table(["FLOW", "OWNER", "DESCRIPTION"], map(_about, described), "")
+        show_line("")
     for notice in reply["notices"]:
         show_notice(notice)
     for flow in reply["items"]:
@@ -36,6 +40,15 @@ def status(remote: WorkerApi) -> None:
             show_line(f"Runs of {flow['name']}: {counts}.")
         if due := flow["next-due"]:
             show_line(f"{flow['name']} is next due at {due[:19]} UTC.")
+
+
+def _version_of(flow: dict[str, Any]) -> str:
+    """All that run. A worker of an older release tells none."""
+    return ", ".join(one["version"] or "?" for one in flow.get("versions", ())) or "?"
+
+
+def _about(flow: dict[str, Any]) -> list[str | None]:
+    return [flow["name"], flow["owner"], " ".join((flow["description"] or "").split()) or None]
 
 
 def show_notice(notice: dict[str, Any]) -> None:

@@ -1,5 +1,6 @@
 """From the configuration's blocks to flows, with every mistake placed at its line."""
 
+from functools import partial
 from typing import Any
 
 from metroline.config.flows import FlowSettings
@@ -57,7 +58,9 @@ def _flow(path: KeyPath, context: StepContext, problems: list[Problem]) -> Flow:
         message_id=_template(path, settings, "message-id", problems),
         secrets=context.project.secrets,
     )
-    flow.version = context.files.version_of(settings.kind, _written(path, context), context.folder)
+    written = _written(path, context)
+    flow.digest = partial(context.files.version_of, settings.kind, written, context.folder)
+    flow.version = flow.digest()
     return flow
 
 

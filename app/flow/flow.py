@@ -84,6 +84,8 @@ class Flow:
     message_id: Template | None = None
     #: A digest of its definition and of the files that it uses.
     version: str = ""
+    #: Works it out again, for when a step has loaded its file anew.
+    digest: Callable[[], str] = str
     #: False if every attempt starts at the first step.
     remembers: bool = field(init=False)
     #: The topic, and a message's fields from `flow` on.

@@ -15,12 +15,16 @@ POLL_SECONDS = 0.3
 
 
 async def reload_scripts(flows: Iterable[Flow], health: Health) -> None:
-    steps = [stage.step for flow in flows for stage in flow.all_stages()]
-    steps = [getattr(step, "__wrapped__", step) for step in steps]
-    await asyncio.gather(*(_watch(step, health) for step in steps if isinstance(step, RunScript)))
+    watches = [
+        _watch(flow, step, health)
+        for flow in flows
+        for stage in flow.all_stages()
+        if isinstance(step := getattr(stage.step, "__wrapped__", stage.step), RunScript)
+    ]
+    await asyncio.gather(*watches)
 
 
-async def _watch(script: RunScript, health: Health) -> None:
+async def _watch(flow: Flow, script: RunScript, health: Health) -> None:
     condition = health.condition()
     loaded = seen = [*map(_version, script.files)]
     while True:
@@ -35,6 +39,7 @@ async def _watch(script: RunScript, health: Health) -> None:
                     f"The old {script.path.name} stays, as the new one is wrong: {error}"
                 )
             else:
+                flow.version = flow.digest()
                 condition.withdraw()
                 log.info("Reloaded %s", script.path.name)
 

@@ -29,8 +29,7 @@ class RunScript:
         self.path = options
         #: A change to any of these is a change to the script.
         self.files = (options, *settings.libraries)
-        for position, file in enumerate(self.files):
-            context.uses_file(file, f"library {position}" if position else "")
+        self._uses_file = context.uses_file
         context.resources.bpms.scripts.update(self.files)
         self._name = os.path.relpath(options, context.project.folder)
         self._libraries = {
@@ -41,6 +40,7 @@ class RunScript:
         calls = ServiceCalls(self._declared, context.resources.connectors, context.services)
         bpms = context.project.config.bpms
         self._shared = Shared(calls, settings.time_zone, bpms.tenant if bpms else None)
+        self._note_files()  # Also if one is wrong, so that its mending is noticed.
         self.load()
 
     def load(self) -> None:
@@ -54,6 +54,11 @@ class RunScript:
             raise ValueError(str(error)) from None
         check_service_names(file.source, self._declared)
         self._file = file
+        self._note_files()
+
+    def _note_files(self) -> None:
+        for position, path in enumerate(self.files):
+            self._uses_file(path, f"library {position}" if position else "")
 
     async def run(self, message: Message, context: RunContext) -> Message:
         key = message.step_keys.get(self._key, self._key)

@@ -1,6 +1,6 @@
 """What an operator should be told, worked out once. The CLI and the console only print it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 
 from metroline.operations.flows.state import Fact, FlowState, FlowWarning, Notice
@@ -18,7 +18,11 @@ def assess(flow: FlowState, now: datetime) -> None:
 
 
 def deployment_notices(
-    flows: Sequence[FlowState], problems: list[str], brokers: list[str], workers: Mapping[str, str]
+    flows: Sequence[FlowState],
+    problems: list[str],
+    brokers: list[str],
+    workers: Mapping[str, str],
+    others: Iterable[Notice] = (),
 ) -> list[Notice]:
     """The worst first. `brokers` and `workers` do not answer, and each worker has its cause."""
     notices = []
@@ -30,6 +34,7 @@ def deployment_notices(
         text = f"The worker at {worker} does not answer, so this is not everything: {cause}."
         notices.append(Notice("error", "unanswered", text))
     notices += [Notice("warning", "problem", problem) for problem in problems]
+    notices += others
     for flow in flows:
         is_said = flow.reason in problems
         notices += [one for one in flow.notices if not (one.kind == "waiting" and is_said)]

@@ -46,6 +46,8 @@ class FlowReport(msgspec.Struct):
     next_attempt: datetime | None
     dropped: int
     stalled_since: datetime | None
+    #: A worker of an older release tells none.
+    version: str | None = None
 
 
 class WorkerReport(msgspec.Struct):
@@ -109,6 +111,7 @@ class Reporter:
             next_attempt=min((due for due, _ in waiting), default=None),
             dropped=stats.outcomes["failed"],
             stalled_since=_time(silent) if clock.time() - silent >= STALLED_SECONDS else None,
+            version=agent.flow.version,
         )
 
 

@@ -71,6 +71,13 @@ class PausedBy(Shown):
     note: str | None
 
 
+class Version(Shown):
+    """The workers that run it. It is null for those of a release that tells none."""
+
+    version: str | None
+    workers: list[str]
+
+
 class Fact(Shown):
     """It has either a `text` or a `time`."""
 
@@ -102,6 +109,7 @@ class Notice(Shown):
         "runs-in-doubt",
         "runs-failed",
         "runs-retrying",
+        "versions",
     ]
     text: str
     flow: str | None = None
@@ -116,11 +124,15 @@ class FlowState(Shown):
     The `state` is `unknown` while Kafka or a worker does not answer. One that is `running` can
     have a `warning`, which is then its `status`. `dropped` records have failed, and are not
     delivered again. That, and the `last-error` of what does not wait, are known since each
-    worker's start.
+    worker's start. `version`, `description` and `owner` are those of the worker that answers.
     """
 
     name: str
     kind: FlowKind
+    version: str
+    versions: list[Version]
+    description: str | None
+    owner: str | None
     state: State
     reason: str | None
     topic: str

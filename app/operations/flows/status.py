@@ -17,6 +17,7 @@ from metroline.operations.flows.lookup import FlowAgents, unserved
 from metroline.operations.flows.notices import assess, deployment_notices
 from metroline.operations.flows.reports import REPORT, FlowReport, history_of
 from metroline.operations.flows.state import Flows, FlowState, Held, PausedBy, Rates, Stage, State
+from metroline.operations.flows.versions import disagreement, flows_elsewhere, versions_of
 from metroline.operations.letters import LetterBrowser
 from metroline.operations.paging import Paged
 from metroline.operations.runs.browser import RunBrowser
@@ -69,6 +70,7 @@ class FlowStatus:
         for name, agent in self._flows.items():
             parts = [one.flows[name] for one in reports.values() if name in one.flows]
             flows.append(flow := self._state_of(agent, parts, lags, letters[name]))
+            flow.versions = versions_of(name, reports)
             if agent.dlt:
                 flow.stages.append(Stage("dlt", agent.dlt, None if missing else letters[name]))
             if agent.settings.is_durable or name in runs:
@@ -76,8 +78,10 @@ class FlowStatus:
             if flow.state == "running" and (flow.lag is None or silent):
                 flow.state = "unknown"
             assess(flow, now)
+            flow.notices += disagreement(name, reports)
         problems = sorted({text for one in reports.values() for text in one.problems}) + strays
-        notices = deployment_notices(flows, problems, lags.unanswered, silent)
+        elsewhere = flows_elsewhere(self._flows, reports)
+        notices = deployment_notices(flows, problems, lags.unanswered, silent, elsewhere)
         problems += [f"The worker at {url} gives no answer: {why}." for url, why in silent.items()]
         items, cursor = query.slice(flows)
         return Flows(
@@ -118,6 +122,10 @@ class FlowStatus:
         return FlowState(
             name=agent.flow.name,
             kind=agent.settings.kind,
+            version=agent.flow.version,
+            versions=[],
+            description=agent.flow.settings.description,
+            owner=agent.flow.settings.owner,
             state="paused" if paused else state,
             reason=reason,
             topic=source.topic,

@@ -73,6 +73,9 @@ export function Flow({ status, names: [name], query }) {
     <div class="columns">
       <${Steps} name=${name} />
       <${Card} title="About">${facts([
+        ["Description", flow.description],
+        ["Owner", flow.owner],
+        ["Version", html`<code>${flow.versions.map((one) => one.version ?? "?").join(", ") || flow.version}</code>`],
         ["Kind", flow.kind],
         ["Topic", html`<code>${flow.topic}</code>`],
         ["Group", html`<code>${flow.group}</code>`],

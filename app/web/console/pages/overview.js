@@ -28,6 +28,7 @@ const tile = (name, value) => html`<div class="card tile"><span class="muted">${
 const row = (flow) => html`<article class="flow" key=${flow.name} aria-label=${flow.name}>
   <div>
     <h3>${flowLink(flow.name)}</h3>${stateOf(flow)} <span class="muted">${flow.kind}</span>
+    <div class="muted small" title=${flow.description}><code>${flow.version}</code>${flow.owner && ` · ${flow.owner}`}</div>
     ${flow["next-due"] && html`<div class="muted small">next due ${moment(flow["next-due"])}</div>`}
   </div>
   ${stations(flow)}${rates(flow)}
