@@ -94,6 +94,8 @@ class Confined:
     def __init__(self, kind: str, path: Path, context: StepContext) -> None:
         """Raises a ValueError."""
         main, project = (Path(normpath(one.absolute())) for one in (path, context.project.folder))
+        if not (own := Path(normpath(context.folder))).is_relative_to(project):
+            project = own  # An included file can be mounted apart from the main one.
         self._kind, self._bundle = kind, Bundle(main, project)
         self._name = self._bundle.name_of(main)
         try:
