@@ -16,10 +16,10 @@ def topics(config_file: Path | None, as_json: bool, create: bool) -> None:
     """
     from metroline.check import request
     from metroline.cli.output import show_json, show_line
-    from metroline.config.project import Project
+    from metroline.flow.loading import load_with_all_mistakes
     from metroline.worker import topology_of
 
-    project = Project.load(config_file)
+    project = load_with_all_mistakes(config_file)
     config, inventories = project.config, topology_of(project).inventories
     if create:
         created = request.create_topics(config, inventories)

@@ -41,9 +41,9 @@ def worker(
     More of them, on any machines, share the partitions. SIGTERM lets running messages finish.
     """
     gc.set_threshold(50_000)  # Nearly all that a start makes stays, so collecting is in vain.
-    from metroline.config.project import Project
+    from metroline.flow.loading import load_with_all_mistakes
 
-    project = Project.load(config_file).with_options(web_port, data_dir)
+    project = load_with_all_mistakes(config_file).with_options(web_port, data_dir)
     if processes:
         from metroline.processes.parent import supervise
 

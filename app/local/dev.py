@@ -1,11 +1,13 @@
 """The user's project on a local Kafka."""
 
 from contextlib import ExitStack
+from os.path import relpath
 from pathlib import Path
 
 from metroline.config.project import WITHOUT_LOGINS, Project
 from metroline.core.errors import UsageError
 from metroline.flow.flow import Flow
+from metroline.flow.loading import load_with_all_mistakes
 from metroline.local.engine import LocalEngine, port_is_taken
 from metroline.local.kafka import LocalKafka
 from metroline.local.process import free_port, is_listening
@@ -34,7 +36,8 @@ def develop(
         else None
     )
     dev = Dev(kafka.address, engine.url if engine else None, f"http://127.0.0.1:{web_port}")
-    project = Project.load(config_file, dev.overrides).with_options(web_port, folder / "tables")
+    project = load_with_all_mistakes(config_file, dev.overrides)
+    project = project.with_options(web_port, folder / "tables")
     app = make_app(project, vet=_refuse_a_bridge)  # A mistake is told before anything starts.
     with announce(folder, dev), ExitStack() as cleanup:
         if engine and is_listening(engine.port):
@@ -45,17 +48,21 @@ def develop(
             print(f"Starting the engine at {engine.url}", flush=True)
             cleanup.callback(engine.start().stop)
             engine.wait()
-            for process in sorted(
-                [*project.folder.glob("*.bpmn"), *project.folder.glob("*/*.bpmn")]
-            ):
+            for process in _processes_of(project):
                 engine.deploy(process)
-                print(f"Deployed {process.relative_to(project.folder)}", flush=True)
+                print(f"Deployed {relpath(process, project.folder)}", flush=True)
         kafka.wait()
         print(
             "Scripts reload when you save them. For other changes, press Ctrl-C and start again.",
             flush=True,
         )
         app.run()
+
+
+def _processes_of(project: Project) -> list[Path]:
+    """Those beside each of its files, or one folder down."""
+    places = [(one, pattern) for one in project.folders for pattern in ("*.bpmn", "*/*.bpmn")]
+    return sorted({file for folder, pattern in places for file in folder.glob(pattern)})
 
 
 def _refuse_a_bridge(flow: Flow) -> None:

@@ -16,6 +16,7 @@ from metroline.config.project import Project
 from metroline.config.renewal import watched_in
 from metroline.connectors.resources import Resources
 from metroline.flow.build import build_flows
+from metroline.flow.loading import load_with_all_mistakes
 from metroline.local.new_project import create
 from metroline.testing.runner import run_cases
 
@@ -88,6 +89,9 @@ def test_the_mistakes_of_all_teams_are_told_at_once_each_at_its_place():
         "teams/g.yaml:1: the file is not UTF-8.",
     ]
     assert [got[: len(want)] for got, want in zip(findings(), expected, strict=True)] == expected
+    with pytest.raises(ConfigError) as at_the_start:
+        load_with_all_mistakes(None)
+    assert str(at_the_start.value).splitlines() == findings()
 
 
 @pytest.mark.parametrize(
@@ -201,3 +205,14 @@ def test_the_cases_of_each_team_run():
         files = {f"{team}/flows.yaml": flow, f"{team}/tests/one.yaml": case.replace("N", team)}
         save(files, "'*/flows.yaml'")
     assert [(one.name, one.failure) for one in run_cases(None, None)] == [("a", []), ("b", [])]
+
+
+def test_a_file_that_is_mounted_elsewhere_has_its_schemas_beside_it(monkeypatch):
+    team = flows("a", steps="[{validate: {json-schema: order.json}}]")
+    team += flows("b", steps="[{validate: {json-schema: ../far.json}}]").partition("\n")[2]
+    main = f"{HEAD}include: ../teams/*.yaml"
+    schemas = {"teams/order.json": "{}", "far.json": "{}"}
+    save({"main/metroline.yaml": main, "teams/a.yaml": team} | schemas)
+    monkeypatch.chdir("main")
+    [problem] = findings()
+    assert problem.startswith("../teams/a.yaml:3: consumers.b.") and "is outside" in problem
