@@ -23,7 +23,7 @@ MOST_BYTES = 8 << 20
 @click.argument("values", nargs=-1)
 @config_option
 @broker_option
-@click.option("-k", "--key", help="The key of each record.")
+@click.option("-k", "--key", help="The key of each record, as text or as the number that its flow reads.")
 @click.option(
     "-H", "--header", "headers", multiple=True, metavar="NAME=VALUE", help="May be repeated."
 )
@@ -46,6 +46,7 @@ def send(
     """Put records on a topic: the VALUES, or each line of standard input."""
     import asyncio
 
+    from metroline.formats.number_keys import write_number
     from metroline.kafka.admin.admin import reach
     from metroline.kafka.producer import NotWritten, Producer
     from metroline.kafka.records import Outgoing
@@ -55,9 +56,14 @@ def send(
     pairs = [(name, os.fsencode(text)) for name, _, text in (h.partition("=") for h in headers)]
     given: list[bytes | None] = [*map(os.fsencode, values), *[None] * null]
     given += [_bounded(file.read(MOST_BYTES + 1))] if file else []
-    name, settings = connection_for(config_file, broker, topic)
+    name, settings, number_format = connection_for(config_file, broker, topic)
     raw_key, sent = None if key is None else os.fsencode(key), 0
 
+    if key is not None and number_format and not key_schema:
+        try:
+            raw_key = write_number(key, number_format)
+        except Failure as failure:
+            raise UsageError(f"Nothing is sent: {failure.message}.") from None
     frame = asyncio.run(_framer(name, settings, schema, "the value"))
     raw_key = asyncio.run(_framer(name, settings, key_schema, "the key"))(raw_key)
 

@@ -38,10 +38,11 @@ def tail(
     import asyncio
 
     from metroline.connectors.registry.registry import id_of
+    from metroline.formats.number_keys import SIZES, read_number
     from metroline.kafka.admin.admin import reach
     from metroline.kafka.reader import read_topic
 
-    name, settings = connection_for(config_file, broker, topic)
+    name, settings, number_format = connection_for(config_file, broker, topic)
 
     async def watch() -> None:
         async with reach(name, settings) as admin, registry_for(name, settings) as registry:
@@ -50,7 +51,10 @@ def tail(
             )
             async for tp, record in records:
                 shown = _as_data(tp, record)
-                for part, data in (("key", record.key), ("value", record.value)):
+                key = record.key
+                if key and number_format and len(key) == SIZES[number_format]:
+                    shown["key"]["decoded"], key = read_number(key, number_format), None
+                for part, data in (("key", key), ("value", record.value)):
                     if registry and data and id_of(data) is not None:
                         its = registry.about(f"{_first_topic(record) or topic}-{part}")
                         shown[part] |= await _decoded(its, part, data)

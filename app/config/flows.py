@@ -7,7 +7,7 @@ from pydantic import Field, field_validator, model_validator
 
 from metroline.config.brokers import OffsetReset, RetryGroups
 from metroline.config.retry import RetryPolicy, RetryStart, TakeOver, dead_letter_topic, retry_topic
-from metroline.config.schemas import Format
+from metroline.config.schemas import Format, KeyFormat
 from metroline.config.values import (
     AnyCase,
     Duration,
@@ -82,8 +82,8 @@ class FlowSettings(Section):
     `Idempotency-Key`."""
     format: Format = "text"
     """`registry` reads values as Avro, Protobuf or JSON Schema, by the connection's registry."""
-    key_format: Format = "text"
-    """Likewise for keys."""
+    key_format: KeyFormat = "text"
+    """Likewise for keys. `long` and `int` read numbers as Java's serializers write them."""
     encoding: Encoding = "utf-8"
     """How the value is read as text. If set, it overrules what XML declares."""
     limits: FlowLimits = Field(default_factory=FlowLimits)

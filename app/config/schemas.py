@@ -16,6 +16,8 @@ KINDS: dict[str, Literal["AVRO", "PROTOBUF", "JSON"]] = {
     ".json": "JSON",
 }
 Format = Annotated[Literal["text", "registry"], AnyCase]
+KeyFormat = Annotated[Literal["text", "registry", "long", "int"], AnyCase]
+NumberFormat = Annotated[Literal["long", "int"], AnyCase]
 
 
 def registry_name(connection: str) -> str:

@@ -19,7 +19,8 @@ class Reframer:
         self._keys = home.about(f"{settings.topic}-key")
         self._values = home.about(f"{settings.topic}-value")
         # A flow that only copies records need not say that they are framed.
-        self._guesses_keys = is_foreign and settings.key_format != "registry"
+        self._guesses_keys = is_foreign and settings.key_format == "text"
+        self._decodes_keys = settings.key_format == "registry"
         self._guesses_values = is_foreign and settings.format != "registry"
         context.services.update(filter(None, [home.service, target.service]))
 
@@ -34,7 +35,7 @@ class Reframer:
         return cls(context, home, target) if decodes or home.address != target.address else None
 
     def key_for(self, topic: str, message: Message) -> bytes | None:
-        if message.decoded_key is None and not self._guesses_keys:
+        if not (self._has_framed_key(message) or self._guesses_keys):
             return message.raw_key
         return self._reframed(self._keys, message.raw_key, f"{topic}-key", KEY)
 
@@ -45,12 +46,15 @@ class Reframer:
 
     def key_branches(self, schema: Schema, message: Message) -> Branches | None:
         """What `schema` needs to know of the original, to keep the branches of its unions."""
-        is_needed = schema.codec.has_lookalikes and message.decoded_key is not None
+        is_needed = schema.codec.has_lookalikes and self._has_framed_key(message)
         return _branches(self._keys, message.raw_key) if is_needed else None
 
     def value_branches(self, schema: Schema, message: Message) -> Branches | None:
         is_needed = schema.codec.has_lookalikes and message.decoded is not UNSET
         return _branches(self._values, message.raw_value) if is_needed else None
+
+    def _has_framed_key(self, message: Message) -> bool:
+        return self._decodes_keys and message.decoded_key is not None
 
     def _reframed(self, home: Registry, data: bytes | None, name: str, what: str) -> bytes | None:
         """The same bytes if their id means the same there, or else by the subject's schema."""

@@ -1,12 +1,13 @@
 """Showing, searching and mending what a schema registry's framing holds."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from typing import Protocol
 
 from msgspec import UNSET
 
+from metroline.formats.number_keys import SIZES, read_number, write_number
 from metroline.config.schemas import Subject
 from metroline.connectors.registry.registry import DoesNotFit, Registry, as_key, id_of
 from metroline.connectors.service.service import Service
@@ -51,10 +52,14 @@ class Showing:
                 self._trouble[registry.service] = failure.message
 
     async def of_flow(self, decoder: Decoder | None, record: ShownRecord) -> None:
-        if decoder and decoder.reads_keys:
-            await self.add(decoder.keys, record.key, "the key")
-        if decoder and decoder.reads_values and not record.cut:
+        await self.key_of_flow(decoder, record.key)
+        if decoder and decoder.values and not record.cut:
             await self.add(decoder.values, record.value, "the value")
+
+    async def key_of_flow(self, decoder: Decoder | None, shown: Bytes | None) -> None:
+        _add_number(decoder, shown)
+        if decoder and decoder.keys:
+            await self.add(decoder.keys, shown, "the key")
 
     async def if_framed(self, origins: Collection[Origin], record: ShownRecord) -> None:
         """Where the record does not say which flow it came from, and so which schema it means."""
@@ -75,13 +80,22 @@ class Showing:
                 shown.undecoded = readings[0].undecoded
 
 
+def _add_number(decoder: Decoder | None, shown: Bytes | None) -> None:
+    if shown and decoder and decoder.number_format:
+        try:
+            shown.decoded = read_number(bytes(shown), decoder.number_format)
+        except UndecodableValue as failure:
+            shown.undecoded = failure.message
+
+
 def add_known(decoder: Decoder | None, record: ShownRecord, message: Message, most: int) -> None:
     """For a message that a flow has just read, so that there is nothing to wait for."""
-    if not decoder:
+    _add_number(decoder, record.key)
+    if not (decoder and decoder.origin):
         return
     for registry, shown, data, as_text in (
-        (decoder.keys, record.key, message.raw_key, as_key),
-        (decoder.values, record.value, message.raw_value, _as_value),
+        (decoder.origin[0], None if decoder.number_format else record.key, message.raw_key, as_key),
+        (decoder.origin[1], record.value, message.raw_value, _as_value),
     ):
         if shown and data and (schema := registry.known.get(id_of(data))):
             try:
@@ -107,11 +121,15 @@ class SearchTexts:
         self._lacking: set[tuple[Registry, int]] = set()
         self._asked: set[tuple[Registry, int]] = set()
 
-    def of(self, flow: str, parts: Iterable[bytes | None]) -> Iterable[bytes]:
+    def of(self, flow: str, parts: Sequence[bytes | None]) -> Iterable[bytes]:
         """The parts are its key and its value."""
         if not (decoder := self._decoders.get(flow)):
             return
-        for registry, data in zip((decoder.keys, decoder.values), parts, strict=True):
+        if decoder.number_format and (key := parts[0]):
+            with suppress(UndecodableValue):  # Then only its bytes can match.
+                yield read_number(key, decoder.number_format).encode()
+            parts = (None, parts[1])
+        for registry, data in zip(decoder.origin, parts, strict=False):
             if data and (id := id_of(data)) is not None:
                 if schema := registry.known.get(id):
                     with suppress(UndecodableValue, BadSchema):  # Then only its bytes can match.
@@ -129,6 +147,16 @@ class SearchTexts:
         except Failure as failure:
             raise Unavailable(f"Some letters cannot be searched: {failure.message}.") from None
         return any(id in registry.known for registry, id in lacking)
+
+
+def mended_number(format: str, new: bytes) -> bytes:
+    """From its digits or, as a client that read it in base64 sends it back, from its bytes."""
+    try:
+        return write_number(new.decode(errors="replace"), format)
+    except UndecodableValue as failure:
+        if len(new) == SIZES[format] and not (new.isascii() and new.decode().isprintable()):
+            return new
+        raise InvalidInput(f"edit.key: {failure.message}.") from None
 
 
 async def mended(

@@ -9,6 +9,7 @@ from typing import Annotated
 import msgspec
 from msgspec import UNSET, UnsetType
 
+from metroline.operations.decoding import mended_number
 from metroline.agents.dead_letters import DeadLetters
 from metroline.cluster.peers import Peers
 from metroline.cluster.questions import Asker, Question
@@ -207,8 +208,10 @@ class LetterResolver:
         if not (decoder := self._decoders.get(flow)):
             return {}
         topic, encoded = self._letters.owners.flows[flow].topic, {}
-        for name, is_framed in (("key", decoder.reads_keys), ("value", decoder.reads_values)):
-            if is_framed and isinstance(data := new[name], bytes):
+        if decoder.number_format and isinstance(key := new["key"], bytes):
+            encoded["key"] = mended_number(decoder.number_format, key)
+        for name, is_framed in (("key", decoder.keys), ("value", decoder.values)):
+            if is_framed and decoder.registry and isinstance(data := new[name], bytes):
                 encoded[name] = await mended(
                     decoder.registry, topic, name, getattr(old, name), data
                 )

@@ -72,7 +72,7 @@ class RunStarter(Attempts):
     def intake(self, gate: Gate) -> Gate:
         """A pause stops it too. An outage does not, or there might be no run to probe with."""
         decoding = Dependencies()
-        if self.flow.decoder:
+        if self.flow.decoder and self.flow.decoder.registry:
             decoding.update(filter(None, [self.flow.decoder.registry.service]))
         holds = [gate.pause, decoding.hold, self.backlog]
         intake = Gate(CONCURRENCY, self.settings.limits.waiting, BURST, holds)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
+from metroline.formats.number_keys import SIZES, read_number, write_number
 from metroline.config.flows import FlowSettings
 from metroline.config.schemas import Subject
 from metroline.connectors.registry.registry import as_key, id_of
@@ -25,6 +26,10 @@ async def content_of(
     has_value = any(flow.format == "registry" for flow in flows)
     if value and not (has_value or send.schema_):
         value = _in_their_encoding(simulator, flows, send.value or value.decode()) or value
+    for format in sorted(SIZES.keys() & {flow.key_format for flow in flows})[:1]:
+        if send.key is not None and not send.key_schema:
+            key = write_number(send.key, format)
+            simulator.texts[key] = send.key
     if not (registry := simulator.resources.registries.get(home)):
         return key, value
     if send.key is not None and (send.key_schema or has_key):
@@ -55,8 +60,20 @@ def text_of(simulator: Simulator, data: bytes | None) -> str | None:
     return None if data is None else simulator.texts.get(data) or charsets.decode(data)
 
 
+def _as_digits(simulator: Simulator, key: bytes | None) -> bytes | None:
+    """A topic does not say how its keys are written, so this goes by the flows that write them."""
+    read = (flow.key_format for _, flow in simulator.config.flows())
+    written = (one.key_formats for one in simulator.resources.clusters.values())
+    for format in SIZES.keys() & set[str](read).union(*written):
+        if key and len(key) == SIZES[format]:
+            digits, text = read_number(key, format), key.decode(errors="replace")
+            if simulator.texts.get(key) == digits or "\ufffd" in text or not text.isprintable():
+                return digits.encode()
+    return None
+
+
 def decoded(simulator: Simulator, record: Record) -> Record:
-    key, value = record.key, record.value
+    key, value = _as_digits(simulator, record.key) or record.key, record.value
     for registry in simulator.resources.registries.values():
         with suppress(UndecodableValue):  # Its bytes are shown.
             if key and (schema := registry.known.get(id_of(key))):

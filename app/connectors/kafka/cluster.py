@@ -32,6 +32,8 @@ class KafkaCluster(Connector):
         self.sender = sender
         #: Whether a flow that reads from another connection writes to it.
         self.is_foreign = False
+        #: The `key-format` of each `publish` to it, by which a case reads the keys.
+        self.key_formats: set[str] = set()
         #: Then a durable run can write to it in the transaction that stores the step's end.
         self.holds_the_tables = False
         self._waiting = self._outages_ended = 0

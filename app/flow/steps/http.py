@@ -12,8 +12,9 @@ from multidict import CIMultiDict
 from pydantic import Field
 from yarl import URL
 
+from metroline.flow.steps.forwarded_headers import ForwardedHeaders
 from metroline.config.services import HTTP_TOKEN, Remote, Statuses
-from metroline.config.values import File, Section, Text, Timeout, Uppercase, trusting
+from metroline.config.values import File, OneOrMore, Section, Text, Timeout, Uppercase, trusting
 from metroline.connectors.service.login import fixed_headers
 from metroline.core.run_context import RunContext
 from metroline.core.suggestions import suggest
@@ -47,6 +48,8 @@ class HttpOptions(Section):
     """Any HTTP method."""
     headers: dict[str, HeaderTemplate] = Field(default_factory=dict)
     """By name."""
+    forward_headers: Annotated[tuple[Text, ...], OneOrMore] = ()
+    """The record's headers to send too. `*` stands for any characters, as in `ce_*`."""
     body: Template | None = None
     """By default the value is sent. With null, nothing is."""
     json_: Annotated[JsonTemplate | None, NotNullBlock, Field(alias="json")] = None
@@ -87,6 +90,9 @@ class CallHttp:
             raise ValueError("needs either a url, or a service with a path.")
         else:
             self._url = options.url.render
+        service = context.project.config.services.get(options.service or "")
+        own, patterns = (*options.headers, *(service.headers if service else ())), options.forward_headers
+        self._forwarded = ForwardedHeaders(patterns, own) if patterns else None
         self._expected = frozenset((*options.accept, *self._reject))
         self._key, self._step = context.key, quote(f"{context.flow}/{context.key}")
         self.has_effect = options.method not in ("GET", "HEAD")
@@ -116,6 +122,9 @@ class CallHttp:
             headers["Content-Type"] = fixed_headers(self._typed_by)["Content-Type"]
         for name, template in options.headers.items():
             headers[name] = template.render(message)
+        if self._forwarded:
+            is_replaced = options.json_ or options.body or message.decoded is not UNSET
+            headers.update(self._forwarded.of(message.headers, not is_replaced))
         body, kind = self._content(message, _charset_of(headers.get("Content-Type", "")))
         if body is not None:
             headers.setdefault("Content-Type", kind)

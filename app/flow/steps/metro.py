@@ -71,6 +71,7 @@ class Station:
         connections = (config.broker_of(context.settings), config.tables_broker)
         home, there = map(context.resources.registries.get, connections)
         self._leaves_registry = bool(home and there and home.address != there.address)
+        self._decodes_keys = context.settings.key_format == "registry"
         constants = (topic.constant for topic in topics)
         self.cluster = context.writes_to(config.tables_broker, self.topic, *constants)
 
@@ -86,7 +87,8 @@ class Station:
         if message.size > self._most_bytes:  # A broker counts only what is left once it is packed.
             text = f"the message has {message.size:,} bytes, and Metro takes {self._most_bytes:,}"
             raise MessageRejectedException(text, type="ValueTooLarge")
-        if self._leaves_registry and (message.decoded, message.decoded_key) != (UNSET, None):
+        has_framed_key = self._decodes_keys and message.decoded_key is not None
+        if self._leaves_registry and (has_framed_key or message.decoded is not UNSET):
             raise MessageRejectedException(
                 "its schema id would mean another schema on Metro's connection, which has a "
                 "registry of its own. `publish` it to that connection, and use Metro from there",

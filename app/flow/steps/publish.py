@@ -6,8 +6,9 @@ from urllib.parse import quote
 from msgspec import UNSET
 from pydantic import Field
 
+from metroline.formats.number_keys import write_number
 from metroline.config.rules import unknown_broker
-from metroline.config.schemas import SchemaChoice
+from metroline.config.schemas import NumberFormat, SchemaChoice
 from metroline.config.values import Section, Text, not_null
 from metroline.connectors.registry.registry import KEY, NotAtHand, Registry
 from metroline.core.errors import UndecodableValue
@@ -41,6 +42,8 @@ class PublishOptions(Section):
     """Write the value by this subject of the schema registry, or by `{subject, version}`."""
     key_schema: SchemaChoice | None = None
     """Likewise for the key."""
+    key_format: NumberFormat | None = None
+    """Write the key as a number, as Java's serializers do."""
     headers: dict[str, Template] = Field(default_factory=dict)
     """Added to the message's own."""
 
@@ -59,12 +62,15 @@ class Publish(Write):
             raise ValueError("has both value and json. Keep one of them.")
         if options.tombstone and (options.value or options.json_):
             raise ValueError("a tombstone has no value or json. Keep one of them.")
+        if options.key_format and options.key_schema:
+            raise ValueError("has both key-format and key-schema. Keep one of them.")
         self._options = options
         self._topic, self._key = options.topic, context.key
         self._changes = bool(options.model_fields_set & {"key", "value", "tombstone"})
         self._json = options.json_.render if options.json_ else None
         self._headers = [(name, text.render) for name, text in options.headers.items()]
         self.cluster = context.writes_to(connection, options.topic.constant)
+        self.cluster.key_formats.update(filter(None, [options.key_format]))
         self._registry = None
         self._reframer = Reframer.of(context, connection)
         if subjects := {options.schema_, options.key_schema} - {None}:
@@ -97,6 +103,8 @@ class Publish(Write):
         if self._registry:
             sent = sent.replace(value=value.decode()) if self._json and value else sent
             key, value = self._by_schema(self._registry, message, sent)
+        if (format := self._options.key_format) and sent.key is not None:
+            key = write_number(sent.key, format)
         if reframer := self._reframer:
             if key and key is message.raw_key:
                 key = reframer.key_for(topic, message)

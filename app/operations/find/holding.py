@@ -33,7 +33,7 @@ class Holding(msgspec.Struct):
 
 def key_registries(agent: FlowAgent) -> list[Registry]:
     decoder = agent.flow.decoder
-    return [decoder.keys] if decoder and decoder.reads_keys else []
+    return [decoder.keys] if decoder and decoder.keys else []
 
 
 async def holding_in(agent: FlowAgent, wanted: Wanted, budget: CpuBudget) -> Holding:

@@ -46,6 +46,7 @@ class GroupProgress:
             agent.settings.topic: "schedule" if agent.next_due else "source" for agent in agents
         }
         self._framed: set[str] = set()
+        self._key_formats: set[str] = {agent.settings.key_format for agent in agents}
         for agent, route in zip(agents, self.routes, strict=True):
             self._kinds |= dict.fromkeys(route.failures, "failures")
             self._framed.update([route.source, *route.failures] if key_registries(agent) else [])
@@ -90,7 +91,7 @@ class GroupProgress:
             self._give_up(error)
             return
         name, broker = self._connection.name, self._connection.broker
-        self.reading = await read(ScanOrder(typed, name, broker, ranges, self._kinds, self._framed))
+        self.reading = await read(ScanOrder(typed, name, broker, ranges, self._kinds, self._framed, self._key_formats))
         unread = self.reading.unread
         unread |= await still_hidden(admin, hidden)
         unread |= dict.fromkeys(self._listing.denied, describe(failure(DENIED)))

@@ -48,12 +48,16 @@ class LocalSearch:
             peers.answer_for(metro, PARKED, partial(self._parked, metro))
         peers.answer_for(runs, RUNS_OF_KEYS, partial(_runs_of_keys, runs))
 
+    @property
+    def _key_formats(self) -> set[str]:
+        return {agent.settings.key_format for agent in self._flows.values()}
+
     async def _holding(self, _: Asker, key: str) -> dict[str, Holding]:
-        wanted, budget = Wanted(key), CpuBudget(HELD_SECONDS)
+        wanted, budget = Wanted(key, self._key_formats), CpuBudget(HELD_SECONDS)
         return {name: await holding_in(one, wanted, budget) for name, one in self._flows.items()}
 
     async def _letters_of_key(self, partitions: list[int], key: str) -> TableHits:
-        stored = TableSearch(self._letters.table.stores, partitions, key, self._registries)
+        stored = TableSearch(self._letters.table.stores, partitions, key, self._registries, self._key_formats)
         is_behind = await _stays_behind(self._letters.table, partitions)
         return replace(await stored.letters(self._letters.owners), is_behind=is_behind)
 
@@ -62,7 +66,7 @@ class LocalSearch:
         return await stored.letters_of(self._letters.owners, families, self._letters.partitions)
 
     async def _parked(self, table: Table, partitions: list[int], key: str) -> TableHits:
-        stored = TableSearch(table.stores, partitions, key, self._registries)
+        stored = TableSearch(table.stores, partitions, key, self._registries, self._key_formats)
         is_behind = await _stays_behind(table, partitions)
         return replace(await stored.in_metro(), is_behind=is_behind)
 

@@ -49,6 +49,8 @@ class ScanOrder(NamedTuple):
     kinds: dict[str, TopicKind]
     #: The topics whose keys have schemas.
     framed: set[str]
+    #: Those of the flows that read these topics.
+    key_formats: set[str]
 
 
 class Hit(NamedTuple):
@@ -130,7 +132,7 @@ async def _read_local(order: ScanOrder) -> ScanResult:
         await login_of(order.broker).require()
     except ConnectionError as error:
         return ScanResult(unread={tp.topic: describe(error) for tp in order.ranges})
-    wanted, http, settings = Wanted(order.typed), Http(), order.broker.schema_registry
+    wanted, http, settings = Wanted(order.typed, order.key_formats), Http(), order.broker.schema_registry
     registry = Registry(order.connection, settings, http) if settings and order.framed else None
     sources = [topic for topic in order.framed if order.kinds[topic] != "failures"]
 

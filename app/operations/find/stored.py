@@ -36,10 +36,11 @@ class TableSearch:
         partitions: Sequence[int],
         typed: str,
         registries: Collection[Registry],
+        key_formats: Collection[str] = (),
     ) -> None:
         self._stores = [partial(store_of, stores, number) for number in partitions]
         self._numbers = partitions
-        self._wanted = Wanted(typed)
+        self._wanted = Wanted(typed, key_formats)
         self._registries = registries
         self._budget = CpuBudget(SCAN_SECONDS)
         # Most values need no decoding, as they lack these bytes.

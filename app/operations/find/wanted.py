@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 
+from metroline.formats.number_keys import as_numbers
 from metroline.connectors.registry.registry import Registry, as_key, id_of
 from metroline.core.errors import Failure, UndecodableValue
 from metroline.formats.charsets import BOM
@@ -14,12 +15,13 @@ MOST_REMEMBERED_BYTES = 8 << 20
 
 
 class Wanted:
-    def __init__(self, typed: str) -> None:
+    def __init__(self, typed: str, key_formats: Iterable[str] = ()) -> None:
         #: Spaces come with a pasted text, but a key may really have them.
         self.texts = {typed, typed.strip()}
         plain = {(mark + text).encode() for text in self.texts for mark in ("", BOM)}
         #: A byte that is not text is shown as `\xNN`.
         self.keys = plain | {re.sub(rb"\\x([89a-f][0-9a-f])", _byte, key) for key in plain}
+        self.keys |= as_numbers(typed, key_formats)
         self._decoded = set(self.texts)
         with suppress(InvalidJson):
             self._decoded.add(as_key(read_json(typed)))

@@ -4,6 +4,7 @@ from contextlib import aclosing, suppress
 from datetime import datetime
 from typing import Literal
 
+from metroline.formats.number_keys import as_numbers
 from metroline.agents.flow_agent import FlowAgent
 from metroline.cluster.peers import Peers
 from metroline.cluster.questions import Asker, Question
@@ -85,10 +86,9 @@ class WaitingMessages:
             raise Unavailable(f"The retry topics cannot be read: {describe(error)}.") from None
         except Failure as failure:
             raise Unavailable(f"The keys cannot be read: {failure.message}.") from None
-        if (decoder := agent.flow.decoder) and decoder.reads_keys:
-            showing = Showing()
-            for one in items:
-                await showing.add(decoder.keys, one.key, "the key")
+        showing = Showing()
+        for one in items:
+            await showing.key_of_flow(agent.flow.decoder, one.key)
         numbers = ", ".join(map(str, missing))
         reason = f"The held keys of the partitions {numbers} are restoring, or have no worker."
         cursor = cursor_of(end) if end else None
@@ -112,8 +112,9 @@ async def _held_as(
     agent: FlowAgent, held: HeldLane, key: str | None, start: int, most: int
 ) -> list[Waiting]:
     """A key with a schema has other bytes for each version, so all heads are read."""
-    if not (key and (decoder := agent.flow.decoder) and decoder.reads_keys):
-        return _held(held, key, start, most)
+    if not (key and (decoder := agent.flow.decoder) and decoder.keys):
+        meant = as_numbers(key, [agent.settings.key_format]) if key else set()
+        return _held(held, meant.pop() if meant else key.encode() if key else None, start, most)
     found: list[Waiting] = []
     while len(found) < most and (heads := _held(held, None, start, ITEMS_PER_TURN)):
         for one in heads:
@@ -124,10 +125,10 @@ async def _held_as(
     return found[:most]
 
 
-def _held(held: HeldLane, key: str | None, start: int, most: int) -> list[Waiting]:
+def _held(held: HeldLane, key: bytes | None, start: int, most: int) -> list[Waiting]:
     keys, items = held.keys, list[Waiting]()
     while len(items) < most:
-        heads = [(0, name_of(key.encode()))] if key else keys.by_offset(start, most - len(items))
+        heads = [(0, name_of(key))] if key else keys.by_offset(start, most - len(items))
         for _, name in heads:
             if (queue := keys.queue(name)) and queue.offset >= start:
                 head = next(keys.records(name, queue))

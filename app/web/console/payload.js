@@ -85,7 +85,7 @@ function Viewer({ data, name }) {
   return html`<div class="viewer">
     <div class="switch">
       ${forms.map((one) => html`<button type="button" aria-pressed=${String(one === form)} onClick=${() => setForm(one)}>${one}</button>`)}
-      <span class="muted">${size(bytes.length)}${data.decoded ? ", decoded by its schema" : data.base64 && ", not UTF-8"}</span>
+      <span class="muted">${size(bytes.length)}${data.decoded ? ", decoded" : data.base64 && ", not UTF-8"}</span>
       <button type="button" onClick=${() => copy(form === "Hex" ? hex(bytes) : (data.decoded ?? raw))}>Copy</button>
       <button type="button" onClick=${() => download(bytes, name)}>Download</button>
     </div>
