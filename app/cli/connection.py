@@ -18,7 +18,9 @@ broker_option = click.option(
 )
 
 
-def connection_for(config_file: Path | None, name: str | None, topic: str) -> "tuple[str, Broker, str | None]":
+def connection_for(
+    config_file: Path | None, name: str | None, topic: str
+) -> "tuple[str, Broker, str | None]":
     """With the `key-format` of the topic's flows, if that is `long` or `int`."""
     from metroline.config.project import Project
     from metroline.config.rules import unknown_broker

@@ -23,7 +23,9 @@ MOST_BYTES = 8 << 20
 @click.argument("values", nargs=-1)
 @config_option
 @broker_option
-@click.option("-k", "--key", help="The key of each record, as text or as the number that its flow reads.")
+@click.option(
+    "-k", "--key", help="The key of each record, as text or as the number that its flow reads."
+)
 @click.option(
     "-H", "--header", "headers", multiple=True, metavar="NAME=VALUE", help="May be repeated."
 )

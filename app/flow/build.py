@@ -72,7 +72,7 @@ def _written(path: KeyPath, context: StepContext) -> dict[str, Any]:
 def _decoder(path: KeyPath, context: StepContext, problems: list[Problem]) -> Decoder | None:
     settings = context.settings
     if "registry" not in (settings.format, settings.key_format):
-        return None
+        return None if settings.key_format == "text" else Decoder(None, settings)
     try:
         registry = registry_of(context.resources, context.project.config.broker_of(settings))
     except ValueError as error:

@@ -5,12 +5,12 @@ from functools import partial
 
 import msgspec
 
-from metroline.formats.number_keys import SIZES, read_number
 from metroline.config.flows import FlowSettings
 from metroline.connectors.registry.registry import KEY, NotAtHand, Registry, as_key
 from metroline.connectors.resources import Resources
 from metroline.core.errors import UndecodableValue
 from metroline.core.run_context import RunContext
+from metroline.formats.number_keys import SIZES, read_number
 from metroline.formats.parse_cache import LARGE
 from metroline.formats.schemas.codec import BadSchema
 from metroline.message import Message

@@ -7,13 +7,13 @@ from typing import Protocol
 
 from msgspec import UNSET
 
-from metroline.formats.number_keys import SIZES, read_number, write_number
 from metroline.config.schemas import Subject
 from metroline.connectors.registry.registry import DoesNotFit, Registry, as_key, id_of
 from metroline.connectors.service.service import Service
 from metroline.core.errors import Failure, UndecodableValue
 from metroline.flow.decoding import Decoder
 from metroline.formats.documents import InvalidJson, write_json
+from metroline.formats.number_keys import SIZES, read_number, write_number
 from metroline.formats.schemas.codec import BadSchema, UnknownSchema
 from metroline.message import Message
 from metroline.operations.errors import InvalidInput, Unavailable

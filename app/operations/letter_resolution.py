@@ -9,7 +9,6 @@ from typing import Annotated
 import msgspec
 from msgspec import UNSET, UnsetType
 
-from metroline.operations.decoding import mended_number
 from metroline.agents.dead_letters import DeadLetters
 from metroline.cluster.peers import Peers
 from metroline.cluster.questions import Asker, Question
@@ -19,7 +18,7 @@ from metroline.flow.decoding import Decoder
 from metroline.flow.flow import Flow
 from metroline.kafka.records import Outgoing
 from metroline.operations.acting import deliver, operator
-from metroline.operations.decoding import mended
+from metroline.operations.decoding import mended, mended_number
 from metroline.operations.errors import Conflict, InvalidInput
 from metroline.operations.letter_selection import Chosen, Criteria, LetterSelector, SelectedLetters
 from metroline.operations.letters import Filter

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from metroline.formats.number_keys import SIZES, read_number, write_number
 from metroline.config.flows import FlowSettings
 from metroline.config.schemas import Subject
 from metroline.connectors.registry.registry import as_key, id_of
 from metroline.core.errors import Failure, UndecodableValue
 from metroline.formats import charsets
 from metroline.formats.documents import write_json
+from metroline.formats.number_keys import SIZES, read_number, write_number
 from metroline.kafka.records import Record
 from metroline.message import as_bytes
 from metroline.testing.model import Send

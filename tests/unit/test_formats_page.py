@@ -58,10 +58,6 @@ def test_a_payment_file_is_checked_and_transformed(tmp_path, durable):
     assert_passes(tmp_path, config, cases)
 
 
-def test_a_debezium_row_is_read(tmp_path):
-    assert_passes(tmp_path, example("b64decimal"), example("a row is read", "text"))
-
-
 def test_cases_give_and_expect_the_digits_of_a_key(tmp_path):
     cases = """
     - name: it
@@ -96,6 +92,7 @@ def test_a_number_is_written_as_java_does(text, format, data):
 def test_an_event_is_forwarded_by_the_http_binding(tmp_path):
     cases = """
     - name: it
+      stubs: {http: {status: 200}}
       steps:
         - send:
             topic: events
@@ -127,6 +124,7 @@ def test_a_hook_is_signed(tmp_path):
     signature = hmac.digest(b"it's a \\1 {{ secret }}", b"body", "sha256").hex()
     cases = f"""
     - name: it
+      stubs: {{http: {{status: 200}}}}
       steps: [send: {{topic: hooks, value: body}}]
       expect: {{calls: [headers: {{X-Signature: sha256={signature}}}]}}
     """

@@ -42,7 +42,9 @@ class ForwardedHeaders:
         self._matches = matcher_of([pattern.lower() for pattern in patterns])
         for pattern in patterns:
             if not HTTP_TOKEN.fullmatch(pattern):
-                raise ValueError(f'forward-headers takes names such as "ce_*", and not "{pattern}".')
+                raise ValueError(
+                    f'forward-headers takes names such as "ce_*", and not "{pattern}".'
+                )
             if _NEVER(_plain(pattern)) or _plain(pattern) in self._own:
                 raise ValueError(
                     f"a record cannot set {pattern}. Remove it from forward-headers, and set it "

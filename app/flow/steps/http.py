@@ -12,13 +12,13 @@ from multidict import CIMultiDict
 from pydantic import Field
 from yarl import URL
 
-from metroline.flow.steps.forwarded_headers import ForwardedHeaders
 from metroline.config.services import HTTP_TOKEN, Remote, Statuses
 from metroline.config.values import File, OneOrMore, Section, Text, Timeout, Uppercase, trusting
 from metroline.connectors.service.login import fixed_headers
 from metroline.core.run_context import RunContext
 from metroline.core.suggestions import suggest
 from metroline.flow.step import StepContext
+from metroline.flow.steps.forwarded_headers import ForwardedHeaders
 from metroline.flow.templates import (
     HeaderTemplate,
     JsonTemplate,
@@ -91,7 +91,10 @@ class CallHttp:
         else:
             self._url = options.url.render
         service = context.project.config.services.get(options.service or "")
-        own, patterns = (*options.headers, *(service.headers if service else ())), options.forward_headers
+        own, patterns = (
+            (*options.headers, *(service.headers if service else ())),
+            options.forward_headers,
+        )
         self._forwarded = ForwardedHeaders(patterns, own) if patterns else None
         self._expected = frozenset((*options.accept, *self._reject))
         self._key, self._step = context.key, quote(f"{context.flow}/{context.key}")

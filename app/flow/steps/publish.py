@@ -6,7 +6,6 @@ from urllib.parse import quote
 from msgspec import UNSET
 from pydantic import Field
 
-from metroline.formats.number_keys import write_number
 from metroline.config.rules import unknown_broker
 from metroline.config.schemas import NumberFormat, SchemaChoice
 from metroline.config.values import Section, Text, not_null
@@ -18,6 +17,7 @@ from metroline.flow.framing import Reframer
 from metroline.flow.step import StepContext, Write
 from metroline.flow.templates import JsonTemplate, Template, TopicTemplate
 from metroline.flow.templates.json import NotNullBlock
+from metroline.formats.number_keys import write_number
 from metroline.kafka.message_ids import header_for
 from metroline.kafka.records import Outgoing
 from metroline.message import EscapedBytes, Message, headers_with

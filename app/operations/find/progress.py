@@ -91,7 +91,9 @@ class GroupProgress:
             self._give_up(error)
             return
         name, broker = self._connection.name, self._connection.broker
-        self.reading = await read(ScanOrder(typed, name, broker, ranges, self._kinds, self._framed, self._key_formats))
+        self.reading = await read(
+            ScanOrder(typed, name, broker, ranges, self._kinds, self._framed, self._key_formats)
+        )
         unread = self.reading.unread
         unread |= await still_hidden(admin, hidden)
         unread |= dict.fromkeys(self._listing.denied, describe(failure(DENIED)))

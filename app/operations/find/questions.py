@@ -57,7 +57,9 @@ class LocalSearch:
         return {name: await holding_in(one, wanted, budget) for name, one in self._flows.items()}
 
     async def _letters_of_key(self, partitions: list[int], key: str) -> TableHits:
-        stored = TableSearch(self._letters.table.stores, partitions, key, self._registries, self._key_formats)
+        stored = TableSearch(
+            self._letters.table.stores, partitions, key, self._registries, self._key_formats
+        )
         is_behind = await _stays_behind(self._letters.table, partitions)
         return replace(await stored.letters(self._letters.owners), is_behind=is_behind)
 

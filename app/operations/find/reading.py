@@ -132,7 +132,11 @@ async def _read_local(order: ScanOrder) -> ScanResult:
         await login_of(order.broker).require()
     except ConnectionError as error:
         return ScanResult(unread={tp.topic: describe(error) for tp in order.ranges})
-    wanted, http, settings = Wanted(order.typed, order.key_formats), Http(), order.broker.schema_registry
+    wanted, http, settings = (
+        Wanted(order.typed, order.key_formats),
+        Http(),
+        order.broker.schema_registry,
+    )
     registry = Registry(order.connection, settings, http) if settings and order.framed else None
     sources = [topic for topic in order.framed if order.kinds[topic] != "failures"]
 

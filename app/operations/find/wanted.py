@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 
-from metroline.formats.number_keys import as_numbers
 from metroline.connectors.registry.registry import Registry, as_key, id_of
 from metroline.core.errors import Failure, UndecodableValue
 from metroline.formats.charsets import BOM
 from metroline.formats.documents import InvalidJson, read_json
+from metroline.formats.number_keys import as_numbers
 from metroline.formats.schemas.codec import BadSchema
 
 MOST_REMEMBERED_BYTES = 8 << 20

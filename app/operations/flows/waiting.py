@@ -4,13 +4,13 @@ from contextlib import aclosing, suppress
 from datetime import datetime
 from typing import Literal
 
-from metroline.formats.number_keys import as_numbers
 from metroline.agents.flow_agent import FlowAgent
 from metroline.cluster.peers import Peers
 from metroline.cluster.questions import Asker, Question
 from metroline.core import clock
 from metroline.core.errors import Failure
 from metroline.delivery.held_lane import HeldLane
+from metroline.formats.number_keys import as_numbers
 from metroline.kafka import retry_headers
 from metroline.kafka.errors import BROKER_ERRORS, describe
 from metroline.kafka.lane import LaneClosed
