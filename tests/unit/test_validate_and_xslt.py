@@ -121,6 +121,13 @@ def test_a_json_schema_names_each_place_but_not_in_the_log(build, id):
     assert (null.type, null.retryable) == ("InvalidJson", False)
 
 
+def test_a_value_with_too_many_faults_to_gather_still_has_its_first_named(build):
+    step = build("json-schema", {"s.json": '{"items": {"required": ["a", "b", "c", "d"]}}'})
+    bad, good = run(step, json.dumps([{}] * 50_000), "[]", limits=Limits(0.5, 32 << 20))
+    assert bad.message.endswith("in at least 1 place: [0].a is missing")
+    assert isinstance(good, Message)
+
+
 @pytest.mark.parametrize(
     ("output", "data"),
     [

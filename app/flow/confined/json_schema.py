@@ -9,12 +9,14 @@ from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
 from metroline.core.errors import Failure
 from metroline.flow.confined.bundle import Bundle, not_fetched
-from metroline.flow.confined.program import MOST_PLACES, Abort, misfit
+from metroline.flow.confined.program import MOST_PLACES, Verdicts, misfit
 from metroline.formats import charsets
 from metroline.formats.documents import read_json, write_json
-from metroline.formats.schemas.codec import SchemaSource
+from metroline.formats.schemas.codec import Misfit, SchemaSource
 from metroline.formats.schemas.json_validator import JsonValidator
 
+#: The library gathers every error before it gives the first, which from this size on can be dear.
+_LARGE = 50_000
 #: Keywords that hold values, and those whose keys are names that the author has chosen.
 _DATA = ("const", "default", "enum", "examples")
 _NAMED = ("$defs", "definitions", "dependencies", "dependentSchemas", "properties")
@@ -35,9 +37,19 @@ class JsonSchemaFile:
     def parse(self, content: str | None) -> bytes:
         return write_json(read_json(content))
 
-    def run(self, document: bytes, abort: Abort) -> None:
+    def run(self, document: bytes, verdicts: Verdicts) -> None:
+        if len(document) > _LARGE:
+            try:
+                self._validator.check(document)
+                return
+            except Misfit as first:
+                verdicts.fall_back_on(misfit(self._name, [_describe(first)], are_all=False))
         if found := self._validator.misfits(document, MOST_PLACES + 1):
-            raise misfit(self._name, [f"{one.field or 'it'} {one.text}" for one in found])
+            raise misfit(self._name, list(map(_describe, found)))
+
+
+def _describe(found: Misfit) -> str:
+    return f"{found.field or 'it'} {found.text}"
 
 
 def _texts_of(bundle: Bundle) -> dict[str, str]:

@@ -51,6 +51,12 @@ class _Subprocess:
     def ask(self, job: Job) -> Answer:
         """Raises an OSError or an EOFError."""
         self._socket.send(job)
+        if (first := self._receive(job)).outcome != "fallback":
+            return first
+        answer = self._receive(job)
+        return first._replace(outcome="failed") if answer.outcome in ("cpu", "memory") else answer
+
+    def _receive(self, job: Job) -> Answer:
         # Its own timer counts only CPU time, which a frozen process does not use.
         if not self._socket.poll(30 + 10 * job.limits.seconds):
             raise TimeoutError("it does not answer")

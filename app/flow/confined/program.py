@@ -1,6 +1,6 @@
 """What a subprocess runs, and what a schema says of a value that does not fit."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NoReturn, Protocol
 
 from metroline.core.errors import Failure, MessageRejectedException
@@ -12,8 +12,15 @@ MOST_PLACES = 100
 _LISTED_BYTES = 1700
 _PLACE_CHARACTERS = 400
 
-#: Ends the job at once with this failure, from inside a library's callback.
-Abort = Callable[[Failure], NoReturn]
+
+class Verdicts(Protocol):
+    """For a job that has found a fault, and could pass a limit while it looks for all of them."""
+
+    def abort(self, failure: Failure) -> NoReturn:
+        """End the job at once, from inside a library's callback."""
+
+    def fall_back_on(self, failure: Failure) -> None:
+        """The message fails with this if the job goes on to pass a limit."""
 
 
 class Program(Protocol):
@@ -23,13 +30,14 @@ class Program(Protocol):
     def parse(self, content: Any) -> Any:
         """This takes linear time, and so does not count against the limits. Raises a Failure."""
 
-    def run(self, document: Any, abort: Abort) -> Any:
+    def run(self, document: Any, verdicts: Verdicts) -> Any:
         """Raises a Failure."""
 
 
-def misfit(schema: str, places: Sequence[str]) -> Failure:
+def misfit(schema: str, places: Sequence[str], are_all: bool = True) -> Failure:
     """The places can quote the value, so the log gets only their number."""
     count = f"over {MOST_PLACES}" if len(places) > MOST_PLACES else str(len(places))
+    count = count if are_all else f"at least {count}"
     summary = f"the value does not fit {schema} in {count} place{'s' * (len(places) != 1)}"
     listed, size = list[str](), len(summary.encode())
     for place in places:

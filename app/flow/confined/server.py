@@ -42,7 +42,7 @@ class Job(NamedTuple):
 
 
 class Answer(NamedTuple):
-    outcome: Literal["done", "failed", "unknown", "cpu", "memory"]
+    outcome: Literal["done", "failed", "fallback", "unknown", "cpu", "memory"]
     #: The result, or a failure's type, message and discreet message.
     content: Any = None
 
@@ -81,16 +81,22 @@ class _Child:
             self._ceiling = _peak() + job.limits.memory
             self._running.set()
             signal.setitimer(signal.ITIMER_PROF, job.limits.seconds)
-            return Answer("done", program.run(document, self._abort))
+            return Answer("done", program.run(document, self))
         except Exception as error:  # noqa: BLE001 - The worker raises it.
             return _failed(Failure.of(error))
         finally:
             self._disarm()
 
-    def _abort(self, failure: Failure) -> NoReturn:
+    def abort(self, failure: Failure) -> NoReturn:
         self._disarm()
         self._worker.send(_failed(failure))
         os._exit(_RETIRED)
+
+    def fall_back_on(self, failure: Failure) -> None:
+        left, _ = signal.setitimer(signal.ITIMER_PROF, 0)
+        with self._ending:  # No limit may cut it off half sent.
+            self._worker.send(_failed(failure)._replace(outcome="fallback"))
+        signal.setitimer(signal.ITIMER_PROF, max(left, 0.001))
 
     def _disarm(self) -> None:
         signal.setitimer(signal.ITIMER_PROF, 0)

@@ -9,7 +9,7 @@ from lxml import etree
 
 from metroline.core.limits import LimitExceeded
 from metroline.flow.confined.bundle import Bundle, XmlImports
-from metroline.flow.confined.program import MOST_PLACES, Abort, misfit
+from metroline.flow.confined.program import MOST_PLACES, Verdicts, misfit
 from metroline.formats.documents import Xml
 
 _CODES = etree.ErrorTypes
@@ -26,14 +26,14 @@ class Xsd:
     def parse(self, content: str | bytes | None) -> Any:
         return Xml(content, {}).tree
 
-    def run(self, document: Any, abort: Abort) -> None:
+    def run(self, document: Any, verdicts: Verdicts) -> None:
         entries, paths = [], _Paths(document.getroot())
 
         def note(entry: Any) -> None:
             if entry.domain == etree.ErrorDomains.SCHEMASV:
                 entries.append(entry)
             if len(entries) > MOST_PLACES:  # The path of each costs a walk over its siblings.
-                abort(misfit(self._name, [_describe(one, paths) for one in entries]))
+                verdicts.abort(misfit(self._name, [_describe(one, paths) for one in entries]))
 
         etree.use_global_python_log(_Listener(note))
         try:

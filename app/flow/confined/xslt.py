@@ -9,7 +9,7 @@ from lxml import etree
 
 from metroline.core.errors import Failure
 from metroline.flow.confined.bundle import Bundle, XmlImports, path_of, with_valid_imports
-from metroline.flow.confined.program import Abort
+from metroline.flow.confined.program import Verdicts
 from metroline.formats import charsets
 from metroline.formats.documents import Xml
 
@@ -41,7 +41,7 @@ class Xslt:
     def parse(self, content: str | bytes | None) -> Any:
         return Xml(content, {}).tree
 
-    def run(self, document: Any, abort: Abort) -> tuple[bytes, str]:
+    def run(self, document: Any, verdicts: Verdicts) -> tuple[bytes, str]:
         """The result as `xsl:output` has it written, and its encoding."""
         try:
             result = self._transform(document)
