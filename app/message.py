@@ -26,7 +26,7 @@ from metroline.formats.parse_cache import parsed, read_once
 
 Headers = Sequence[tuple[str, bytes | None]]
 
-Render = Callable[["Message"], str]
+Render = Callable[["Message"], str | None]
 
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
 
@@ -93,12 +93,13 @@ def xml_source_of(message: "Message") -> str | bytes | None:
 
 
 def headers_with(message: "Message", added: Sequence[tuple[str, Render]]) -> Headers:
-    """Its headers, with these in the place of any that have their names."""
+    """Its headers, with these in the place of any that have their names. A None sets nothing."""
     headers: Any = []
     for name, render in added:
-        headers.append((name, render(message).encode("utf-8", "backslashreplace")))
+        if (text := render(message)) is not None:
+            headers.append((name, text.encode("utf-8", "backslashreplace")))
     if message.headers:
-        names = dict(added)
+        names = dict(headers)
         headers[:0] = [header for header in message.headers if header[0] not in names]
     return headers  # type: ignore[no-any-return]
 

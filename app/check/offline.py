@@ -13,6 +13,7 @@ from metroline.config.project import Project
 from metroline.core.suggestions import suggest
 from metroline.flow.beside_steps import STEP_LISTS
 from metroline.flow.templates.compiler import reads_field, unknown_names
+from metroline.flow.templates.directives import EXPRESSIONS, item_names
 from metroline.flow.templates.fields import FIELDS
 from metroline.scripts import rhino
 
@@ -28,6 +29,8 @@ class _Option(NamedTuple):
     key: str
     text: str
     is_in_a_split: bool
+    #: The names that the `$each` blocks around it give.
+    items: tuple[str, ...]
 
 
 def warnings_of(project: Project) -> list[str]:
@@ -90,15 +93,17 @@ def _options(path: KeyPath, settings: FlowSettings) -> Iterator[_Option]:
                 at += 2
             else:
                 break
-        yield _Option(place, str(place[at]), text, is_in_a_split)
+        items = tuple(item_names(steps, place[len(path) :]))
+        yield _Option(place, str(place[at]), text, is_in_a_split, items)
 
 
 def _unknown_names(option: _Option) -> Iterator[Problem]:
-    place, key, text, is_in_a_split = option
+    place, key, text, is_in_a_split, items = option
     is_expression = key in ("when", "if") or (key, place[-1]) == ("split", "json")
+    is_expression |= place[-1] in EXPRESSIONS
     with suppress(ValueError):  # That it does not compile is a problem of its own.
-        for name in sorted(unknown_names(text, is_expression)):
-            yield Problem(place, f"{name} will be undefined. {suggest(name, FIELDS)}")
+        for name in sorted(unknown_names(text, is_expression).difference(items)):
+            yield Problem(place, f"{name} will be undefined. {suggest(name, (*items, *FIELDS))}")
         if not is_in_a_split and reads_field("part", text, is_expression):
             yield Problem(place, "part will be null, as only the steps of a split have one.")
 

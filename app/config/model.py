@@ -10,6 +10,7 @@ from pydantic import Field, field_validator, model_validator
 from metroline.config.brokers import LARGEST_BATCH, MOST_COPIED_BYTES, Broker, OffsetReset
 from metroline.config.databases import DatabaseSettings
 from metroline.config.flows import FLOW_SECTIONS, ConsumerSettings, FlowSettings, TriggerSettings
+from metroline.config.lookups import LookupSettings
 from metroline.config.metro import ENDLESS_RETRIES_WINDOW, Metro, Tables
 from metroline.config.problems import KeyPath
 from metroline.config.retry import RetryPolicy, dead_letter_topic, suffix_of
@@ -67,6 +68,8 @@ class Config(Section):
     """Other systems that `http` steps call, by name."""
     databases: dict[Name, DatabaseSettings] = Field(default_factory=dict)
     """What `sql` steps use, by name."""
+    lookups: dict[Name, LookupSettings] = Field(default_factory=dict)
+    """The tables that `lookup()` reads in templates, by name."""
     consumers: dict[Text, ConsumerSettings] = Field(default_factory=dict)
     """Flows with retry topics and a DLT, by name."""
     triggers: dict[Text, TriggerSettings] = Field(default_factory=dict)

@@ -114,12 +114,17 @@ def track(value: T) -> T:
     """Count a new text for as long as the run holds it, and check the time."""
     if not _run.is_active:
         return value
-    is_large = isinstance(value, (str, bytes)) and len(value) > _LARGE
-    if is_large and not any(value is text for text in _run.texts):
-        count_output(len(value))  # type: ignore[arg-type]
-        _run.texts += (value,)
-    check_time()
+    if isinstance(value, (str, bytes)) and len(value) > _LARGE:
+        _hold(value)
+    if perf_counter() > _run.next_check:
+        check_time()
     return value
+
+
+def _hold(large: str | bytes) -> None:
+    if not any(large is text for text in _run.texts):
+        count_output(len(large))
+        _run.texts += (large,)
 
 
 def try_in_a_child(work: Callable[[], object]) -> None:

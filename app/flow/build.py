@@ -9,9 +9,12 @@ from metroline.config.project import Project
 from metroline.connectors.resources import Resources
 from metroline.flow.decoding import Decoder, registry_of
 from metroline.flow.flow import Flow
+from metroline.flow.lookup_files import load_lookups
 from metroline.flow.stage_builder import StageBuilder, Surroundings
 from metroline.flow.step import StepContext
 from metroline.flow.templates import Template
+from metroline.flow.templates.lookups import Lookups
+from metroline.flow.templates.scope import Scope, compiling_in, current_scope
 
 
 def build_flows(project: Project, resources: Resources) -> dict[str, Flow]:
@@ -23,10 +26,11 @@ def build_flows(project: Project, resources: Resources) -> dict[str, Flow]:
 
 def try_to_build(project: Project, resources: Resources) -> tuple[dict[str, Flow], list[Problem]]:
     problems: list[Problem] = []
-    flows = {
-        str(path[-1]): _flow(path, StepContext(project, resources, str(path[-1]), one), problems)
-        for path, one in project.config.flows()
-    }
+    flows, tables = {}, load_lookups(project, problems)
+    for path, settings in project.config.flows():
+        context = StepContext(project, resources, str(path[-1]), settings)
+        with compiling_in(Scope(Lookups(tables), {})):
+            flows[context.flow] = _flow(path, context, problems)
     return flows, problems
 
 
@@ -58,6 +62,8 @@ def _flow(path: KeyPath, context: StepContext, problems: list[Problem]) -> Flow:
         message_id=_template(path, settings, "message-id", problems),
         secrets=context.project.secrets,
     )
+    for table in current_scope().lookups.used.values():
+        context.files.add_digest(table.digest)
     written = _written(path, context)
     flow.digest = partial(context.files.version_of, settings.kind, written, context.folder)
     flow.version = flow.digest()

@@ -42,6 +42,11 @@ class UsedFiles:
         self._digests[name := os.path.normpath(file)] = blake2b(content).hexdigest()
         self._uses.add((name, role))
 
+    def add_digest(self, digest: str) -> None:
+        """For what may stand in a file or in the configuration, as a lookup does."""
+        self._digests[digest] = digest
+        self._uses.add((digest, ""))
+
     def version_of(self, kind: str, block: dict[str, Any], folder: Path) -> str:
         """`block` is the flow as written, and `folder` what its paths are relative to."""
         own = {

@@ -165,7 +165,7 @@ def test_a_plain_function_has_ended_before_its_message_runs_again(build):
         ("log: '{% if key %}{{ key | uper }}{% endif %}'", 'Did you mean "upper"?'),
         ("log: '{{ xml(\"/a[\") }}'", "is not an XPath"),
         ("http: {url: 'http://e:99999'}", "no valid host and port"),
-        ("value: {json: {a: '{% if %}'}}", "steps[0].value.json: the template does not compile"),
+        ("value: {json: {a: '{% if %}'}}", "steps[0].value.json.a: the template does not compile"),
         ("{log: a, when: 'a b'}", "steps[0].when: the template does not compile"),
         ("http: {url: 'http://e', methd: GET}", 'Did you mean "method"?'),
         ("{http: {url: 'http://e'}, method: GET}", "is an option of http. Indent it further."),

@@ -20,13 +20,13 @@ from metroline.core.suggestions import suggest
 from metroline.flow.step import StepContext
 from metroline.flow.steps.forwarded_headers import ForwardedHeaders
 from metroline.flow.templates import (
-    HeaderTemplate,
     JsonTemplate,
     PathTemplate,
     Template,
     UrlTemplate,
 )
 from metroline.flow.templates.json import NotNullBlock
+from metroline.flow.templates.optional import OptionalHeader, OptionalText
 from metroline.formats import charsets
 from metroline.http import Caller, Reply, Request
 from metroline.http.replies import SavedReply, WrongEncoding, noted_call, refusal
@@ -42,11 +42,11 @@ class HttpOptions(Section):
     """In place of `url`: one of `services`."""
     path: PathTemplate | None = None
     """After the service's address. What is inserted is percent-encoded."""
-    query: dict[str, Template] = Field(default_factory=dict)
+    query: dict[str, OptionalText] = Field(default_factory=dict)
     """Parameters that are added to the address."""
     method: Annotated[str, Uppercase] = "POST"
     """Any HTTP method."""
-    headers: dict[str, HeaderTemplate] = Field(default_factory=dict)
+    headers: dict[str, OptionalHeader] = Field(default_factory=dict)
     """By name."""
     forward_headers: Annotated[tuple[Text, ...], OneOrMore] = ()
     """The record's headers to send too. `*` stands for any characters, as in `ce_*`."""
@@ -124,7 +124,8 @@ class CallHttp:
         if self._typed_by:  # Or the body's default would replace it.
             headers["Content-Type"] = fixed_headers(self._typed_by)["Content-Type"]
         for name, template in options.headers.items():
-            headers[name] = template.render(message)
+            if (text := template.render(message)) is not None:
+                headers[name] = text
         if self._forwarded:
             is_replaced = options.json_ or options.body or message.decoded is not UNSET
             headers.update(self._forwarded.of(message.headers, not is_replaced))
@@ -133,7 +134,8 @@ class CallHttp:
             headers.setdefault("Content-Type", kind)
         url = self._url(message)
         if options.query:
-            url = url.extend_query({n: text.render(message) for n, text in options.query.items()})
+            query = {name: template.render(message) for name, template in options.query.items()}
+            url = url.extend_query({n: text for n, text in query.items() if text is not None})
         request = Request(
             options.method,
             url,

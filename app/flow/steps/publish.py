@@ -17,6 +17,7 @@ from metroline.flow.framing import Reframer
 from metroline.flow.step import StepContext, Write
 from metroline.flow.templates import JsonTemplate, Template, TopicTemplate
 from metroline.flow.templates.json import NotNullBlock
+from metroline.flow.templates.optional import OptionalText
 from metroline.formats.number_keys import write_number
 from metroline.kafka.message_ids import header_for
 from metroline.kafka.records import Outgoing
@@ -44,7 +45,7 @@ class PublishOptions(Section):
     """Likewise for the key."""
     key_format: NumberFormat | None = None
     """Write the key as a number, as Java's serializers do."""
-    headers: dict[str, Template] = Field(default_factory=dict)
+    headers: dict[str, OptionalText] = Field(default_factory=dict)
     """Added to the message's own."""
 
 

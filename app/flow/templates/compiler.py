@@ -18,10 +18,12 @@ from metroline.core.suggestions import nearest
 from metroline.flow.templates import syntax
 from metroline.flow.templates.arguments import CHECKED_FILTERS, check_arguments
 from metroline.flow.templates.environment import JINJA as _jinja
+from metroline.flow.templates.environment import Field
 from metroline.flow.templates.fields import FIELDS, TemplateFailed, defined, text_of
 from metroline.flow.templates.filters import FREE_FILTERS, TEXT_FILTERS
 from metroline.flow.templates.inline import Evaluate
 from metroline.flow.templates.plain import NotPlain, compile_plain
+from metroline.flow.templates.scope import current_scope
 from metroline.flow.templates.variables import note_reads
 from metroline.formats.documents import check_path
 from metroline.formats.exact_float import ExactFloat
@@ -71,7 +73,7 @@ def _hint(filter: str) -> str:
 
 def unknown_names(source: str, is_expression: bool = False) -> set[str]:
     """Those that will be undefined whenever they are reached."""
-    return meta.find_undeclared_variables(parse(source, is_expression=is_expression))
+    return meta.find_undeclared_variables(parse(source, is_expression=is_expression)) - {"lookup"}
 
 
 def reads_field(name: str, source: str, is_expression: bool = False) -> bool:
@@ -91,6 +93,7 @@ def compile_expression(node: nodes.Expr) -> Evaluate:
     is_path = isinstance(node, nodes.Name | nodes.Getattr) and all(
         isinstance(inner, nodes.Name | nodes.Getattr) for inner in node.find_all(nodes.Node)
     )
+    _check_lookups(node)
     rewritten = _Rewriter().visit(node)
     try:
         plain = compile_plain(rewritten, _jinja)
@@ -108,6 +111,15 @@ def compile_expression(node: nodes.Expr) -> Evaluate:
             raise TemplateFailed(str(error.message)) from None
 
     return evaluate
+
+
+def _check_lookups(tree: nodes.Node) -> None:
+    """Unless the template has its own use for the name."""
+    every = list(nodes.Template([tree]).find_all(nodes.Node))
+    named = (node for node in every if getattr(node, "name", "") == "lookup")
+    if all(getattr(node, "ctx", "") == "load" for node in named):
+        for node in every:
+            current_scope().lookups.check(node)
 
 
 def by_jinja(rewritten: nodes.Expr) -> Evaluate:
@@ -136,6 +148,7 @@ def compile_text(
         data.data = literal(data.data)
     pieces = pieces_of(tree)
     if pieces is None:
+        _check_lookups(tree)
         render = _compile(_Rewriter(has_statements=True).visit(tree))
         return lambda message: render(_message=message, _escape=escape, _as_it_is=str)
     parts = [_compile_piece(piece, escape, write) for piece in pieces]
@@ -157,8 +170,9 @@ def _compile_piece(
 
 
 def _compile(tree: nodes.Template) -> Callable[..., str]:
+    fields = {name: Field(read) for name, read in current_scope().readers.items()}
     try:
-        template = _jinja.from_string(tree.set_lineno(1).set_environment(_jinja))  # type: ignore[arg-type]
+        template = _jinja.from_string(tree.set_lineno(1).set_environment(_jinja), fields)  # type: ignore[arg-type]
     except TemplateSyntaxError as error:
         raise _refusal(error) from None
 
@@ -216,9 +230,10 @@ class _Rewriter(NodeTransformer):
 
     def __init__(self, has_statements: bool = False) -> None:
         self._has_statements = has_statements
+        self._fields = {*FIELDS, *current_scope().readers}
 
     def visit_Name(self, node: nodes.Name) -> nodes.Node:
-        if node.ctx == "load" and node.name in FIELDS:
+        if node.ctx == "load" and node.name in self._fields:
             return _filter("_read", node, nodes.Name("_message", "load"))
         return node
 

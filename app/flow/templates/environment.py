@@ -42,7 +42,7 @@ class _DataEnvironment(Environment):
         return super().call_filter(name, *arguments, **options)
 
 
-class _Field:
+class Field:
     """Stands for a field until it is used, unless the template has its own use for the name."""
 
     def __init__(self, of: Callable[[Message], Any]) -> None:
@@ -50,7 +50,7 @@ class _Field:
 
 
 def _read(name: Any, message: Message) -> Any:
-    return name.of(message) if isinstance(name, _Field) else name
+    return name.of(message) if isinstance(name, Field) else name
 
 
 @pass_eval_context
@@ -61,7 +61,7 @@ def _insert(context: EvalContext, text: str, escape: Callable[[str], str]) -> st
 
 
 JINJA = _DataEnvironment(undefined=Missing, keep_trailing_newline=True, optimized=False)
-JINJA.globals.update({name: _Field(read) for name, read in READERS.items()}, null=None)
+JINJA.globals.update({name: Field(read) for name, read in READERS.items()}, null=None)
 JINJA.globals.update(range=bounded_range, lipsum=bounded_lipsum)
 JINJA.tests.update(TESTS)
 JINJA.filters.update(careful_filters())

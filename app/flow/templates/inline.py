@@ -1,67 +1,139 @@
 """One function for a whole JSON block, in which `json.customer.id` is only two subscripts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from jinja2 import nodes
 
+from metroline.flow.templates.scope import Item, current_scope
 from metroline.message import Message
 
 Evaluate = Callable[[Message], Any]
+Loop = Callable[[Message, Sequence[Any]], list[Any]]
+#: What a `$when` that does not hold gives, if it has no `$else`.
+LEFT_OUT: Any = object()
 
 
 class JsonPath(NamedTuple):
     names: tuple[str, ...]
+    #: Where it starts, if not at `json`.
+    item: Item | None = None
+
+    @property
+    def is_json(self) -> bool:
+        return self.item is None or self.item.is_json
+
+
+class Choice(NamedTuple):
+    """A `$when` between two shapes, either of which may be LEFT_OUT."""
+
+    holds: Evaluate
+    then: Any
+    otherwise: Any
 
 
 def json_path(node: nodes.Node) -> JsonPath | None:
     match node:
         case nodes.Name(name="json"):
             return JsonPath(())
+        case nodes.Name(name=name) if item := current_scope().items.get(name):
+            return JsonPath((), item)
         case nodes.Getattr(attr=name) | nodes.Getitem(arg=nodes.Const(value=str(name))):
             owner = json_path(node.node)
-            return JsonPath((*owner.names, name)) if owner else None
+            return JsonPath((*owner.names, name), owner.item) if owner else None
     return None
 
 
 def inlined(shape: Any, careful: Evaluate) -> Evaluate:
-    """`shape` is dicts and lists of paths and functions. `careful` says what is missing.
+    """`shape` is dicts, lists and choices of paths and functions.
 
-    No text of the user's is in the code: each name is a variable.
+    `careful` gives the same result slowly, and says what is missing.
     """
-    names: dict[str, Any] = {"careful": careful}
+    code = _Code(careful)
+    evaluate: Evaluate = code.function(f"""def evaluate(message):
+        try:
+            return {code.of(shape)}
+        except (LookupError, TypeError):
+            return careful(message)""")
+    return evaluate
 
-    def variable(value: Any) -> str:
-        names[name := f"v{len(names)}"] = value
+
+def inlined_loop(shape: Any, item: Item, careful: Loop) -> Loop:
+    """Makes the shape for each of some items."""
+    # A large value is in a cache, which is too slow to ask for each item.
+    code = _Code(careful, {None: "(document := document or message.json)", item: "item"})
+    evaluate: Loop = code.function(f"""def evaluate(message, items):
+        made, document = [], None
+        try:
+            for item in items:
+                {code.variable(item.current)}.value = item
+                {code.entry(shape, "made.append({})", "None")}
+        except (LookupError, TypeError):
+            return careful(message, items)
+        return made""")
+    return evaluate
+
+
+class _Code:
+    """Python's text for a shape. No text of the user's is in it: each name is a variable."""
+
+    def __init__(self, careful: Any, starts: dict[Item | None, str] | None = None) -> None:
+        self._names: dict[str, Any] = {"careful": careful}
+        self._starts = starts or {None: "message.json"}
+        #: The paths that have surely been looked up at this point of the code.
+        self._found: dict[JsonPath, str] = {}
+
+    def function(self, source: str) -> Any:
+        try:
+            exec(source, self._names)
+        except (SyntaxError, RecursionError, MemoryError):  # Python's own limit to nesting.
+            return self._names["careful"]
+        return self._names["evaluate"]
+
+    def variable(self, value: Any) -> str:
+        self._names[name := f"v{len(self._names)}"] = value
         return name
 
-    found: dict[tuple[str, ...], str] = {}
-
-    def path(steps: tuple[str, ...]) -> str:
-        """What several paths share is looked up once."""
-        if steps in found:
-            return found[steps]
-        way = f"{path(steps[:-1])}[{variable(steps[-1])}]" if steps else "message.json"
-        found[steps] = f"found{len(found)}"
-        return f"({found[steps]} := {way})"
-
-    def code(shape: Any) -> str:
+    def of(self, shape: Any) -> str:
         if isinstance(shape, JsonPath):
-            return path(shape.names)
+            return self._path(shape)
+        if isinstance(shape, Choice):
+            return self.entry(shape, "{}", "None")
         if isinstance(shape, dict):
-            return f"{{{', '.join(f'{variable(k)}: {code(v)}' for k, v in shape.items())}}}"
+            return f"{{{', '.join(self._field(*pair) for pair in shape.items())}}}"
         if isinstance(shape, list):
-            return f"[{', '.join(map(code, shape))}]"
-        return f"{variable(shape)}(message)"
+            return f"[{', '.join(map(self._element, shape))}]"
+        return f"{self.variable(shape)}(message)"
 
-    source = f"""def evaluate(message):
-        try:
-            return {code(shape)}
-        except (LookupError, TypeError):
-            return careful(message)"""
-    try:
-        exec(source, names)
-    except (SyntaxError, RecursionError, MemoryError):  # Python's own limit to nesting.
-        return careful
-    evaluate: Evaluate = names["evaluate"]
-    return evaluate
+    def entry(self, shape: Any, present: str, absent: str) -> str:
+        """`present`, with the shape in the place of its {}; or `absent` where it is left out."""
+        if not isinstance(shape, Choice):
+            return absent if shape is LEFT_OUT else present.replace("{}", self.of(shape))
+        found, branches = self._found, []
+        for branch in (shape.then, shape.otherwise):
+            self._found = dict(found)
+            branches.append(self.entry(branch, present, absent))
+        self._found = found
+        return f"({branches[0]} if {self.of(shape.holds)} else {branches[1]})"
+
+    def _field(self, key: str, shape: Any) -> str:
+        if isinstance(shape, Choice):
+            return "**" + self.entry(shape, "{" + self.variable(key) + ": {}}", "{}")
+        return f"{self.variable(key)}: {self.of(shape)}"
+
+    def _element(self, shape: Any) -> str:
+        return f"*{self.entry(shape, '[{}]', '()')}" if type(shape) is Choice else self.of(shape)
+
+    def _path(self, path: JsonPath) -> str:
+        """What several paths share is looked up once."""
+        if path in self._found:
+            return self._found[path]
+        if path.names:
+            owner = self._path(JsonPath(path.names[:-1], path.item))
+            way = f"{owner}[{self.variable(path.names[-1])}]"
+        elif path.item and path.item not in self._starts:
+            way = f"{self.variable(path.item.current)}.value"
+        else:
+            way = self._starts[path.item]
+        self._found[path] = name = f"found{len(self._found)}"
+        return f"({name} := {way})"

@@ -10,8 +10,9 @@ from typing import Any
 from jinja2 import Environment, Undefined, nodes
 
 from metroline.flow.templates.comparisons import COMPARISONS, compare
-from metroline.flow.templates.fields import FIELDS, READERS, look_up
-from metroline.flow.templates.inline import Evaluate, JsonPath, inlined
+from metroline.flow.templates.fields import READERS, look_up
+from metroline.flow.templates.inline import Evaluate, inlined, json_path
+from metroline.flow.templates.scope import current_scope
 from metroline.formats.exact_float import ExactFloat
 from metroline.message import Message
 
@@ -34,8 +35,8 @@ def compile_plain(node: nodes.Node, jinja: Environment) -> Evaluate:
             return lambda _: value
         case nodes.Name(name="null"):
             return lambda _: None
-        case nodes.Filter(name="_read", node=nodes.Name(name=name)) if name in FIELDS:
-            return READERS[name]
+        case nodes.Filter(name="_read", node=nodes.Name(name=name)):
+            return (READERS | current_scope().readers)[name]
         case nodes.Filter(name="_look_up", args=[nodes.Const(), nodes.Const()]):
             return _path(node, jinja)
         case nodes.Filter(
@@ -55,7 +56,7 @@ def compile_plain(node: nodes.Node, jinja: Environment) -> Evaluate:
             known: Any = jinja.filters if isinstance(node, nodes.Filter) else jinja.tests
             if (function := known.get(node.name)) and not hasattr(function, "jinja_pass_arg"):
                 return _call(lambda _: function, [first, *node.args], node, of)
-        case nodes.Call(node=nodes.Filter(name="_read", node=nodes.Name(name="xml"))):
+        case nodes.Call(node=nodes.Filter(name="_read", node=nodes.Name(name="xml" | "lookup"))):
             return _call(of(node.node), node.args, node, of)
         case nodes.And():
             left, right = of(node.left), of(node.right)
@@ -128,7 +129,7 @@ def _path(node: Any, jinja: Environment) -> Evaluate:
         return found
 
     names = tuple(name for name, _ in steps)
-    is_of_json = node.node.name == "json" if getattr(node, "name", "") == "_read" else False
-    if is_of_json and all(type(name) is str for name in names):
-        return inlined(JsonPath(names), find)
+    root = json_path(node.node) if getattr(node, "name", "") == "_read" else None
+    if root and root.is_json and all(type(name) is str for name in names):
+        return inlined(root._replace(names=names), find)
     return find
