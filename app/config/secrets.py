@@ -33,6 +33,11 @@ _CALLED = ("services", "bpms")
 _SHORTEST_UNCERTAIN = 16
 
 
+def name_at(path: KeyPath) -> str:
+    """Of the header or the field that a text is for, also if it stands under a `$when`."""
+    return next(str(key) for key in reversed(path) if key not in ("$value", "$else"))
+
+
 def remember_secrets(path: KeyPath, value: Any) -> None:
     """Of all the blocks in `value`. A new SecretStr setting is found with no change here."""
     for place, block in _blocks(path, value):
@@ -140,7 +145,7 @@ def _of_variables(path: KeyPath, written: Any) -> Iterator[tuple[str, Secret]]:
 
 
 def _of_variable(path: KeyPath, text: str, is_from_a_file: bool) -> Iterator[Secret]:
-    names = [str(path[-1]), *(name for name, held in os.environ.items() if held == text)]
+    names = [name_at(path), *(name for name, held in os.environ.items() if held == text)]
     if re.match("https?://", text):
         with suppress(ValueError):  # The step says what is wrong with it.
             yield from of_url(url := URL(text))

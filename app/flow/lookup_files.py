@@ -13,7 +13,7 @@ from metroline.flow.templates.lookups import Entry, LookupTable
 from metroline.formats.csv_rows import CsvReader, InvalidCsv
 from metroline.formats.documents import InvalidJson, read_json
 
-MOST_CSV_BYTES = 8 << 20
+MOST_CSV_BYTES = 4 << 20
 _JSON_TOKEN = re.compile(r'("(?:[^"\\]|\\.)*+")(\s*:)?|[{}\n]')
 
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from metroline.config.document import Scalar, Unquoted
 from metroline.config.problems import KeyPath
-from metroline.config.secrets import SECRET_NAME, is_secret_name
+from metroline.config.secrets import SECRET_NAME, is_secret_name, name_at
 
 _ONLY_FOR_PEOPLE = ("description", "owner")
 #: A file of secrets, a secret variable's default, and the login or a secret parameter of a URL.
@@ -67,7 +67,7 @@ class UsedFiles:
             return value
         if digest := self._digests.get(os.path.normpath(folder / value)):
             return digest  # Its path depends on where the flow stands.
-        if is_secret_name(str(path[-1])) and not re.search(r"\{[{%]|\$\{", value.written):
+        if is_secret_name(name_at(path)) and not re.search(r"\{[{%]|\$\{", value.written):
             return "secret"
         # Only in a step can quotes make a text of a number.
         is_typed = path[0] in ("steps", "on-failure") and value == value.written

@@ -98,6 +98,7 @@ def test_a_number_that_fits_two_codes_is_not_guessed(find):
         (CSV, "code,name\n,a\n", "t.csv:2: the row has no code"),
         (CSV, "PK\x03\x04", "t.csv:1: this is a workbook"),
         ("{file: t.csv, key: code, columns: name}", "code\n", "no header with the column name"),
+        pytest.param(CSV, "x" * ((4 << 20) + 1), "larger than 4 MB", id="large"),
         ("{file: t.json}", "{", "the file is not JSON"),
         ("{file: t.yaml}", "- a", "must be a mapping"),
         ("{file: t.csv}", "", "needs `key`"),

@@ -144,6 +144,7 @@ def flow_with(block):
     [
         ("a:\n  b: 1\n  $eahc: json.x", 11, r'a.\$eahc: unknown key. Did you mean "\$each"'),
         ("$each: json.x\n$wen: item\na: 1", 10, r'Did you mean "\$when"'),
+        ("$value: 1\n$if: json.x", 10, r'Did you mean "\$when"'),
         ("a: 1\n$as: x", 10, r"needs \$each beside it"),
         ("$each: json.x\na: 1\n$else: 2", 11, r"needs \$when beside it"),
         ("$each: json.x\n$value: 1\na: 1", 11, r"cannot stand beside \$value"),
@@ -167,6 +168,18 @@ def test_check_knows_where_an_item_has_its_name(tmp_path):
     warnings = warnings_of(Project.load(tmp_path / "metroline.yaml"))
     assert [text.split(":")[1] for text in warnings] == ["10", "12", "14"]
     assert 'lime will be undefined. Did you mean "line"?' in warnings[1]
+
+
+def test_a_secret_under_when_is_known_by_its_header(tmp_path, monkeypatch):
+    def flow(key):
+        header = f"X-Api-Key: {{$when: key, $value: '{key}'}}"
+        step = f"publish: {{topic: out, headers: {{{header}}}}}"
+        return load(tmp_path, f"consumers: {{c: {{topic: t, steps: [{step}]}}}}")[1]["c"]
+
+    assert flow("one").version == flow("another").version
+    monkeypatch.setenv("PARTNER", "k7-only-under-when")
+    flow("${PARTNER}")
+    assert "only-under" not in Failure("refused k7-only-under-when").message
 
 
 FLOW = """

@@ -11,6 +11,8 @@ from metroline.flow.templates.fields import FIELDS
 DIRECTIVES = ("$each", "$as", "$when", "$value", "$else")
 #: Their values are expressions, and not templates.
 EXPRESSIONS = ("$each", "$when")
+#: What other tools call them.
+_KNOWN_ELSEWHERE = {"$if": "$when", "$for": "$each", "$foreach": "$each"}
 _JINJA_WORDS = ("true", "false", "none", "null", "and", "or", "not", "in", "is", "if", "else")
 _TAKEN = (*FIELDS, *_JINJA_WORDS, "True", "False", "None", "lookup", "loop", "self")
 
@@ -66,6 +68,8 @@ def _meant_by(key: str, block: dict[str, Any]) -> str | None:
     if not key.startswith("$") or key in DIRECTIVES:
         return None
     absent = [word for word in DIRECTIVES if word not in block]
+    if _KNOWN_ELSEWHERE.get(key.lower()) in absent and block.keys() & DIRECTIVES:
+        return _KNOWN_ELSEWHERE[key.lower()]
     if is_directed(block) or "$as" in block or "$else" in block:
         return nearest(key, absent)
     return next((word for word in EXPRESSIONS if key.lower() in _slips_of(word)), None)

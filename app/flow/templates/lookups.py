@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from decimal import Decimal
 from functools import cached_property
 from hashlib import blake2b
 from typing import Any, NamedTuple
@@ -15,7 +14,7 @@ from metroline.flow.templates.fields import TemplateFailed, defined, kind_of, qu
 from metroline.formats.documents import write_json
 
 _LEADING_ZEROS = re.compile(r"^0+(?=[0-9])")
-_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+_NUMBER = re.compile(r"(-?)0*([1-9][0-9]*|0)(?:\.0+|(\.[0-9]*[1-9])0*)?")
 
 
 class Entry(NamedTuple):
@@ -30,6 +29,11 @@ class Entry(NamedTuple):
 
 def _loosely(code: str) -> str:
     return _LEADING_ZEROS.sub("", code.strip()).casefold()
+
+
+def _as_number(code: str) -> str | None:
+    """Without the zeros that say nothing."""
+    return "".join(parts.groups("")) if (parts := _NUMBER.fullmatch(code)) else None
 
 
 class LookupTable:
@@ -49,17 +53,18 @@ class LookupTable:
         self.name, self.columns, self._codes = name, columns, codes
         self._written = written
         self._values: dict[str, Any] = {}
-        self._alike: dict[str, Entry] = {}
-        self._by_number: dict[Decimal, list[str]] = {}
+        self._alike: dict[str, str] = {}
+        #: None where several codes are one number.
+        self._by_number: dict[str, str | None] = {}
         seen: dict[str, Entry] = {}
         for entry in entries:
             code, loose = entry.code, _loosely(entry.code)
             if (first := seen.setdefault(loose if codes == "loose" else code, entry)) is not entry:
                 raise ValueError(f"{first} and {entry} are the same code. Keep one of them")
             self._values[code] = entry.value
-            self._alike.setdefault(loose, entry)
-            if _NUMBER.fullmatch(code):
-                self._by_number.setdefault(Decimal(code), []).append(code)
+            self._alike.setdefault(loose, code)
+            if number := _as_number(code):
+                self._by_number[number] = None if number in self._by_number else code
 
     @cached_property
     def digest(self) -> str:
@@ -84,16 +89,15 @@ class LookupTable:
         if text in self._values:
             return text
         # A number cannot have leading zeros, so 7 is the table's 007.
-        is_number = not isinstance(code, str) and _NUMBER.fullmatch(text)
-        if is_number and (same := self._by_number.get(Decimal(text))):
-            if len(same) > 1:
+        if not isinstance(code, str) and (number := _as_number(text) or "") in self._by_number:
+            if (same := self._by_number[number]) is None:
                 cause = "fits several codes that differ only in their zeros. Give lookup the text"
                 raise quoting(f"in the table {self.name}, the number {{}} {cause}", text)
-            return same[0]
-        if self._codes == "exact" or not (alike := self._alike.get(_loosely(text))):
+            return same
+        if self._codes == "exact" or (alike := self._alike.get(_loosely(text))) is None:
             return None
         if self._codes == "loose":
-            return alike.code
+            return alike
         # A default must not hide that a spreadsheet has dropped the zeros of all the codes.
         raise quoting(
             f"the table {self.name} has no code {{}}, but one that differs in letter case, spaces "
