@@ -20,6 +20,7 @@ from metroline.cli.status import status
 from metroline.cli.tail import tail
 from metroline.cli.test import test
 from metroline.cli.topics import topics
+from metroline.cli.trial import try_
 from metroline.cli.worker import worker
 from metroline.core.errors import UsageError
 
@@ -44,6 +45,6 @@ def main() -> None:
     """Business flows on Kafka that lose nothing. To see them at work, run `metroline demo`."""
 
 
-_LOCAL = (demo, init, dev, send, tail, check, test, topics, worker)
+_LOCAL = (demo, init, dev, send, tail, check, test, try_, topics, worker)
 for command in (*_LOCAL, status, find, flow, dlt, run, metro):
     main.add_command(command)

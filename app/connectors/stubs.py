@@ -18,15 +18,15 @@ from metroline.kafka.producer import Sender
 T = TypeVar("T")
 
 
-def _typed(block: Any) -> Any:
+def typed(block: Any) -> Any:
     if isinstance(block, dict):
-        return {key: _typed(inner) for key, inner in block.items()}
+        return {key: typed(inner) for key, inner in block.items()}
     if isinstance(block, list):
-        return list(map(_typed, block))
+        return list(map(typed, block))
     return block.typed() if isinstance(block, Unquoted) else block
 
 
-Json = Annotated[Any, AfterValidator(_typed)]
+Json = Annotated[Any, AfterValidator(typed)]
 
 
 class Stub(Section):
@@ -89,6 +89,9 @@ class Stubbing:
         if name:
             return Answers(given.get(name, ()), f"{key}.{name}", self.unstubbed)
         return Answers(given, key, self.unstubbed)
+
+    def answers_waits_on(self, line: str) -> bool:
+        return line in self.stubs.lines
 
     def stop(self, connector: Connector, seconds: float) -> None:
         """Make its flows wait, as an outage or a Retry-After does."""

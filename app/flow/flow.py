@@ -13,6 +13,7 @@ from typing import Any
 
 import msgspec
 
+from metroline.config.document import Document
 from metroline.config.flows import FlowSettings
 from metroline.config.model import Config
 from metroline.connectors.dependencies import Dependencies
@@ -84,6 +85,8 @@ class Flow:
     message_id: Template | None = None
     #: A digest of its definition and of the files that it uses.
     version: str = ""
+    #: What it was built from, so that a trial can build it again.
+    document: Document | None = None
     #: Works it out again, for when a step has loaded its file anew.
     digest: Callable[[], str] = str
     #: False if every attempt starts at the first step.

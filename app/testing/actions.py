@@ -1,5 +1,6 @@
 """What the steps of a case do, besides moving the clock and expecting."""
 
+from base64 import b64decode
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,7 +23,7 @@ from metroline.testing.model import Action, CancelRun, Crash, PlayedOutage, Resu
 from metroline.testing.seen_runs import SeenRun
 from metroline.testing.simulator import Simulator
 
-_SETTINGS = {**WITHOUT_LOGINS, ("log", "sensitive"): True, ("tables", "partitions"): 1}
+CASE_SETTINGS = {**WITHOUT_LOGINS, ("log", "sensitive"): True, ("tables", "partitions"): 1}
 
 
 @dataclass
@@ -34,7 +35,7 @@ class CannotAct(Exception):
 
 def load_project(file: Path | None) -> Project:
     """Raises a ConfigError."""
-    return Project.load(file, _SETTINGS)
+    return Project.load(file, CASE_SETTINGS)
 
 
 async def act(simulator: Simulator, action: Action, folder: Path) -> None:
@@ -63,7 +64,12 @@ async def _send(simulator: Simulator, send: Send) -> None:
         key, value = await schemas.content_of(simulator, home, send)
     except Failure as failure:
         raise CannotAct(("send",), f"{failure.message}.") from None
-    simulator.append(home, send.topic, Outgoing(key, value, headers))
+    key = key if send.key_base64 is None else b64decode(send.key_base64)
+    value = value if send.value_base64 is None else b64decode(send.value_base64)
+    headers += [
+        (name, None if raw is None else b64decode(raw)) for name, raw in send.headers_base64
+    ]
+    simulator.send(home, send.topic, Outgoing(key, value, headers))
 
 
 def _begin_outage(simulator: Simulator, outage: PlayedOutage) -> None:

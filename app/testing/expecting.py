@@ -61,6 +61,11 @@ def differences(expect: Expect, simulator: Simulator) -> Iterator[Difference]:
             yield Difference(
                 ("parked", line), "a line", f"none. {suggest(line, simulator.config.metro.lines)}"
             )
+    for name, count in expect.handled.items():
+        if name not in (flows := simulator.worker.flows):
+            yield Difference(("handled", name), "a flow", f"none. {suggest(name, flows)}")
+        elif (handled := simulator.handled_by(name)) != count:
+            yield Difference(("handled", name), count, handled)
     blocked = simulator.worker.blocked
     if "blocked" in named and blocked != sorted(expect.blocked):
         yield Difference(("blocked",), expect.blocked, blocked)

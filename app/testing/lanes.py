@@ -23,8 +23,8 @@ QUICK_TURNS = 100
 class CaseLane(LoneLane):
     """One topic's records, on their way to an agent and through its flow's gate."""
 
-    def __init__(self, topic: str, gate: Gate, after: After) -> None:
-        super().__init__(TopicPartition(topic, 0))
+    def __init__(self, topic: str, gate: Gate, after: After, partition: int = 0) -> None:
+        super().__init__(TopicPartition(topic, partition))
         self._gate = gate
         self._after = after
 

@@ -1,5 +1,6 @@
 """What a file of cases may say."""
 
+from base64 import b64decode
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
@@ -19,7 +20,7 @@ from metroline.config.values import Duration, Name, Section, Text
 from metroline.connectors.engine.stub import Correlated, StartedProcess
 from metroline.connectors.resources import KINDS
 from metroline.connectors.service.stub import HttpStub
-from metroline.connectors.stubs import Json, Stub, one_or_many
+from metroline.connectors.stubs import Json, Stub, by_name, one_or_many
 from metroline.flow.templates import Expression
 from metroline.formats import charsets
 from metroline.formats.documents import write_json
@@ -45,11 +46,45 @@ class Content(Section):
         return None if self.value is None else charsets.write(self.value)
 
 
+def _base64(text: str) -> str:
+    try:
+        b64decode(text, validate=True)
+    except ValueError:
+        raise ValueError("must be base64, such as AAEC.") from None
+    return text
+
+
+Base64 = Annotated[str, AfterValidator(_base64)]
+
+
 class Send(Content):
     topic: Name
     broker: Text | None = None
     schema_: Annotated[SchemaChoice | None, Field(alias="schema")] = None
     key_schema: SchemaChoice | None = None
+    key_base64: Base64 | None = None
+    """In place of `key`: its very bytes."""
+    value_base64: Base64 | None = None
+    """In place of `value`: its very bytes."""
+    headers_base64: list[tuple[str, Base64 | None]] = Field(default_factory=list)
+    """More headers, as pairs of a name and its very bytes. A name may repeat."""
+
+    @model_validator(mode="after")
+    def _has_each_part_once(self) -> Self:
+        for raw, others in (("key", {"key"}), ("value", {"value", "json_"})):
+            if f"{raw}_base64" in self.model_fields_set and others & self.model_fields_set:
+                raise ValueError(f"has its {raw} twice, once as {raw}-base64. Keep one of them.")
+        return self
+
+
+class LineAnswer(Content):
+    """What a `wait-for` takes from its line."""
+
+    outcome: Literal["ok", "timeout"] = "ok"
+
+    @classmethod
+    def normalize(cls, data: Any) -> Any:
+        return {"outcome": data} if isinstance(data, str) else data
 
 
 class PythonStub(Stub):
@@ -60,6 +95,7 @@ class PythonStub(Stub):
 _STUBS = {
     "http": (one_or_many(HttpStub), ()),
     "python": (one_or_many(PythonStub), ()),
+    "lines": by_name(LineAnswer),
     **{name: kind.stubs_field for name, kind in KINDS.items() if kind.stubs_field},
 }
 if TYPE_CHECKING:
@@ -133,12 +169,15 @@ class Expect(Section):
     held: list[ExpectedHeld] = Field(default_factory=list)
     blocked: list[str] = Field(default_factory=list)
     runs: list[ExpectedRun] = Field(default_factory=list)
+    handled: dict[str, int] = Field(default_factory=dict)
+    """By flow, how many messages have come to the end of its steps."""
 
     @classmethod
     def normalize(cls, data: Any) -> Any:
         for key, expected in data.items() if isinstance(data, dict) else ():
             if expected in (None, {}):
                 none = "{NAME: []}" if key in ("topics", "parked") else "[]"
+                none = "{NAME: 0}" if key == "handled" else none
                 raise ValueError(f"{key} says nothing. To expect none, write `{key}: {none}`.")
         return data
 
@@ -204,6 +243,8 @@ class Action(Section):
 
 class Case(Section):
     name: Text
+    only: Text | None = None
+    """Run this flow alone, and only on what the case sends."""
     stubs: Stubs = Field(default_factory=Stubs)
     steps: list[Action] = Field(default_factory=list)
     expect: Expect = Field(default_factory=Expect)

@@ -56,21 +56,26 @@ def run_cases(
         raise ConfigError(f"{path}: there are no cases. Write some in a .yaml file there.")
     for document, cases in read:
         for index, case in enumerate(cases):
-            yield _run(project, document, index, case, with_log)
+            yield run_case(project, document, index, case, with_log)
 
 
 def _case_files(path: Path) -> list[Path]:
     return sorted([*path.glob("*.yaml"), *path.glob("*.yml")]) if path.is_dir() else [path]
 
 
-def _run(
-    project: Project, document: Document, index: int, case: Case, with_log: bool
+def run_case(
+    project: Project, document: Document, index: int, case: Case, with_log: bool = False
 ) -> CaseResult:
     outcome, began, log = CaseResult(str(document.path), case.name), clock.monotonic(), StringIO()
+    flows = [str(path[-1]) for path, _ in project.config.flows()]
+    if case.only and case.only not in flows:
+        text = f"there is no such flow. {suggest(case.only, flows)}"
+        outcome.failure = list(map(printable, document.describe([Problem((index, "only"), text)])))
+        return outcome
     logging.basicConfig(stream=log, level=logging.INFO, force=True)
     logging.root.handlers[0].setFormatter(_LOG_FORMAT)
     with tempfile.TemporaryDirectory() as folder, redirect_stdout(log):
-        simulator = Simulator(project, case.stubs, Path(folder))
+        simulator = Simulator(project, case.stubs, Path(folder), case.only)
         with closing(simulator):
             outcome.failure = asyncio.run(_play_and_stop(simulator, document, (index,), case))
     lines = log.getvalue().splitlines()
@@ -96,7 +101,7 @@ async def _play_and_stop(
 async def _play(simulator: Simulator, document: Document, path: KeyPath, case: Case) -> list[str]:
     actions = [((*path, "steps", at), action) for at, action in enumerate(case.steps)]
     start, end = Action.model_construct(), Action.model_construct(expect=case.expect)
-    if strays := list(_stray_stubs(simulator, path, case.stubs)):
+    if strays := list(stray_stubs(simulator, path, case.stubs)):
         return document.describe(strays)
     # The case's clock would not wait for protoc, so schemas are compiled before it starts.
     if faults := await simulator.resources.registries.load_files(simulator.config):
@@ -127,10 +132,11 @@ async def _play(simulator: Simulator, document: Document, path: KeyPath, case: C
     return []
 
 
-def _stray_stubs(simulator: Simulator, path: KeyPath, stubs: Stubs) -> Iterator[Problem]:
+def stray_stubs(simulator: Simulator, path: KeyPath, stubs: Stubs) -> Iterator[Problem]:
     """Those of `http` would answer for a misspelt service, and the case could pass."""
-    for kind in KINDS:
-        known, given = getattr(simulator.resources, kind), getattr(stubs, kind, None)
+    systems = {kind: getattr(simulator.resources, kind) for kind in KINDS}
+    for kind, known in {**systems, "lines": simulator.config.metro.lines}.items():
+        given = getattr(stubs, kind, None)
         for name in given.keys() - known.keys() if isinstance(given, dict) else ():
             text = f"there is none of that name. {suggest(name, known)}"
             yield Problem((*path, "stubs", kind, name), text)

@@ -3,16 +3,18 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Awaitable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from metroline.config.flows import FLOW_SECTIONS
 from metroline.config.model import Config
 from metroline.config.project import Project
 from metroline.config.retry import dead_letter_topic, retry_number
 from metroline.config.values import MILLISECOND
+from metroline.connectors.registry.kind import Registries
 from metroline.connectors.resources import Resources
 from metroline.connectors.stubs import Stubbing
 from metroline.core.run_context import RunContext
@@ -35,7 +37,7 @@ from metroline.testing.letters import letter_in
 from metroline.testing.model import Stubs
 from metroline.testing.runs import CaseRuns
 from metroline.testing.seen_runs import SeenRun
-from metroline.testing.stubs import StubbedPython
+from metroline.testing.stubs import StubbedLines, StubbedPython
 from metroline.testing.worker import CaseWorker
 
 log = logging.getLogger(__name__)
@@ -58,10 +60,36 @@ class _Connection(NamedTuple):
         return confirmed
 
 
+def _with_only(project: Project, flow: str | None) -> Project:
+    if not flow:
+        return project
+    sections = {
+        section: {
+            name: one for name, one in getattr(project.config, section).items() if name == flow
+        }
+        for section in FLOW_SECTIONS
+    }
+    return replace(project, config=project.config.model_copy(update=sections))
+
+
 class Simulator:
-    def __init__(self, project: Project, stubs: Stubs, folder: Path) -> None:
+    def __init__(
+        self,
+        project: Project,
+        stubs: Stubs,
+        folder: Path,
+        only: str | None = None,
+        stubbing: Callable[..., Stubbing] = Stubbing,
+        registries: Registries | None = None,
+    ) -> None:
+        """With `only`, that flow alone runs, and only on what is given to `send`.
+
+        `registries` take the place of those that read the project's schema files.
+        """
+        project, self._only = _with_only(project, only), only
         self.clock = clock = CaseClock()
-        self.stand_ins = Stubbing(stubs, lambda: clock.now, clock.after, partial(_Connection, self))
+        self.stand_ins = stubbing(stubs, lambda: clock.now, clock.after, partial(_Connection, self))
+        self._lines = StubbedLines(self.stand_ins)
         self._python = self.stand_ins.answers("python")
         self.topics: dict[str, list[Record]] = defaultdict(list)
         #: What the case has sent in a flow's own encoding, and the text that it gave for that.
@@ -69,6 +97,8 @@ class Simulator:
         #: Each with its consumer.
         self.dead_letters: list[tuple[str, Record]] = []
         self.resources = Resources.stub(project.config, self.stand_ins)
+        if registries is not None:
+            self.resources = replace(self.resources, registries=registries)
         self.crashes = Crashes(self._crash)
         #: None until a configuration has a durable flow.
         self.runs: CaseRuns | None = None
@@ -77,7 +107,7 @@ class Simulator:
         self.metro = OfflineTask(
             folder / "metro", lambda its: MetroRules(self.config.metro.lines, 0, its), keys.INDEXES
         )
-        self._metro_commands, self._run_commands = (
+        self.metro_commands, self._run_commands = (
             TableTopics.of(project.config, table).commands.name for table in (METRO, RUNS)
         )
         self._events_run = 0
@@ -95,10 +125,12 @@ class Simulator:
         worker, config, clock = self.worker, self.config, self.clock
         for name, flow in worker.flows.items():
             flow.map_stages(partial(self._stubbed, flow))
+            if self._only:
+                continue
             if name in config.triggers and config.triggers[name].trigger_on_start:
                 clock.soon(partial(run_once, flow, flow.start_message(clock.now), RunContext()))
-        for name, schedule in config.schedules.items():
-            clock.at(schedule.due_after(clock.now), partial(self._strike, worker, name))
+            if schedule := config.schedules.get(name):
+                clock.at(schedule.due_after(clock.now), partial(self._strike, worker, name))
         if config.has_durable_flows and not self.runs:
             self.runs = CaseRuns(self._folder / "runs", clock, self._write_result)
         if self.runs:
@@ -107,6 +139,7 @@ class Simulator:
 
     async def deploy(self, project: Project) -> None:
         """The topics and tables stay, and so do the stubs. Raises a ConfigError."""
+        project = _with_only(project, self._only)
         self._workers.append(CaseWorker(project, self.resources, self.clock, self._folder))
         await self.start()
 
@@ -140,6 +173,10 @@ class Simulator:
     def seen_runs(self) -> Iterable[SeenRun]:
         return self.runs.seen if self.runs else ()
 
+    def handled_by(self, name: str) -> int:
+        flows = (worker.flows[name] for worker in self._workers if name in worker.flows)
+        return sum(flow.stats.outcomes["handled"] for flow in flows)
+
     def home_of(self, topic: str, connection: str | None) -> str | None:
         """A connection on which a flow reads the topic: any, or the one that is named."""
         homes = self.worker.topology.homes_of(topic)
@@ -155,12 +192,20 @@ class Simulator:
         uses = [use for worker in self._workers for use in worker.topology.uses]
         return {use.topic for use in uses if not use.is_optional}
 
+    def send(self, connection: str, topic: str, outgoing: Outgoing) -> None:
+        """A record that comes from outside."""
+        self.append(connection, topic, outgoing)
+        if self._only:
+            self.clock.soon(partial(self.worker.give, self._only, topic, self.topics[topic][-1]))
+
     def append(self, connection: str, topic: str, outgoing: Outgoing) -> None:
         log, now = self.topics[topic], self.clock.now
         record = Record(outgoing.key, outgoing.value, outgoing.headers, len(log), now)
         log.append(record)
-        if topic == self._metro_commands:
+        if topic == self.metro_commands:
             self._run_metro(record)
+            for put in self._lines.answers_to(record):
+                self.clock.soon(partial(self.append, connection, topic, put))
         elif topic == self._run_commands and self.runs:
             self.clock.soon(partial(self.runs.apply, record))
         elif topic == self.worker.agents.letters.table.commands:
@@ -169,6 +214,10 @@ class Simulator:
             if self.config.is_one_cluster(connection, self.config.broker_of(flow.settings)):
                 self._deliver(name, topic, record)
 
+    @property
+    def next_due(self) -> int | None:
+        return min(filter(None, [self.clock.next_due, self._metro_due()]), default=None)
+
     async def advance(self, milliseconds: int) -> None:
         """Raises Endless."""
         clock = self.clock
@@ -176,8 +225,7 @@ class Simulator:
         if self.runs:  # An operator's command has been applied, and was no event.
             await self._settle()
         while not self.stand_ins.unstubbed:
-            due = min(clock.next_due or end + 1, self._metro_due() or end + 1)
-            if due > end:
+            if (due := self.next_due or end + 1) > end:
                 break
             clock.now = max(clock.now, due)
             self._run_metro()
@@ -213,7 +261,8 @@ class Simulator:
     def _deliver(self, name: str, topic: str, record: Record) -> None:
         source = self.worker.flows[name].settings.topic
         if topic == source:
-            self.clock.soon(partial(self.worker.give, name, topic, record))
+            if not self._only:
+                self.clock.soon(partial(self.worker.give, name, topic, record))
         elif consumer := self.worker.agents.consumers.get(name):
             retry = retry_headers.read(TopicPartition(topic, 0), record)
             if retry.group not in (None, consumer.attempts.group):

@@ -36,6 +36,8 @@ class CaseWorker:
         self.agents.letters.table.need.met.set()
         #: By flow and topic.
         self.lanes: dict[tuple[str, str], CaseLane] = {}
+        #: The one that all records seem to come from.
+        self.partition = 0
         self._clock = clock
         self._folder = folder
         self._held_stores: list[StateStore] = []
@@ -53,7 +55,7 @@ class CaseWorker:
 
     def held(self) -> Iterator[tuple[str, HeldKeys]]:
         for name, agent in self.agents.flows.items():
-            if lane := agent.held_lanes.get(0):
+            if lane := agent.held_lanes.get(self.partition):
                 yield name, lane.keys
 
     def unfinished(self) -> list[str]:
@@ -77,7 +79,7 @@ class CaseWorker:
     def _new_lane(self, name: str, topic: str) -> CaseLane:
         consumer = self.agents.consumers.get(name)
         gate = consumer.intake if consumer else self.agents.flows[name].gate
-        self.lanes[name, topic] = CaseLane(topic, gate, self._clock.after)
+        self.lanes[name, topic] = CaseLane(topic, gate, self._clock.after, self.partition)
         return self.lanes[name, topic]
 
     def _keeping_order(self, agent: Consumer) -> Serve:

@@ -38,6 +38,7 @@ def routes(operations: Operations) -> list[Route]:
         Route.to("POST", f"{flow}/skip", operations.unblocking.skip),
         Route.to("POST", f"{flow}/retry", operations.unblocking.retry),
         Route.to("POST", f"{flow}/reprocess", operations.reprocessing.reprocess),
+        Route.to("POST", f"{flow}/try", operations.trials.try_flow),
         Route.to("GET", "/api/services", operations.services.list_services),
         Route.to("GET", "/api/jobs", operations.jobs.list_jobs),
         Route.to("POST", "/api/jobs/{id}/cancel", operations.jobs.cancel),

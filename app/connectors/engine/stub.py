@@ -69,6 +69,8 @@ class CaseEngine:
         self.once = once
         self.correlated = case.asked["correlated"]
         self.started = case.asked["started"]
+        #: Every call, also one that fails or finds no stub, with its arguments.
+        self._calls = case.asked["engine"]
         self._answers: Answers[BpmsStub] = case.answers("bpms")
         #: By marker, the instance that was woken or started.
         self._marked: dict[str, str] = {}
@@ -79,14 +81,19 @@ class CaseEngine:
         its._guard = context.guard
         return its
 
-    async def _change_engine(self, call: str, match: Match, name: str) -> BpmsStub:
-        stub = self._ask_engine(call, match, name)
+    async def _change_engine(
+        self, call: str, match: Match, name: str, arguments: dict[str, Any]
+    ) -> BpmsStub:
+        stub = self._ask_engine(call, match, name, arguments)
         if self._guard:
             await self._guard.before_effect()
             self._guard.note(CallResult.TOOK_EFFECT)
         return stub
 
-    def _ask_engine(self, call: str, match: Match, name: str) -> BpmsStub:
+    def _ask_engine(
+        self, call: str, match: Match, name: str, arguments: dict[str, Any] | None = None
+    ) -> BpmsStub:
+        self._calls.append(arguments or {"instance": match.instance})
         stub = self._answers.to(call)
         if stub.outcome == "down":
             raise EngineDown("the engine is down")
@@ -104,20 +111,19 @@ class CaseEngine:
     ) -> None:
         types = _types(variables) | _types(local)
         if not (marker and marker in self._marked):
-            await self._change_engine(f"correlateMessage({name})", match, name)
+            arguments = {
+                "instance": match.instance,
+                "business-key": match.business_key,
+                "tenant": match.tenant,
+                "message": name,
+                "variables": _values(variables),
+                "local-correlation-keys": match.keys,
+                "local-variables": _values(local),
+                "types": types,
+            }
+            await self._change_engine(f"correlateMessage({name})", match, name, arguments)
             self._marked[marker] = str(match)
-            self.correlated.append(
-                {
-                    "instance": match.instance,
-                    "business-key": match.business_key,
-                    "tenant": match.tenant,
-                    "message": name,
-                    "variables": _values(variables),
-                    "local-correlation-keys": match.keys,
-                    "local-variables": _values(local),
-                    "types": types,
-                }
-            )
+            self.correlated.append(arguments)
 
     async def start(
         self,
@@ -129,16 +135,15 @@ class CaseEngine:
     ) -> str:
         types = _types(variables)
         if not (marker and marker in self._marked):
-            stub = await self._change_engine(f"startProcess({key})", _by_id(key), "")
-            self.started.append(
-                {
-                    "process": key,
-                    "business-key": business_key,
-                    "tenant": tenant,
-                    "variables": _values(variables),
-                    "types": types,
-                }
-            )
+            arguments = {
+                "process": key,
+                "business-key": business_key,
+                "tenant": tenant,
+                "variables": _values(variables),
+                "types": types,
+            }
+            stub = await self._change_engine(f"startProcess({key})", _by_id(key), "", arguments)
+            self.started.append(arguments)
             self._marked[marker] = stub.id or f"{key}-{len(self.started)}"
         return self._marked[marker]
 
