@@ -23,7 +23,6 @@ from metroline.operations.metro_exit import MetroExits
 from metroline.operations.runs.browser import RunBrowser
 from metroline.operations.runs.steering import RunSteering
 from metroline.operations.services import ServiceStatus
-from metroline.operations.trials.operation import Trials
 from metroline.runtime import Agents
 
 
@@ -57,7 +56,6 @@ class Operations:
         self.steps = FlowSteps(flows, peers)
         self.waiting = WaitingMessages(flows, peers)
         self.records = SourceRecords(flows, peers)
-        self.trials = Trials(flows, self.letters, self.records, self.runs)
         self.pausing = Pausing(flows, agents.pauses, agents.rate_quotas, letters, peers)
         self.unblocking = Unblocking(flows, self.steering, letters, peers)
         self.jobs = Jobs(letters, peers)

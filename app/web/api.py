@@ -6,6 +6,7 @@ from aiohttp import web
 
 from metroline.operations.catalog import Operations
 from metroline.operations.paging import Asked
+from metroline.operations.trials.operation import Trials
 from metroline.tables.browse import Shown
 from metroline.web.access import VISITOR
 from metroline.web.routes import Route
@@ -26,6 +27,7 @@ async def me(request: web.Request, _: Asked) -> Me:
 
 def routes(operations: Operations) -> list[Route]:
     flow, letters = "/api/flows/{name}", "/api/dead-letters"
+    trials = Trials(operations.flows, operations.letters, operations.records, operations.runs)
     return [
         # This needs no other worker and no broker, so it also tells that this worker is alive.
         Route("GET", "/api/me", me),
@@ -38,7 +40,7 @@ def routes(operations: Operations) -> list[Route]:
         Route.to("POST", f"{flow}/skip", operations.unblocking.skip),
         Route.to("POST", f"{flow}/retry", operations.unblocking.retry),
         Route.to("POST", f"{flow}/reprocess", operations.reprocessing.reprocess),
-        Route.to("POST", f"{flow}/try", operations.trials.try_flow),
+        Route.to("POST", f"{flow}/try", trials.try_flow),
         Route.to("GET", "/api/services", operations.services.list_services),
         Route.to("GET", "/api/jobs", operations.jobs.list_jobs),
         Route.to("POST", "/api/jobs/{id}/cancel", operations.jobs.cancel),

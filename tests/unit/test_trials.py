@@ -3,6 +3,8 @@
 import json
 import pickle
 import random
+import re
+import shlex
 from base64 import b64encode
 from pathlib import Path
 from textwrap import dedent
@@ -23,6 +25,7 @@ from metroline.testing.trial.loading import load
 from metroline.testing.trial.running import try_message
 from metroline.testing.trial.saving import save_case
 
+from harness.manual import ROOT
 from harness.project import HEAD
 
 ORDERS = """
@@ -254,6 +257,19 @@ def test_a_registrys_value_is_given_shown_and_saved_as_json(project, tmp_path):
     assert ended.stdout.count('value: {"id":7}') == 2 and failures() == []
     assert "id: 7" in (tmp_path / "case.yaml").read_text()
     assert "does not fit" in try_("f", "--value", '{"id": "x"}').stderr
+
+
+def test_a_service_that_keeps_asking_for_a_pause_ends_the_trial(project):
+    project(ORDERS)
+    assert "ask keeps being told to wait" in try_(*ORDER, *stubs("services.crm=429")).stdout
+
+
+def test_the_manuals_example_shows_what_the_manual_says(project):
+    page = (ROOT / "docs/trying.md").read_text()
+    flow, command, shown = re.findall(r"```\w+\n(.*?)```", page, re.DOTALL)[:3]
+    project(flow)
+    printed = try_(*shlex.split(command)[2:]).stdout.partition("\n")[2]
+    assert re.sub(r"\d{13}", "", printed) == re.sub(r"\d{13}", "", shown)
 
 
 def test_a_long_split_keeps_its_start_and_the_part_that_fails(project):

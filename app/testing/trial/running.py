@@ -162,6 +162,9 @@ async def _follow(simulator: Simulator, flow: Flow, recorder: Recorder) -> tuple
                 last, due = flow.stats.last_failure, simulator.next_due
                 if ending := _ending(simulator, flow, recorder):
                     return ending
+                if (step := recorder.last) and recorder.is_in_step and step.left_out:
+                    text = f"The step {step.stage.label} keeps being told to wait and call again."
+                    return "stopped", text
             if last:
                 return "failed", _about_failure(simulator, flow, last.text or last.type, due)
             return "stopped", "It has not ended, and waits for something that a trial cannot play."

@@ -1,9 +1,11 @@
 """Writes a trial as a case for `metroline test`, which gives the flow the very same bytes."""
 
+import math
 import re
 from base64 import b64encode
 from contextlib import suppress
 from copy import deepcopy
+from datetime import timedelta
 from io import StringIO
 from pathlib import Path
 from typing import Any
@@ -63,8 +65,11 @@ class _Representer(SafeRepresenter):
 def save_case(file: Path, name: str, tried: Tried, stubs: dict[str, Any]) -> None:
     """Raises a CommandFailed."""
     steps: list[dict[str, Any]] = [{"send": _send(tried)}]
-    if tried.milliseconds:
-        steps.append({"advance": f"{-(-tried.milliseconds // 1000)}s"})
+    time = timedelta(milliseconds=tried.milliseconds)
+    if _may_stop_once_mended(tried):  # Or a run that is still being retried would pass.
+        time = max(time, tried.flow.settings.longest_retry_wait(tried.flow.config) or time)
+    if time:
+        steps.append({"advance": f"{math.ceil(time.total_seconds())}s"})
     case = {"name": name, "only": tried.flow.name, "stubs": _stubs(tried, stubs), "steps": steps}
     case["expect"] = _expect(tried)
     yaml, text = YAML(typ="safe", pure=True), StringIO()
@@ -86,10 +91,16 @@ def failure_of_case(project: Project, file: Path) -> list[str]:
     return run_case(project, document, 0, case).failure
 
 
+def _may_stop_once_mended(tried: Tried) -> bool:
+    """Then all that can be expected of its run is that it does not fail."""
+    kinds = {stage.kind for stage in tried.flow.all_stages()}
+    return tried.has_letter and not kinds.isdisjoint(("sleep", "wait-for", "cancel"))
+
+
 def _expect(tried: Tried) -> dict[str, Any]:
     if tried.trial.outcome == "cancelled":
         return {"runs": [{"state": "cancelled"}]}
-    if tried.has_letter and tried.flow.settings.is_durable:  # Once mended, it may sleep or wait.
+    if _may_stop_once_mended(tried):
         return {"dead-letters": []}
     return {"handled": {tried.flow.name: 1}, "dead-letters": []}
 
