@@ -77,14 +77,12 @@ class Send(Content):
         return self
 
 
-class LineAnswer(Content):
-    """What a `wait-for` takes from its line."""
-
+class _Waited(Stub):
     outcome: Literal["ok", "timeout"] = "ok"
 
-    @classmethod
-    def normalize(cls, data: Any) -> Any:
-        return {"outcome": data} if isinstance(data, str) else data
+
+class LineStub(Content, _Waited):
+    """What a `wait-for` takes from its line."""
 
 
 class PythonStub(Stub):
@@ -95,7 +93,7 @@ class PythonStub(Stub):
 _STUBS = {
     "http": (one_or_many(HttpStub), ()),
     "python": (one_or_many(PythonStub), ()),
-    "lines": by_name(LineAnswer),
+    "lines": by_name(LineStub),
     **{name: kind.stubs_field for name, kind in KINDS.items() if kind.stubs_field},
 }
 if TYPE_CHECKING:

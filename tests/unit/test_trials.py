@@ -10,6 +10,7 @@ from pathlib import Path
 from textwrap import dedent
 
 import pytest
+from aiohttp import web
 from click.testing import CliRunner
 from msgspec import convert
 
@@ -25,6 +26,7 @@ from metroline.testing.trial.loading import load
 from metroline.testing.trial.running import try_message
 from metroline.testing.trial.saving import save_case
 
+from harness.endpoint import Endpoint
 from harness.manual import ROOT
 from harness.project import HEAD
 
@@ -89,7 +91,9 @@ def one_flow(*steps, kind="consumers", **more):
 
 
 def try_(*arguments):
-    return CliRunner().invoke(main, ["try", *arguments], catch_exceptions=False)
+    # Under `main` itself, click would keep the command's `-h`, which the reference does not show.
+    group = type(main)(commands=[main.commands["try"]])
+    return CliRunner().invoke(group, ["try", *arguments], catch_exceptions=False)
 
 
 def stubs(*every):
@@ -257,6 +261,26 @@ def test_a_registrys_value_is_given_shown_and_saved_as_json(project, tmp_path):
     assert ended.stdout.count('value: {"id":7}') == 2 and failures() == []
     assert "id: 7" in (tmp_path / "case.yaml").read_text()
     assert "does not fit" in try_("f", "--value", '{"id": "x"}').stderr
+
+
+def test_a_registrys_own_record_is_read_by_the_registry_which_may_be_down(project, tmp_path):
+    class Registry(Endpoint):
+        async def _answer(self, request):
+            asked.append((request.method, request.path))
+            schema = {"type": "record", "name": "T", "fields": [{"name": "id", "type": "long"}]}
+            return web.json_response({"schema": json.dumps(schema)})
+
+    asked, registry = [], Registry()
+    broker = {"servers": "k:1", "schema-registry": {"url": registry.url}}
+    project(one_flow({"log": "x"}, format="registry"), f"id: test\nbrokers: {{main: {broker}}}\n")
+    (tmp_path / "record").write_bytes(b"\0\0\0\0\5\x0e")
+    try:
+        ended = try_("f", "--file", "record", "--save-case", "case.yaml")
+    finally:
+        registry.close()
+    assert 'got value: {"id":7}' in ended.stdout and "schema-registry.files" in ended.stderr
+    assert [(method, path[-14:]) for method, path in asked] == [("GET", "/schemas/ids/5")]
+    assert "schema-registry:main" in try_("f", "--file", "record").stdout.splitlines()[-1]
 
 
 def test_a_service_that_keeps_asking_for_a_pause_ends_the_trial(project):
