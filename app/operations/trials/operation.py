@@ -106,7 +106,11 @@ class Trials:
         """The slot is free only when the process has ended, even if its asker has gone."""
         try:
             ended = subprocess.run(
-                _COMMAND, input=pickle.dumps(order), capture_output=True, timeout=KILL_SECONDS
+                _COMMAND,
+                input=pickle.dumps(order),
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                timeout=KILL_SECONDS,
             )
         except subprocess.TimeoutExpired:
             raise Unavailable(f"The trial was stopped after {KILL_SECONDS:g} s.") from None
