@@ -182,7 +182,8 @@ def _read_stubs(stubs: tuple[str, ...]) -> dict[str, Any]:
     """Each answer is read as a case's file is, so that it means the same there."""
     from tempfile import TemporaryDirectory
 
-    from metroline.config.document import Document, escape_variables
+    from metroline.config.document import Document
+    from metroline.config.escaping import escape_variables
     from metroline.config.problems import ConfigError
     from metroline.connectors.stubs import typed
 

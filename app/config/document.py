@@ -258,11 +258,6 @@ class Document:
         return value or ""
 
 
-def escape_variables(text: str) -> str:
-    """What a file must say for a value to be this very text."""
-    return _VARIABLE.sub(lambda match: f"${match[0]}", text)
-
-
 def read_text(path: Path) -> str:
     """A file that a user wrote: the configuration or a script."""
     try:

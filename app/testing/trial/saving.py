@@ -14,7 +14,8 @@ from ruamel.yaml import YAML
 from ruamel.yaml.nodes import Node
 from ruamel.yaml.representer import SafeRepresenter
 
-from metroline.config.document import MAX_BYTES, escape_variables
+from metroline.config.document import MAX_BYTES
+from metroline.config.escaping import escape_variables
 from metroline.config.flows import FlowSettings
 from metroline.config.project import Project
 from metroline.core.errors import CommandFailed, Failure
