@@ -72,10 +72,10 @@ class Consumer(FlowAgent):
         await self.needs.met()
         source, reset = self.settings.topic, self._config.offset_reset_of(self.settings)
         group = await self.connection.group(self.attempts.group)
-        await group.read(source, self.serve, reset)
+        await self.subscriptions.read(group, source, self.serve, reset)
         async for topic in self.retry_topics.discover():
             group = await self.connection.group(self._config.groups_on(self.settings, topic)[0])
-            await group.read(topic, self._serve_retries)
+            await self.subscriptions.read(group, topic, self._serve_retries)
 
     async def serve(self, lane: Lane) -> None:
         await self.keep_order.serve(lane)

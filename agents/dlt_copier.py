@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 
 from metroline.agents.consumer import Consumer
@@ -20,6 +19,7 @@ from metroline.gate.inlet import Chunk, Inlet
 from metroline.kafka import retry_headers
 from metroline.kafka.connection import Connection
 from metroline.kafka.errors import BROKER_ERRORS, describe
+from metroline.kafka.group.subscriptions import Subscriptions
 from metroline.kafka.lane import Lane
 from metroline.kafka.producer import NotWritten
 from metroline.kafka.records import HeldUp, Record, TopicPartition
@@ -39,8 +39,6 @@ class DltCopier:
         self, config: Config, connection: Connection, letters: DeadLetters, health: Health
     ) -> None:
         self.inlet = Inlet(f"metroline.dlts.{connection.name}", dead_letter_topic("*"), self.copy)
-        #: By source topic. One that only triggers read has none.
-        self.readers: dict[str, list[Consumer]] = defaultdict(list)
         self._config = config
         self._connection = connection
         self._letters = letters
@@ -68,21 +66,21 @@ class DltCopier:
         except NotWritten as refusal:
             raise HeldUp(str(refusal)) from None
 
-    async def run(self) -> None:
+    async def read(
+        self, source: str, consumers: Sequence[Consumer], subscriptions: Subscriptions
+    ) -> None:
+        """The DLTs of a source topic. One that only triggers read has no `consumers`."""
         await self._letters.table.need.met.wait()
-        await asyncio.gather(*(self._read(*one) for one in self.readers.items()))
-
-    async def _read(self, source: str, consumers: Sequence[Consumer]) -> None:
         dlt = dead_letter_topic(source)
         if consumers:
             await consumers[0].needs.met()
         elif not await self._was_ours(dlt):
             return
         group = await self._connection.group(copier_group(self._config), self._health)
-        await group.read(dlt, self._serve)
+        await subscriptions.read(group, dlt, self._serve)
         older = {name for one in consumers for name in self._config.older_dlts_of(one.settings)}
         async for topic in once_they_exist(self._connection, older):
-            await group.read(topic, self._serve)
+            await subscriptions.read(group, topic, self._serve)
 
     async def _was_ours(self, dlt: str) -> bool:
         """A trigger that was a consumer can have letters there that were not yet copied."""

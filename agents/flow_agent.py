@@ -15,6 +15,7 @@ from metroline.gate.gate import Gate
 from metroline.gate.inlet import Inlet
 from metroline.gate.key_queues import Order
 from metroline.kafka.connection import Connection
+from metroline.kafka.group.subscriptions import Subscriptions
 from metroline.kafka.lane import Lane
 from metroline.kafka.records import Record
 from metroline.kafka.retry_headers import Origin
@@ -45,6 +46,9 @@ class FlowAgent(ABC):
         self.settings = settings
         self.connection = connections[config.broker_of(settings)]
         self.needs = RequiredTopics(flow, connections)
+        self.subscriptions = Subscriptions()
+        #: True if it takes over from an earlier version of its flow on this worker.
+        self.is_successor = False
         #: Set once the gate knows whether the flow is paused.
         self.is_pause_known = asyncio.Event()
         #: By partition, the record that is tried in place while the others wait.

@@ -19,18 +19,26 @@ class MetroAgent:
     def __init__(
         self, config: Config, flows: Mapping[str, Flow], connections: Mapping[str, Connection]
     ) -> None:
-        self._lines = config.metro.lines
+        self.lines = dict(config.metro.lines)
         #: Tracing puts its own in their place.
         self.lines_in: Callable[[Transaction], Lines] = Lines
         topics = TableTopics.of(config, METRO)
-        commands = Target(config.tables_broker, topics.commands.name)
-        self._catch_up = CatchUp([f for f in flows.values() if commands in f.targets], connections)
+        self._commands = Target(config.tables_broker, topics.commands.name)
+        self._users = [flow for flow in flows.values() if self._commands in flow.targets]
+        self._catch_up = CatchUp(self._users, connections)
         definition = Definition(METRO, self._rules, INDEXES, self._catch_up.begin)
         connection = connections[config.tables_broker]
         self.table = Table(definition, config, connection, connection.health)
 
+    def follow(self, config: Config, flows: Mapping[str, Flow]) -> None:
+        """Take up the lines and the flows of a reload."""
+        self.lines.clear()
+        self.lines.update(config.metro.lines)
+        self._users[:] = [flow for flow in flows.values() if self._commands in flow.targets]
+        self.table.follow(config)
+
     def _rules(self, transaction: Transaction) -> MetroRules:
-        return MetroRules(self._lines, self._catch_up.ended_at, transaction, self.lines_in)
+        return MetroRules(self.lines, self._catch_up.ended_at, transaction, self.lines_in)
 
     async def run(self) -> None:
         await self.table.open()

@@ -55,6 +55,12 @@ class Replays:
         group = await self._connections[self._config.tables_broker].group(name, health)
         await group.read(name, self.inlet.serve)
 
+    async def start_again(self) -> None:
+        """Those that wait at the gate of a flow that was replaced then go to its new one."""
+        name = replays_topic(self._config).name
+        if group := self._connections[self._config.tables_broker].cluster.groups.get(name):
+            await group.restart_lanes([name])
+
     async def replay(self, chunks: AsyncIterator[Chunk]) -> None:
         """Gives each dead letter that an operator has replayed to the gate of its flow."""
         async for feed, records in chunks:

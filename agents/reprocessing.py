@@ -94,10 +94,13 @@ class Reprocessing:
     def _look(self, condition: HealthCondition) -> None:
         here = {job.id: job for job in jobs.reprocessings(self._letters.table.stores.values())}
         for id, run in list(self._runs.items()):
-            if id not in here:
+            is_replaced = self._flows.get(run.job.flow) is not run.agent
+            if id not in here or is_replaced:
                 run.stop()
             if run.task.done() and (id not in here or not run.job.is_done):
                 self._runs.pop(id).task.result()
+                if is_replaced and id in here:  # The table may not have its last progress yet.
+                    here[id] = run.job
         strays = []
         for job in (job for id, job in here.items() if id not in self._runs):
             if (agent := self._flows.get(job.flow)) and agent.settings.topic == job.topic:

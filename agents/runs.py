@@ -8,7 +8,7 @@ from metroline.agents.table import Definition, Table
 from metroline.cluster.control import Control
 from metroline.config.model import Config
 from metroline.kafka.connection import Connection
-from metroline.kafka.lane import Lane, LaneClosed
+from metroline.kafka.lane import CANCEL_GRACE_SECONDS, Lane, LaneClosed
 from metroline.kafka.lone_lane import LoneLane
 from metroline.runs.backlog import Backlog
 from metroline.runs.partition import DurableFlow, RunPartition
@@ -30,7 +30,7 @@ class Runs:
         clock: Callable[[], float],
     ) -> None:
         keep_one_heap()
-        self.flows = flows
+        self.flows = dict(flows)
         self.now = lambda: int(clock() * 1000)
         tables = (METRO, RUNS, DEAD_LETTERS)
         metro, runs, letters = (TableTopics.of(config, one).commands.name for one in tables)
@@ -41,14 +41,34 @@ class Runs:
         self.table = Table(definition, config, connection, health)
         #: Those that this worker owns, by their number.
         self.partitions: dict[int, RunPartition] = {}
-        starters = {name: flow.attempts for name, flow in flows.items()}
-        holds = {name: one.backlog for name, one in starters.items() if isinstance(one, RunStarter)}
-        self._backlog = Backlog(control, self.partitions, holds)
+        self._backlog = Backlog(control, self.partitions)
+        self._drain_seconds = config.drain_timeout.total_seconds()
+        self._is_wanted = asyncio.Event()
+        for name, flow in flows.items():
+            self.add(name, flow)
+
+    def add(self, name: str, flow: DurableFlow) -> None:
+        self.flows[name] = flow
+        if isinstance(flow.attempts, RunStarter):
+            self._backlog.pace(name, flow.attempts.backlog)
+            self._is_wanted.set()
+        for partition in self.partitions.values():
+            partition.take_up(name)
+
+    async def remove(self, name: str) -> None:
+        """Its steps that are under way end and are stored. Its runs stay in the table."""
+        if self.flows.pop(name, None):
+            self._backlog.holds.pop(name, None)
+            seconds = self._drain_seconds
+            if drains := [one.drain(name, seconds) for one in self.partitions.values()]:
+                await asyncio.wait(drains, timeout=seconds + CANCEL_GRACE_SECONDS)
 
     async def run(self) -> None:
         await self.table.open()
-        if self.table.is_in_use:
-            await self._backlog.run()
+        if not self.table.is_in_use:
+            await self._is_wanted.wait()
+            await self.table.open(is_wanted=True)
+        await self._backlog.run()
 
     async def _serve(self, lane: Lane, task: TableTask) -> None:
         """When the partition is given up, each step that is under way ends and is stored first."""

@@ -76,10 +76,16 @@ class Table:
             feed.waiting[self] = task = self._tasks[feed.lane.topic_partition]
             task.add(commands, feed.look_for_room)
 
-    async def open(self) -> None:
+    def follow(self, config: Config) -> None:
+        """A reload can change the topics that it writes for others."""
+        if self.is_in_use:
+            self.need.specs = [use.spec for use in table_topics(config, self._definition.name)]
+
+    async def open(self, is_wanted: bool = False) -> None:
+        """`is_wanted` says that the configuration has come to use it."""
         await self.need.met.wait()
         if not self.is_in_use:
-            if self.changelog not in self._connection.topics.partitions:
+            if not is_wanted and self.changelog not in self._connection.topics.partitions:
                 return
             self.is_in_use, self.need = True, self._ask_for_topics()
             await self.need.met.wait()

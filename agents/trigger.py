@@ -49,14 +49,15 @@ class Trigger(FlowAgent):
         with self.connection.health.before(name).condition(f"{name} is starting."):
             await self.needs.met()
             await self.is_pause_known.wait()
-            if self.settings.trigger_on_start and self.gate.pause.reason:
+            runs_on_start = self.settings.trigger_on_start and not self.is_successor
+            if runs_on_start and self.gate.pause.reason:
                 log.warning("%s is paused, so its run on start is left out", name)
-            elif self.settings.trigger_on_start:
+            elif runs_on_start:
                 start = self._run_detached(self.flow.start_message(now()), RunContext())
                 await asyncio.wait([asyncio.create_task(start)])
             group = await self.connection.group(config.group_of(self.settings))
         reset = config.offset_reset_of(self.settings)
-        await group.read(self.settings.topic, self.source.serve, reset)
+        await self.subscriptions.read(group, self.settings.topic, self.source.serve, reset)
 
     async def transfer(self, chunks: AsyncIterator[Chunk]) -> None:
         """The offset moves only once the flow has succeeded, and the next record waits for that."""

@@ -2,24 +2,24 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import mode
 from aiohttp import web
 
-from metroline.config.project import Project
+from metroline.config.project import AS_WRITTEN, Overrides, Project
 from metroline.connectors.resources import Resources
 from metroline.core import logs
 from metroline.core.errors import UsageError
 from metroline.flow.build import build_flows
 from metroline.flow.flow import Flow
-from metroline.flow.reloading import reload_scripts
 from metroline.host.app import Host, new_loop
 from metroline.http import Http
 from metroline.kafka.auth.login import login_of
-from metroline.renewals import renew_from_files
+from metroline.reload.plan import Planner
+from metroline.reload.reloader import Reloader
 from metroline.runtime import Agents
 from metroline.topology.topology import Topology
 from metroline.tracing import missing_extra
@@ -31,7 +31,12 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-def make_app(project: Project, vet: Callable[[Flow], None] = lambda _: None) -> Host:
+def make_app(
+    project: Project,
+    vet: Callable[[Flow], None] = lambda _: None,
+    overrides: Overrides = AS_WRITTEN,
+    on_reload: Callable[[Project], None] = lambda _: None,
+) -> Host:
     """Raises a ConfigError if a flow cannot be built. Nothing connects until the app starts."""
     config = project.config
     logs.set_up(config.log.level, config.log.format)
@@ -49,9 +54,8 @@ def make_app(project: Project, vet: Callable[[Flow], None] = lambda _: None) -> 
     agents = Agents(config, flows, resources.clusters.senders, resources.connectors)
     if traces:
         traces.follow_metro(agents)
-    return Host(
-        agents, loop, partial(Worker, agents, flows, resources, http, traces, project=project)
-    )
+    planner = Planner(project, resources, overrides, vet, on_reload)
+    return Host(agents, loop, partial(Worker, agents, planner, http, traces))
 
 
 def _traces_of(project: Project) -> "Traces | None":
@@ -72,36 +76,43 @@ class Worker(mode.Service):
     def __init__(
         self,
         agents: Agents,
-        flows: dict[str, Flow],
-        resources: Resources,
+        planner: Planner,
         http: Http,
         traces: "Traces | None",
         url: str,
         application: web.Application,
-        project: Project,
+        host: Host,
     ) -> None:
         super().__init__()
-        self._project = project
-        self._resources, self._http = resources, http
+        self._planner, self._http = planner, http
         self._outbox = traces.outbox if traces else None
-        self._flows = flows
+        self._runs: set[asyncio.Future[Any]] = set()
+        self._reloader = Reloader(
+            agents, planner, host, self._spawn, traces.around if traces else dict
+        )
         self._agents, agents.rank.url = agents, url
-        self._site = Site(self._agents, application, resources.registries)
+        self._site = Site(self._agents, application, planner.resources.registries)
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Future[Any]:
+        """If it fails, the worker ends."""
+        self._runs.add(run := self.add_future(work))
+        run.add_done_callback(self._runs.discard)
+        run.add_done_callback(lambda _: work.close())  # It may be cancelled before it begins.
+        return run
 
     async def on_start(self) -> None:
         log.info("The console is at %s", self._agents.url)
         for connection in self._agents.connections.values():
             await self.add_runtime_dependency(connection)
-        runs = [*self._agents.runs(), self._site.run()]
-        runs.append(renew_from_files(self._project, self._agents.health.optional()))
+        self._agents.start(self._spawn)
+        runs = [self._site.run(), self._reloader.run()]
         runs += self._site.authenticator.runs()
-        if self._agents.config.reload_scripts:
-            runs.append(reload_scripts(self._flows.values(), self._agents.health.optional()))
-        for kind in self._resources.kinds:
+        for kind in self._planner.resources.kinds:
             runs += kind.watches(self._agents.health.optional())
         if outbox := self._outbox:
             runs.append(outbox.watch(self._agents.health.optional()))
-        self._runs = [self.add_future(run) for run in runs]
+        for run in runs:
+            self._spawn(run)
 
     async def on_stop(self) -> None:
         """Flows may write on any connection until all have drained, so the clients close last."""
@@ -110,6 +121,6 @@ class Worker(mode.Service):
         for run in self._runs:
             run.cancel()
         await self._agents.drain()
-        clients = (self._resources, self._http, self._outbox, self._site)
+        clients = (self._planner.resources, self._http, self._outbox, self._site)
         await asyncio.gather(*(client.close() for client in clients if client))
         log.info("Stopped")

@@ -24,7 +24,7 @@ def dev(
 ) -> None:
     """Run the project on a local Kafka.
 
-    It stands in for every connection. Topics are created, scripts reload, and the data survives
+    It stands in for every connection. Topics are created, saved files reload, and the data survives
     restarts. Meanwhile send, tail, check and status in this project go to it.
     """
     from metroline.local.dev import develop

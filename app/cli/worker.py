@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from metroline.cli.options import config_option, web_port_option
+from metroline.core import hangup
 from metroline.processes.cores import usable_cores
 
 MOST_PROCESSES = 256
@@ -39,7 +40,9 @@ def worker(
     """Run one production worker.
 
     More of them, on any machines, share the partitions. SIGTERM lets running messages finish.
+    SIGHUP takes up changed flows, services, lookups and lines.
     """
+    hangup.hold()
     gc.set_threshold(50_000)  # Nearly all that a start makes stays, so collecting is in vain.
     from metroline.flow.loading import load_with_all_mistakes
 

@@ -40,6 +40,12 @@ class Control:
         self._read_up_to = 0
         self._look_now = asyncio.Event()
 
+    def listen(self, listener: Callable[[str, bytes | None], None], key: str) -> None:
+        """It is also told what that key holds now, since a reload adds listeners late."""
+        self.listeners.append(listener)
+        if key in self.values:
+            listener(key, self.values[key])
+
     async def put(self, key: str, value: bytes | None) -> None:
         """Raises NotWritten."""
         await self._sender.send(self.spec.name, Outgoing(key.encode(), value, (), 0))

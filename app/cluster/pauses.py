@@ -10,6 +10,8 @@ from metroline.core.run_context import Hold
 
 log = logging.getLogger(__name__)
 
+UNKNOWN = "Whether it is paused is not known yet."
+
 
 class Paused(msgspec.Struct):
     by: str = "someone unknown"
@@ -25,10 +27,13 @@ class Pause:
         self._flow = flow
         self._key = f"pause {flow}"
         self._hold = hold
-        control.listeners.append(self._on_key)
+        control.listen(self._on_key, self._key)
+
+    def close(self) -> None:
+        self.control.listeners.remove(self._on_key)
 
     async def hold_until_known(self, is_known: asyncio.Event) -> None:
-        self._hold.set("Whether it is paused is not known yet.")
+        self._hold.set(UNKNOWN)
         await self.control.is_read.wait()
         self._show()
         is_known.set()

@@ -37,7 +37,10 @@ class RateQuota:
         self._read_back = asyncio.Event()
         self._untold: asyncio.Queue[Throttle] = asyncio.Queue(1)
         service.on_throttle = self._tell
-        control.listeners.append(self._on_key)
+        control.listen(self._on_key, self._throttles)
+
+    def close(self) -> None:
+        self._control.listeners.remove(self._on_key)
 
     async def run(self) -> None:
         await self._control.is_read.wait()

@@ -10,6 +10,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
+from metroline.config.kept_files import to_read
 from metroline.config.problems import ConfigError, FileError, KeyPath, Problem
 from metroline.formats.documents import read_json
 
@@ -261,11 +262,11 @@ class Document:
 def read_text(path: Path) -> str:
     """A file that a user wrote: the configuration or a script."""
     try:
-        if path.stat().st_size > MAX_BYTES:
+        if to_read(path).stat().st_size > MAX_BYTES:
             raise FileError(
                 path, None, f"the file is larger than {MAX_BYTES >> 20} MB. Shorten it."
             )
-        return path.read_text(encoding="utf-8-sig")
+        return to_read(path).read_text(encoding="utf-8-sig")
     except OSError as error:
         raise FileError(path, None, f"cannot be read: {error.strerror}.") from None
     except UnicodeDecodeError as error:

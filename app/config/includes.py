@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from metroline.config.document import Document
+from metroline.config.kept_files import matched_by
 from metroline.config.model import Config
 from metroline.config.problems import FileError, KeyPath, Problem
 from metroline.core.suggestions import suggest
@@ -26,6 +27,8 @@ class Pattern(NamedTuple):
 
     def matches(self) -> list[Path]:
         """A wildcard passes over hidden names, such as editors' locks and Kubernetes' `..data`."""
+        if (kept := matched_by(self.folder / self.text)) is not None:
+            return kept
         text = os.path.expanduser(self.text)  # noqa: PTH111 - It leaves an unknown user as it is.
         if os.path.isfile(self.folder / text):  # noqa: PTH113 - It takes a name that is too long.
             return [self.folder / text]

@@ -85,7 +85,7 @@ class Config(Section):
     drain_timeout: Timeout = timedelta(seconds=10)
     """How long running messages may take to finish, at a stop or when their partition moves."""
     reload_scripts: bool = False
-    """Load a script again when its file changes."""
+    """Reload whenever a script or any other file of the project changes, as on SIGHUP."""
     log: Log = Field(default_factory=Log)
     """The worker's log."""
     tracing: Tracing | None = None

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from metroline.config.databases import ANY_URL
 from metroline.config.document import Document
 from metroline.config.includes import Pattern, merge_included
+from metroline.config.kept_files import to_read
 from metroline.config.model import Config
 from metroline.config.partial_config import is_genuine, salvage
 from metroline.config.problems import ConfigError, KeyPath, Problem, problems_of
@@ -94,7 +95,7 @@ class Project:
     ) -> tuple[Self, list[Problem]]:
         """If there are problems, the project is only good for finding more of them."""
         path = path or cls.default_path()
-        if not path.exists():
+        if not to_read(path).exists():
             raise ConfigError(
                 f"{path}: there is no such file. Name the configuration with --config or "
                 "METROLINE_CONFIG, or start a project with `metroline init DIR`."

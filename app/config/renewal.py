@@ -32,12 +32,12 @@ class Watched:
         #: Why what is on disk is not in use.
         self.trouble: str | None = None
         self._written = written
-        self._seen: object = _versions(self.files)
+        self._seen: object = file_versions(self.files)
         self._tried: object = None
 
     def look(self) -> bool:
         """True if something new is in use. It reads the disk, so it is not for the event loop."""
-        before, self._seen = self._seen, _versions(self.files)
+        before, self._seen = self._seen, file_versions(self.files)
         # A file can take several writes, and a key comes apart from its certificate.
         if self._seen != before or (self._seen == self._tried and not self.trouble):
             return False
@@ -66,7 +66,7 @@ class _Block(Watched):
         }
         super().__init__(path, {key: block[key] for key in self.keys})
         self.files += section.pem_files.values() if isinstance(section, Secured) else ()
-        self._seen = _versions(self.files)
+        self._seen = file_versions(self.files)
         self._project = project
         self._path = path
         self._section = section
@@ -84,7 +84,7 @@ class _Block(Watched):
         if isinstance(new, Secured):
             values["pems"] = new.pems
         is_same = all(getattr(section, name) == value for name, value in values.items())
-        if is_same or _versions(self.files) != self._tried:
+        if is_same or file_versions(self.files) != self._tried:
             return False
         remember_secrets(self._path, new)
         self._project.secrets.note(named_secrets(self._path, new))
@@ -129,7 +129,7 @@ def _refilled(written: Any) -> Any:
     return written.refilled() if isinstance(written, Scalar) else written
 
 
-def _versions(files: list[Path]) -> list[object]:
+def file_versions(files: list[Path]) -> list[object]:
     """Links are followed, so one that is swapped counts as a change."""
     versions: list[object] = []
     for file in files:

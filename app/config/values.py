@@ -23,6 +23,7 @@ from pydantic import (
 from yarl import URL
 
 from metroline.config.document import Scalar
+from metroline.config.kept_files import to_read
 from metroline.config.problems import UnknownKey
 
 MILLISECOND = timedelta(milliseconds=1)
@@ -140,7 +141,7 @@ def _beside_the_file(
 
 
 def _existing(path: Path) -> Path:
-    if not path.is_file():
+    if not to_read(path).is_file():
         raise ValueError(f"there is no file {path}. Paths are relative to the file that has them.")
     return path
 

@@ -41,12 +41,23 @@ class Dependencies(list[Connector]):
             insort(self, connector, key=lambda one: one.name)
             connector.hold.watchers.append(self._update_hold)
             if connector.breaker:
-                connector.breaker.probers.append(lambda only_suspended: self.probe(only_suspended))
+                connector.breaker.probers.append(self._probe)
             self._update_hold()
 
     def update(self, connectors: Iterable[Connector]) -> None:
         for connector in connectors:
             self.add(connector)
+
+    def release(self) -> None:
+        """For a flow that no longer runs. Its connectors would keep it in memory."""
+        for dependencies in (self, self.of_on_failure):
+            for connector in dependencies:
+                connector.hold.watchers.remove(dependencies._update_hold)
+                if connector.breaker:
+                    connector.breaker.probers.remove(dependencies._probe)
+
+    def _probe(self, only_suspended: bool) -> bool:
+        return self.probe(only_suspended)
 
     def _update_hold(self) -> None:
         self.hold.set(next((one.hold.reason for one in self if one.hold.reason), None))

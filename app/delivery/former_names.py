@@ -42,6 +42,10 @@ class FormerNames:
         self._from, self._until = math.inf, -math.inf
         self._reading = asyncio.Lock()
 
+    def forget(self) -> None:
+        """After a reload, other names may differ from today's."""
+        self._from, self._until = math.inf, -math.inf
+
     def of(self, letter: Add) -> str | None:
         return self._names.get(_identity(letter))
 

@@ -1,6 +1,5 @@
 """From the configuration's blocks to flows, with every mistake placed at its line."""
 
-from functools import partial
 from typing import Any
 
 from metroline.config.flows import FlowSettings
@@ -66,8 +65,7 @@ def _flow(path: KeyPath, context: StepContext, problems: list[Problem]) -> Flow:
     for table in current_scope().lookups.used.values():
         context.files.add_digest(table.digest)
     written = _written(path, context)
-    flow.digest = partial(context.files.version_of, settings.kind, written, context.folder)
-    flow.version = flow.digest()
+    flow.version = context.files.version_of(settings.kind, written, context.folder)
     return flow
 
 

@@ -87,8 +87,6 @@ class Flow:
     version: str = ""
     #: What it was built from, so that a trial can build it again.
     document: Document | None = None
-    #: Works it out again, for when a step has loaded its file anew.
-    digest: Callable[[], str] = str
     #: False if every attempt starts at the first step.
     remembers: bool = field(init=False)
     #: The topic, and a message's fields from `flow` on.

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from metroline.config.document import Document, Scalar, Unquoted, read_text
+from metroline.config.kept_files import to_read
 from metroline.config.lookups import MAPPING_SUFFIXES, LookupSettings
 from metroline.config.problems import ConfigError, Problem
 from metroline.config.project import Project
@@ -54,7 +55,7 @@ def _csv_table(name: str, file: Path, settings: LookupSettings) -> LookupTable:
         raise ValueError(f"it is larger than {MOST_CSV_BYTES >> 20} MB. Keep it in a database")
     key = settings.key or ""
     wanted = list(dict.fromkeys([key, *settings.columns]))
-    with file.open("rb") as stream:
+    with to_read(file).open("rb") as stream:
         reader = CsvReader(stream, wanted, settings.encoding)
         columns = wanted if settings.columns else sorted(reader.columns)
 

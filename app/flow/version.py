@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from metroline.config.document import Scalar, Unquoted
+from metroline.config.kept_files import to_read
 from metroline.config.problems import KeyPath
 from metroline.config.secrets import SECRET_NAME, is_secret_name, name_at
 
@@ -34,7 +35,7 @@ class UsedFiles:
 
     def add(self, file: Path, role: str = "") -> None:
         try:
-            content = file.read_bytes()
+            content = to_read(file).read_bytes()
         except OSError as error:  # The step that reads it says so.
             content = str(error.errno).encode()
         # A checkout on Windows is the same version.

@@ -35,6 +35,15 @@ class Gate:
     def running(self) -> int:
         return self._live.slots.running + self._replays.slots.running
 
+    @property
+    def is_busy(self) -> bool:
+        return any(one.slots.running or one.slots.suspended for one in self._schedulers)
+
+    @property
+    def has_replays(self) -> bool:
+        slots = self._replays.slots
+        return bool(self._replays.backlog.records or slots.running or slots.suspended)
+
     def admit(self, chunk: Chunk, mode: DeliveryMode, start_now: Attempt | None = None) -> None:
         """It does not wait: the chunk's lane does, until there is room.
 

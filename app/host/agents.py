@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import faust
-from faust.types import TP, ChannelT, Message, SensorT, StreamT
+from faust.types import TP, AgentT, ChannelT, Message, SensorT, StreamT
 
 from metroline.gate.inlet import Chunk, Inlet
 from metroline.kafka.lane import Lane
@@ -33,7 +33,7 @@ def message_of(lane: Lane, record: Record) -> Message:
     return Message(*tp, offset, *when, *content, tp=tp, generation_id=0)  # type: ignore[arg-type]
 
 
-def declare(app: faust.App, inlet: Inlet, sensors: Sequence[SensorT]) -> None:
+def declare(app: faust.App, inlet: Inlet, sensors: Sequence[SensorT]) -> AgentT[Chunk]:
     """Every sensor sees each chunk as a stream event, and `sensors` each record as a message."""
     channel = LaneChannel(app, maxsize=0, loop=app.loop)  # Each lane puts one chunk at a time.
     channel.topic = inlet.topic
@@ -55,7 +55,7 @@ def declare(app: faust.App, inlet: Inlet, sensors: Sequence[SensorT]) -> None:
     inlet.put, agent.__doc__, name = put, inlet.help, inlet.name
     while name in app.agents:  # A flow can have any name.
         name += "+"
-    app.agent(channel, name=name)(agent)
+    return app.agent(channel, name=name)(agent)
 
 
 def _show(sensors: Sequence[SensorT], lane: Lane, record: Record) -> None:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from ssl import SSLContext
-from typing import NoReturn, Protocol
+from typing import NoReturn, Protocol, cast
 
 import faust
 import mode
@@ -19,13 +19,14 @@ from faust.web.drivers.aiohttp import Web
 
 from metroline.core import logs
 from metroline.core.errors import UsageError
+from metroline.gate.inlet import Inlet
 from metroline.host import user_agents
 from metroline.host.agents import declare
 from metroline.host.tables import ReadOnlyTable, declare_tables
 from metroline.runtime import Agents
 
-#: Given the address at which this worker is reached, and the web application to add routes to.
-Assemble = Callable[[str, web.Application], mode.Service]
+#: Given the address at which this worker is reached, the web application, and the app.
+Assemble = Callable[[str, web.Application, "Host"], mode.Service]
 
 
 class SharedPort(Protocol):
@@ -132,9 +133,20 @@ class Host(faust.App):
         self.consumer_generation_id = 0  # Streams drop the events of any other.
         self._connection = agents.connections[config.tables_broker]
         self._users_sensors: list[SensorT] = []
-        for inlet in agents.inlets:
-            declare(self, inlet, self._users_sensors)
+        self._of_inlets = {one: declare(self, one, self._users_sensors) for one in agents.inlets}
         declare_tables(self, agents)
+
+    async def start_inlets(self, inlets: Iterable[Inlet]) -> None:
+        for inlet in inlets:
+            self._of_inlets[inlet] = agent = declare(self, inlet, self._users_sensors)
+            await agent.maybe_start()
+
+    async def stop_inlets(self, inlets: Iterable[Inlet]) -> None:
+        for agent in map(self._of_inlets.pop, inlets):
+            del self.agents[agent.name]
+            self.topics.beacon.discard(agent)
+            cast(faust.Agent, agent).cancel()
+            await asyncio.shield(agent.stop())
 
     def run(self) -> NoReturn:
         """What `faust worker` does, without reading the command line."""
@@ -158,7 +170,7 @@ class Host(faust.App):
         self.flow_control.resume()  # Faust leaves this to table recovery.
         server = self.web
         url, shared = self.config.web.address(conf.web_bind, conf.web_port), self.shared_port
-        worker = self._assemble(url + shared.path if shared else url, server.web_app)
+        worker = self._assemble(url + shared.path if shared else url, server.web_app, self)
         if shared:
             shared.join(server.web_app)
         if conf.web_enabled:  # First: a worker that cannot serve never joins a group.

@@ -53,6 +53,13 @@ class Connection(mode.Service):
             await member.start()
         return self.groups[id]
 
+    async def leave_unread(self) -> None:
+        """Give up the topics, and the groups, that no agent reads any more."""
+        deserted = [self.groups.pop(id) for id, one in list(self.groups.items()) if one.is_deserted]
+        for member in self.groups.values():
+            member.unsubscribe_unread()
+        await asyncio.shield(asyncio.gather(*(member.stop() for member in deserted)))
+
     async def on_start(self) -> None:
         self.add_future(login_of(self.broker).watch(self.name, self.health))
         self.add_future(self.topics.run())

@@ -233,6 +233,11 @@ class Lane:
             if not event.done():
                 event.set_result(None)
 
+    async def ended(self, drain_seconds: float) -> None:
+        """Wait for a `close` that is under way."""
+        if self._task:
+            await asyncio.wait([self._task], timeout=drain_seconds + CANCEL_GRACE_SECONDS)
+
     async def close(self, drain_seconds: float) -> None:
         """Let the work in flight finish, then cancel what is left."""
         self.stop_intake()

@@ -38,7 +38,7 @@ def develop(
     dev = Dev(kafka.address, engine.url if engine else None, f"http://127.0.0.1:{web_port}")
     project = load_with_all_mistakes(config_file, dev.overrides)
     project = project.with_options(web_port, folder / "tables")
-    app = make_app(project, vet=_refuse_a_bridge)  # A mistake is told before anything starts.
+    app = make_app(project, _refuse_a_bridge, dev.overrides)  # Mistakes are told first.
     with announce(folder, dev), ExitStack() as cleanup:
         if engine and is_listening(engine.port):
             raise port_is_taken(engine.port)
@@ -52,10 +52,7 @@ def develop(
                 engine.deploy(process)
                 print(f"Deployed {relpath(process, project.folder)}", flush=True)
         kafka.wait()
-        print(
-            "Scripts reload when you save them. For other changes, press Ctrl-C and start again.",
-            flush=True,
-        )
+        print("Flows and their files reload when you save them.", flush=True)
         app.run()
 
 

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 
 from metroline.cluster.peers import Peers
 from metroline.connectors.registry.registry import Registry
+from metroline.flow.decoding import Decoder
+from metroline.flow.flow import Flow
 from metroline.operations.find.finder import MessageFinder
 from metroline.operations.flows.lags import Lags
 from metroline.operations.flows.pauses import Pausing
@@ -32,20 +34,34 @@ class Operations:
         self.flows, self.health, self.pauses = flows, agents.health, agents.pauses
         metro = agents.metro.table if agents.metro else None
 
-        decoders = {name: one.flow.decoder for name, one in flows.items() if one.flow.decoder}
-        built = {name: one.flow for name, one in flows.items()}
+        decoders: dict[str, Decoder] = {}
+        built: dict[str, Flow] = {}
+        consumers: dict[str, Flow] = {}
+        origins = origins_of(config, (), registries)
+        held: list[str] = []
+
+        def follow_the_flows() -> None:
+            """The operations keep these collections, so a reload fills them anew."""
+            for one in (decoders, built, consumers):
+                one.clear()
+            built.update(agents.built)
+            decoders.update({name: one.decoder for name, one in built.items() if one.decoder})
+            consumers.update({name: built[name] for name in agents.consumers})
+            origins[:] = origins_of(agents.config, built.values(), registries)
+            held[:] = [agent.keep_order.topic for agent in flows.values() if agent.keep_order]
+
+        follow_the_flows()
+        agents.on_reload.append(follow_the_flows)
         self.letters = LetterBrowser(letters, peers, decoders, built)
         self.resolver = LetterResolver(letters, peers, decoders, built)
 
-        origins = origins_of(config, (agent.flow for agent in flows.values()), registries)
-        self.metro = MetroBrowser(metro, config.metro.lines, origins, peers)
+        lines = agents.metro.lines if agents.metro else {}
+        self.metro = MetroBrowser(metro, lines, origins, peers)
         topics, sender = agents.connections[config.tables_broker].topics, agents.tables_sender
-        held = [agent.keep_order.topic for agent in flows.values() if agent.keep_order]
         self.exits = MetroExits(config, self.metro, peers, letters, sender, topics, held)
 
         runs = agents.durable.table
-        self.runs = RunBrowser(runs, config, peers)
-        consumers = {name: built[name] for name in agents.consumers}
+        self.runs = RunBrowser(runs, consumers, peers)
         self.steering = RunSteering(runs, self.runs, consumers, letters, peers)
 
         self.lags = Lags(flows, agents.health)

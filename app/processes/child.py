@@ -37,10 +37,9 @@ def main(orders: Orders) -> None:
         one.set_inheritable(False)
     _end_with_the_parent(line)
     gc.set_threshold(50_000)  # Nearly all that a start makes stays.
-    from metroline.config.project import Project
     from metroline.core import logs
+    from metroline.processes.same_files import app_of
     from metroline.web.siblings import Siblings
-    from metroline.worker import make_app
 
     def report(what: Report) -> None:
         line.sendall(msgspec.json.encode(what))
@@ -48,8 +47,7 @@ def main(orders: Orders) -> None:
 
     logs.process = orders.number
     try:
-        project = Project.load(Path(orders.config_file))
-        app = make_app(project.with_options(orders.web_port, orders.own_data_dir))
+        app = app_of(orders)
     except UsageError as mistake:
         report(Report(str(mistake)))
         sys.exit(mistake.exit_status)

@@ -18,6 +18,7 @@ class Orders(msgspec.Struct, frozen=True):
     meeting_place: str
     #: The descriptor on which it sends its Report. The other end closes when the parent ends.
     line: int = -1
+    is_restart: bool = False
 
     @property
     def own_data_dir(self) -> Path:

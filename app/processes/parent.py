@@ -5,6 +5,7 @@ import logging
 import signal
 import socket
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from tempfile import TemporaryDirectory
@@ -70,7 +71,7 @@ class Process:
         self._orders = orders
         self._name = f"Process {orders.number}"
         self._running: asyncio.subprocess.Process | None = None
-        self._has_started = False
+        self._has_started = self._has_missed_a_reload = False
         #: It stays open for as long as the process is to live.
         self._line = socket.socket()
 
@@ -94,7 +95,7 @@ class Process:
         self._line, theirs = socket.socketpair()
         self._line.setblocking(False)
         with theirs:
-            orders = replace(self._orders, line=theirs.fileno())
+            orders = replace(self._orders, line=theirs.fileno(), is_restart=self._has_started)
             self._running = running = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-P", "-m", "metroline.processes.child"),
                 msgspec.json.encode(orders),
@@ -102,6 +103,8 @@ class Process:
                 pass_fds=[orders.line, *orders.listeners],
                 start_new_session=True,  # Ctrl-C reaches only the parent.
             )
+        if self._has_missed_a_reload:
+            self.reload()
         report = await self._report()
         if report and report.mistake and not self._has_started:
             raise UsageError(report.mistake)
@@ -122,6 +125,14 @@ class Process:
             return msgspec.json.decode(text, type=Report)
         except msgspec.DecodeError:
             return None
+
+    def reload(self) -> None:
+        """One that is starting has inherited the block on the signal, and gets it afterwards."""
+        self._has_missed_a_reload = True
+        if self._running and self._running.returncode is None:
+            with suppress(ProcessLookupError):
+                self._running.send_signal(signal.SIGHUP)
+                self._has_missed_a_reload = False
 
     async def stop(self, seconds: float) -> str | None:
         """Returns what went wrong."""
@@ -144,7 +155,17 @@ def _describe(status: int) -> str:
     return f"was ended by signal {-status}" if status < 0 else f"ended with status {status}"
 
 
+def _pass_on_hangups(processes: list[Process], loop: asyncio.AbstractEventLoop) -> None:
+    """It waits for the signal, as a handler would lift the block that the processes inherit."""
+    with suppress(RuntimeError):  # The loop has closed.
+        while signal.sigwait([signal.SIGHUP]):
+            for one in processes:
+                loop.call_soon_threadsafe(one.reload)
+
+
 async def _keep(processes: list[Process], stop_seconds: float) -> None:
+    passed = (processes, asyncio.get_running_loop())
+    threading.Thread(target=_pass_on_hangups, args=passed, name="hangups", daemon=True).start()
     told_to_stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, told_to_stop.set)

@@ -22,13 +22,12 @@ _KIND = "backlog "
 
 
 class Backlog:
-    def __init__(
-        self, control: Control, partitions: Mapping[int, RunPartition], holds: Mapping[str, Hold]
-    ) -> None:
-        """`partitions` are those that this worker owns, and `holds` shut the flows' intakes."""
+    def __init__(self, control: Control, partitions: Mapping[int, RunPartition]) -> None:
+        """`partitions` are those that this worker owns."""
         self._control = control
         self._partitions = partitions
-        self._holds = holds
+        #: They shut the flows' intakes.
+        self.holds: dict[str, Hold] = {}
         #: Each is a flow's name and a partition.
         self._full: set[tuple[str, str]] = set()
         control.listeners.append(self._on_key)
@@ -37,9 +36,13 @@ class Backlog:
         if key.startswith(_KIND):
             flow, _, partition = key.removeprefix(_KIND).rpartition(" ")
             (self._full.add if value else self._full.discard)((flow, partition))
-            if hold := self._holds.get(flow):
-                is_full = any(name == flow for name, _ in self._full)
-                hold.set("Its runs start more slowly than they come." if is_full else None)
+            if hold := self.holds.get(flow):
+                self.pace(flow, hold)
+
+    def pace(self, flow: str, hold: Hold) -> None:
+        self.holds[flow] = hold
+        is_full = any(name == flow for name, _ in self._full)
+        hold.set("Its runs start more slowly than they come." if is_full else None)
 
     async def run(self) -> None:
         await self._control.is_read.wait()

@@ -173,3 +173,13 @@ def _target(path: str | list[str], query: list[list[str]]) -> str:
         pairs = [(name, text) for name, text in query]
         path += ("&" if "?" in path else "?") + urlencode(pairs, errors="replace", quote_via=quote)
     return path if path[:1] in "/?" else f"/{path}"
+
+
+def may_call(script: ScriptSource, service: str) -> bool:
+    """One that works out a service's name may call any."""
+    for source in (script, *script.libraries):
+        code = without_comments(source.text)
+        names = [call[2] for call in _NAMED_SERVICE.finditer(code)]
+        if service in names or len(re.findall(r"\bservice\b", code)) > len(names):
+            return True
+    return False

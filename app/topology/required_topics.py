@@ -19,6 +19,7 @@ class RequiredTopics:
         for use in flow_topics(flow):
             if not use.is_optional:
                 needed[use.connection].append(use.spec)
+        self._watchers = [connections[name].topics for name in needed]
         self._needs = [
             connections[name].topics.need(
                 flow.name, specs, connections[name].health.before(flow.name)
@@ -30,6 +31,10 @@ class RequiredTopics:
     def reason(self) -> str | None:
         """Why they are not met."""
         return next(filter(None, (need.condition.reason for need in self._needs)), None)
+
+    def withdraw(self) -> None:
+        for topics, need in zip(self._watchers, self._needs, strict=True):
+            topics.forget(need)
 
     async def met(self) -> None:
         for need in self._needs:

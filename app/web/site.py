@@ -43,7 +43,7 @@ class Site:
         self, agents: Agents, application: web.Application, registries: Mapping[str, Registry]
     ) -> None:
         self._health = agents.health
-        self._flows = set(agents.flows)
+        self._flows = agents.flows.keys()
         self._console = dict(_files_in(files(__package__).joinpath("console")))
         config = agents.config
         self._peers = peers = Peers(config.id, config.web, agents.rank.address, agents.addresses)

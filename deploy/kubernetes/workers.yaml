@@ -64,9 +64,12 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: data, mountPath: /data}
+            - {name: flows, mountPath: /project/flows, readOnly: true}
             - {name: secrets, mountPath: /secrets, readOnly: true}
             - {name: tmp, mountPath: /tmp}
       volumes:
+        - name: flows  # The workers reload when it changes.
+          configMap: {name: metroline-flows}
         - name: secrets
           secret: {secretName: metroline}
         - name: tmp

@@ -1,4 +1,4 @@
-# A project as compose.yaml and the Kubernetes manifests expect it. Put in your own flows.
+# A project as compose.yaml and the Kubernetes manifests expect it. Put your own flows into flows/.
 id: orders
 data-dir: ../data
 
@@ -7,11 +7,8 @@ brokers:
     servers: ${KAFKA}
     create-topics: ${CREATE_TOPICS:false}
 
-consumers:
-  order:
-    topic: orders
-    steps:
-      - publish: {topic: accepted-orders, json: {id: "{{ json.id }}"}}
+include: ["flows/*.yaml"]
+reload-scripts: true  # Take up changed flows, such as those of a ConfigMap, with no restart.
 
 web:
   bind: ${WEB_BIND}

@@ -20,6 +20,10 @@ class Owner(NamedTuple):
 
 class Owners:
     def __init__(self, config: Config) -> None:
+        self.follow(config)
+
+    def follow(self, config: Config) -> None:
+        """Go by this configuration from now on."""
         self._config = config
         self.flows = {str(path[-1]): flow for path, flow in config.flows()}
         self._by_topic: dict[str, list[str]] = defaultdict(list)

@@ -85,10 +85,10 @@ def test_a_changed_script_is_loaded_and_a_broken_one_leaves_the_old(kafka, endpo
     app.config["reload-scripts"] = True
     worker = app.consume(topic)
     script("it's broken")
-    eventually(lambda: "The old call.js stays" in worker.log and "call.js:1" in worker.log)
+    eventually(lambda: "The reload was refused" in worker.log and "call.js:1" in worker.log)
     kafka.send(topic, "x")
     eventually(lambda: endpoint.done == ["first"])
     script("second")
-    eventually(lambda: "Reloaded call.js" in worker.log)
+    eventually(lambda: "Reloaded: flow" in worker.log)
     kafka.send(topic, "x")
     eventually(lambda: endpoint.done == ["first", "second"])

@@ -143,7 +143,7 @@ def test_a_traced_script_is_still_reloaded(kafka, app, collector):
     app.config["reload-scripts"] = True
     worker = app.consume(kafka.family())
     app.write("call.js", "function callService() {}")
-    eventually(lambda: "Reloaded call.js" in worker.log)
+    eventually(lambda: "Reloaded: flow" in worker.log)
 
 
 @pytest.mark.slow

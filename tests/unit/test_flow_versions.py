@@ -1,18 +1,11 @@
 """A flow's version follows what it does, and nothing else."""
 
-import asyncio
-
 import pytest
 
 from metroline.config.project import Project
 from metroline.connectors.resources import Resources
-from metroline.core.health import Health
 from metroline.flow.build import build_flows
-from metroline.flow.reloading import reload_scripts
 from metroline.http import Http
-
-from harness import clock
-from harness.project import load
 
 HEAD = "id: shop\nbrokers: {main: {servers: '127.0.0.1:9092'}}\n"
 SCRIPT = "function callService(context) {\n}\n"
@@ -72,19 +65,3 @@ def test_no_guess_of_a_secret_can_be_tested_against_it(version, options, monkeyp
         filled = options.replace("SECRET", secret).replace("KEPT", str(tmp_path / secret))
         versions.add(version(f"{{topic: a, steps: [{{http: {{{filled}}}}}]}}"))
     assert len(versions) == 1
-
-
-def test_it_follows_a_script_that_is_reloaded_and_not_one_that_is_refused(tmp_path):
-    _, flows = load(tmp_path, "consumers: {a: {topic: a, script: ok.js}}")
-
-    async def save_each(*texts):
-        watching, seen = asyncio.create_task(reload_scripts(flows.values(), Health())), []
-        for text in texts:
-            await asyncio.sleep(2)
-            seen.append(flows["a"].version)
-            (tmp_path / "ok.js").write_text(text)
-        watching.cancel()
-        return seen
-
-    first, refused, changed = clock.run(save_each("function (", SCRIPT + "var a;", ""))
-    assert first == refused != changed

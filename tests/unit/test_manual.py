@@ -107,7 +107,10 @@ def test_commands_and_their_options_exist(example, tmp_path, monkeypatch):
         elif example.page.name == "platforms.md":
             assert words[0] in ("cd", "mkdir", "chmod", "openssl", "docker", "kubectl")
             for file in (words[at + 1] for at, word in enumerate(words) if word == "-f"):
-                assert (ROOT / file).exists() or (ROOT / "deploy" / file).exists()
+                is_piped = file == "-" and "|" in words
+                assert is_piped or (ROOT / file).exists() or (ROOT / "deploy" / file).exists()
+        elif words[0] == "kill":
+            assert words[1] == "-HUP"
         else:
             assert words[0] in ("cd", "rm", "cat", "python3", ".", "pip", "faust", *WALKED)
 

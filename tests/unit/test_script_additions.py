@@ -72,18 +72,6 @@ def test_a_limit_that_a_library_passes_as_it_loads_names_it(step):
         step("", "", "const deep = () => deep() + 1; deep()")
 
 
-def test_a_library_that_is_changed_is_loaded_unless_it_is_wrong(step, tmp_path):
-    script = step("return word", "const word = 'old'")
-    assert tmp_path / "lib0.js" in script.files
-    (tmp_path / "lib0.js").write_text("const word = ")
-    with pytest.raises(ValueError, match=r"lib0\.js:1"):
-        script.load()
-    assert run(script).value == "old"
-    (tmp_path / "lib0.js").write_text("const word = 'new'")
-    script.load()
-    assert run(script).value == "new"
-
-
 def test_decimal_is_exact(step):
     body = """return [Decimal('0.1').plus(0.2), new Decimal('90071992547409.93').times(100),
         Decimal(2).div(3).toFixed(2), Decimal('2.345').round(2, Decimal.roundHalfEven),

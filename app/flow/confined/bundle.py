@@ -9,6 +9,8 @@ from urllib.parse import quote, unquote, urlsplit
 
 from lxml import etree
 
+from metroline.config.kept_files import to_read
+
 MOST_FILES = 200
 MOST_BYTES = 16 << 20
 _IMPORT = re.compile(
@@ -34,10 +36,10 @@ class Bundle:
         name = self.name_of(path)
         if not path.resolve().is_relative_to(self.project.resolve()):
             raise ValueError(f"{name} is outside the project's folder. Copy it there.")
-        if not path.is_file():
+        if not to_read(path).is_file():
             raise ValueError(f"there is no file {name}. An import is relative to its own file.")
         try:
-            with path.open("rb") as file:
+            with to_read(path).open("rb") as file:
                 data = file.read(MOST_BYTES + 1)
         except OSError as error:
             raise ValueError(f"{name} cannot be read: {error.strerror}.") from None

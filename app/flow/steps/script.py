@@ -11,7 +11,7 @@ from metroline.flow.step import StepContext
 from metroline.message import Message
 from metroline.scripts.file import ScriptFile
 from metroline.scripts.host import ScriptHost, Shared
-from metroline.scripts.services import ServiceCalls, check_service_names
+from metroline.scripts.services import ServiceCalls, check_service_names, may_call
 
 
 class RunScript:
@@ -29,7 +29,6 @@ class RunScript:
         self.path = options
         #: A change to any of these is a change to the script.
         self.files = (options, *settings.libraries)
-        self._uses_file = context.uses_file
         context.resources.bpms.scripts.update(self.files)
         self._name = os.path.relpath(options, context.project.folder)
         self._libraries = {
@@ -40,11 +39,11 @@ class RunScript:
         calls = ServiceCalls(self._declared, context.resources.connectors, context.services)
         bpms = context.project.config.bpms
         self._shared = Shared(calls, settings.time_zone, bpms.tenant if bpms else None)
-        self._note_files()  # Also if one is wrong, so that its mending is noticed.
-        self.load()
+        for position, path in enumerate(self.files):
+            context.uses_file(path, f"library {position}" if position else "")
+        self._file = self._load()
 
-    def load(self) -> None:
-        """If a file is no good, this raises a ValueError and the old script stays."""
+    def _load(self) -> ScriptFile:
         shared = (self._libraries, self._settings.time_zone)
         try:
             file = ScriptFile(
@@ -53,12 +52,10 @@ class RunScript:
         except (ConfigError, Failure) as error:
             raise ValueError(str(error)) from None
         check_service_names(file.source, self._declared)
-        self._file = file
-        self._note_files()
+        return file
 
-    def _note_files(self) -> None:
-        for position, path in enumerate(self.files):
-            self._uses_file(path, f"library {position}" if position else "")
+    def may_call(self, service: str) -> bool:
+        return may_call(self._file.source, service)
 
     async def run(self, message: Message, context: RunContext) -> Message:
         key = message.step_keys.get(self._key, self._key)

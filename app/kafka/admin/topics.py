@@ -29,7 +29,7 @@ LEADERLESS_SECONDS = 10.0
 SURVEY_SECONDS = 60.0
 
 
-@dataclass
+@dataclass(eq=False)
 class Need:
     who: str
     specs: Sequence[TopicSpec]
@@ -72,6 +72,10 @@ class Topics:
         )
         self._asked.set()
         return self._needs[-1]
+
+    def forget(self, need: Need) -> None:
+        self._needs.remove(need)
+        need.condition.withdraw()
 
     def starting_with(self, prefix: str) -> list[str]:
         """Topics by prefix. It bisects, as consumers ask often and there can be thousands."""
@@ -137,6 +141,7 @@ class Topics:
         self.ids, since = listing.ids, self.leaderless_since
         self.leaderless_since = {p: since.get(p, clock.monotonic()) for p in listing.leaderless}
         cleanups = await self._cleanups_of(admin, specs, listing)
+        needs = [need for need in needs if need in self._needs]
         for need in needs:
             self._warn(need, listing)
             if reason := self._shortfall(need, listing, refusals) or self._misfit(need, cleanups):

@@ -70,6 +70,7 @@ class Assignment:
         self._tasks = asyncio.TaskGroup()
         self.fetch, self.has_room = self._fetcher.add, self._fetcher.has_room
         self.commit_soon = self._commits.soon
+        self.open_soon = self._wanted.set
 
     async def run(self) -> None:
         try:
@@ -145,6 +146,15 @@ class Assignment:
         if self._closing:
             await asyncio.wait(self._closing.values())
 
+    async def drain(self, topics: Collection[str]) -> None:
+        """Close these topics' lanes, and keep the partitions. New ones open once they are read."""
+        for lane in self.lanes.values():
+            if lane.topic in topics:
+                self._close(lane)
+        # One that was lost is still draining, though it is no longer among the lanes.
+        draining = [lane for lane in self._closing if lane.topic in topics]
+        await asyncio.gather(*(lane.ended(self._drain_seconds) for lane in draining))
+
     async def commit_all(self) -> None:
         await self._commits.now(self.lanes.values())
 
@@ -155,7 +165,8 @@ class Assignment:
             await self._wanted.wait()
             began = clock.monotonic()
             closing = {lane.topic_partition for lane in self._closing}
-            ready = {tp: one for tp, one in self.pending.items() if tp not in closing}
+            read = {tp: one for tp, one in self.pending.items() if self._is_read(tp)}
+            ready = {tp: one for tp, one in read.items() if tp not in closing}
             if ready and not self._is_suspended and (admin := self._topics.admin):
                 latest = {t: r.latest for t, r in self._readings.items() if r.latest is not None}
                 owner = self._commits.owner
@@ -166,11 +177,15 @@ class Assignment:
                         if began - one.since > PATIENCE_SECONDS:
                             text = f"Cannot find the offsets of {self._about}: {describe(error)}."
                             one.condition.report(text)
-            if self.pending:
-                waited = began - max(one.since for one in self.pending.values())
+            if sinces := [one.since for tp, one in self.pending.items() if self._is_read(tp)]:
+                waited = began - max(sinces)
                 await asyncio.sleep(min(max(waited / 10, 0.02), RETRY_SECONDS))
             else:
                 self._wanted.clear()
+
+    def _is_read(self, topic_partition: TopicPartition) -> bool:
+        """During a reload, the group gives partitions for which there is no agent."""
+        return topic_partition.topic in self._readings
 
     def _open(
         self,
@@ -192,7 +207,10 @@ class Assignment:
                 self._tasks.create_task(_resolve_if_it_lasts(lane))
             else:
                 lane.condition.resolve()
-            lane.open(self._readings[tp.topic].serve)
+            if self._is_read(tp):
+                lane.open(self._readings[tp.topic].serve)
+            else:
+                self._close(lane)
 
     def _close(
         self, lane: Lane, pause: float = 0, mend: Callable[[Position], Position] | None = None
@@ -209,6 +227,8 @@ class Assignment:
         await lane.close(self._drain_seconds)
         if self.lanes.get(tp) is lane:
             await lane.save_bookmarks()
+            if tp in self._topic_partitions and not (self._is_read(tp) or self._is_suspended):
+                await self._commits.now([lane])  # Its next lane may be long in coming.
         deadline = clock.monotonic() + pause
         while tp in self._topic_partitions and (self._is_suspended or clock.monotonic() < deadline):
             await asyncio.sleep(0.05)

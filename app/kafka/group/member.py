@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -64,6 +64,10 @@ class Member(mode.Service):
         self._health = health
         self._joining = health.condition(f"Joining {self._about}.")
         self._readings: dict[str, Reading] = {}
+        #: With the topics whose agent is being replaced, so that doing so causes no rebalance.
+        self._subscription: set[str] = set()
+        #: Those whose end is being looked up.
+        self._coming: set[str] = set()
         self._sources: set[str] = set()
         self._tables: set[str] = set()
         self._topics_changed = asyncio.Event()
@@ -82,11 +86,41 @@ class Member(mode.Service):
         if topic in self._readings:
             raise ValueError(f"{topic} already has an agent; a second one needs its own group")
         # Looked up before the group is joined, so that nothing written from now on is skipped.
-        latest = await self._ends_of(topic) if reset == "latest" else None
+        self._coming.add(topic)
+        try:
+            latest = await self._ends_of(topic) if reset == "latest" else None
+        finally:
+            self._coming.discard(topic)
         self._readings[topic] = Reading(serve, latest)
         self._sources.update([topic] if reset else [])
         self._tables.update([topic] if is_table else [])
-        self._topics_changed.set()
+        if topic not in self._subscription:
+            self._subscription.add(topic)
+            self._topics_changed.set()
+        if self._assignment:
+            self._assignment.open_soon()
+
+    async def stop_reading(self, topics: Collection[str]) -> None:
+        """Drain their lanes. Their partitions stay with this worker until `unsubscribe_unread`."""
+        for topic in topics:
+            self._readings.pop(topic, None)
+        await self.restart_lanes(topics)
+
+    async def restart_lanes(self, topics: Collection[str]) -> None:
+        if self._assignment:
+            await self._assignment.drain(topics)
+
+    @property
+    def is_deserted(self) -> bool:
+        """True if it has had agents, and has none now."""
+        return bool(self._subscription) and not (self._readings or self._coming)
+
+    def unsubscribe_unread(self) -> None:
+        """The workers that still read those topics get their partitions."""
+        if self._readings and (unread := self._subscription - self._readings.keys() - self._coming):
+            self._subscription -= unread
+            self._sources -= unread
+            self._topics_changed.set()
 
     async def _ends_of(self, topic: str) -> Latest:
         with self._health.condition(f"Looking for the end of {topic}.") as condition:
@@ -116,6 +150,7 @@ class Member(mode.Service):
             await asyncio.wait([self._staying], timeout=LEAVE_SECONDS)
         self._staying.cancel()
         await asyncio.wait([self._staying])
+        self._joining.withdraw()
 
     async def _stay(self) -> None:
         await self._topics_changed.wait()
@@ -182,7 +217,7 @@ class Member(mode.Service):
     async def _subscribe(self) -> None:
         while True:
             self._topics_changed.clear()
-            await self._membership.subscribe(list(self._readings))
+            await self._membership.subscribe(list(self._subscription))
             await self._topics_changed.wait()
             await asyncio.sleep(GATHER_SECONDS)
 
@@ -209,6 +244,7 @@ class Member(mode.Service):
             self._readings[tp.topic].latest
             or (tp.topic in self._tables and not pending.condition.reason)
             for tp, pending in assignment.pending.items()
+            if tp.topic in self._readings
         )
 
     async def _find_peers(self) -> None:

@@ -9,6 +9,7 @@ from metroline.agents.dead_letters import DeadLetters
 from metroline.agents.table import Table
 from metroline.cluster.peers import Peers
 from metroline.cluster.questions import Asker, Question
+from metroline.connectors.registry.registry import Registry
 from metroline.core import clock
 from metroline.operations.find.cpu_budget import CpuBudget
 from metroline.operations.find.holding import HELD_SECONDS, Holding, holding_in, key_registries
@@ -40,7 +41,6 @@ class LocalSearch:
     ) -> None:
         self._flows = flows
         self._letters = letters
-        self._registries = {r for agent in flows.values() for r in key_registries(agent)}
         peers.answer(HOLDING, self._holding)
         peers.answer_for(letters.table, LETTERS_OF_KEY, self._letters_of_key)
         peers.answer_for(letters.table, LETTERS_OF_MESSAGES, self._letters_of_messages)
@@ -51,6 +51,10 @@ class LocalSearch:
     @property
     def _key_formats(self) -> set[str]:
         return {agent.settings.key_format for agent in self._flows.values()}
+
+    @property
+    def _registries(self) -> set[Registry]:
+        return {one for agent in self._flows.values() for one in key_registries(agent)}
 
     async def _holding(self, _: Asker, key: str) -> dict[str, Holding]:
         wanted, budget = Wanted(key, self._key_formats), CpuBudget(HELD_SECONDS)

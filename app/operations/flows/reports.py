@@ -1,7 +1,7 @@
 """What one worker knows of its flows. Metrics read it, and so does any worker that is asked."""
 
 import asyncio
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
@@ -62,17 +62,19 @@ class Reporter:
     def __init__(self, flows: FlowAgents, health: Health, peers: Peers) -> None:
         self._flows = flows
         self._health = health
-        self._samples = {name: deque[Sample](maxlen=SAMPLES) for name in flows}
+        self._samples: dict[str, deque[Sample]] = defaultdict(lambda: deque(maxlen=SAMPLES))
         #: By flow, since when it has had attempts running, and has ended none.
         self._silent_since: dict[str, float] = {}
         peers.answer(REPORT, self._local_report)
 
     async def keep_history(self) -> None:
         """Every worker samples at the same moments, so that their samples can be added up."""
-        before, stretches = dict.fromkeys(self._flows, (0, 0)), dict.fromkeys(self._flows, 0)
+        before: dict[str, tuple[int, int]] = {}
+        stretches: dict[str, int] = defaultdict(int)
         while True:
             await asyncio.sleep(SAMPLE_SECONDS - clock.time() % SAMPLE_SECONDS + 0.01)
             number = int(clock.time() // SAMPLE_SECONDS)
+            before = {name: before.get(name, (0, 0)) for name in self._flows}  # They can change.
             for name, agent in self._flows.items():
                 outcomes, (handled, failed) = agent.flow.stats.outcomes, before[name]
                 ended_well = outcomes["handled"] + outcomes["cancelled"]

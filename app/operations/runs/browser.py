@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Mapping
 from typing import Annotated
 
 import msgspec
@@ -9,7 +10,7 @@ import msgspec
 from metroline.agents.table import Table
 from metroline.cluster.peers import TIMEOUT_SECONDS, Peers
 from metroline.cluster.questions import Asker, Question
-from metroline.config.model import Config
+from metroline.flow.flow import Flow
 from metroline.operations.errors import NotFound
 from metroline.operations.letters import SEARCH_SECONDS
 from metroline.operations.paging import Asked, Page, Paged, Words, from_owner, page_of, wholeness
@@ -58,15 +59,17 @@ def parse_id(text: str) -> bytes | None:
 
 
 class RunBrowser:
-    def __init__(self, table: Table, config: Config, peers: Peers) -> None:
+    def __init__(self, table: Table, consumers: Mapping[str, Flow], peers: Peers) -> None:
         self._table = table
         self._peers = peers
-        self._with_values = {
-            name for name, one in config.all_consumers.items() if one.history.values
-        }
+        self._consumers = consumers
         peers.answer_for(table, LIST, self._local_list)
         peers.answer_for(table, ONE, self._local_one)
         peers.answer_for(table, COUNTS, self._local_counts)
+
+    def _keeps_values(self, name: str) -> bool:
+        flow = self._consumers.get(name)
+        return flow is not None and flow.config.all_consumers[name].history.values
 
     @property
     def table(self) -> Table:
@@ -99,7 +102,7 @@ class RunBrowser:
 
     async def _local_one(self, partitions: list[int], id: bytes) -> WholeRun | None:
         store = self.table.stores[partitions[0]]
-        if (whole := view.whole_run(store, id)) and whole.flow in self._with_values:
+        if (whole := view.whole_run(store, id)) and self._keeps_values(whole.flow):
             whole.vars = variables_of(search.journal_of(store, id))
         return whole
 
