@@ -25,9 +25,13 @@ _FIELD = re.compile(
 
 
 def remember_credentials(url: URL, headers: Mapping[str, str], body: bytes | None) -> None:
+    remember("requests", credentials_of(url, headers, body), MOST_REQUESTS)
+
+
+def credentials_of(url: URL, headers: Mapping[str, str], body: bytes | None) -> list[Secret]:
     found = [one for name, value in headers.items() for one in of_header(name, value)]
     found += [*of_url(url), *_of_body(body or b"")]
-    remember("requests", found[:MOST_PER_REQUEST], MOST_REQUESTS)
+    return found[:MOST_PER_REQUEST]
 
 
 def _of_body(body: bytes) -> Iterator[Secret]:

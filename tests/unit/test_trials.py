@@ -196,6 +196,7 @@ def test_a_durable_flow_sleeps_waits_and_undoes(project):
     done = try_(*bank, *stubs("lines.replies={json: {ok: true}}"), "--save-case", "case.yaml")
     assert 'value: {"id":"R-1"}' in done.stdout and done.stdout.count("nap") == 1
     assert (done.exit_code, failures()) == (0, [])
+    assert re.findall(r"set vars\.(\w+)", done.stdout) == ["held", "reply"]
     undone = try_(*bank, *stubs("lines.replies={json: {ok: false}}")).stdout
     assert "undo of reserve: release" in undone and "/release/R-1" in undone
     assert "no answer has come" in try_(*bank, *stubs("lines.replies=timeout")).stdout
@@ -237,6 +238,25 @@ def test_no_secret_and_no_control_character_is_shown_or_saved(project, tmp_path,
         assert "would become a dead letter" in shown and shown.replace("\n", "").isprintable()
         shown += (tmp_path / "case.yaml").read_text()
         assert [one for one in (token, secret, "literal", "in-the-file") if one in shown] == []
+
+
+@pytest.mark.parametrize(
+    "reply", ["{json: {access_token: %s}}", """{body: '{"access_token": "%s"}'}"""]
+)
+def test_a_token_in_an_answer_is_hidden_though_no_request_uses_it(project, tmp_path, reply):
+    project(one_flow({"http": {"url": "http://a.test/", "save-as": "login"}}, {"reject": "no"}))
+    answer = stubs(f"http={reply % 'fetched-t0ken'}")
+    shown = try_("f", "--value", "1", *answer, "--save-case", "case.yaml").output
+    shown += (tmp_path / "case.yaml").read_text()
+    assert shown.count("access_token") == 3 and "t0ken" not in shown
+
+
+def test_the_first_requests_credential_stays_hidden_after_many_others(project):
+    call = {"url": "http://a.test/", "headers": {"X-Signature": "signed-{{ json }}-x"}}
+    steps = [{"http": call}, {"log": "signed-{{ json }}-x"}]
+    project(one_flow({"split": {"json": "json", "steps": steps}}))
+    shown = try_("f", "--value", str(list(range(40))), *stubs("http=200")).stdout
+    assert shown.count("logged: ***") == 40
 
 
 def test_a_python_step_runs_only_when_asked_and_never_for_a_worker(project, tmp_path):

@@ -26,6 +26,10 @@ class HttpStub(Stub):
     headers: dict[str, str] = Field(default_factory=dict)
     json_: Annotated[Json, Field(alias="json")] = None
 
+    @property
+    def content(self) -> bytes:
+        return write_json(self.json_) if "json_" in self.model_fields_set else self.body.encode()
+
 
 class CaseHttp:
     def __init__(self, case: Stubbing, answers: Answers[HttpStub]) -> None:
@@ -43,9 +47,7 @@ class CaseHttp:
         if stub.status == "no-answer":
             raise NoReply(f"{url.origin()} has not answered")
         request.note_status(int(stub.status))
-        is_json = "json_" in stub.model_fields_set
-        content = write_json(stub.json_) if is_json else stub.body.encode()
-        return Reply(int(stub.status), content, "utf-8", CIMultiDict(stub.headers))
+        return Reply(int(stub.status), stub.content, "utf-8", CIMultiDict(stub.headers))
 
 
 class CaseService(Service):

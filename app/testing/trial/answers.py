@@ -106,7 +106,10 @@ class _TrialAnswers(Answers[Any]):
             trial.unstubbed.append(call)
             raise Failure(f"{call} has no answer")
         read = getattr(read_stubs({key: {name: stub} if name else stub}), key)
-        return read[name] if name else read
+        answer = read[name] if name else read
+        if noted.kind == "request":
+            noted.reply_headers, noted.reply_body = dict(answer.headers), answer.content
+        return answer
 
     def _call_of(self, call: str, entry: Entry) -> Call:
         """A stand-in notes what it is asked just before it looks for the answer."""

@@ -33,6 +33,9 @@ class Call:
     body: Any = None
     headers: dict[str, str] = field(default_factory=dict)
     answer: Reply | None = None
+    #: Of the answer to a request.
+    reply_headers: dict[str, str] = field(default_factory=dict)
+    reply_body: bytes | None = None
     #: Its key under `stubs`, if it has found no answer.
     stub: str | None = None
 
@@ -103,6 +106,8 @@ class Recorder(logging.Handler):
         """A step that has waited runs again when it is woken, and so do those around it."""
         entry = Entry(stage, place, message)
         if woken := self._waiting.pop((stage.number, entry.part), None):
+            if not stage.branches:  # Its `vars` were read back, and would all seem to be new.
+                woken.got = message
             return woken
         if len(self._first) < MOST_STEPS // 2:
             self._first.append(entry)

@@ -19,7 +19,7 @@ from metroline.config.escaping import escape_variables
 from metroline.config.flows import FlowSettings
 from metroline.config.project import Project
 from metroline.core.errors import CommandFailed, Failure
-from metroline.core.redaction import redact
+from metroline.core.redaction import redact, redact_echo
 from metroline.formats import charsets
 from metroline.formats.documents import read_json, write_json
 from metroline.kafka.retry_headers import users_own
@@ -112,7 +112,16 @@ def _stubs(tried: Tried, given: dict[str, Any]) -> dict[str, Any]:
     for (key, name), recalled in tried.recalled.items():
         every = [*(written_for(given, (key, name)) or ()), *recalled]
         stubs[key] = {**(stubs.get(key) or {}), name: every} if name else every
-    return stubs
+    return {key: _without_secrets(one) for key, one in stubs.items()}
+
+
+def _without_secrets(answer: Any) -> Any:
+    """An answer is another system's words, so all that the trial has hidden is hidden here too."""
+    if isinstance(answer, dict):
+        return {key: _without_secrets(one) for key, one in answer.items()}
+    if isinstance(answer, list):
+        return list(map(_without_secrets, answer))
+    return redact_echo(answer) if isinstance(answer, str) else answer
 
 
 def _send(tried: Tried) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """From what was recorded to texts, with the secrets taken out before any text is cut."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -11,10 +11,10 @@ from yarl import URL
 from metroline.config.secrets import is_secret_name
 from metroline.connectors.registry.registry import KEY, id_of
 from metroline.core.errors import Failure
-from metroline.core.redaction import HIDDEN, redact_echo
+from metroline.core.redaction import HIDDEN, Secret, redact_echo, remember
 from metroline.core.secret_references import SecretReferences
 from metroline.formats.documents import write_json
-from metroline.http.credentials import remember_credentials
+from metroline.http.credentials import credentials_of
 from metroline.http.replies import SavedReply
 from metroline.kafka.retry_headers import seen_by_steps
 from metroline.message import Message
@@ -56,11 +56,7 @@ class Showing:
         return None if content is None else self.text(content)
 
     async def steps(self, entries: Sequence[Entry]) -> list[TriedStep]:
-        for sent in (sent for entry in entries for sent in entry.sends):
-            if isinstance(sent, Call) and sent.kind == "request":
-                # A token that the flow has fetched is in no setting, and is known only from here.
-                url = URL(sent.target.partition(" ")[2], encoded=True)
-                remember_credentials(url, sent.headers, sent.body)
+        remember("trial", _credentials(entries))
         # Backwards, so that the step that has failed is not the one whose texts are short.
         return [await self._step(entry) for entry in reversed(entries)][::-1]
 
@@ -149,6 +145,15 @@ class Showing:
         if isinstance(command, Carrier):
             content = self._seen(command.key, command.value, load_headers(command.headers))
         return Unsent("metro", self.text(", ".join(words)), content)
+
+
+def _credentials(entries: Sequence[Entry]) -> Iterator[Secret]:
+    """A token that the flow has fetched is in no setting, and is known only from its calls."""
+    for sent in (sent for entry in entries for sent in entry.sends):
+        if isinstance(sent, Call) and sent.kind == "request":
+            url = URL(sent.target.partition(" ")[2], encoded=True)
+            yield from credentials_of(url, sent.headers, sent.body)
+            yield from credentials_of(URL(), sent.reply_headers, sent.reply_body)
 
 
 def _variable(value: Any) -> str:
