@@ -7,6 +7,7 @@ import threading
 from collections import Counter
 
 import pytest
+from aiohttp import web
 
 from harness.waiting import eventually
 
@@ -152,3 +153,90 @@ def test_processes_reload_together_and_one_that_restarts_runs_what_the_others_do
     assert {one.path for one in endpoint.calls} == {"/2"}
     assert "unlike the others" not in worker.log
     worker.stop()
+
+
+@pytest.mark.slow
+def test_what_waits_or_is_half_done_goes_on_in_the_next_version(kafka, endpoint, app):
+    topics = {name: kafka.family(2) for name in ("down", "split", "held", "sleeps", "slow")}
+    app.with_tables().config["services"] = {
+        "crm": {"url": endpoint.url, "outage": False},
+        "erp": {"url": endpoint.url, "outage": {"probe-every": "300ms"}},
+    }
+    app.broker["offset-reset"] = "earliest"
+    is_up = threading.Event()
+
+    async def erp(request, call):
+        call.status = 204 if is_up.is_set() else 503
+        return web.Response(status=call.status)
+
+    endpoint.routes |= {"/erp/1": erp, "/erp/2": erp}
+
+    def flows(number):
+        call = calling("", f"/{number}")["steps"][0]
+        late = {"keep-order": True, "initial-interval": "1h", "max-interval": "1h"}
+        steps = {
+            "down": [{"name": "call", "http": {"service": "erp", "path": f"/erp/{number}"}}],
+            "split": [{"split": {"lines": True, "steps": [call]}}],
+            "sleeps": [call | {"name": "first"}, {"name": "nap", "sleep": "1h"}, call],
+            "held": [call],
+            "slow": [call],
+        }
+        made = {name: {"topic": topics[name], "steps": its} for name, its in steps.items()}
+        made["held"]["retry"] = late
+        made["sleeps"]["durable"] = made["slow"]["durable"] = True
+        return made
+
+    def config(number, *without):
+        kept = {name: one for name, one in flows(number).items() if name not in without}
+        return app.config | {"consumers": kept}
+
+    worker = app.start(consumers=flows(1))
+    endpoint.held |= {"part 2", "slow"}
+    endpoint.fail("held", times=1)
+    outage = [f"down {number}" for number in range(12)]
+    kafka.send(topics["down"], *outage, keys=12)
+    kafka.send(topics["split"], "part 1\npart 2\npart 3")
+    kafka.send(topics["held"], "held", "behind", key="stuck")
+    kafka.send(topics["sleeps"], "run", key="run")
+    kafka.send(topics["slow"], "slow", key="slow")
+    eventually(lambda: {"part 2", "held", "run", "slow"} <= set(endpoint.values))
+    eventually(lambda: worker.service("erp")["state"] == "down")
+
+    # The second signal and another worker come while the first reload waits for a split and a run.
+    version = worker.flow("down")["version"]
+    save(worker, config(3, "held", "sleeps"))
+    worker.process.send_signal(signal.SIGHUP)
+    other = app.start(ready=False, consumers=flows(2))
+    save(worker, config(2, "held", "sleeps"))
+    for _ in range(2):
+        worker.process.send_signal(signal.SIGHUP)
+    eventually(lambda: len(kafka.members(app.id)) == 2)
+    assert worker.flow("down")["version"] == version
+    endpoint.held.clear()
+    eventually(lambda: worker.flow("down")["version"] == other.flow("down")["version"])
+    reload([other], config(2, "held", "sleeps"))
+    eventually(lambda: not kafka.owners(app.id, topics["held"]) and kafka.members(app.id))
+    for path in ("/api/flows", "/api/runs", "/api/services", "/metrics", "/readyz"):
+        assert worker.get(path).ok
+    kafka.send(topics["held"], "last", key="stuck")
+
+    reload([worker, other], config(2))
+    is_up.set()
+    eventually(lambda: set(outage) <= set(endpoint.done))
+    assert not {"held", "behind", "last"} & set(endpoint.done)
+    assert worker.post("/api/flows/held/retry", {"all": True}).ok
+    (run,) = eventually(lambda: worker.items("/api/runs", flow="sleeps"))
+    eventually(lambda: worker.post(f"/api/runs/{run['id']}/resume", {}).ok)
+    parts = ["part 1", "part 2", "part 3"]
+    expected = Counter([*outage, *parts, "held", "behind", "last", "run", "run", "slow"])
+    eventually(lambda: not expected - Counter(endpoint.done), 25)
+    app.drain(*topics.values())
+    assert Counter(endpoint.done) == expected
+    in_order = ["held", "behind", "last"]
+    assert [one for one in endpoint.done if one in in_order] == in_order
+    assert [one.path for one in endpoint.calls_of("run")] == ["/1", "/2"]
+    worker.await_letters(0)
+    for one in (worker, other):
+        one.await_ready()
+    for one in (worker, other):
+        one.stop()

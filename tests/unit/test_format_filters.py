@@ -29,6 +29,7 @@ def render(expression, message=EMPTY):
         ("'AA==' | b64decimal(2)", "0.00"),
         ("-1 | int | format_time(unit='days')", "1969-12-31"),
         ("21915 | format_time('%d.%m.%Y', 'America/Chicago', unit='days')", "01.01.2030"),
+        ("(-719162) | format_time('%d.%m.%Y %%Y', unit='days')", "01.01.0001 %Y"),
         ("1893456000.25 | format_time(unit='seconds')", "2030-01-01T00:00:00.250Z"),
         ("(-1) | format_time(unit='nanos')", "1969-12-31T23:59:59.999999999Z"),
         ("45296000000 | format_time('%H:%M:%S', unit='micros')", "12:34:56"),
@@ -83,6 +84,10 @@ def test_is_refused_at_load(expression, words):
     [
         ("1999 | b64decimal(2)", "was given a number"),
         ("'19.99' | b64decimal(2)", "not base64"),
+        ("'199' | b64decimal(0)", "decimal.handling.mode"),
+        ("'-199' | b64decimal(0)", "not base64"),
+        ("'NaN' | b64decimal(2)", "not base64"),
+        ("'__debezium_unavailable_value' | b64decimal(2)", "not base64"),
         ("'B88=' | b64decimal", "needs the column's scale"),
         ("('f' * 9000) | b64decimal(2)", "more than 1,000 digits"),
         ("'{' | fromjson", "what fromjson is given is not JSON"),

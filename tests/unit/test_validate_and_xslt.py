@@ -51,7 +51,7 @@ def build(tmp_path):
     def build(kind, files):
         for name, text in files.items():
             (path := tmp_path / "my żółć" / name).parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(text, encoding="utf-8")
+            path.write_bytes(text if isinstance(text, bytes) else text.encode())
         main = next(iter(files))
         step = {kind: main} if kind == "xslt" else {"validate": {kind: main}}
         text = f"consumers: {{c: {{topic: t, steps: [{json.dumps(step)}]}}}}"
@@ -144,6 +144,29 @@ def test_a_stylesheet_imports_and_writes_as_its_output_says(build, output, data)
     assert "żółć" in made.value
 
 
+def test_an_include_that_a_stylesheet_writes_is_no_import(build):
+    body = '<a xmlns:xi="urn:xi"><xi:include href="{name(*)} ż"/><import href="a\\b"/></a>'
+    [made] = run(build("xslt", {"a.xsl": sheet(body, '<xsl:output encoding="utf-8"/>')}), "<b/>")
+    assert '<xi:include href="b ż"/><import href="a\\b"/>' in made.value
+
+
+def test_an_import_is_named_in_the_encoding_of_its_file(build, tmp_path):
+    build("xslt", {"ż ó.xsl": sheet("<b/>")})
+    main = sheet("<xsl:apply-imports/>", '<xsl:import href="ż ó.xsl"/>')
+    main = f'<?xml version="1.0" encoding="windows-1250"?>{main}'.encode("cp1250")
+    assert "<b/>" in run(build("xslt", {"a.xsl": main}), "<a/>")[0].value
+
+
+def test_text_that_its_encoding_lacks_fails_and_is_not_written_as_a_reference(build):
+    top = '<xsl:output method="text" encoding="windows-1250"/>'
+    step = build("xslt", {"a.xsl": sheet('<xsl:value-of select="."/>', top)})
+    bad, good = run(step, "<a>Muñoz</a>", "<a>żółć &amp;#38;</a>")
+    assert (bad.type, bad.retryable) == ("XsltFailed", False)
+    assert "ñ" in bad.message
+    assert "ñ" not in bad.discreet
+    assert good.value == "żółć &#38;"
+
+
 def test_a_stylesheet_that_misbehaves_fails_only_its_message(build, tmp_path):
     (secret := tmp_path / "other.xml").write_text("<a>private</a>")
     with socket.create_server(("127.0.0.1", 0)) as server:
@@ -201,6 +224,11 @@ def importing(place):
         ("xslt", sheet('<xsl:value-of select="1 to 3"/>', version="2.0"), "main is XSLT 2.0"),
         ("xslt", sheet(top='<xsl:include href="newer"/>'), "newer is XSLT 3.0"),
         ("xslt", sheet('<xsl:value-of select="1 +"/>'), "main:3: .*select"),
+        ("xslt", "\n\n" + sheet('<xsl:value-of select="1 +"/>'), "main:5: "),
+        ("xslt", '\n<?xml version="1.0"?>\n' + sheet('<xsl:if test="+"/>'), "main:5: "),
+        ("xslt", sheet('<xsl:for-each-group select="*"/>'), "main:3: .* no xsl:for-each-group"),
+        ("xslt", sheet('<a><xsl:attribute name="b" select="1"/></a>'), "no select on xsl:attr"),
+        ("xslt", sheet('<xsl:value-of select="*" separator=","/>'), "no separator on"),
         ("xslt", sheet(top='<xsl:import href="../outside"/>'), "outside the project"),
         ("xslt", sheet(top='<xsl:import href="link"/>'), "link is outside the project"),
         ("xslt", '<!DOCTYPE a [<!ENTITY e SYSTEM "../outside">]>' + sheet("&e;"), "outside the"),

@@ -10,13 +10,15 @@ from urllib.parse import quote, unquote, urlsplit
 from lxml import etree
 
 from metroline.config.kept_files import to_read
+from metroline.formats import charsets
 
 MOST_FILES = 200
 MOST_BYTES = 16 << 20
-_IMPORT = re.compile(
-    rb"""(<(?:\w+:)?(?:import|include|redefine)\s[^<>]*?(?:schemaLocation|href)\s*=\s*)"""
+_IMPORT = (
+    rb"""(<%b(?:import|include|redefine)\s[^<>]*?(?:schemaLocation|href)\s*=\s*)"""
     rb"""(["'])([^<>]*?)\2"""
 )
+_LATE_DECLARATION = re.compile(rb"\A(\s+)(<\?xml\s[^>]*>)")
 
 
 @dataclass
@@ -66,14 +68,32 @@ def path_of(url: str) -> Path:
     return Path(normpath(unquote(address.path)))
 
 
+def _declaration_first(data: bytes) -> bytes:
+    """XML allows nothing before it. The lines that stood there still count, for an error's."""
+    return _LATE_DECLARATION.sub(rb"\2\1", data)
+
+
+def skim(data: bytes) -> Any:
+    """The root of as much as can be read, or None. It opens no other file."""
+    parser = etree.XMLParser(resolve_entities=False, recover=True)
+    return etree.fromstring(_declaration_first(data) or b"<", parser)
+
+
 def with_valid_imports(data: bytes) -> bytes:
     """libxml2 silently skips an import whose path has a space or a backslash, as on Windows."""
+    if (root := skim(data)) is None:
+        return data
+    encoding = charsets.codec(root.getroottree().docinfo.encoding or "utf-8") or "utf-8"
 
     def as_address(found: re.Match[bytes]) -> bytes:
-        path = quote(found[3].strip().replace(b"\\", b"/"), safe="/:%#?&;=@")
-        return found[1] + found[2] + path.encode() + found[2]
+        written = found[3].decode(encoding, "replace").strip().replace("\\", "/")
+        return found[1] + found[2] + quote(written, safe="/:%#?&;=@").encode() + found[2]
 
-    return _IMPORT.sub(as_address, data.lstrip())
+    if not str(root.tag).endswith(("}schema", "}stylesheet", "}transform")):
+        return _declaration_first(data)
+    # An element with another prefix than the root's, as xi:include, is a stylesheet's output.
+    prefix = re.escape(f"{root.prefix}:" if root.prefix else "").encode()
+    return re.sub(_IMPORT % prefix, as_address, _declaration_first(data))
 
 
 class XmlImports(etree.Resolver):

@@ -1,5 +1,6 @@
 """XSLT 1.0 with EXSLT, by libxslt."""
 
+import re
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,12 +9,12 @@ from urllib.parse import urljoin
 from lxml import etree
 
 from metroline.core.errors import Failure
-from metroline.flow.confined.bundle import Bundle, XmlImports, path_of, with_valid_imports
+from metroline.flow.confined.bundle import Bundle, XmlImports, path_of, skim, with_valid_imports
 from metroline.flow.confined.program import Verdicts
+from metroline.flow.confined.xslt_version import XSL, refuse_a_later_version
 from metroline.formats import charsets
 from metroline.formats.documents import Xml
 
-_XSL = "{http://www.w3.org/1999/XSL/Transform}"
 #: By libxslt's words. These causes quote nothing of the value, so the log may have them.
 _CAUSES = {
     "rights for": "it reads or writes a file or an address, which no stylesheet may do. Put a "
@@ -32,11 +33,12 @@ class Xslt:
             self._transform = XmlImports(bundle).compile(build)
         finally:  # A later version explains any other error.
             for path, data in bundle.files.items():
-                _refuse_a_later_version(bundle.name_of(path), data)
-        declared = _output_encoding(bundle, bundle.main) or "utf-8"
+                refuse_a_later_version(bundle.name_of(path), data)
+        declared = _output(bundle, bundle.main, "encoding") or "utf-8"
         if not (encoding := charsets.codec(declared)):
             raise ValueError(f"{self._name} has an unknown encoding in xsl:output: {declared}.")
         self._encoding = encoding
+        self._is_text = _output(bundle, bundle.main, "method") == "text"
 
     def parse(self, content: str | bytes | None) -> Any:
         return Xml(content, {}).tree
@@ -47,7 +49,21 @@ class Xslt:
             result = self._transform(document)
         except etree.XSLTApplyError as error:
             raise self._failure(error) from None
-        return bytes(result), self._encoding
+        data = bytes(result)
+        if self._is_text:
+            self._refuse_lost_characters(data)
+        return data, self._encoding
+
+    def _refuse_lost_characters(self, data: bytes) -> None:
+        """libxml2 writes what the encoding lacks as &#241;, which in plain text is no letter."""
+        for number in map(int, re.findall(rb"&#([0-9]{3,6});", data)):
+            character = chr(number)
+            if not 0xD800 <= number < 0xE000 and not character.encode(self._encoding, "ignore"):
+                summary = (
+                    f"{self._name} wrote a character that {self._encoding} does not have. Replace "
+                    "it with translate(), or give xsl:output another encoding"
+                )
+                raise _failed(summary, f"{character}, U+{number:04X}")
 
     def _failure(self, error: Exception) -> Failure:
         entries = list(self._transform.error_log)
@@ -56,36 +72,23 @@ class Xslt:
         words = known[0][0] if known else "; ".join(dict.fromkeys(texts[-8:]))
         line = next((f" at line {one.line}" for one in entries if one.line > 0), "")
         cause = f": {known[0][1]}" if known else ""
-        summary = f"{self._name} failed{line}{cause}"
-        failure = Failure(f"{summary} ({(words or str(error))[:_MOST_WORDS]})", type="XsltFailed")
-        failure.discreet = summary
-        return failure
+        return _failed(f"{self._name} failed{line}{cause}", words or str(error))
 
 
-def _skim(data: bytes) -> Any:
-    parser = etree.XMLParser(resolve_entities=False, recover=True)
-    return etree.fromstring(with_valid_imports(data) or b"<", parser)
+def _failed(summary: str, words: str) -> Failure:
+    """The `words` can quote the value."""
+    failure = Failure(f"{summary} ({words[:_MOST_WORDS]})", type="XsltFailed")
+    failure.discreet = summary
+    return failure
 
 
-def _output_encoding(bundle: Bundle, path: Path) -> str | None:
-    """lxml cannot tell that of a result with no root. Imports stand first, and the last wins."""
-    tags = (f"{_XSL}{name}" for name in ("output", "import", "include"))
-    for one in _skim(bundle.read(path)).iterchildren(*tags, reversed=True):
-        encoding: str | None = one.get("encoding")
+def _output(bundle: Bundle, path: Path, attribute: str) -> str | None:
+    """lxml cannot tell it of a result with no root. Imports stand first, and the last wins."""
+    tags = (f"{XSL}{name}" for name in ("output", "import", "include"))
+    for one in skim(with_valid_imports(bundle.read(path))).iterchildren(*tags, reversed=True):
+        setting: str | None = one.get(attribute)
         if address := one.get("href"):
-            encoding = _output_encoding(bundle, path_of(urljoin(path.as_uri(), address)))
-        if encoding:
-            return encoding
+            setting = _output(bundle, path_of(urljoin(path.as_uri(), address)), attribute)
+        if setting:
+            return setting
     return None
-
-
-def _refuse_a_later_version(name: str, data: bytes) -> None:
-    """libxslt would run what it knows of it, and silently leave out the rest."""
-    if (root := _skim(data)) is None:
-        return
-    version = root.get("version" if str(root.tag).startswith(_XSL) else f"{_XSL}version", "1")
-    if version.strip().partition(".")[0] != "1":
-        raise ValueError(
-            f"{name} is XSLT {version}, and only XSLT 1.0 with EXSLT can be run. If it uses "
-            'nothing newer, write version="1.0". Otherwise rewrite those parts.'
-        )

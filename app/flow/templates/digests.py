@@ -26,17 +26,17 @@ def b64encode(value: Any) -> str:
     return base64.b64encode(_bytes_of(value, "b64encode")).decode()
 
 
-def _from_base64(value: Any, filter: str) -> bytes:
+def _from_base64(value: Any) -> bytes:
     """Also as mail and URLs have it: in lines, with - and _, or with no padding."""
-    data = b"".join(_bytes_of(value, filter).split()).rstrip(b"=")
+    data = b"".join(_bytes_of(value, "b64decode").split()).rstrip(b"=")
     try:
         return base64.b64decode(data + b"=" * (-len(data) % 4), b"-_", validate=True)
     except ValueError:
-        raise TemplateFailed(f"{filter} was given what is not base64") from None
+        raise TemplateFailed("b64decode was given what is not base64") from None
 
 
 def b64decode(value: Any, encoding: str = "utf-8") -> str:
-    decoded = _from_base64(value, "b64decode")
+    decoded = _from_base64(value)
     try:
         return charsets.read(decoded, encoding)
     except (UnicodeError, LookupError):
@@ -59,7 +59,14 @@ def b64decimal(value: Any, scale: Any = None) -> int | ExactFloat:
             "b64decimal needs the column's scale, as in b64decimal(2): a whole number of up to "
             f"{_MOST_DIGITS:,}"
         )
-    if not (data := _from_base64(value, "b64decimal")):
+    try:  # Only as Connect writes it, since "199" and "NaN" would pass for a looser form.
+        data = base64.b64decode(value, validate=True)
+    except ValueError:
+        raise TemplateFailed(
+            "b64decimal was given what is not base64. If the connector has "
+            "decimal.handling.mode=string, use `| float` instead"
+        ) from None
+    if not data:
         raise TemplateFailed("b64decimal was given an empty text, which is no number")
     if abs(unscaled := int.from_bytes(data, signed=True)) >= 10**_MOST_DIGITS:
         raise TemplateFailed(f"b64decimal was given more than {_MOST_DIGITS:,} digits")

@@ -42,7 +42,10 @@ def format_time(
         name = "milliseconds" if unit == "millis" else unit
         raise quoting(f"{{}} is not a time in {name} since 1970", value) from None
     if format is not None:
-        return time.strftime(_format(format))
+        format = _format(format)
+        if time.year < 1000:  # glibc does not pad it, and 0001-01-01 is many a table's "no date".
+            format = re.sub("%.", lambda it: f"{time.year:04}" if it[0] == "%Y" else it[0], format)
+        return time.strftime(format)
     if unit == "days":
         return time.date().isoformat()
     text = time.isoformat(timespec="microseconds" if step < _UNITS["millis"] else "milliseconds")
