@@ -14,7 +14,7 @@ from metroline.gate.gate import Gate
 from metroline.kafka.connection import Connection
 from metroline.kafka.producer import NotWritten, RecordTooLarge, Sender
 from metroline.kafka.records import Outgoing
-from metroline.tables.dead_letters.commands import Add, Audit
+from metroline.tables.dead_letters.commands import About, Add, Audit
 from metroline.tables.dead_letters.owners import Owners
 from metroline.tables.dead_letters.rules import LetterRules, OutputTopics
 from metroline.tables.dead_letters.summaries import INDEXES
@@ -56,12 +56,16 @@ class DeadLetters:
                 if not lighten(letter):
                     raise
 
-    async def audit(self, by: str, action: str, subject: str, what: str, note: str) -> None:
-        """The action has been taken, so a log that cannot be written does not undo it."""
-        entry = Audit(os.urandom(8), now(), by, action, subject, what, note)
+    async def write_audit(self, by: str, action: str, what: str, note: str, about: About) -> None:
+        """Raises NotWritten."""
+        entry = Audit(os.urandom(8), now(), by, action, about.subject, what, note, about)
+        await self.send(Outgoing(None, entry.encode(), (), 0))
         log.info("%s %s", by, what)
+
+    async def audit(self, by: str, action: str, what: str, note: str, about: About) -> None:
+        """The action has been taken, so a log that cannot be written does not undo it."""
         try:
-            await self.send(Outgoing(None, entry.encode(), (), 0))
+            await self.write_audit(by, action, what, note, about)
         except NotWritten as refusal:
             log.error("That %s %s is missing from the audit log: %s", by, what, refusal)
 

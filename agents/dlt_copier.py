@@ -53,7 +53,7 @@ class DltCopier:
     async def _add(self, lane: Lane, record: Record, context: RunContext) -> None:
         retry, failure = retry_headers.read_dead(lane.topic_partition, record)
         at = record.timestamp if record.timestamp > 0 else now()
-        event = Event(at, "failed", note=retry_headers.on_failure_in(record))
+        event = Event(at, "failed", note=retry_headers.note_in(record))
         location = Location(self._connection.name, *lane.topic_partition, record.offset)
         progress = retry_headers.progress_in(record)
         letter = letter_of("", record, retry, failure, location, event, progress)

@@ -84,7 +84,7 @@ class Agents:
         self._backups: dict[Connection, OffsetBackup] = {}
         for name in (*config.all_consumers, *config.triggers):
             self._add(flows[name])
-        self._home = home = self._control_of(connections[config.tables_broker].cluster)
+        self.home_control = home = self._control_of(connections[config.tables_broker].cluster)
         self._replays = Replays(config, self.flows, self.letters, connections)
         self._reprocessing = Reprocessing(self.flows, self.letters, health.optional())
         self.rate_quotas = {name: RateQuota(one, home) for name, one in services.items()}
@@ -263,7 +263,7 @@ class Agents:
         self.services.clear()
         self.services.update(services)
         for name in services.keys() - self.rate_quotas.keys():
-            self.rate_quotas[name] = RateQuota(services[name], self._home)
+            self.rate_quotas[name] = RateQuota(services[name], self.home_control)
         return quotas
 
     async def _stop_outdated_copying(self) -> None:

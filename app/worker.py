@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import mode
 from aiohttp import web
 
+from metroline.alerts import unusable_alerts
 from metroline.config.project import AS_WRITTEN, Overrides, Project
 from metroline.connectors.resources import Resources
 from metroline.core import logs
@@ -43,6 +44,7 @@ def make_app(
     for name, broker in config.brokers.items():
         if lack := login_of(broker).lack:
             raise UsageError(f"Cannot reach {name}: {lack}.")
+    project.document.refuse(list(unusable_alerts(config)))
     traces = _traces_of(project)
     http = traces.http if traces else Http()
     resources = Resources.open(config, http)
@@ -105,12 +107,16 @@ class Worker(mode.Service):
         for connection in self._agents.connections.values():
             await self.add_runtime_dependency(connection)
         self._agents.start(self._spawn)
-        runs = [self._site.run(), self._reloader.run()]
+        runs = [self._site.operations.run(), self._reloader.run()]
         runs += self._site.authenticator.runs()
         for kind in self._planner.resources.kinds:
             runs += kind.watches(self._agents.health.optional())
         if outbox := self._outbox:
             runs.append(outbox.watch(self._agents.health.optional()))
+        if self._agents.config.alerts:
+            from metroline.alerts.sender import AlertSender
+
+            runs.append(AlertSender(self._agents, self._site.operations).run())
         for run in runs:
             self._spawn(run)
 

@@ -6,7 +6,7 @@ from base64 import b64decode, b64encode
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from itertools import islice
-from typing import Generic, Self, TypeVar
+from typing import Generic, Literal, Self, TypeVar
 
 import msgspec
 from msgspec import UNSET, UnsetType
@@ -35,13 +35,14 @@ class Bytes(Shown, forbid_unknown_fields=True):
     """Text if the bytes are UTF-8, and otherwise base64.
 
     Of a schema registry's record there is also its JSON text in `decoded`, or why not in
-    `undecoded`. An edit gives that JSON as `text`.
+    `undecoded`. An edit gives that JSON as `text`. If it is `masked`, *** stands for the hidden.
     """
 
     text: str | UnsetType = UNSET
     base64: str | UnsetType = UNSET
     decoded: str | UnsetType = UNSET
     undecoded: str | UnsetType = UNSET
+    masked: Literal["fields", "whole"] | UnsetType = UNSET
 
     def __post_init__(self) -> None:
         if (self.text is UNSET) == (self.base64 is UNSET):

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from itertools import filterfalse
 from pathlib import Path
 
+from metroline.alerts import unusable_alerts
 from metroline.check.collector import look_at_collector
 from metroline.check.issuer import look_at_issuer
 from metroline.check.offline import warnings_of
@@ -38,7 +39,7 @@ def check_project(
                 break
     except ConfigError as error:
         return [Finding("problem", line) for line in str(error).splitlines()], error.exit_status
-    of_steps += missing_extra(project.config)
+    of_steps += [*missing_extra(project.config), *unusable_alerts(project.config)]
     genuine = filterfalse(stand_ins.is_the_cause, problems + of_steps)
     findings = [Finding("problem", line) for line in project.document.describe(genuine)]
     faults = asyncio.run(Resources.open(project.config, http).registries.load_files(project.config))

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 import click
 
-from metroline.cli.options import limit_option, yes_option
+from metroline.cli.options import limit_option, reveal_option, yes_option
 from metroline.cli.output import show_json, show_line, text_of, working
 from metroline.cli.remote import WorkerApi, remote_command
 from metroline.cli.replay_words import plan_in_words, standing_in_words
@@ -90,11 +90,12 @@ def list_letters(remote: WorkerApi, limit: int, **filters: Any) -> None:
 @dlt.command()
 @remote_command
 @click.argument("id")
-def show(remote: WorkerApi, id: str) -> None:
+@reveal_option
+def show(remote: WorkerApi, id: str, reveal: bool) -> None:
     """Show one letter, with its stack trace and its history."""
     if id == "causes":
         raise click.UsageError("For that, run `metroline dlt causes`.")
-    letter = remote.get(f"dead-letters/{quote(id, safe='')}")
+    letter = remote.get(f"dead-letters/{quote(id, safe='')}", reveal="true" if reveal else None)
     if remote.as_json:
         show_json(letter)
         return
@@ -113,6 +114,8 @@ def show(remote: WorkerApi, id: str) -> None:
         lines += [(f"new {name}", text_of(mended[name])) for name in ("key", "value")]
     if again := letter.get("failed-again"):
         lines += [("replay", f"It failed again, and is now the letter {again}.")]
+    if earlier := letter.get("earlier"):
+        lines += [("earlier", f"It is the failed replay of the letter {earlier}.")]
     lines += standing_in_words(letter.get("steps"))
     lines += [("error", letter["error"]["message"])]
     lines += [("", line) for line in letter["error"]["stack-trace"].splitlines()]

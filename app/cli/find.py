@@ -44,6 +44,10 @@ def _about(item: dict[str, Any]) -> str:
     if "run" in item:
         at = f" at {item['step']}" if "step" in item else ""
         words.append(f"run {item['run']} ({item['run-state']}{at})")
+    if "to" in item:
+        words.append(f"to {item['to']}")
+    if "reason" in item:
+        words.append(f"not moving ({item['reason']})")
     if "attempt" in item:
         words.append(f"attempt {item['attempt']}")
     if "due" in item:

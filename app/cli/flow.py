@@ -37,7 +37,10 @@ def _report(remote: WorkerApi, reply: Any, text: str) -> None:
 @_note_option
 def pause(remote: WorkerApi, name: str, **body: Any) -> None:
     """Let running messages finish, and start no other, on all workers."""
-    _report(remote, remote.post(_path(name, "pause"), body), f"{name} is paused.")
+    reply, text = remote.post(_path(name, "pause"), body), f"{name} is paused."
+    if first := reply.get("already"):
+        text = f"{name} was paused already, by {first['by']}. {first['note'] or ''}".strip()
+    _report(remote, reply, text)
 
 
 @flow.command()
@@ -90,7 +93,14 @@ def retry(remote: WorkerApi, name: str, **body: Any) -> None:
     if (body["partition"], body["offset"]).count(None) != (2 if body["all"] else 0):
         raise click.UsageError("Give either --partition and --offset, or --all.")
     reply = remote.post(_path(name, "retry"), body | {"all": body["all"] or None})
-    _report(remote, reply, f"{reply['message-id'] or 'All that waits'} is being tried.")
+    endings = {
+        "succeeded": "has succeeded",
+        "failed": "has failed again",
+        "not-tried": "is not tried",
+    }
+    ending = endings.get(reply.get("outcome"), "is being tried")
+    why = reply.get("reason") or (reply.get("error") or {}).get("message") or ""
+    _report(remote, reply, f"{reply['message-id'] or 'All that waits'} {ending}. {why}".strip())
 
 
 @flow.command()
@@ -175,9 +185,11 @@ def services(remote: WorkerApi) -> None:
 
 @flow.command()
 @remote_command
+@click.option("-q", "--search", "q", help="Text in who acted, what was done, or the note.")
+@click.option("--about", "subject", metavar="NAME", help="Only those about this flow or line.")
 @limit_option
-def audit(remote: WorkerApi, limit: int) -> None:
+def audit(remote: WorkerApi, limit: int, **filters: Any) -> None:
     """List what operators have done, newest first."""
-    items = list(remote.items("audit", limit))
+    items = list(remote.items("audit", limit, **filters))
     rows = ([one["at"][:19], one["by"], one["what"], one["note"] or ""] for one in items)
     remote.show(items, ["WHEN (UTC)", "WHO", "WHAT", "NOTE"], rows, "Nothing has been done.")

@@ -79,6 +79,8 @@ def exit_line(remote: WorkerApi, line: str, yes: bool, **body: Any) -> None:
     counted = remote.post(path, body | {"dry-run": True})
     count = f"{'at least ' if remote.shortfall else ''}{counted['count']:,} messages"
     whole = "" if body["correlation"] or body["id"] else "the whole line, "
+    if (waiting := counted.get("waiting")) and not remote.as_json:
+        show_line(f"Merges or runs that wait, and would lose parts: {waiting:,}", fg="yellow")
     remote.confirm(f"Send {whole}{count}{',' * bool(whole)} to {to}?", yes)
     reply = remote.post(path, body | {"as-of": counted.get("as-of")})
     if remote.as_json:

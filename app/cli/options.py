@@ -18,4 +18,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 limit_option = click.option(
     "--limit", type=click.IntRange(1), default=50, help="At most this many. Default: 50."
 )
+reveal_option = click.option(
+    "--reveal", is_flag=True, help="With no mask. The audit log notes that."
+)
 yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask first.")

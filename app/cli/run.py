@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 import click
 
-from metroline.cli.options import limit_option, yes_option
+from metroline.cli.options import limit_option, reveal_option, yes_option
 from metroline.cli.output import show_json, show_line, show_table, text_of, working
 from metroline.cli.remote import WorkerApi, remote_command
 from metroline.cli.replay_words import plan_in_words
@@ -74,11 +74,12 @@ def counts(remote: WorkerApi, flow: str | None) -> None:
 @run.command()
 @remote_command
 @click.argument("id")
-def show(remote: WorkerApi, id: str) -> None:
+@reveal_option
+def show(remote: WorkerApi, id: str, reveal: bool) -> None:
     """Show one run, with the times, attempts and errors of its steps."""
     if id == "counts" or not id.strip(". "):
         raise click.UsageError("ID must be one that `metroline run list` has given.")
-    whole = remote.get(f"runs/{quote(id, safe='')}")
+    whole = remote.get(f"runs/{quote(id, safe='')}", reveal="true" if reveal else None)
     if remote.as_json:
         show_json(whole)
         return

@@ -1,11 +1,12 @@
 import os
 import re
+from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 import click
 
-from metroline.cli.options import config_option, json_option
+from metroline.cli.options import config_option, json_option, reveal_option
 from metroline.cli.output import show_json, show_line
 from metroline.cli.send import MOST_BYTES
 from metroline.core.errors import CommandFailed, UsageError
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
 @click.option(
     "--url", envvar="METROLINE_URL", help="A worker, to get a letter, run or record from."
 )
+@reveal_option
 @config_option
 @json_option
 def try_(
@@ -58,6 +60,7 @@ def try_(
     stubs: tuple[str, ...],
     save_case: Path | None,
     url: str | None,
+    reveal: bool,
     config_file: Path | None,
     as_json: bool,
 ) -> None:
@@ -94,7 +97,7 @@ def try_(
     if is_typed:
         given = _typed(settings, key, file.read(MOST_BYTES + 1) if file else value or "", headers)
     else:
-        given = _fetched(WorkerApi(url, config_file, as_json), flow, letter, run, record)
+        given = _fetched(WorkerApi(url, config_file, as_json), flow, letter, run, record, reveal)
     given.stubs = written
     tried = try_message(loaded, flow, given)
     if as_json:
@@ -145,7 +148,12 @@ def _argument(given: str | bytes) -> str | bytes:
 
 
 def _fetched(
-    remote: "WorkerApi", flow: str, letter: str | None, run: str | None, record: str | None
+    remote: "WorkerApi",
+    flow: str,
+    letter: str | None,
+    run: str | None,
+    record: str | None,
+    reveal: bool,
 ) -> "Given":
     from urllib.parse import quote
 
@@ -157,18 +165,20 @@ def _fetched(
     from metroline.tables.dead_letters.view import Letter
     from metroline.tables.runs.view import WholeRun
 
+    get = partial(remote.get, reveal="true" if reveal else None)
+
     def run_of(id: str) -> WholeRun:
-        return convert(remote.get(f"runs/{quote(id, safe='') or '-'}"), WholeRun)
+        return convert(get(f"runs/{quote(id, safe='') or '-'}"), WholeRun)
 
     try:
         if record:
             partition, offset = record.split("/")
             path = f"flows/{quote(flow, safe='')}/record"
-            found = remote.get(path, partition=partition, offset=offset)
+            found = get(path, partition=partition, offset=offset)
             return sources.of_record(convert(found, SourceRecord))
         if letter is None:
             return sources.of_run(run_of(run or ""))
-        shown = convert(remote.get(f"dead-letters/{quote(letter, safe='') or '-'}"), Letter)
+        shown = convert(get(f"dead-letters/{quote(letter, safe='') or '-'}"), Letter)
         try:
             return sources.of_letter(shown, run_of(shown.run) if shown.run else None)
         except CommandFailed as failure:

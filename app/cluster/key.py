@@ -50,10 +50,14 @@ class DeploymentKey:
 
 
 def _secrets_in(settings: Web) -> list[str]:
-    """Viewers count only if there is nobody else, so that adding one does not change the key."""
-    secrets = sorted(user.password for user in settings.users if user.role == "operator")
-    secrets += [settings.oidc.secret] if settings.oidc else []
-    return secrets or sorted(user.password for user in settings.users)
+    """Whoever can derive the key gets past every mask and limit, so one's own token must not do.
+
+    Other users count only where that needs them, since adding one then changes the key.
+    """
+    operators = sorted(user.password for user in settings.users if user.role == "operator")
+    if settings.oidc:
+        return [*operators, settings.oidc.secret]
+    return operators if operators[1:] else sorted(user.password for user in settings.users)
 
 
 def _derive(secret: bytes, salt: bytes) -> AESGCM:

@@ -4,6 +4,9 @@ from typing import Any, Generic, NamedTuple, TypeVar, get_args
 
 import msgspec
 
+from metroline.config.web import Role
+from metroline.core.name_patterns import Patterns
+
 A = TypeVar("A")
 R = TypeVar("R")
 
@@ -12,9 +15,12 @@ class Asker(msgspec.Struct, frozen=True):
     """The user for whom something is done. The worker that she has logged in to vouches for her."""
 
     name: str
-    is_operator: bool = False
+    role: Role = "viewer"
     #: For how many seconds she waits for an action to end, if she has said so.
     waits: float | None = None
+    #: Those that she may reach with this request. A search passes over the others.
+    flows: Patterns = None
+    lines: Patterns = None
 
     def timeout(self, otherwise: float) -> float:
         return self.waits or otherwise

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, get_a
 from pydantic import Field, field_validator, model_validator
 
 from metroline.config.brokers import OffsetReset, RetryGroups
+from metroline.config.masks import MaskSettings
 from metroline.config.retry import RetryPolicy, RetryStart, TakeOver, dead_letter_topic, retry_topic
 from metroline.config.schemas import Format, KeyFormat
 from metroline.config.values import (
@@ -62,6 +63,8 @@ class FlowSettings(Section):
     """What it is for. `status` and the console show it."""
     owner: Annotated[str, Field(max_length=200)] | None = None
     """Whom to ask about it, such as a team or an address."""
+    mask: MaskSettings = Field(default_factory=MaskSettings)
+    """What the console and the API hide in its messages, besides `web.mask`."""
     script: Text | None = None
     """Short for a flow of one script step."""
     steps: Steps = Field(default_factory=list)

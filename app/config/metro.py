@@ -5,6 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
+from metroline.config.masks import MaskSettings
 from metroline.config.values import Name, Section, Text, Timeout
 
 #: The default dedupe window of a flow that has no last attempt.
@@ -25,6 +26,8 @@ class Line(Section):
     """The topic for what expires."""
     exit: LineExit | None = None
     """Empties the line by the clock."""
+    mask: MaskSettings = Field(default_factory=MaskSettings)
+    """What the console and the API hide in its messages, besides `web.mask`."""
 
     @model_validator(mode="after")
     def _drops_nothing(self) -> Self:

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from metroline.config.alerts import Alert
 from metroline.config.brokers import LARGEST_BATCH, MOST_COPIED_BYTES, Broker, OffsetReset
 from metroline.config.databases import DatabaseSettings
 from metroline.config.flows import FLOW_SECTIONS, ConsumerSettings, FlowSettings, TriggerSettings
@@ -92,6 +93,8 @@ class Config(Section):
     """Send OpenTelemetry spans."""
     web: Web = Field(default_factory=Web)
     """The worker's web server."""
+    alerts: tuple[Alert, ...] = ()
+    """Who is told when a person is needed."""
 
     @model_validator(mode="after")
     def _batches_hold_the_largest_record(self) -> Self:

@@ -39,6 +39,7 @@ WITHOUT_LOGINS: Overrides = {
     ("databases", "*", "url"): ANY_URL,
     ("databases", "*", "password"): None,
     **{("web", key): None for key in ("bind", "url", "users", "oidc", "tls")},
+    ("alerts",): None,
 }
 
 

@@ -30,7 +30,7 @@ from metroline.config.web import is_private
 #: The name of the engine among the services.
 ENGINE = "bpms"
 HTTP_TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_RATE = re.compile(r"(?P<count>\d{1,9}(\.\d{1,2})?) */ *(?P<unit>s|m|min|h)")
+_RATE = re.compile(r"(?P<count>\d{1,9}(\.\d{1,2})?) */ *(?P<of>[1-9]\d{0,3})?(?P<unit>s|m|min|h)")
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600}
 
 
@@ -38,7 +38,7 @@ def per_second(value: object) -> float:
     match = _RATE.fullmatch(str(value).strip().lower())
     if not match or not float(match["count"]):
         raise ValueError("must be a rate above 0, such as 20/s, 100/m or 500/h.")
-    return float(match["count"]) / _SECONDS[match["unit"]]
+    return float(match["count"]) / _SECONDS[match["unit"]] / int(match["of"] or 1)
 
 
 def _token_url(text: str) -> str:

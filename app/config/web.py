@@ -5,11 +5,12 @@ import socket
 import ssl
 from datetime import timedelta
 from functools import cached_property
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
 from yarl import URL
 
+from metroline.config.masks import MaskSettings
 from metroline.config.values import (
     AnyCase,
     File,
@@ -20,6 +21,7 @@ from metroline.config.values import (
     Text,
     Timeout,
     load_certificate,
+    not_null,
     trusting,
 )
 
@@ -32,13 +34,38 @@ def _not_empty(secret: SecretStr) -> SecretStr:
     return secret
 
 
-class User(Section):
+#: Each may do all that the one before it may.
+Role = Literal["monitor", "viewer", "operator"]
+_Limit = Annotated[tuple[Text, ...] | None, OneOrMore, not_null("List names, or remove it.")]
+
+
+class Permission(Section):
+    role: Annotated[Role, AnyCase] = "viewer"
+    """A monitor sees states and counts, a viewer also messages, and only an operator acts."""
+    flows: _Limit = None
+    """Only these flows, such as sales-*. With this, only the `lines` that are listed too."""
+    lines: _Limit = None
+    """Only these lines of Metro. With this, only the `flows` that are listed too."""
+    reveal: bool = False
+    """May have one message at a time shown with no mask, which the audit log notes."""
+
+    @model_validator(mode="after")
+    def _sees_what_it_reveals(self) -> Self:
+        if self.reveal and self.role == "monitor":
+            raise ValueError("has `reveal`, but a monitor sees no message. Make it a viewer.")
+        return self
+
+
+class Group(Permission):
+    name: Text
+    """As the token's `roles-claim` has it."""
+
+
+class User(Permission):
     name: Text
     """For the login page, HTTP Basic and the audit log."""
     token: Annotated[SecretStr, AfterValidator(_not_empty)]
     """The password, or the Bearer token."""
-    role: Annotated[Literal["viewer", "operator"], AnyCase] = "viewer"
-    """Only an operator changes anything."""
 
     @property
     def password(self) -> str:
@@ -101,6 +128,10 @@ class Oidc(Secured):
     """The groups that may look and act."""
     viewer: Annotated[tuple[Text, ...], OneOrMore] = ()
     """The groups that may only look."""
+    monitor: Annotated[tuple[Text, ...], OneOrMore] = ()
+    """The groups that may see only states and counts."""
+    groups: tuple[Group, ...] = ()
+    """Groups that are limited to some flows or lines, or may reveal."""
     name_claim: Text = "preferred_username"
     """The user's name in the audit log. In a token without it, that is `sub`."""
     scope: Text = "openid profile"
@@ -119,11 +150,16 @@ class Oidc(Secured):
 
     @model_validator(mode="after")
     def _can_be_used(self) -> Self:
-        if not (self.operator or self.viewer):
-            raise ValueError("lets nobody in. Name a group under operator or viewer.")
+        if not self.all_groups:
+            raise ValueError("lets nobody in. Name a group under operator, viewer or groups.")
         if self.pems and self.tls and not self.issuer.startswith("https"):
             raise ValueError("a ca-file needs an issuer that starts with https://.")
         return self
+
+    @property
+    def all_groups(self) -> list[Group]:
+        plain = ((name, role) for role in get_args(Role) for name in getattr(self, role))
+        return [*(Group(name=name, role=role) for name, role in plain), *self.groups]
 
     @property
     def secret(self) -> str:
@@ -142,6 +178,8 @@ class Web(Section):
     """Other host names by which it is reached."""
     users: tuple[User, ...] = ()
     """Who may look, and who may act."""
+    mask: MaskSettings = Field(default_factory=MaskSettings)
+    """What is hidden in the messages of all flows and lines."""
     oidc: Oidc | None = None
     """Single sign-on with OpenID Connect, beside `users`."""
     session_lifetime: Timeout = timedelta(hours=12)

@@ -15,6 +15,7 @@ from metroline.core.errors import Failure
 from metroline.core.health import Health
 from metroline.core.run_context import RunContext
 from metroline.delivery.failure_record import forms_of
+from metroline.delivery.skip import SkipRequest
 from metroline.flow.batch import Remainder
 from metroline.flow.bookmarks import bookmark_of, shorter_forms
 from metroline.flow.flow import Flow
@@ -138,14 +139,16 @@ class Attempts:
         record: Record,
         attempt: int,
         error: tuple[str, str] | None,
-        by: str,
+        request: SkipRequest,
         progress: bytes | None,
     ) -> None:
         """Make a dead letter of a held record, for an operator. Raises NotWritten."""
         message = self.flow.first_delivery(lane.partition, record)
-        kind, text = error or ("Skipped", "")
+        (kind, text), by = error or ("Skipped", ""), request.by
         failure = Failure(f"{text} (skipped by {by})" if text else f"skipped by {by}", type=kind)
         ours = retry_headers.write(self.origin(lane, record), attempt, self._due(0), self.group)
+        if request.note:
+            ours = [*ours, (retry_headers.NOTE, f"skipped by {by}: {request.note}".encode())]
         forms = self._forms(message, ours, failure, progress)
         await self._send(dead_letter_topic(self.settings.topic), forms)
         self._outcomes["dead"] += 1

@@ -280,7 +280,7 @@ class HeldLane:
                 record = next(self.keys.records(name, queue))
                 progress = self.keys.progress(name, queue)
                 await self._attempts.set_aside(
-                    self.own, record, queue.attempt, queue.error, request.by, progress
+                    self.own, record, queue.attempt, queue.error, request, progress
                 )
                 if self.own.closing:  # The disk goes with it.
                     raise LaneClosed

@@ -60,6 +60,7 @@ def _flow(path: KeyPath, context: StepContext, problems: list[Problem]) -> Flow:
         _template(path, settings, "business-key", problems),
         message_id=_template(path, settings, "message-id", problems),
         secrets=context.project.secrets,
+        lines=context.lines,
         document=context.project.document,
     )
     for table in current_scope().lookups.used.values():

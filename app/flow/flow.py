@@ -25,6 +25,7 @@ from metroline.core.secret_references import NO_SECRETS, SecretReferences
 from metroline.flow.batch import Batch, Messages, Remainder, can_batch, each
 from metroline.flow.bookmarks import bookmark_of
 from metroline.flow.decoding import Decoder
+from metroline.flow.masked_errors import hide_quoted_vars
 from metroline.flow.message_id import identified
 from metroline.flow.needed_vars import has_gaps, refuse_gaps, unknown_vars, with_needed_vars
 from metroline.flow.outcome import HANDLED, Failed, Outcome, Rejected, TryLater
@@ -36,6 +37,7 @@ from metroline.flow.stats import LastFailure, Stats
 from metroline.flow.step import Target
 from metroline.flow.stored_progress import CannotGoOn, StoredProgress, read_progress
 from metroline.flow.templates import Template
+from metroline.formats.masks.masker import Mask
 from metroline.kafka.message_ids import carried_by
 from metroline.kafka.records import Record, not_unpacked
 from metroline.kafka.retry_headers import (
@@ -87,6 +89,10 @@ class Flow:
     version: str = ""
     #: What it was built from, so that a trial can build it again.
     document: Document | None = None
+    #: By line of Metro, the kinds of step that use it.
+    lines: Mapping[str, set[str]] = field(default_factory=dict)
+    #: For operators who wait to see how a record's next attempt ends, by partition and offset.
+    awaited: dict[tuple[int, int], asyncio.Future[Outcome]] = field(default_factory=dict)
     #: False if every attempt starts at the first step.
     remembers: bool = field(init=False)
     #: The topic, and a message's fields from `flow` on.
@@ -237,19 +243,24 @@ class Flow:
                     message = identified(self.message_id, message)
                 await runner.run_steps(self.stages, message)
         except Failure as failure:
-            self.note_failure(failure)
+            self.note_failure(failure, runner)
             if start or not progress:
                 progress = self._store(runner, message, start, failure)
             ending = TryLater if failure.retryable else Rejected
             saved = runner.failed[1] if runner.failed else self._vars_in(progress, message)
-            return ending(failure, progress, runner.attempt, saved)
+            return self._tell(message, ending(failure, progress, runner.attempt, saved))
         except (Interrupted, asyncio.CancelledError):
             self._keep_place(runner, message, start)
             raise
         finally:
             self.stats.durations.observe(perf_counter() - began)
         self.stats.outcomes["handled"] += 1
-        return HANDLED
+        return self._tell(message, HANDLED) if self.awaited else HANDLED
+
+    def _tell(self, message: Message, outcome: Outcome) -> Outcome:
+        if ending := self.awaited.pop((message.partition, message.offset), None):
+            ending.set_result(outcome)
+        return outcome
 
     async def prepare(self, message: Message, context: RunContext) -> Message:
         """The message as its first step gets it. Raises a Failure."""
@@ -315,12 +326,18 @@ class Flow:
             text = "Its place is not kept, so it will repeat steps: %s"
             log.warning(text, self.cause(refusal), extra=logs.about(original))
 
-    def note_failure(self, failure: Failure) -> None:
+    def note_failure(self, failure: Failure, runner: Runner | None = None) -> None:
         # Its frames refer back to it, and would keep the payload until garbage is collected.
         failure.__traceback__ = failure.__context__ = failure.__cause__ = None
         if isinstance(failure, LimitExceeded):
             self._resumes_at = perf_counter() + PAUSE_AFTER_LIMIT
-        self.stats.last_failure = LastFailure(clock.time(), *texts_of(failure)[:2])
+        if runner and runner.failed and runner.failed[1]:
+            lines = (self.config.metro.lines[name].mask for name in self.lines)
+            masks = (self.config.web.mask, self.settings.mask, *lines)
+            if mask := Mask.of_all(one.names for one in masks):
+                hide_quoted_vars(failure, mask, runner.failed[1])
+        handled = self.stats.outcomes["handled"]
+        self.stats.last_failure = LastFailure(clock.time(), *texts_of(failure)[:2], handled)
 
     def _check_size(self, message: Message) -> None:
         if message.headers and (most := not_unpacked(message.headers)):

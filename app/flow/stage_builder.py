@@ -81,6 +81,8 @@ class StageBuilder:
         except ValueError as error:
             self._problems.append(Problem((*path, kind), str(error)))
             return None
+        if line := getattr(parts[kind], "line", None):
+            context.lines.setdefault(line, set()).add(kind)
         if (own := parts.get("retry")) and around.retry:
             around = around._replace(retry=around.retry.overridden_by(own))
         branches = self._branches(path, kind, parts, stem, around)

@@ -45,6 +45,8 @@ class LastFailure(NamedTuple):
     at: float
     type: str
     text: str
+    #: How many messages had been handled by then.
+    handled: int
 
 
 @dataclass(slots=True)

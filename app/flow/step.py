@@ -37,8 +37,10 @@ class StepContext:
     label: str = ""
     #: Tells this step's effects from those of the others, even if a deploy moves it.
     key: str = ""
-    #: These four are shared by the steps of one flow.
+    #: These five are shared by the steps of one flow.
     targets: set[Target] = field(default_factory=set)
+    #: By line of Metro, the kinds of step that use it.
+    lines: dict[str, set[str]] = field(default_factory=dict)
     services: Dependencies = field(default_factory=Dependencies)
     stats: Stats = field(default_factory=Stats)
     files: UsedFiles = field(default_factory=UsedFiles)

@@ -16,8 +16,9 @@ from metroline.config.document import Scalar, Unquoted
 from metroline.config.kept_files import to_read
 from metroline.config.problems import KeyPath
 from metroline.config.secrets import SECRET_NAME, is_secret_name, name_at
+from metroline.core.redaction import HIDDEN
 
-_ONLY_FOR_PEOPLE = ("description", "owner")
+_ONLY_FOR_PEOPLE = ("description", "owner", "mask")
 #: A file of secrets, a secret variable's default, and the login or a secret parameter of a URL.
 _SECRET_PART = re.compile(
     rf"(\$\{{file:)[^{{}}]*|({SECRET_NAME}:)[^{{}}\s]*(?=\}})|(://)[^/\s{{]*(?=@)"
@@ -68,10 +69,30 @@ class UsedFiles:
             return value
         if digest := self._digests.get(os.path.normpath(folder / value)):
             return digest  # Its path depends on where the flow stands.
-        if is_secret_name(name_at(path)) and not re.search(r"\{[{%]|\$\{", value.written):
+        if _is_a_secret(path, value):
             return "secret"
         # Only in a step can quotes make a text of a number.
         is_typed = path[0] in ("steps", "on-failure") and value == value.written
         if is_typed and isinstance(value, Unquoted) and not isinstance(value.typed(), str):
             return {"": value.lower()}
         return _SECRET_PART.sub(r"\1\2\3\4", value.written)
+
+
+def _is_a_secret(path: KeyPath, value: Scalar) -> bool:
+    return bool(is_secret_name(name_at(path))) and not re.search(r"\{[{%]|\$\{", value.written)
+
+
+def without_secrets(value: Any, path: KeyPath = ()) -> Any:
+    """A block as it is written, in plain types, for people to read."""
+    if isinstance(value, dict):
+        return {str(key): without_secrets(one, (*path, key)) for key, one in value.items()}
+    if isinstance(value, list):
+        return [without_secrets(one, path) for one in value]
+    if not isinstance(value, Scalar):
+        return value
+    if _is_a_secret(path, value):
+        return HIDDEN
+    is_plain = isinstance(value, Unquoted) and value == value.written
+    if is_plain and isinstance(typed := value.typed(), int):  # type: ignore[attr-defined]
+        return typed
+    return str(_SECRET_PART.sub(rf"\1\2\3\4{HIDDEN}", value.written))

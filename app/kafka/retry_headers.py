@@ -30,6 +30,8 @@ LEFT_OUT = "kafka_dlt-metroline-left-out"
 PROGRESS = "kafka_dlt-metroline-progress"
 #: Ours, on a dead letter: how its `on-failure` steps have ended.
 ON_FAILURE = "kafka_dlt-metroline-on-failure"
+#: Ours, on a dead letter that an operator has made: her note.
+NOTE = "kafka_dlt-metroline-note"
 #: Ours, on a message that runs again as new: what its id ends in. It stays with a letter's content.
 AS_NEW = "metroline_as-new"
 
@@ -149,8 +151,10 @@ def with_progress(record: Record, progress: bytes) -> Record:
     return record._replace(headers=[*headers, (PROGRESS, progress)] if progress else headers)
 
 
-def on_failure_in(record: Record) -> str:
-    return _clip(text(dict(record.headers), ON_FAILURE) or "", MAX_MESSAGE_BYTES)
+def note_in(record: Record) -> str:
+    """For the history of its letter."""
+    headers = dict(record.headers)
+    return _clip(text(headers, NOTE) or text(headers, ON_FAILURE) or "", MAX_MESSAGE_BYTES)
 
 
 def left_out(record: Record) -> int:

@@ -4,6 +4,8 @@ from contextlib import ExitStack
 from os.path import relpath
 from pathlib import Path
 
+from metroline.config.document import Document
+from metroline.config.includes import merge_included
 from metroline.config.project import WITHOUT_LOGINS, Project
 from metroline.core.errors import UsageError
 from metroline.flow.flow import Flow
@@ -52,8 +54,18 @@ def develop(
                 engine.deploy(process)
                 print(f"Deployed {relpath(process, project.folder)}", flush=True)
         kafka.wait()
+        if _has_logins(config_file):
+            print(
+                "`dev` ignores web.users and web.oidc: its console asks for no login.", flush=True
+            )
         print("Flows and their files reload when you save them.", flush=True)
         app.run()
+
+
+def _has_logins(config_file: Path | None) -> bool:
+    merge_included(document := Document(config_file or Project.default_path()), Document)
+    web = document.data.get("web") or {}
+    return bool(web.get("users") or web.get("oidc"))
 
 
 def _processes_of(project: Project) -> list[Path]:

@@ -20,7 +20,11 @@ class Dev(NamedTuple):
     @property
     def overrides(self) -> Overrides:
         return {
-            **{path: new for path, new in WITHOUT_LOGINS.items() if path[0] in ("brokers", "web")},
+            **{
+                path: new
+                for path, new in WITHOUT_LOGINS.items()
+                if path[0] in ("brokers", "web", "alerts")
+            },
             ("brokers", "*", "servers"): self.kafka,
             ("brokers", "*", "create-topics"): True,
             ("brokers", "*", "session-timeout"): "6s",

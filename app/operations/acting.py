@@ -14,8 +14,8 @@ RESEND_SECONDS = 1.0
 
 def operator(asker: Asker) -> str:
     """The name of the user, who must be allowed to change things."""
-    if not asker.is_operator:
-        raise Forbidden(f"{asker.name} is a viewer. This needs the role operator.")
+    if asker.role != "operator":
+        raise Forbidden(f"{asker.name} is a {asker.role}. This needs the role operator.")
     return asker.name
 
 

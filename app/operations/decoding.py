@@ -1,6 +1,6 @@
-"""Showing, searching and mending what a schema registry's framing holds."""
+"""Showing and mending what a schema registry's framing holds."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection
 from contextlib import suppress
 from copy import copy
 from typing import Protocol
@@ -19,8 +19,6 @@ from metroline.message import Message
 from metroline.operations.errors import InvalidInput, Unavailable
 from metroline.tables.browse import Bytes
 
-#: Of the schemas that one search asks the registry for.
-MOST_LOOKED_UP = 1000
 #: The registry as a topic's keys mean it, and as its values do.
 Origin = tuple[Registry, Registry]
 
@@ -107,46 +105,6 @@ def add_known(decoder: Decoder | None, record: ShownRecord, message: Message, mo
 
 def _as_value(content: object) -> str:
     return write_json(content).decode()
-
-
-class SearchTexts:
-    """The decoded keys and values that a search looks in.
-
-    A search cannot await the registry while it reads a store, so it notes the schemas that it
-    lacks, and runs again once they are fetched.
-    """
-
-    def __init__(self, decoders: Mapping[str, Decoder]) -> None:
-        self._decoders = decoders
-        self._lacking: set[tuple[Registry, int]] = set()
-        self._asked: set[tuple[Registry, int]] = set()
-
-    def of(self, flow: str, parts: Sequence[bytes | None]) -> Iterable[bytes]:
-        """The parts are its key and its value."""
-        if not (decoder := self._decoders.get(flow)):
-            return
-        if decoder.number_format and (key := parts[0]):
-            with suppress(UndecodableValue):  # Then only its bytes can match.
-                yield read_number(key, decoder.number_format).encode()
-            parts = (None, parts[1])
-        for registry, data in zip(decoder.origin, parts, strict=False):
-            if data and (id := id_of(data)) is not None:
-                if schema := registry.known.get(id):
-                    with suppress(UndecodableValue, BadSchema):  # Then only its bytes can match.
-                        yield write_json(schema.read(data, "it"))
-                elif len(self._asked) + len(self._lacking) < MOST_LOOKED_UP:
-                    self._lacking.add((registry, id))
-
-    async def learned_more(self) -> bool:
-        lacking, self._lacking = self._lacking - self._asked, set()
-        self._asked |= lacking
-        try:
-            for registry, id in lacking:
-                with suppress(UnknownSchema, BadSchema):
-                    await registry.by_id(id)
-        except Failure as failure:
-            raise Unavailable(f"Some letters cannot be searched: {failure.message}.") from None
-        return any(id in registry.known for registry, id in lacking)
 
 
 def mended_number(format: str, new: bytes) -> bytes:

@@ -9,39 +9,62 @@ from metroline.agents.dead_letters import DeadLetters
 from metroline.cluster.peers import Peers
 from metroline.cluster.questions import Asker, Question
 from metroline.kafka.records import Outgoing
+from metroline.operations.access.masks import Masks
 from metroline.operations.acting import deliver, operator
 from metroline.operations.errors import NotFound, Unavailable
 from metroline.operations.flows.pauses import Noted
+from metroline.operations.letters import SEARCH_SECONDS
 from metroline.operations.paging import (
     Page,
     Paged,
+    Words,
     page_of,
     wholeness,
 )
 from metroline.tables.browse import Rows, Window
-from metroline.tables.dead_letters.commands import Cancel
+from metroline.tables.dead_letters.commands import About, Cancel
 from metroline.tables.jobs import view as jobs
-from metroline.tables.jobs.view import Entry, ShownJob
+from metroline.tables.jobs.audit import AuditEntry, AuditSearch, entries
+from metroline.tables.jobs.view import ShownJob
+from metroline.tables.matching import as_sought
 
 #: For the table to apply a command.
 APPLY_SECONDS = 10.0
 
 JOBS = Question[None, list[ShownJob]]("jobs.under-way")
-AUDIT = Question[Window, Rows[Entry]]("jobs.audit")
+REPLAYED = Question[list[str], list[int]]("jobs.replayed")
+AUDIT = Question[tuple[Window, AuditSearch], Rows[AuditEntry]]("jobs.audit")
+
+
+class AuditQuery(Paged):
+    """`q` is text in who acted, what was done, the note, the cause, the correlation or an id."""
+
+    q: Words | None = None
+    subject: Words | None = None
 
 
 class Jobs:
-    def __init__(self, letters: DeadLetters, peers: Peers) -> None:
+    def __init__(self, letters: DeadLetters, masks: Masks, peers: Peers) -> None:
+        self._masks = masks
         self._letters = letters
         self._table = letters.table
         self._peers = peers
         peers.answer_for(self._table, JOBS, self._local_jobs)
+        peers.answer_for(self._table, REPLAYED, self._local_replayed)
         peers.answer_for(self._table, AUDIT, self._local_audit)
 
     async def list_jobs(self, asker: Asker, query: Paged) -> Page[ShownJob]:
         """Replays with a queue, and reprocessing, that are under way. Oldest first."""
         found, missing = await self._jobs()
+        if replays := [id for id, job in found.items() if job.kind == "replay"]:
+            parts, lacking = await self._peers.gather(self._table, REPLAYED, replays)
+            missing = sorted({*missing, *lacking})
+            for id, *counts in zip(replays, *parts, strict=True):
+                found[id].done = max(found[id].done, sum(counts))
         return Page(*wholeness(self._table, missing), *query.slice(list(found.values())))
+
+    async def _local_replayed(self, partitions: list[int], ids: list[str]) -> list[int]:
+        return [jobs.replayed_by(self._table.stores, partitions, bytes.fromhex(id)) for id in ids]
 
     async def _jobs(self) -> tuple[dict[str, ShownJob], list[int]]:
         parts, missing = await self._peers.gather(self._table, JOBS, None)
@@ -67,8 +90,8 @@ class Jobs:
             raise NotFound(f"No job {id} is under way.")
         command, numbers = Cancel(bytes.fromhex(id), by).encode(), range(self._table.partitions)
         await deliver(asker, self._letters.send, [Outgoing(None, command, (), n) for n in numbers])
-        what = f"cancelled the job {id}"
-        await self._letters.audit(by, "cancel", job.flow or "", what, body.note)
+        what = f"cancelled the job {id}" + f" of {job.flow}" * bool(job.flow)
+        await self._letters.audit(by, "cancel", what, body.note, About([job.flow or ""]))
         if not await self.wait_for(id, is_listed=False, seconds=asker.timeout(APPLY_SECONDS)):
             raise Unavailable("The order is stored, but the job has not ended yet.")
         return msgspec.structs.replace(job, cancelled=True)
@@ -82,10 +105,14 @@ class Jobs:
             await asyncio.sleep(0.05)
         return False
 
-    async def audit(self, asker: Asker, query: Paged) -> Page[Entry]:
+    async def audit(self, asker: Asker, query: AuditQuery) -> Page[AuditEntry]:
         """What operators have done, newest first."""
-        found = await self._peers.gather(self._table, AUDIT, query.window)
+        text = as_sought(query.q) if query.q else None
+        asked = (query.window, AuditSearch(text, query.subject, asker.flows, asker.lines))
+        found = await self._peers.gather(self._table, AUDIT, asked, seconds=SEARCH_SECONDS)
         return page_of(self._table, found, query.window)
 
-    async def _local_audit(self, partitions: list[int], window: Window) -> Rows[Entry]:
-        return await jobs.entries(self._table.stores, partitions, window)
+    async def _local_audit(
+        self, partitions: list[int], asked: tuple[Window, AuditSearch]
+    ) -> Rows[AuditEntry]:
+        return await entries(self._table.stores, partitions, *asked, self._masks.of_flow)

@@ -3,7 +3,8 @@
 import asyncio
 import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from itertools import islice
 from typing import Annotated
 
 import msgspec
@@ -20,6 +21,7 @@ from metroline.kafka.records import Outgoing
 from metroline.operations.acting import deliver, operator
 from metroline.operations.decoding import mended, mended_number
 from metroline.operations.errors import Conflict, InvalidInput
+from metroline.operations.letter_search import SearchTexts
 from metroline.operations.letter_selection import Chosen, Criteria, LetterSelector, SelectedLetters
 from metroline.operations.letters import Filter
 from metroline.operations.paging import Asked, Count, Note, Words, from_owner, wholeness
@@ -28,6 +30,8 @@ from metroline.tables.browse import Bytes, Header, Shown
 from metroline.tables.dead_letters import view
 from metroline.tables.dead_letters.commands import (
     FROM_START,
+    MOST_IDS_IN_AUDIT,
+    About,
     LetterContent,
     Resolution,
     Resolve,
@@ -109,6 +113,7 @@ class LetterResolver:
         self,
         letters: DeadLetters,
         peers: Peers,
+        texts: Callable[[], SearchTexts],
         decoders: Mapping[str, Decoder],
         flows: Mapping[str, Flow],
     ) -> None:
@@ -116,7 +121,7 @@ class LetterResolver:
         self._letters = letters
         self._table = letters.table
         self._peers = peers
-        self._selector = LetterSelector(letters, peers, decoders, flows)
+        self._selector = LetterSelector(letters, peers, texts, flows)
         peers.answer_for(self._table, CONTENT, self._local_content)
         peers.answer_for(self._table, RECEIPTS, self._local_receipts)
 
@@ -148,7 +153,7 @@ class LetterResolver:
         into = options.into or ""
         is_mended = options.edit not in (None, Edit())
         restart = Restart(FROM_START if is_mended else options.from_ or "", options.skip)
-        choice, missing = await self._choose(action, body, into, restart, options.as_new)
+        choice, missing = await self._choose(asker, action, body, into, restart, options.as_new)
         chosen, refused = choice.chosen, (sum(choice.refused.values()), _refusal(choice, action))
         count = sum(map(len, chosen.values()))
         if body.at_most is not None and count > body.at_most:
@@ -160,32 +165,42 @@ class LetterResolver:
         if options.edit and count:
             model.edit, model.edited = await self._edited(chosen, options.edit, into)
         if body.dry_run:
-            selection = _selection(body, chosen, began)
+            selection = _selection(asker, body, chosen, began)
             plans = [ReplayPlan(flow, its, *plan) for (flow, plan), its in choice.plans]
             foreseen = (selection, plans if action == "replayed" else UNSET)
             return Resolved(*wholeness(self._table, missing), count, *refused, *foreseen)
         if count:
             sent = await self._send(asker, model, chosen, options.rate)
-            what = _in_words(model, chosen)
-            await self._letters.audit(by, action.removesuffix("ed"), into, what, body.note)
-            count, unconfirmed = await self._await_receipts(asker, model.request, sent)
+            count, unconfirmed = 0, list(sent)
+            try:
+                count, unconfirmed = await self._await_receipts(asker, model.request, sent)
+            finally:  # Also if the worker stops meanwhile.
+                what = _in_words(model, choice, None if unconfirmed else count)
+                about = _about(choice, options.rate)
+                await self._letters.audit(by, action.removesuffix("ed"), what, body.note, about)
             if unconfirmed:
                 late = "The order is stored, and the rest will follow once its partitions are back."
                 return Resolved(False, sorted({*missing, *unconfirmed}), late, count, *refused)
         return Resolved(*wholeness(self._table, missing), count, *refused)
 
     async def _choose(
-        self, action: Resolution, body: Discard, into: str, restart: Restart, as_new: bool
+        self,
+        asker: Asker,
+        action: Resolution,
+        body: Discard,
+        into: str,
+        restart: Restart,
+        as_new: bool,
     ) -> tuple[SelectedLetters, list[int]]:
         is_replay, search = action == "replayed", None
         state: State = "discarded" if action == "reopened" else "open"
         if body.filter:
             if body.filter.state not in ("open", state):
                 return SelectedLetters(), []
-            search = body.filter.search()
+            search = body.filter.search(asker)
             search.state, search.without_queued = state, is_replay
         named = self._selector.by_partition(body.ids or ())
-        criteria = Criteria(search, named, is_replay, into, state, restart, as_new)
+        criteria = Criteria(search, named, is_replay, into, state, restart, as_new, asker.flows)
         return await self._selector.choose(criteria)
 
     async def _edited(
@@ -260,19 +275,36 @@ class LetterResolver:
         return {n: view.receipts(self._table.stores[n], name) for n in partitions}
 
 
-def _in_words(model: Resolve, chosen: Chosen) -> str:
-    """For the audit log, which outlasts a letter's own history."""
-    first, *others = (letter for letters in chosen.values() for letter in letters)
-    which = f"{1 + len(others)} dead letters" if others else f"the dead letter {first.hex()}"
+def _about(choice: SelectedLetters, rate: float | None) -> About:
+    ids = (letter.hex() for letters in choice.chosen.values() for letter in letters)
+    cause = next(iter(choice.causes.items())) if len(choice.causes) == 1 else None
+    named = list(islice(ids, MOST_IDS_IN_AUDIT))
+    return About(sorted(choice.flows), letters=named, cause=cause, rate=rate)
+
+
+def _in_words(model: Resolve, choice: SelectedLetters, changed: int | None) -> str:
+    """For the audit log, which outlasts a letter's history. `changed` is None if unknown."""
+    first, *others = (letter for letters in choice.chosen.values() for letter in letters)
+    which = f"{1 + len(others):,} dead letters" if others else f"the dead letter {first.hex()}"
+    which += f" of {', '.join(sorted(one or 'no flow' for one in choice.flows))}" * (not model.into)
     how = " as new" * model.as_new + f" into {model.into}" * bool(model.into)
     if model.restart.at and not model.edited:
         how += " from the start" if model.restart.at == FROM_START else f" from {model.restart.at}"
     how += " without the step that failed" * model.restart.skip
     edit = f", with a changed {' and '.join(model.edited)}" * bool(model.edited)
-    return f"asks for {which} to be {model.action}{how}{edit}"
+    if changed is None:
+        return f"asked for {which} to be {model.action}{how}{edit}, which was not confirmed in time"
+    if not changed:
+        return (
+            f"changed nothing: {which} had been resolved meanwhile, and could not be {model.action}"
+        )
+    done = "queued for replay" if model.interval else model.action
+    if changed <= len(others):
+        return f"{done} {changed:,} of {which}{how}. The others had been resolved meanwhile"
+    return f"{done} {which}{how}{edit}"
 
 
-def _selection(body: Discard, chosen: Chosen, began: int) -> Selection:
+def _selection(asker: Asker, body: Discard, chosen: Chosen, began: int) -> Selection:
     """Too many ids are replaced by the filter, up to the time of the dry run.
 
     A letter that failed before then can still arrive later, so the count is a bound too.
@@ -280,7 +312,7 @@ def _selection(body: Discard, chosen: Chosen, began: int) -> Selection:
     ids = [letter.hex() for letters in chosen.values() for letter in letters]
     if len(ids) <= MOST_IDS or not body.filter:
         return Selection(ids)
-    until = min(body.filter.search().until, began)
+    until = min(body.filter.search(asker).until, began)
     return Selection(None, msgspec.structs.replace(body.filter, until=until), len(ids))
 
 

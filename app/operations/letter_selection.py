@@ -2,26 +2,30 @@
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import msgspec
 
 from metroline.agents.dead_letters import DeadLetters
 from metroline.cluster.peers import TIMEOUT_SECONDS, Peers
 from metroline.cluster.questions import Question
-from metroline.flow.decoding import Decoder
+from metroline.core.name_patterns import Patterns, matches
 from metroline.flow.flow import Flow
 from metroline.flow.replay_plan import Plan
-from metroline.operations.decoding import SearchTexts
+from metroline.operations.letter_search import SearchTexts
 from metroline.operations.letters import SEARCH_SECONDS
 from metroline.operations.replay_preview import Planner
 from metroline.tables.browse import ITEMS_PER_TURN, store_of
 from metroline.tables.dead_letters import keys, view
+from metroline.tables.dead_letters.causes import cause_of
 from metroline.tables.dead_letters.commands import Restart, parse_id, partition_of
-from metroline.tables.dead_letters.keys import State
+from metroline.tables.dead_letters.keys import State, Summary
+from metroline.tables.dead_letters.owners import Owners
 from metroline.tables.dead_letters.resolution import summary_of
 from metroline.tables.dead_letters.summaries import preview_of, target_of
 from metroline.tables.dead_letters.view import Search
+from metroline.tables.storage.state_store import StateStore
 
 #: The ids in each partition.
 Chosen = dict[int, list[bytes]]
@@ -36,6 +40,7 @@ class Criteria(msgspec.Struct):
     state: State = "open"
     restart: Restart = Restart()
     as_new: bool = False
+    flows: Patterns = None
 
 
 class SelectedLetters(msgspec.Struct):
@@ -46,6 +51,9 @@ class SelectedLetters(msgspec.Struct):
     has_strays: bool = False
     #: For a replay: a flow, what it would do, and with how many of the chosen.
     plans: list[tuple[tuple[str, Plan], int]] = msgspec.field(default_factory=list)
+    #: For the audit log: their flows, and the id and text of two of their causes at most.
+    flows: set[str] = msgspec.field(default_factory=set)
+    causes: dict[str, str] = msgspec.field(default_factory=dict)
 
 
 CHOICE = Question[Criteria, SelectedLetters]("letters.choice")
@@ -56,11 +64,11 @@ class LetterSelector:
         self,
         letters: DeadLetters,
         peers: Peers,
-        decoders: Mapping[str, Decoder],
+        texts: Callable[[], SearchTexts],
         flows: Mapping[str, Flow],
     ) -> None:
         self._flows = flows
-        self._decoders = decoders
+        self._texts = texts
         self._letters = letters
         self._table = letters.table
         self._peers = peers
@@ -83,9 +91,27 @@ class LetterSelector:
         refused = sum((Counter(part.refused) for part in parts), Counter[str]())
         plans = sum((Counter(dict(part.plans)) for part in parts), Counter[tuple[str, Plan]]())
         has_strays = any(part.has_strays for part in parts)
-        return SelectedLetters(chosen, refused, has_strays, plans.most_common()), missing
+        whole = SelectedLetters(chosen, refused, has_strays, plans.most_common())
+        for part in parts:
+            whole.flows |= part.flows
+            whole.causes |= part.causes
+        return whole, missing
 
     async def _local_choice(self, partitions: list[int], criteria: Criteria) -> SelectedLetters:
+        choice, owners = await self._choice_in(partitions, criteria), self._letters.owners
+        for number, ids in choice.chosen.items():
+            for index, letter in enumerate(ids):
+                if not index % ITEMS_PER_TURN:
+                    await asyncio.sleep(0)
+                store = store_of(self._table.stores, number)
+                if summary := summary_of(store, letter):
+                    choice.flows.add(flow := criteria.into or _flow_of(store, owners, summary))
+                    cause = view.cause_in(summary, flow).hex()
+                    if cause not in choice.causes and len(choice.causes) < 2:
+                        choice.causes[cause] = cause_of(summary.error_type, summary.error_message)
+        return choice
+
+    async def _choice_in(self, partitions: list[int], criteria: Criteria) -> SelectedLetters:
         if criteria.search:
             found = await self._matches(partitions, criteria.search)
         else:
@@ -126,9 +152,9 @@ class LetterSelector:
 
     async def _matches(self, partitions: list[int], search: Search) -> Chosen:
         stores, owners = self._table.stores, self._letters.owners
-        texts = SearchTexts(self._decoders)
+        texts = self._texts()
         while True:
-            found = {n: await view.select(stores, n, owners, search, texts.of) for n in partitions}
+            found = {n: await view.select(stores, n, owners, search, texts) for n in partitions}
             if not await texts.learned_more():
                 return found
 
@@ -139,6 +165,13 @@ class LetterSelector:
             summaries = (summary_of(store, letter) for letter in criteria.named.get(number, ()))
             wanted = [one for one in summaries if one and one.state == criteria.state]
             wanted = [one for one in wanted if not (criteria.is_replay and one.queued_in)]
+            if criteria.flows is not None:
+                flow_of = partial(_flow_of, store, self._letters.owners)
+                wanted = [one for one in wanted if matches(criteria.flows, flow_of(one))]
             found[number] = [one.id for one in sorted(wanted, key=lambda one: one.failed_at)]
             await asyncio.sleep(0)
         return found
+
+
+def _flow_of(store: StateStore, owners: Owners, summary: Summary) -> str:
+    return owners.of(preview_of(store, summary.key[keys.PLACE]).source).flow

@@ -1,7 +1,7 @@
 """Finding dead letters."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from itertools import chain
 from typing import Annotated
@@ -13,26 +13,37 @@ from metroline.cluster.peers import TIMEOUT_SECONDS, Peers
 from metroline.cluster.questions import Asker, Question
 from metroline.flow.decoding import Decoder
 from metroline.flow.flow import Flow
-from metroline.operations.decoding import SearchTexts, Showing
+from metroline.operations.decoding import Showing
 from metroline.operations.errors import InvalidInput, NotFound
-from metroline.operations.paging import Asked, Page, Paged, Words, from_owner, page_of, wholeness
+from metroline.operations.letter_search import SearchTexts
+from metroline.operations.paging import (
+    Asked,
+    OneMessage,
+    Page,
+    Paged,
+    Words,
+    from_owner,
+    page_of,
+    wholeness,
+)
 from metroline.operations.replay_preview import standing_of
 from metroline.tables.browse import Rows, Shown, Window, as_time
 from metroline.tables.dead_letters import counts as letter_counts
 from metroline.tables.dead_letters import resolution, view
 from metroline.tables.dead_letters.commands import Source, parse_id, partition_of
-from metroline.tables.dead_letters.keys import Cause, State
+from metroline.tables.dead_letters.keys import CountedCause, State
 from metroline.tables.dead_letters.resolution import summary_of
 from metroline.tables.dead_letters.view import Letter, Search
 from metroline.tables.matching import as_sought
 
 SEARCH_SECONDS = 30.0
+NO_SUCH_LETTER = "There is no such dead letter. Resolved ones are kept for 30 days."
 Time = Annotated[str | int, msgspec.Meta(description="ISO 8601, or milliseconds since 1970.")]
 CauseId = Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{16}$")]
 
 
 class Filter(Asked):
-    """`q` is text in the key, value, headers, message id or a note, and `error` in the error.
+    """`q` is text in the key, value, headers, error, message id or a note. `error` is in the error.
 
     With `no-flow`, only the letters that no flow has.
     """
@@ -46,7 +57,7 @@ class Filter(Asked):
     until: Time | None = None
     no_flow: bool = False
 
-    def search(self) -> Search:
+    def search(self, asker: Asker) -> Search:
         return Search(
             self.state,
             self.consumer,
@@ -56,6 +67,7 @@ class Filter(Asked):
             _millis("since", self.since, 0),
             _millis("until", self.until, 2**47),
             no_flow=self.no_flow,
+            flows=asker.flows,
         )
 
 
@@ -79,7 +91,7 @@ class CausesQuery(Paged):
 
 
 class OpenCause(Shown):
-    """Its id is for the filter `cause`."""
+    """Its id is for the filter `cause`, and `example` is that of a letter which has had it."""
 
     id: str
     consumer: str
@@ -87,6 +99,7 @@ class OpenCause(Shown):
     cause: str
     count: int
     last_failed_at: datetime
+    example: str
 
 
 def _millis(field: str, time: str | int | None, default: int) -> int:
@@ -106,7 +119,7 @@ LIST = Question[tuple[Window, Search], Rows[Letter]]("letters.list")
 ONE = Question[bytes, Letter | None]("letters.one")
 SUCCESSORS = Question[bytes, list[bytes]]("letters.successors")
 KNOWN = Question[list[bytes], list[bytes]]("letters.known")
-CAUSES = Question[None, dict[str, Cause]]("letters.causes")
+CAUSES = Question[None, dict[str, CountedCause]]("letters.causes")
 COUNTS = Question[None, list[tuple[Source, int]]]("letters.counts")
 
 
@@ -115,10 +128,11 @@ class LetterBrowser:
         self,
         letters: DeadLetters,
         peers: Peers,
+        texts: Callable[[], SearchTexts],
         decoders: Mapping[str, Decoder],
         flows: Mapping[str, Flow],
     ) -> None:
-        self._flows = flows
+        self._flows, self._texts = flows, texts
         self._decoders = decoders
         self._table = table = letters.table
         self._owners = letters.owners
@@ -130,10 +144,10 @@ class LetterBrowser:
         peers.answer_for(table, CAUSES, self._local_causes)
         peers.answer_for(table, COUNTS, self._local_counts)
 
-    async def list_letters(self, _: Asker, query: LettersQuery) -> Page[Letter]:
+    async def list_letters(self, asker: Asker, query: LettersQuery) -> Page[Letter]:
         """Dead letters, newest first."""
-        asked = (query.window, query.filter.search())
-        seconds = TIMEOUT_SECONDS if query.filter == Filter() else SEARCH_SECONDS
+        asked = (query.window, query.filter.search(asker))
+        seconds = TIMEOUT_SECONDS if asked[1] == Search() else SEARCH_SECONDS
         found = await self._peers.gather(self._table, LIST, asked, seconds=seconds)
         page, showing = page_of(self._table, found, query.window), Showing()
         for letter in page.items:
@@ -143,13 +157,13 @@ class LetterBrowser:
     async def _local_list(
         self, partitions: list[int], asked: tuple[Window, Search]
     ) -> Rows[Letter]:
-        stores, texts = self._table.stores, SearchTexts(self._decoders)
+        stores, texts = self._table.stores, self._texts()
         while True:
-            rows = await view.letters(stores, partitions, self._owners, *asked, texts.of)
+            rows = await view.letters(stores, partitions, self._owners, *asked, texts)
             if not await texts.learned_more():
                 return rows
 
-    async def show_letter(self, _: Asker, id: str, query: Asked) -> Letter:
+    async def show_letter(self, _: Asker, id: str, query: OneMessage) -> Letter:
         """One dead letter, with its stack trace and its history."""
         if letter := parse_id(id):
             home = [partition_of(letter, self._table.partitions)]
@@ -162,7 +176,7 @@ class LetterBrowser:
                 if shown.state == "replayed" and not shown.failed_again:
                     shown.failed_again = await self._failed_elsewhere(letter, home)
                 return shown
-        raise NotFound("There is no such dead letter. Resolved ones are kept for 30 days.")
+        raise NotFound(NO_SUCH_LETTER)
 
     async def _local_one(self, partitions: list[int], letter: bytes) -> Letter | None:
         store = self._table.stores[partitions[0]]
@@ -188,19 +202,27 @@ class LetterBrowser:
     async def list_causes(self, _: Asker, query: CausesQuery) -> Page[OpenCause]:
         """The open dead letters, counted by consumer and cause. The most frequent come first."""
         parts, missing = await self._peers.gather(self._table, CAUSES, None)
-        found: dict[str, Cause] = {}
+        found: dict[str, CountedCause] = {}
         for part in parts:
             for name, cause in part.items():
                 letter_counts.add_cause(found, name, cause)
         causes = [
-            OpenCause(name, c.consumer, c.type, c.text, c.count, as_time(c.last_failed_at))
+            OpenCause(
+                name,
+                c.consumer,
+                c.type,
+                c.text,
+                c.count,
+                as_time(c.last_failed_at),
+                c.example.hex(),
+            )
             for name, c in found.items()
             if query.consumer in (None, c.consumer)
         ]
         causes.sort(key=lambda cause: (-cause.count, cause.id))
         return Page(*wholeness(self._table, missing), *query.slice(causes))
 
-    async def _local_causes(self, partitions: list[int], _: None) -> dict[str, Cause]:
+    async def _local_causes(self, partitions: list[int], _: None) -> dict[str, CountedCause]:
         return await letter_counts.causes(self._table.stores, partitions, self._owners)
 
     async def counts(self) -> tuple[Counter[str], list[str], list[int]]:

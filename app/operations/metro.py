@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping
+from functools import partial
 from typing import Annotated, Literal
 
 import msgspec
@@ -14,10 +15,21 @@ from metroline.connectors.registry.registry import Registry
 from metroline.core import clock
 from metroline.flow.flow import Flow
 from metroline.flow.step import Target
+from metroline.formats.masks.masker import Mask
+from metroline.operations.access.masks import Masks
+from metroline.operations.access.messages import hide_in, masker_for, searchable
 from metroline.operations.decoding import Origin, Showing
 from metroline.operations.errors import NotFound
 from metroline.operations.letters import SEARCH_SECONDS
-from metroline.operations.paging import Asked, Page, Paged, Words, from_owner, page_of, wholeness
+from metroline.operations.paging import (
+    OneMessage,
+    Page,
+    Paged,
+    Words,
+    from_owner,
+    page_of,
+    wholeness,
+)
 from metroline.tables.browse import Rows, Shown, Window
 from metroline.tables.matching import as_sought
 from metroline.tables.metro import view
@@ -72,12 +84,17 @@ def origins_of(
 
 class MetroBrowser:
     def __init__(
-        self, table: Table | None, lines: Collection[str], origins: list[Origin], peers: Peers
+        self,
+        table: Table | None,
+        lines: Collection[str],
+        origins: list[Origin],
+        masks: Masks,
+        peers: Peers,
     ) -> None:
         """There is no table if no line is declared."""
         self._table = table
         self._declared = lines
-        self._origins = origins
+        self._origins, self._masks = origins, masks
         self._peers = peers
         if table:
             peers.answer_for(table, SIZES, self._local_sizes)
@@ -150,9 +167,10 @@ class MetroBrowser:
         self, partitions: list[int], asked: tuple[Window, Choice]
     ) -> Rows[Entry]:
         causes = self.table.refusals.last_causes
-        return await view.entries(self.table.stores, partitions, *asked, causes)
+        masked = partial(_masked, mask) if (mask := self._masks.of_line(asked[1].line)) else None
+        return await view.entries(self.table.stores, partitions, *asked, causes, masked)
 
-    async def show_entry(self, _: Asker, line: str, id: str, query: Asked) -> Entry:
+    async def show_entry(self, _: Asker, line: str, id: str, query: OneMessage) -> Entry:
         """All of one message that is parked or waits."""
         await self.check_line(line)
         if re.fullmatch(_ID, id):
@@ -167,3 +185,8 @@ class MetroBrowser:
     async def _local_entry(self, partitions: list[int], asked: tuple[str, bytes]) -> Entry | None:
         causes = self.table.refusals.last_causes
         return await view.whole_entry(self.table.stores, partitions[0], *asked, causes)
+
+
+def _masked(mask: Mask, entry: Entry) -> list[bytes]:
+    hide_in(masker := masker_for(mask, entry), entry)
+    return [*searchable(entry), masker.text(entry.correlation or "").encode()]

@@ -14,6 +14,7 @@ from metroline.cluster.questions import Asker, Question
 from metroline.config.model import Config
 from metroline.config.values import topic_name
 from metroline.core import clock
+from metroline.delivery.failure_record import now
 from metroline.kafka.admin.topics import Topics
 from metroline.kafka.errors import BROKER_ERRORS, describe
 from metroline.kafka.producer import Sender
@@ -29,8 +30,11 @@ from metroline.operations.paging import (
     position_in,
     wholeness,
 )
+from metroline.tables.dead_letters.commands import About
+from metroline.tables.format import moment
 from metroline.tables.metro import exits
 from metroline.tables.metro.commands import OPERATION_BYTES, SLOT_BYTES, Exit, partition_of
+from metroline.tables.metro.departures import LONGEST
 from metroline.tables.metro.exits import Outcome, Survey
 from metroline.tables.topics import control_topic
 from metroline.topology.roles import Role
@@ -62,15 +66,18 @@ class ExitOrder(Asked):
 
 
 class Exited(Count):
-    """`count` were parked just before. Of these, `stayed` still are, and `refusal` says why.
+    """`sent` have reached the topic, `stayed` are still parked, and `refusal` says why.
 
-    While it is `under-way`, that is not known yet.
+    `count` is both together. In a dry run, and while it is `under-way`, it is what was parked.
+    `waiting` merges and runs have counted on some of those.
     """
 
     as_of: str | None
     under_way: bool = False
     stayed: int = 0
     refusal: str | None = None
+    sent: int | None = None
+    waiting: int = 0
 
 
 SURVEY = Question[tuple[Exit, Marks], dict[int, Survey]]("metro.survey")
@@ -86,7 +93,7 @@ class MetroExits:
         letters: DeadLetters,
         sender: Sender,
         topics: Topics,
-        held_topics: Collection[str],
+        own_topics: Collection[str],
     ) -> None:
         """`sender` and `topics` are those of the tables' cluster. `letters` has the audit log."""
         self._config = config
@@ -95,7 +102,7 @@ class MetroExits:
         self._audit = letters.audit
         self._sender = sender
         self._topics = topics
-        self._held_topics = held_topics
+        self._own_topics = own_topics
         self._partitions = config.tables.partitions
         if config.metro.lines:
             peers.answer_for(metro.table, SURVEY, self._local_survey)
@@ -107,12 +114,18 @@ class MetroExits:
         await self._metro.check_line(line)
         if body.to or not body.dry_run:
             await self._check_topic(body.to)
-        exit = Exit(os.urandom(OPERATION_BYTES), _WINDOW_MS, line, body.correlation, body.to or "-")
+        operation = (moment(now()) + os.urandom(OPERATION_BYTES))[:OPERATION_BYTES]
+        exit = Exit(operation, _WINDOW_MS, line, body.correlation, body.to or "-", is_counted=True)
         if body.id:
             exit.correlation, exit.only = f"\0{body.id}", bytes.fromhex(body.id)
         given = position_in(body.as_of, Marks, "as-of", "a dry run") if body.as_of else None
-        count, marks, missing = await self._survey(exit, given)
+        surveys, missing = await self._survey(exit, given)
+        count, marks = (
+            sum(one.parked for one in surveys.values()),
+            {n: one.mark for n, one in surveys.items()},
+        )
         reply = Exited(*wholeness(table, missing), count, cursor_of(marks) if marks else None)
+        reply.waiting = sum(one.waiting for one in surveys.values())
         if body.dry_run:
             return reply
         if is_exact := bool(given is not None or body.id):
@@ -123,14 +136,18 @@ class MetroExits:
             orders = dict.fromkeys(self._homes(exit), exit)
         commands = [Outgoing(None, order.encode(), (), n) for n, order in orders.items()]
         await deliver(asker, partial(self._sender.send, table.commands), commands)
-        what = f"sends {count} message{'s' * (count != 1)} of the line {line} to {body.to}"
-        await self._audit(by, "exit", line, what, body.note)
-        outcomes = await self._await_the_end(asker, orders, marks)
-        reply.under_way = len(outcomes) < len(orders)
-        if stayed := sum(one.stayed for one in outcomes):
-            causes = sorted({one.cause for one in outcomes if one.cause})
-            reply.stayed, reply.refusal = stayed, _refusal(stayed, body.to, causes, is_exact)
-            await self._audit(by, "exit", line, f"was refused: {reply.refusal}", "")
+        try:
+            outcomes = await self._await_the_end(asker, orders, marks)
+            reply.under_way = len(outcomes) < len(orders)
+            if stayed := sum(one.stayed for one in outcomes):
+                causes = sorted({one.cause for one in outcomes if one.cause})
+                reply.stayed, reply.refusal = stayed, _refusal(stayed, body.to, causes, is_exact)
+            if not reply.under_way:
+                reply.sent = sum(one.sent for one in outcomes)
+                reply.count = reply.sent + stayed
+        finally:  # Also if the worker stops meanwhile.
+            about = About(line=line, correlation=body.correlation and body.correlation[:LONGEST])
+            await self._audit(by, "exit", _in_words(reply, line, body.to), body.note, about)
         return reply
 
     def _homes(self, exit: Exit) -> list[int]:
@@ -138,14 +155,12 @@ class MetroExits:
             return list(range(self._partitions))
         return [partition_of(exit.only[:SLOT_BYTES] or exit.slot, self._partitions)]
 
-    async def _survey(self, exit: Exit, given: Marks | None) -> tuple[int, Marks, list[int]]:
+    async def _survey(self, exit: Exit, given: Marks | None) -> tuple[dict[int, Survey], list[int]]:
         homes = [number for number in self._homes(exit) if given is None or number in given]
         parts, missing = await self._peers.gather(
             self._metro.table, SURVEY, (exit, given or {}), homes
         )
-        found = {number: one for part in parts for number, one in part.items()}
-        marks = {number: one.mark for number, one in found.items()}
-        return sum(one.parked for one in found.values()), marks, missing
+        return {number: one for part in parts for number, one in part.items()}, missing
 
     async def _local_survey(
         self, partitions: list[int], asked: tuple[Exit, Marks]
@@ -179,7 +194,7 @@ class MetroExits:
             topic_name(topic)
             if topic.startswith("__"):
                 raise ValueError("must not be one of Kafka's own topics.")
-            if topic in (*self._held_topics, *(spec.name for spec in own)):
+            if topic in (*self._own_topics, *(spec.name for spec in own)):
                 raise ValueError("must not be one of Metroline's own topics.")
             admin = self._topics.reachable_admin()
             if topic not in (await admin.list([topic])).partitions:
@@ -189,6 +204,14 @@ class MetroExits:
         except BROKER_ERRORS as error:
             text = f"Nothing was changed, as {name} does not answer: {describe(error)}."
             raise Unavailable(text) from None
+
+
+def _in_words(reply: Exited, line: str, to: str) -> str:
+    verb, count = (
+        ("sent", reply.sent) if reply.sent is not None else ("began to send up to", reply.count)
+    )
+    what = f"{verb} {count:,} message{'s' * (count != 1)} of the line {line} to {to}"
+    return f"{what}. {reply.refusal}" if reply.refusal else what
 
 
 def _refusal(count: int, to: str, causes: list[str], is_exact: bool) -> str:

@@ -22,6 +22,12 @@ class Asked(Shown, forbid_unknown_fields=True):
     """A query or a body."""
 
 
+class OneMessage(Asked, kw_only=True):
+    """With `reveal`, it is shown with no mask, and the audit log says so."""
+
+    reveal: bool = False
+
+
 class Paged(Asked):
     limit: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 50
     cursor: str | None = None

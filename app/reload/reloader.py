@@ -21,6 +21,7 @@ from metroline.flow.flow import Flow
 from metroline.reload.plan import Plan, Planner
 from metroline.renewals import renew_from_files
 from metroline.runtime import Agents, InletHost, Spawn
+from metroline.tables.dead_letters.commands import About
 
 log = logging.getLogger(__name__)
 
@@ -118,8 +119,8 @@ class Reloader:
 
     async def _audit(self, changes: Mapping[str, str]) -> None:
         by, audit = f"The worker at {self._agents.url}", self._agents.letters.audit
-        entries = ((by, "reload", name, f"{what} of {name}", "") for name, what in changes.items())
-        await asyncio.gather(*(audit(*entry) for entry in entries))
+        entries = ((f"{what} of {name}", "", About([name])) for name, what in changes.items())
+        await asyncio.gather(*(audit(by, "reload", *entry) for entry in entries))
 
 
 def _change(old: str | None, new: str) -> str:

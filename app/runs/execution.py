@@ -222,7 +222,7 @@ class Execution:
 
     async def _fail(self, failure: Failure) -> None:
         state, journal, runner = self.state, self._journal, self._runner
-        self.flow.note_failure(failure)
+        self.flow.note_failure(failure, runner)
         if journal.has_intent:  # It has failed before it could take up the operator's answer.
             await self._leave_in_doubt(InDoubt(failure.message))
             return

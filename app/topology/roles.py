@@ -18,6 +18,7 @@ class Role(Enum):
     TARGET = "written by {}", ("Write",)
     RATES = "the rates of {}", _ALL
     BACKLOG = "the backlog of {}", _ALL
+    ALERTS = "for the alerts that were sent", _ALL
     #: Spring has left it. It is read if it exists, and never created.
     TAKEN_OVER = "taken over by {}", ("Read",)
     CONTROL = "for pauses and the backup of offsets", _ALL

@@ -16,6 +16,9 @@ class Topology:
         self.uses = [use for flow in flows.values() for use in flow_topics(flow)]
         for home in {config.broker_of(flow.settings) for flow in flows.values()}:
             self.uses.append(TopicUse(home, control_topic(config), Role.CONTROL, is_optional=True))
+        if config.alerts:
+            control = control_topic(config)
+            self.uses.append(TopicUse(config.tables_broker, control, Role.ALERTS, is_optional=True))
         for name, table in TABLES.items():
             if table.is_used(config):
                 self.uses += table_topics(config, name)

@@ -10,8 +10,9 @@ from yarl import URL
 
 from metroline.cluster import peers
 from metroline.cluster.questions import Asker
-from metroline.config.web import Web
-from metroline.operations.acting import operator
+from metroline.config.web import Role, Web
+from metroline.operations.access.guard import require
+from metroline.operations.access.rights import Rights
 from metroline.web.problems import HttpProblem
 
 #: For how long an action that was answered with 202 waits for Kafka, or for an attempt's end.
@@ -43,7 +44,7 @@ _GUARDS = {
 
 class Visitor(NamedTuple):
     name: str
-    is_operator: bool
+    rights: Rights
     has_session: bool = False
 
 
@@ -55,7 +56,7 @@ Identify = Callable[[web.Request], Awaitable[Visitor | None]]
 def asker_of(request: web.Request) -> Asker:
     visitor = request[VISITOR]
     is_followed = request.method == "POST" and "respond-async" in request.headers.get("Prefer", "")
-    return Asker(visitor.name, visitor.is_operator, FOLLOWED_SECONDS if is_followed else None)
+    return Asker(visitor.name, waits=FOLLOWED_SECONDS if is_followed else None)
 
 
 def check_sender(request: web.Request) -> None:
@@ -71,6 +72,8 @@ async def add_guards(_: web.Request, response: web.StreamResponse) -> None:
 class Access:
     def __init__(self, settings: Web, own_url: str, identify: Identify) -> None:
         self._identify = identify
+        #: They check their user's rights themselves.
+        self.own_routes: set[web.AbstractRoute] = set()
         self._names = {"localhost", *(host.lower() for host in settings.hosts)}
         self._names |= {settings.bind.lower(), str(URL(own_url).host)}
 
@@ -97,8 +100,8 @@ class Access:
                 problem.headers = _QUIET_CHALLENGE if is_browser else _CHALLENGE
             if route not in PROBES:
                 raise
-        if request.method not in ("GET", "HEAD", "OPTIONS") and route is not None:
-            operator(asker_of(request))
+        if route is not None and request.match_info.route not in self.own_routes:
+            _check_users_page(request)
         return await handler(request)
 
     def _check_host(self, request: web.Request) -> None:
@@ -121,6 +124,14 @@ class Access:
         # Only the browser sets `same-origin`, and it knows best if a proxy has changed the Host.
         if origin and site != "same-origin" and _as_url(origin).raw_authority != request.host:
             raise HttpProblem(403, "The Origin is another site, whose pages may not use this one.")
+
+
+def _check_users_page(request: web.Request) -> None:
+    """What a user's own Faust page shows or does is not known, so it is for the unlimited."""
+    name, rights, _ = request[VISITOR]
+    role: Role = "viewer" if request.method in ("GET", "HEAD", "OPTIONS") else "operator"
+    if require(name, rights, role).is_limited:
+        raise HttpProblem(403, f"{name} is limited to some flows or lines, and this page is not.")
 
 
 def _is_from_the_console(request: web.Request) -> bool:

@@ -17,10 +17,12 @@ from prometheus_client.core import (
 
 from metroline.core import clock
 from metroline.flow.stats import BOUNDS_SECONDS, Histogram
+from metroline.operations.access.rights import Scope
 from metroline.operations.catalog import Operations
 from metroline.operations.flows.lags import readings_of
 from metroline.tables.browse import PartitionMoved
 from metroline.tables.runs.records import State
+from metroline.web.access import VISITOR
 
 OUTCOMES = ("handled", "retried", "dead", "failed")
 OF_RUNS = ("cancelled", "in-doubt")
@@ -39,10 +41,13 @@ class Metrics:
         self._operations = operations
         self._flows = operations.flows
 
-    async def serve(self, _: web.Request) -> web.Response:
+    async def serve(self, request: web.Request) -> web.Response:
         metrics = [*self._of_runs(), *self._of_flows(), *await self._lag(), await self._letters()]
         metrics += [*self._of_durable_runs(), *self._of_metro()]
         metrics += [*self._of_services(), self._deleted_unread()]
+        if (scope := request[VISITOR].rights.scopes["monitor"]).is_limited:
+            for metric in metrics:
+                metric.samples = [one for one in metric.samples if _is_within(scope, one.labels)]
         ready = int(not self._operations.health.reasons)
         metrics.append(GaugeMetricFamily("metroline_ready", "1 while /readyz says so.", ready))
         body = generate_latest(_Snapshot([*metrics, *PROCESS_COLLECTOR.collect()]))
@@ -149,6 +154,10 @@ class Metrics:
             line: clock.time() - s.oldest / 1000 if s.oldest else 0 for line, s in lines.items()
         }
         yield _gauges("metro_oldest_seconds", "The age of the oldest parked message.", "line", ages)
+
+
+def _is_within(scope: Scope, labels: Mapping[str, str]) -> bool:
+    return scope.has_flow(labels.get("flow")) or scope.has_line(labels.get("line"))
 
 
 def _family(kind: Any, name: str, text: str, labels: str, values: Mapping[Any, float]) -> Metric:

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple, get_type_hints
 import msgspec
 from aiohttp import web
 
-from metroline.web.access import asker_of
+from metroline.operations.access.guard import Guard, Operation, require
+from metroline.operations.catalog import Operations
+from metroline.web.access import VISITOR, asker_of
 from metroline.web.problems import HttpProblem
 from metroline.web.wording import explain
 
@@ -24,12 +26,14 @@ class Route(NamedTuple):
     function: Callable[[web.Request, Any], Awaitable[Any]]
 
     @classmethod
-    def to(cls, method: str, path: str, operation: Callable[..., Awaitable[Any]]) -> "Route":
+    def to(cls, operations: Operations, method: str, path: str, operation: Operation) -> "Route":
         """For an operation that takes the asker, each variable of the path, and the input."""
+        guard = Guard(operations, operation)
 
         @wraps(operation)
         async def function(request: web.Request, asked: Any) -> Any:
-            return await operation(asker_of(request), *request.match_info.values(), asked)
+            rights, names = request[VISITOR].rights, list(request.match_info.values())
+            return await guard.call(asker_of(request), rights, names, asked)
 
         return cls(method, path, function)
 
@@ -49,6 +53,8 @@ class Route(NamedTuple):
         async def handle(request: web.Request) -> web.Response:
             try:
                 if self.method == "POST":
+                    if visitor := request.get(VISITOR):  # Before her body is read.
+                        require(visitor.name, visitor.rights, "operator")
                     asked = msgspec.json.decode(await read_body(request, JSON), type=kind)
                 else:
                     query = {name: text for name, text in request.query.items() if text}

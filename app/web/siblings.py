@@ -8,6 +8,7 @@ import asyncio
 import json
 import re
 import socket
+from base64 import b64decode, b64encode
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -15,6 +16,7 @@ from ssl import SSLContext
 from typing import Any, NamedTuple
 
 import aiohttp
+import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
@@ -26,6 +28,7 @@ PATIENCE_SECONDS = {"/healthz": 2, "/readyz": 2, "/metrics": 5}
 LONGEST_QUESTION_SECONDS = 2 * FOLLOWED_SECONDS
 _ADDRESSED = re.compile(r"/process/([0-9]{1,4})(/internal/\w+)?/?", re.ASCII)
 _FRAMING = ("content-length", "content-encoding", "transfer-encoding", "expect")
+_VISITOR_HEADER = "Metroline-Visitor"
 _SAMPLE = re.compile(r"([^{ ]+)\{?(.*)")
 
 
@@ -60,7 +63,9 @@ class Siblings:
     async def _before_the_login(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         here = request.get_extra_info("sockname")
         if request.path in PATIENCE_SECONDS and here == self._sockets[self._number]:
-            request[VISITOR] = Visitor("another process", False)  # That one has checked the user.
+            if _VISITOR_HEADER in request.headers:  # That process has checked the user.
+                sent = b64decode(request.headers[_VISITOR_HEADER])
+                request[VISITOR] = msgspec.json.decode(sent, type=Visitor)
             return await request.match_info.handler(request)
         if not (found := _ADDRESSED.fullmatch(request.path)):
             return await handler(request)
@@ -80,7 +85,11 @@ class Siblings:
             return await handler(request)
         others = [one for one in self._sockets if one != self._number]
         path, seconds = request.rel_url.raw_path_qs, PATIENCE_SECONDS[request.path]
-        asking = asyncio.gather(*(self._ask(one, "GET", path, seconds) for one in others))
+        visitor = b64encode(msgspec.json.encode(request.get(VISITOR))).decode()
+        headers = {_VISITOR_HEADER: visitor} if VISITOR in request else {}
+        asking = asyncio.gather(
+            *(self._ask(n, "GET", path, seconds, headers=headers) for n in others)
+        )
         own, answers = await asyncio.gather(handler(request), asking)
         if request.path == "/healthz":  # The parent restarts one that ends, but not one that hangs.
             return web.json_response({"alive": False}, status=503) if _HANGS in answers else own

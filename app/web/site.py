@@ -48,9 +48,10 @@ class Site:
         config = agents.config
         self._peers = peers = Peers(config.id, config.web, agents.rank.address, agents.addresses)
         operations = Operations(agents, peers, registries)
-        self.run = operations.run
+        self.operations = operations
         self._routes = api.routes(operations)
         self._actions = Actions(peers)
+        others = set(application.router.routes())
         application.middlewares.append(as_problems)
         self.authenticator = Authenticator(agents, peers, application)
         application.middlewares.append(self._actions.follow)
@@ -67,6 +68,7 @@ class Site:
                 web.get("/console/{name:.+}", self._file),
             ]
         )
+        self.authenticator.access.own_routes = set(application.router.routes()) - others
 
     async def close(self) -> None:
         await self._actions.close()
@@ -89,7 +91,7 @@ class Site:
             every, reasons = reasons, self._health.reasons_but_waiting_flows
             warnings += [reason for reason in every if reason not in reasons]
         body: dict[str, Any] = {"ready": not reasons}
-        if VISITOR in request:
+        if VISITOR in request and not request[VISITOR].rights.scopes["monitor"].is_limited:
             body |= {"reasons": reasons, "warnings": warnings}
         return web.json_response(body, status=503 if reasons else 200)
 

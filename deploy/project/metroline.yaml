@@ -16,7 +16,7 @@ web:
   hosts: [metroline]  # Add each name under which people open the console.
   users:
     - {name: operator, token: "${file:../secrets/operator-token}", role: operator}
-    - {name: prometheus, token: "${file:../secrets/prometheus-token}"}
+    - {name: prometheus, token: "${file:../secrets/prometheus-token}", role: monitor}
 
 log: {format: json}
 

@@ -4,18 +4,31 @@ import re
 from hashlib import blake2b
 
 LONGEST_CAUSE = 200
+_PARTICULAR = r"""(?<!\w)'[^']*'|[\w-]*\d[\w.-]*(?<!\.)"""
+#: In a JSON reply, the fields that say why are the cause itself, although they stand in quotes.
 _PARTICULARS = re.compile(
-    r"""(?P<kept>\.(?:js|py):\d+|answers\ \d{3}\b|https?://[^\s/]+|step\ [^:]+:)
-    |(?<!\w)'[^']*'|"[^"]*"|[\w-]*\d[\w.-]*(?<!\.)""",
+    rf"""(?P<kept>\.(?:js|py):\d+|answers\ \d{{3}}\b|https?://[^\s/]+|step\ [^:]+:
+        |"(?i:code|(?:error|reason)[_-]?code)"\s*:\s*"?[\w.-]+"?)
+    |(?P<field>"(?i:\w*(?:error|message|reason|title|detail|description)s?)"\s*:\s*\[?\s*
+        |(?<=answers\ \d{{3}}:\ ))(?P<words>"(?:[^"\\]|\\.)*"?)
+    |"[^"]*"|{_PARTICULAR}""",
     re.VERBOSE,
 )
+_IN_WORDS = re.compile(rf'(\\u[0-9a-fA-F]{{4}}[^\W\d]*)|\\"[^"]*\\"|{_PARTICULAR}')
+_JSON_LINES = re.compile(r"(?<=[{\[,])\s*\n\s*")
 
 
 def cause_of(error_type: str, message: str) -> str:
     """The error without the ids, numbers and quotations that differ from message to message."""
-    line = message[: 2 * LONGEST_CAUSE].partition("\n")[0]
-    text = _PARTICULARS.sub(lambda match: match["kept"] or "…", line)[:LONGEST_CAUSE]
+    line = _JSON_LINES.sub("", message[: 2 * LONGEST_CAUSE]).partition("\n")[0]
+    text = _PARTICULARS.sub(_general, line)[:LONGEST_CAUSE]
     return text or error_type or "No cause was recorded"
+
+
+def _general(found: re.Match[str]) -> str:
+    if found["words"]:
+        return found["field"] + _IN_WORDS.sub(lambda one: one[1] or "…", found["words"])
+    return found["kept"] or "…"
 
 
 def cause_id(consumer: str, error_type: str, text: str) -> bytes:

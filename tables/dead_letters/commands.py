@@ -21,6 +21,7 @@ LetterId = Annotated[bytes, msgspec.Meta(min_length=16, max_length=16)]
 Action = Literal["failed", "skipped", "queued", "replayed", "discarded", "reopened"]
 Resolution = Literal["replayed", "discarded", "reopened"]
 FROM_START = "start"
+MOST_IDS_IN_AUDIT = 20
 
 
 def parse_id(text: str) -> bytes | None:
@@ -210,6 +211,25 @@ class Settle(Guarded, tag=8):
 JobId = Annotated[bytes, msgspec.Meta(min_length=14, max_length=14)]
 
 
+class About(Stored):
+    """What an operator's action was about."""
+
+    #: The name of a letter's flow is empty if it has none.
+    flows: list[str] = msgspec.field(default_factory=list)
+    line: str = ""
+    #: Of both, the first few ids.
+    letters: list[str] = msgspec.field(default_factory=list)
+    runs: list[str] = msgspec.field(default_factory=list)
+    #: The id and the text, if all of its letters have one cause.
+    cause: tuple[str, str] | None = None
+    rate: float | None = None
+    correlation: str | None = None
+
+    @property
+    def subject(self) -> str:
+        return self.line or (self.flows[0] if len(self.flows) == 1 else "")
+
+
 class Audit(Stored, tag=4):
     id: bytes
     at: Millis
@@ -218,6 +238,7 @@ class Audit(Stored, tag=4):
     subject: str
     what: str
     note: str
+    about: About | None = None
 
 
 class JobProgress(Stored, tag=6):

@@ -12,7 +12,7 @@ from metroline.tables.browse import ITEMS_PER_TURN, Stores, store_of
 from metroline.tables.dead_letters import keys
 from metroline.tables.dead_letters.causes import cause_id
 from metroline.tables.dead_letters.commands import Source
-from metroline.tables.dead_letters.keys import Cause
+from metroline.tables.dead_letters.keys import CountedCause
 from metroline.tables.dead_letters.owners import Owners
 from metroline.tables.dead_letters.summaries import preview_of
 from metroline.tables.storage.state_store import Changes, StateStore, end_of
@@ -29,6 +29,8 @@ class LetterCounts:
         self.counts: Counter[Source] = Counter()
         #: By the cause that the letters were stored with.
         self.causes: dict[Source, Counter[bytes]] = defaultdict(Counter)
+        #: By cause, the id of a letter that has it. That may have been resolved since.
+        self.examples: dict[tuple[Source, bytes], bytes] = {}
         #: The keys before this one are counted.
         self._reached = _OPEN
 
@@ -53,6 +55,10 @@ class LetterCounts:
         source, cause = preview_of(store, key[keys.PLACE]).source, keys.read_summary(stored).cause
         self.counts[source] += change
         self.causes[source][cause] += change
+        if change > 0:
+            self.examples[source, cause] = key[-16:]
+        elif not self.causes[source][cause]:
+            del self.examples[source, cause]
         if not self.counts[source]:
             del self.counts[source], self.causes[source]
         elif not self.causes[source][cause]:
@@ -77,23 +83,26 @@ async def open_counts(stores: Stores, partitions: Sequence[int]) -> Counter[Sour
     return counts
 
 
-async def causes(stores: Stores, partitions: Sequence[int], owners: Owners) -> dict[str, Cause]:
+async def causes(
+    stores: Stores, partitions: Sequence[int], owners: Owners
+) -> dict[str, CountedCause]:
     """The causes by their ids, each under the flow that its letters belong to now."""
-    found: dict[str, Cause] = {}
+    found: dict[str, CountedCause] = {}
     for partition in partitions:
         counter = await counts_of(stores, partition)
         counted = [(one, *item) for one, of in counter.causes.items() for item in of.items()]
         for index, (source, name, count) in enumerate(counted):
             if stored := store_of(stores, partition).get(keys.CAUSE + name):
-                cause = keys.read_cause(stored)
+                cause = keys.read_counted_cause(stored)
                 cause.consumer, cause.count = owners.of(source).flow, count
+                cause.example = counter.examples.get((source, name), b"")
                 add_cause(found, cause_id(cause.consumer, cause.type, cause.text).hex(), cause)
             if not index % ITEMS_PER_TURN:
                 await asyncio.sleep(0)
     return found
 
 
-def add_cause(found: dict[str, Cause], name: str, cause: Cause) -> None:
+def add_cause(found: dict[str, CountedCause], name: str, cause: CountedCause) -> None:
     if (known := found.setdefault(name, cause)) is not cause:
         known.count += cause.count
         known.last_failed_at = max(known.last_failed_at, cause.last_failed_at)

@@ -8,6 +8,7 @@ i id                the key of its summary
 c cause             the Cause of open letters, with their count
 j request           a Job: a replay that is under way
 q request time id   a letter that waits in it
+d request           how many letters it has replayed here, also once its job has ended
 r request part      how many letters a command has changed
 x time id           a resolved letter, and when it goes
 p id                the Settle of a letter that has not come yet, or whose run was cancelled
@@ -25,7 +26,7 @@ State = Literal["open", "replayed", "discarded"]
 
 SUMMARY, BODY, PREVIEW, ID, CAUSE = b"l", b"b", b"h", b"i", b"c"
 JOB, QUEUED, RECEIPT, PURGE = b"j", b"q", b"r", b"x"
-REPROCESS, AUDIT, EDIT = b"s", b"a", b"e"
+REPROCESS, AUDIT, EDIT, REPLAYED = b"s", b"a", b"e", b"d"
 SETTLED, SETTLED_EXPIRY = b"p", b"y"
 #: The age and the id, in a summary's key.
 PLACE = slice(2, None)
@@ -62,6 +63,11 @@ class Cause(Stored):
     last_failed_at: int = 0
 
 
+class CountedCause(Cause):
+    #: The id of one of its letters.
+    example: bytes = b""
+
+
 class Job(Guarded):
     by: str
     #: In microseconds.
@@ -90,4 +96,5 @@ def age(failed_at: int) -> bytes:
 
 read_summary = Reader[Summary](Summary).read
 read_cause = Reader[Cause](Cause).read
+read_counted_cause = Reader[CountedCause](CountedCause).read
 read_job = Reader[Job](Job).read

@@ -1,5 +1,6 @@
 """How a letter was resolved, by whom, and whether its replay has failed again."""
 
+from collections.abc import Iterable
 from datetime import datetime
 
 import msgspec
@@ -44,9 +45,18 @@ def resolution_of(summary: Summary) -> Step | None:
 def failed_again(store: StateStore, summary: Summary, add: Add) -> str | None:
     """The id of the letter that its failed replay left, under the same flow name."""
     ids = add.ids(add.origin.replays + 1) if summary.state == "replayed" else ()
-    for later in filter(None, (summary_of(store, id) for id in ids)):
-        if preview_of(store, later.key[keys.PLACE]).add.group == add.group:
-            return later.id.hex()
+    return _of_its_group(store, add, ids)
+
+
+def earlier_letter(store: StateStore, add: Add) -> str | None:
+    """The id of the letter whose replay has left this one, under the same flow name."""
+    return _of_its_group(store, add, add.ids(add.origin.replays - 1) if add.origin.replays else ())
+
+
+def _of_its_group(store: StateStore, add: Add, ids: Iterable[bytes]) -> str | None:
+    for other in filter(None, (summary_of(store, id) for id in ids)):
+        if preview_of(store, other.key[keys.PLACE]).add.group == add.group:
+            return other.id.hex()
     return None
 
 

@@ -23,7 +23,7 @@ from metroline.tables.dead_letters.commands import (
     read_command,
 )
 from metroline.tables.dead_letters.keys import Job, Summary
-from metroline.tables.dead_letters.letters import Letters
+from metroline.tables.dead_letters.letters import KEEP_RESOLVED_MS, Letters
 from metroline.tables.dead_letters.owners import Owner, Owners
 from metroline.tables.dead_letters.summaries import target_of
 from metroline.tables.format import Unreadable, moment, number
@@ -163,6 +163,8 @@ class LetterRules:
         self._transaction.emit(topic, record)
         self._letters.change(summary, "replayed", event)
         self._letters.keep_edit(summary, edit if event.edited else None)
+        before = int.from_bytes(self._transaction.get(keys.REPLAYED + request) or b"")
+        self._transaction.changes[keys.REPLAYED + request] = number(before + 1)
         return True
 
     def _reopen(self, summary: Summary, now: int, why: str) -> None:
@@ -197,7 +199,8 @@ class LetterRules:
             transaction.delete(key)
             transaction.delete(keys.SETTLED + key[-16:])
         old_receipts = store.head(keys.RECEIPT, keys.RECEIPT + moment(now - KEEP_RECEIPTS_MS))
-        for key, _ in islice(old_receipts, 100):
+        old_counts = store.head(keys.REPLAYED, keys.REPLAYED + moment(now - KEEP_RESOLVED_MS))
+        for key, _ in [*islice(old_receipts, 100), *islice(old_counts, 100)]:
             transaction.delete(key)
         return transaction.is_filled(SHARE)
 

@@ -8,6 +8,7 @@ from itertools import chain
 import msgspec
 from msgspec import UNSET, UnsetType
 
+from metroline.core.name_patterns import Patterns, matches
 from metroline.kafka.retry_headers import renewal_of
 from metroline.tables import browse
 from metroline.tables.browse import Bytes, Header, Rows, Shown, Stores, Window, as_time
@@ -24,6 +25,7 @@ from metroline.tables.dead_letters.keys import State, Summary
 from metroline.tables.dead_letters.owners import Owners
 from metroline.tables.dead_letters.resolution import (
     Step,
+    earlier_letter,
     failed_again,
     resolution_of,
     step_of,
@@ -36,12 +38,24 @@ from metroline.tables.storage.state_store import StateStore, end_of
 
 _NO_CONTENT = LetterContent(None, None, [])
 Parts = Sequence[bytes | None]
-#: What a search should find in the key and the value of a flow's letter, besides their bytes.
-Texts = Callable[[str, Parts], Iterable[bytes]]
 
 
-def _as_they_are(flow: str, parts: Parts) -> Iterable[bytes]:
-    return ()
+class Texts:
+    """What a search looks in. These are a letter's own bytes."""
+
+    def decoded(self, flow: str, parts: Parts) -> Iterable[bytes]:
+        """The key and the value, as their schemas read them."""
+        return ()
+
+    def is_masked(self, flow: str) -> bool:
+        return False
+
+    def masked(self, flow: str, add: Add) -> tuple[list[bytes], bytes]:
+        """What its users are shown of a letter's content, and of its error."""
+        raise NotImplementedError
+
+
+_OWN_BYTES = Texts()
 
 
 class Place(Shown):
@@ -86,7 +100,8 @@ class Letter(Shown):
 
     `consumer` is the flow that has it now. If none has, it is empty, and `no-flow` says why. A
     `foreign` one is of a topic that flows read, but not of their groups. If `cut`, only the start
-    of its key, value and headers is shown. If its replay `failed-again`, that is the new letter.
+    of its key, value and headers is shown. If its replay `failed-again`, that is the new letter,
+    which has this one as its `earlier`.
     """
 
     id: str
@@ -115,6 +130,7 @@ class Letter(Shown):
     steps: Standing | UnsetType | None = UNSET
     #: In a durable flow, the id of the run that has failed.
     run: str | UnsetType = UNSET
+    earlier: str | None = None
 
 
 class Search(msgspec.Struct):
@@ -128,6 +144,7 @@ class Search(msgspec.Struct):
     until: int = 2**47
     without_queued: bool = False
     no_flow: bool = False
+    flows: Patterns = None
 
     @property
     def range(self) -> browse.Range:
@@ -143,16 +160,28 @@ class Search(msgspec.Struct):
             return None
         if (self.error or self.without_queued) and not self._matches(keys.read_summary(stored)):
             return None
-        if self.consumer or self.cause or self.no_flow:
-            flow = owners.of(preview_of(store, place).source).flow
-            if self.consumer not in (None, flow) or (self.no_flow and flow):
-                return None
-            if self.cause and self.cause != _cause(keys.read_summary(stored), flow):
-                return None
-        if self.text and not _has_noted(stored, self.text):
-            add = _as_far_as_shown(store, place).add
-            if not _holds(add, self.text, partial(texts, owners.of(add.source).flow)):
-                return None
+        is_narrowed = self.consumer or self.cause or self.no_flow or self.text or self.error
+        if not is_narrowed and self.flows is None:
+            return place
+        flow = owners.of(preview_of(store, place).source).flow
+        if self.consumer not in (None, flow) or (self.no_flow and flow):
+            return None
+        if self.cause and self.cause != cause_in(keys.read_summary(stored), flow):
+            return None
+        if not matches(self.flows, flow):
+            return None
+        text = None if self.text and _has_noted(stored, self.text) else self.text
+        is_masked = texts.is_masked(flow)
+        if not (text or (self.error and is_masked)):
+            return place
+        add = _as_far_as_shown(store, place).add
+        if text and not _holds(add, text, partial(texts.decoded, flow)):
+            return None
+        if is_masked:  # Last, as it parses the value.
+            parts, error = texts.masked(flow, add)
+            parts += [error, _message_id(add).encode()]
+            is_shown = any(holds(part, text or b"") for part in parts)
+            return place if is_shown and holds(error, self.error or b"") else None
         return place
 
     def _matches(self, summary: Summary) -> bool:
@@ -161,7 +190,7 @@ class Search(msgspec.Struct):
         return holds(f"{summary.error_type}\n{summary.error_message}".encode(), self.error or b"")
 
 
-def _cause(summary: Summary, flow: str) -> bytes:
+def cause_in(summary: Summary, flow: str) -> bytes:
     """Letters from before and after a rename share it."""
     if flow == summary.consumer:
         return summary.cause
@@ -179,7 +208,7 @@ def _as_far_as_shown(store: StateStore, place: bytes) -> Preview:
 def _holds(add: Add, text: bytes, decode: Callable[[Parts], Iterable[bytes]]) -> bool:
     content = add.content or _NO_CONTENT
     parts = [content.key, content.value, *(part for header in content.headers for part in header)]
-    parts.append(_message_id(add).encode())
+    parts += [_message_id(add).encode(), f"{add.error_type}\n{add.error_message}".encode()]
     return any(holds(part, text) for part in chain(parts, decode(parts[:2])) if part)
 
 
@@ -199,7 +228,7 @@ async def letters(
     owners: Owners,
     window: Window,
     search: Search,
-    texts: Texts = _as_they_are,
+    texts: Texts = _OWN_BYTES,
 ) -> Rows[Letter]:
     """Newest first."""
     order, load = partial(search.order_if_wanted, owners, texts), partial(_load, owners)
@@ -207,7 +236,7 @@ async def letters(
 
 
 async def select(
-    stores: Stores, partition: int, owners: Owners, search: Search, texts: Texts = _as_they_are
+    stores: Stores, partition: int, owners: Owners, search: Search, texts: Texts = _OWN_BYTES
 ) -> list[bytes]:
     """The ids of all that match, oldest first."""
     found = []
@@ -284,11 +313,12 @@ def _show(store: StateStore, summary: Summary, head: Preview, owners: Owners) ->
         Origin(origin.topic, origin.partition, origin.offset, origin.timestamp, add.group),
         Place(location.topic, location.partition, location.offset),
         Error(summary.error_type, summary.error_message),
-        _cause(summary, owner.flow).hex(),
+        cause_in(summary, owner.flow).hex(),
         owner.is_foreign,
         owner.reason,
         head.is_cut,
         resolved=resolution_of(summary),
         failed_again=failed_again(store, summary, add),
         run=add.run.hex() or UNSET,
+        earlier=earlier_letter(store, add),
     )

@@ -1,4 +1,4 @@
-"""Jobs and the audit log, as agents and the API read them."""
+"""Jobs, as agents and the API read them."""
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
@@ -7,14 +7,11 @@ from typing import Literal
 import msgspec
 
 from metroline.tables import browse
-from metroline.tables.browse import Rows, Shown, Stores, Window, as_time
+from metroline.tables.browse import Shown, Stores, as_time
 from metroline.tables.dead_letters import keys
-from metroline.tables.dead_letters.commands import Audit, Reprocess
-from metroline.tables.format import Reader
+from metroline.tables.dead_letters.commands import Reprocess
 from metroline.tables.jobs.rules import read_reprocess
 from metroline.tables.storage.state_store import StateStore, end_of
-
-_read_audit = Reader[Audit](Audit).read
 
 
 def reprocessings(stores: Iterable[StateStore]) -> list[Reprocess]:
@@ -64,23 +61,7 @@ def _start_of(id: bytes) -> datetime:
     return as_time(int.from_bytes(id[:6]))
 
 
-class Entry(Shown):
-    at: datetime
-    by: str
-    action: str
-    #: The flow or the line, if the action is about one.
-    subject: str | None
-    what: str
-    note: str | None
-
-
-async def entries(stores: Stores, partitions: Sequence[int], window: Window) -> Rows[Entry]:
-    """Newest first."""
-
-    def load(_store: StateStore, _key: bytes, stored: bytes) -> Entry:
-        one = _read_audit(stored)
-        texts = (one.action, one.subject or None, one.what, one.note or None)
-        return Entry(as_time(one.at), one.by, *texts)
-
-    whole = [(keys.AUDIT, end_of(keys.AUDIT))]
-    return await browse.page(stores, partitions, window, whole, lambda _, key, __: key, load)
+def replayed_by(stores: Stores, partitions: Sequence[int], id: bytes) -> int:
+    """Also by the parts of that job that have ended."""
+    counts = (browse.store_of(stores, number).get(keys.REPLAYED + id) for number in partitions)
+    return sum(int.from_bytes(count) for count in counts if count)

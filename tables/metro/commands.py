@@ -116,6 +116,8 @@ class Exit(Command, tag=4):
     #: The slot and the number of the one message that is to leave. Release 0.1.0 does not know
     #: this, so the correlation is then one that no message has.
     only: bytes = b""
+    #: An operator waits to learn how many it has sent. Its operation then starts with its time.
+    is_counted: bool = False
 
     def records(self, partitions: int) -> list[Outgoing]:
         if self.correlation is not None:

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from metroline.config.metro import Line
 from metroline.config.values import MILLISECOND
 from metroline.tables.format import Reader, Stored, moment, number
-from metroline.tables.metro import keys, results
+from metroline.tables.metro import departures, keys, results
 from metroline.tables.metro.commands import Get, read_put
 from metroline.tables.metro.lines import SHARE, Lines
 
@@ -35,6 +35,8 @@ class Drain(Stored):
     asked_at: int = 0
     #: An operator is told that it was refused, so it must not go on later.
     ends_if_stopped: bool = False
+    #: The operation of an operator's exit, under which what it sends is counted.
+    counted_as: bytes = b""
 
 
 read_drain = Reader[Drain](Drain).read
@@ -57,9 +59,13 @@ class Drains:
         mine = (d for d in self.under_way.values() if d.line == line and d.slot in (None, slot))
         return max((drain.stop for drain in mine), default=0)
 
-    def begin_exit(self, line: str, slot: bytes | None, to: str, before: int = 0) -> None:
+    def begin_exit(
+        self, line: str, slot: bytes | None, to: str, before: int = 0, counted_as: bytes = b""
+    ) -> None:
         serial = self._transaction.next_number()
-        drain = Drain(line, slot, to, 0, min(before or serial, serial), None, 0, bool(before))
+        drain = Drain(
+            line, slot, to, 0, min(before or serial, serial), None, 0, bool(before), counted_as
+        )
         key = keys.DRAIN + number(serial)
         on_line = {k: d for k, d in (self.under_way | self._stopped).items() if d.line == line}
         if on_line and not before:  # The same exit again only extends one that has not started.
@@ -68,12 +74,12 @@ class Drains:
                 key = max(on_line)
         self._begin(key, drain)
 
-    def release(self, line: str, place: bytes, to: str) -> None:
+    def release(self, line: str, place: bytes, to: str, counted_as: bytes = b"") -> None:
         """One message, unless a drain has claimed it."""
         for key, _ in list(self._transaction.store.under(keys.PARKED + place))[:1]:
             unclaimed = self.first_unclaimed(line, key[keys.QUEUE][1:])
             if key[keys.LINE] == line.encode() and int.from_bytes(key[keys.NUMBER]) >= unclaimed:
-                self._move(key, to, None)
+                self._move(key, to, None, counted_as)
 
     def begin_get(self, get: Get, start: int, at: int) -> None:
         stop = self._transaction.next_number()
@@ -125,7 +131,7 @@ class Drains:
                 return False
             drain.start = int.from_bytes(key[keys.NUMBER]) + 1
             if not drain.asker or keys.is_current(key, asked_at):
-                self._move(key, drain.to, drain.asker)
+                self._move(key, drain.to, drain.asker, drain.counted_as)
         return True
 
     def _claimed(self, drain: Drain) -> Iterator[bytes]:
@@ -134,7 +140,7 @@ class Drains:
         items = store.items(prefix + number(drain.start), prefix + number(drain.stop))
         return (key if drain.slot else value for key, value in items)
 
-    def _move(self, key: bytes, to: str, asker: Get | None) -> bool:
+    def _move(self, key: bytes, to: str, asker: Get | None, counted_as: bytes = b"") -> bool:
         """Return False if the topic takes nothing."""
         if (stored := self._transaction.get(key)) is None:
             return True
@@ -142,6 +148,10 @@ class Drains:
         if refusal := self._lines.send(part.line, to, results.taken(part, asker)):
             return refusal.of_the_record
         self._lines.remove(key, part)
+        if not asker:
+            departures.note(self._transaction, key, part, to, self._lines.now)
+        if counted_as:
+            departures.count_sent(self._transaction, counted_as, 1)
         return True
 
     def exit_by_the_clock(self, lines: Mapping[str, Line], now: int) -> bool:

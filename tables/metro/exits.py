@@ -7,7 +7,7 @@ from metroline.tables import browse
 from metroline.tables.browse import Stores
 from metroline.tables.format import number
 from metroline.tables.metro import keys, results
-from metroline.tables.metro.commands import Exit, read_put
+from metroline.tables.metro.commands import SLOT_BYTES, Exit, read_put
 from metroline.tables.metro.drains import read_drain
 from metroline.tables.metro.lines import read_tally
 from metroline.tables.storage.checkpoint import CHECKPOINT, Checkpoint
@@ -21,12 +21,15 @@ class Survey(NamedTuple):
     parked: int
     #: The number of what will be parked next.
     mark: int
+    #: The merges and runs that wait, and have counted on some of them.
+    waiting: int = 0
 
 
 class Outcome(NamedTuple):
     has_ended: bool
     stayed: int = 0
     cause: str | None = None
+    sent: int = 0
 
 
 def _range(exit: Exit, before: int) -> browse.Range:
@@ -50,14 +53,33 @@ def _keys(store: StateStore, exit: Exit, before: int) -> Iterator[bytes]:
 async def survey(stores: Stores, partition: int, exit: Exit, before: int | None) -> Survey:
     store = browse.store_of(stores, partition)
     mark = before or Checkpoint.decode(store.get(CHECKPOINT)).last_number + 1
-    if exit.only:
-        return Survey(sum(k[keys.LINE] == exit.line.encode() for k in _keys(store, exit, 0)), mark)
+    parked = await _parked(stores, partition, exit, mark)
+    return Survey(parked, mark, await _waiting(stores, partition, exit) if parked else 0)
+
+
+async def _waiting(stores: Stores, partition: int, exit: Exit) -> int:
+    prefix = keys.by_age(keys.WAITING, exit.line)
     if exit.correlation is not None:
-        return Survey(await _count(stores, partition, exit, mark), mark)
+        prefix = keys.WAITING + (exit.only[:SLOT_BYTES] or exit.slot)
+    count = 0
+    async for items in browse.scan(stores, partition, prefix, end_of(prefix)):
+        slots = (
+            (key if key.startswith(keys.WAITING) else value)[keys.QUEUE][1:] for key, value in items
+        )
+        count += sum(any(stores[partition].under(keys.PARKED + slot)) for slot in slots)
+    return count
+
+
+async def _parked(stores: Stores, partition: int, exit: Exit, mark: int) -> int:
+    store = browse.store_of(stores, partition)
+    if exit.only:
+        return sum(key[keys.LINE] == exit.line.encode() for key in _keys(store, exit, 0))
+    if exit.correlation is not None:
+        return await _count(stores, partition, exit, mark)
     stored, prefix = store.get(keys.TALLY + exit.line.encode()), _range(exit, mark)
     parked = read_tally(stored).parked if stored else 0
     newer = browse.scan(stores, partition, prefix[1], prefix[0] + number(_LAST))
-    return Survey(max(parked - sum([len(items) async for items in newer]), 0), mark)
+    return max(parked - sum([len(items) async for items in newer]), 0)
 
 
 async def outcome(
@@ -66,13 +88,15 @@ async def outcome(
     store = browse.store_of(stores, partition)
     if store.get(keys.OPERATION + exit.operation) is None:
         return Outcome(False)
-    if not (key := next(_keys(store, exit, before), None)):
-        return Outcome(True)
-    refusal = refusals.refusal(exit.to, results.taken(read_put(store.get(key))))
+    sent = int.from_bytes(store.get(keys.SENT + exit.operation) or b"")
+    key = next(_keys(store, exit, before), None)
+    refusal = refusals.refusal(exit.to, results.taken(read_put(store.get(key)))) if key else None
     is_stopped = bool(refusal and not refusal.of_the_record and not exit.before)
     drains = (read_drain(stored) for _, stored in store.head(keys.DRAIN))
     alike = ((drain.line, drain.to, drain.ends_if_stopped) for drain in drains)
     if not (is_stopped or exit.only) and (exit.line, exit.to, bool(exit.before)) in alike:
         return Outcome(False)
+    if not key:
+        return Outcome(True, sent=sent)
     cause = refusal.cause if refusal else refusals.last_causes.get(exit.to)
-    return Outcome(True, await _count(stores, partition, exit, before), cause)
+    return Outcome(True, await _count(stores, partition, exit, before), cause, sent)

@@ -4,11 +4,14 @@ p slot number since due stuck line    a parked message: its Put
 w slot number since due stuck line    a get or merge that waits: its command
 c line                                the line's Tally
 x number                              an exit or a get that is under way or stopped: its Drain
+s operation                           how many messages an operator's exit has sent
+g slot number due                     a Departure: where a message went that no get took
 o due number                          the operation ids of one transaction
 
 P line 0 number, W line 0 number      the key of each, by age
 T due number                          the key of each that expires or stops waiting
 S number                              the key of each that is due but cannot be delivered
+G due number                          the key of each Departure
 O operation                           nothing
 """
 
@@ -20,6 +23,7 @@ from metroline.tables.storage.state_store import Indexes, Item
 
 PARKED, WAITING, TALLY, DRAIN, OPERATIONS = b"p", b"w", b"c", b"x", b"o"
 TIMER, STUCK, OPERATION = b"T", b"S", b"O"
+SENT, DEPARTURE, OLD_DEPARTURE = b"s", b"g", b"G"
 NEVER = b"\xff" * 6
 
 QUEUE = slice(0, 17)
@@ -59,6 +63,8 @@ def _index(key: bytes, value: bytes) -> Iterable[Item]:
     if kind == OPERATIONS:
         starts = range(0, len(value), OPERATION_BYTES)
         return [(OPERATION + value[at : at + OPERATION_BYTES], b"") for at in starts]
+    if kind == DEPARTURE:
+        return [(OLD_DEPARTURE + key[NUMBER.stop :] + key[NUMBER], key)]
     return ()
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from metroline.kafka.records import Outgoing
 from metroline.tables.format import Reader, Stored, moment
-from metroline.tables.metro import keys, results
+from metroline.tables.metro import departures, keys, results
 from metroline.tables.metro.commands import Carrier, Merge, Put
 from metroline.tables.storage.refusals import WriteRefusal
 from metroline.tables.storage.state_store import Item, end_of
@@ -30,6 +30,8 @@ read_tally = Reader[Tally](Tally).read
 class Lines:
     def __init__(self, transaction: Transaction) -> None:
         self.transaction = transaction
+        #: The time of the tick or the command that is being applied.
+        self.now = 0
         #: Finding that a record is too large takes time, but fills no transaction.
         self.refused_bytes = 0
         self._tallies: dict[str, Tally] = {}
@@ -95,6 +97,8 @@ class Lines:
         """Send an entry to its `expired` or `failure` topic, or keep it until that is possible."""
         if not self.send(message.line, topic, results.turned_away(message, reason)):
             self.remove(key, message)
+            if isinstance(message, Put):
+                departures.note(self.transaction, key, message, topic, self.now)
             return True
         if not key[keys.STUCK_AT]:
             self.remove(key, message)

@@ -67,6 +67,7 @@ class MetroRules:
         return len(self._drains.under_way) < MOST_DRAINS
 
     def tick(self, now: int) -> bool:
+        self._lines.now = now
         has_more = now >= self._timers_from and run_timers(self._lines, now, self._merge_the_rest)
         self._behind_at = now if has_more else None
         has_more |= self._drains.advance()
@@ -92,6 +93,7 @@ class MetroRules:
         if isinstance(command, Put):
             self._put(command, stored, now)
         elif isinstance(command, Exit):
+            self._lines.now = now
             self._exit(command)
         elif isinstance(command, Withdraw):
             self._withdraw(command)
@@ -149,11 +151,12 @@ class MetroRules:
                 self._lines.turn_away(key, asker, stored, asker.failure, outcome)
 
     def _exit(self, exit: Exit) -> None:
+        counted_as = exit.operation if exit.is_counted else b""
         if exit.only:
-            self._drains.release(exit.line, exit.only, exit.to)
+            self._drains.release(exit.line, exit.only, exit.to, counted_as)
         elif self._lines.tally(exit.line).parked:
             slot = None if exit.correlation is None else exit.slot
-            self._drains.begin_exit(exit.line, slot, exit.to, exit.before)
+            self._drains.begin_exit(exit.line, slot, exit.to, exit.before, counted_as)
 
     def _withdraw(self, withdraw: Withdraw) -> None:
         for key, stored in self._transaction.queue(keys.WAITING + withdraw.slot):

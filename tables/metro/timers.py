@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from metroline.tables.format import moment
-from metroline.tables.metro import keys, results
+from metroline.tables.metro import departures, keys, results
 from metroline.tables.metro.commands import Merge, read_asker, read_put
 from metroline.tables.metro.lines import SHARE, Lines
 
@@ -17,7 +17,8 @@ MergeTheRest = Callable[[Merge, int], str]
 
 def run_timers(lines: Lines, now: int, merge: MergeTheRest) -> bool:
     """Return whether more is due."""
-    return _end_what_is_due(lines, now, merge) | _try_the_stuck(lines, merge) | _forget(lines, now)
+    has_more = _end_what_is_due(lines, now, merge) | _try_the_stuck(lines, merge)
+    return has_more | _forget(lines, now) | departures.forget(lines.transaction, now)
 
 
 def end_partial_merges(lines: Lines, slot: bytes, now: int, merge: MergeTheRest) -> None:

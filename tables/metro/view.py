@@ -1,6 +1,6 @@
 """What operators see of Metro."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
 from itertools import islice
 from typing import Literal
@@ -82,6 +82,10 @@ class Entry(Shown):
     run: str | None = None
 
 
+#: What a search may look in, of an entry whose line has a mask.
+Masked = Callable[[Entry], list[bytes]]
+
+
 class Choice(msgspec.Struct):
     line: str
     correlation: str | None = None
@@ -115,6 +119,7 @@ async def entries(
     window: Window,
     choice: Choice,
     causes: Mapping[str, str],
+    masked: Masked | None = None,
 ) -> Rows[Entry]:
     """Oldest first. `causes` are why topics have last refused a record."""
     line, correlation = choice.line, choice.correlation
@@ -133,7 +138,7 @@ async def entries(
         partitions,
         window,
         [(prefix, end_of(prefix)) for prefix in prefixes],
-        lambda store, key, value: _order_if_wanted(choice, store, own_key(key, value)),
+        lambda store, key, value: _order_if_wanted(choice, masked, store, own_key(key, value)),
         lambda store, key, value: _load(store, own_key(key, value), causes),
     )
     await _count_parts(stores, [(row.stream // len(prefixes), row.item) for row in rows.rows])
@@ -152,7 +157,9 @@ async def whole_entry(
     return None
 
 
-def _order_if_wanted(choice: Choice, store: StateStore, key: bytes) -> bytes | None:
+def _order_if_wanted(
+    choice: Choice, masked: Masked | None, store: StateStore, key: bytes
+) -> bytes | None:
     is_left_out = choice.kind == "stuck" and not key[keys.STUCK_AT]
     if is_left_out or key[keys.LINE] != choice.line.encode():
         return None
@@ -161,6 +168,9 @@ def _order_if_wanted(choice: Choice, store: StateStore, key: bytes) -> bytes | N
             return None
         parts = ((message.correlation or "").encode(), message.key, message.value)
         if not any(holds(part, choice.text) for part in parts if part):
+            return None
+        entry = masked and _load(store, key, is_whole=True)
+        if masked and entry and not any(holds(part, choice.text) for part in masked(entry)):
             return None
     return key[keys.SINCE]
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from metroline.core.name_patterns import Patterns, matches
 from metroline.tables.browse import Stores, store_of
 from metroline.tables.format import number
 from metroline.tables.runs import keys
@@ -38,9 +39,10 @@ class Search(msgspec.Struct):
     is_unended: bool = False
     #: Also those that may yet turn out to repeat another's `message-id`.
     with_claiming: bool = False
+    flows: Patterns = None
 
     def may_be_at(self, place: Place) -> bool:
-        if self.is_unended and place.state in ENDED_STATES:
+        if (self.is_unended and place.state in ENDED_STATES) or not matches(self.flows, place.flow):
             return False
         is_at_step = self.step in (None, place.step) or place.state in _MOVING
         return self.flow in (None, place.flow) and self.state in (None, place.state) and is_at_step

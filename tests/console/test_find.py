@@ -29,7 +29,7 @@ def test_she_logs_in_follows_a_key_to_each_of_its_places_and_logs_out(plant, bro
         for state, label, there in (
             ("dead letter in picky", "Open the letter", page.locator("pre.payload")),
             ("handled in park", "Read the record", page.locator("pre.payload")),
-            ("parked on the line a", "Open on its line", rows(page)),
+            ("parked on the line a", "Open on its line", page.locator("pre.payload")),
             ("waits for a retry in patient", "Open in its flow", rows(page, "Waiting")),
         ):
             places.filter(has_text=state).get_by_role("link", name=label).click()

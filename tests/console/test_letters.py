@@ -49,7 +49,7 @@ def test_a_letter_is_found_read_mended_and_then_shows_what_was_done(plant, page)
     expect(rows(page, "Letters")).to_contain_text("by olga, mended")
     [letter] = plant.worker.items("/api/dead-letters", state="replayed", q="by hand")
     what = plant.worker.items("/api/audit")[0]["what"]
-    assert what.endswith(f"{letter['id']} to be replayed, with a changed value")
+    assert what == f"replayed the dead letter {letter['id']} of picky, with a changed value"
 
 
 def test_only_the_confirmed_letters_are_discarded_and_they_can_be_reopened(plant, page):
@@ -153,7 +153,7 @@ def test_she_keeps_her_place_through_updates_back_and_reload(plant, page):
 
 def test_a_mistake_is_explained_in_our_own_words(plant, page):
     page.goto(f"#/letters?q={'x' * 1001}")
-    expect(page.locator("main")).to_contain_text("q: It must have at most 1,000 characters.")
+    expect(page.locator("main")).to_contain_text("The text must have at most 1,000 characters.")
 
 
 @pytest.mark.slow

@@ -78,6 +78,46 @@ def test_a_replay_a_discard_and_an_exit_each_happen_once_and_say_so(tmp_path, en
         assert [one["action"] for one in actions] == ["exit", "discard", "replay"]
 
 
+def test_a_search_a_release_and_a_skip_work_while_a_broker_is_lost(tmp_path, endpoint):
+    with (
+        SecuredCluster(tmp_path, size=3) as cluster,
+        closing(Deployment(tmp_path, cluster.kafka, endpoint)) as app,
+    ):
+        kafka, metro = cluster.kafka, Metro(app)
+        kafka.set_password(app.id, "secret")
+        app.broker.update(cluster.login(app.id, "secret") | {"create-topics": False})
+        app.broker["session-timeout"], app.config["tables"] = "30s", {"partitions": 3}
+        app.config["triggers"] = {"t": {"topic": (topic := f"{app.id}-t"), "script": "call.js"}}
+        inventory = app.inventory()
+        kafka.create_all(inventory["topics"])
+        kafka.grant(app.id, inventory["acls"])
+        worker, _ = app.start(), app.start()
+        endpoint.fail("bad")
+        kafka.send(topic, "bad", "behind", key="k")
+        metro.put("part", key="k")
+        metro.settle()
+        [blocked] = eventually(lambda: worker.flow("t")["blocked"])
+        cluster.brokers[0].child.kill()
+
+        def states():
+            found = worker.get("/api/find", params={"key": "k"}).json()
+            return found.get("complete") and sorted(one["state"] for one in found["items"])
+
+        eventually(lambda: states() == ["handled", "not-read-yet", "parked", "waiting"], 180)
+        place = {name: blocked[name] for name in ("partition", "offset")}
+        assert (
+            carried_out(worker, "/api/flows/t/skip", place)["message-id"] == blocked["message-id"]
+        )
+        assert (
+            carried_out(worker, "/api/metro/a/exit", {"to": metro.taken, "correlation": "k"})[
+                "sent"
+            ]
+            == 1
+        )
+        eventually(lambda: states() == ["dead-letter", "handled", "handled", "released"], 180)
+        assert (endpoint.done, metro.values(metro.taken)) == (["behind"], ["part"])
+
+
 def in_sync(kafka):
     partitions = (one for topic in kafka.topics().values() for one in topic.partitions.values())
     return all(len(one.isrs) == len(one.replicas) for one in partitions)

@@ -71,6 +71,7 @@ class Planted:
                 for name, login in (("password", password), ("oauth2", oauth2))
             },
         }
+        self.alerts = [{"to": self._new()}]
         self.registry = self._remote("basic")
 
     def _new(self):

@@ -156,7 +156,7 @@ def test_an_operator_cancels_and_resumes_runs_and_is_told_what_took_effect(app):
     loans.await_paths("arrived", "reserve", "release")
     assert loans.calls[-1].message["reservation"] == "by-hand"
     eventually(lambda: len(worker.items("/api/audit")) == 5)
-    assert worker.items("/api/audit")[-1]["what"] == "cancelled 2 runs"
+    assert worker.items("/api/audit")[-1]["what"] == "cancelled 2 runs of payout"
 
 
 @pytest.mark.slow

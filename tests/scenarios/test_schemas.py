@@ -254,3 +254,25 @@ def test_a_registry_that_is_down_or_is_none_makes_no_letter(kafka, app, endpoint
         app.drain(topic)
     assert endpoint.done == [f'{{"id":{id},"amount":{AMOUNT}}}' for id in (ID, 2)]
     assert kafka.read(f"{topic}-dlt") == []
+
+
+@pytest.mark.slow
+def test_a_masked_record_is_searched_tried_and_mended_by_its_schema(kafka, app, endpoint, registry):
+    app.with_tables().broker["schema-registry"] = {"url": registry.url}
+    steps = [{"when": "json.id == 1", "reject": "{{ json.iban }}"}, {"http": {"url": endpoint.url}}]
+    flow = {"topic": (topic := kafka.family()), "format": "registry", "steps": steps}
+    worker = app.start(consumers={"flow": flow | {"mask": {"fields": "iban"}}})
+    kafka.send(
+        topic, write_avro(registry, topic, {"name": "iban", "type": "string"}, id=1, iban="PL61")
+    )
+    [letter] = worker.await_letters(1, q=AMOUNT)
+    assert worker.items("/api/dead-letters", q="PL61") == []
+    assert letter["value"].keys() == {"text", "decoded", "masked"}
+    edited = letter["value"]["decoded"].replace('"id":1', '"id":2')
+    tried = worker.post("/api/flows/flow/try", {"letter": letter["id"], "value": edited})
+    assert tried.json()["outcome"] == "unanswered", tried.text
+    assert "PL61" not in json.dumps(letter) + tried.text
+    assert worker.post(
+        "/api/dead-letters/replay", {"ids": [letter["id"]], "edit": {"value": edited}}
+    ).ok
+    assert eventually(lambda: endpoint.done) == [edited.replace("***", "PL61")]

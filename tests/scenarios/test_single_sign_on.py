@@ -257,3 +257,20 @@ def test_it_works_without_users_and_with_a_secret_that_is_renewed_on_disk(issuer
     secrets.put(sso=SECRET)
     eventually(lambda: "Renewed web.oidc" in worker.log)
     assert ask(worker, "/api/me", sign_on([worker], "ola")).json()["role"] == "operator"
+
+
+@pytest.mark.slow
+def test_groups_give_limited_rights_and_the_audit_log_has_her_own_name(app, issuer):
+    groups = [{"name": "staff", "role": "operator", "flows": "c"}]
+    oidc = issuer.settings | {"operator": [], "monitor": "night-shift", "groups": groups}
+    app.config["triggers"] = {"t": {"topic": app.kafka.topic(), "steps": [{"log": "x"}]}}
+    pair = start_two(app, {"users": [OLGA], "oidc": oidc})
+    for user, names in (("nina", ["c"]), ("ola", ["c", "t"])):
+        session = sign_on(pair, user)
+        assert [one["name"] for one in ask(pair[0], "/api/flows", session).json()["items"]] == names
+        assert ask(pair[0], RESUME, session, {"note": "by a session"}).ok
+        assert ask(pair[1], RESUME, bearer(issuer.token(user)), {"note": "by a token"}).ok
+        refused = ask(pair[1], "/api/flows/t/pause", session, {})
+        assert refused.status_code == (403 if "t" in names else 404)
+    eventually(lambda: len(pair[0].items("/api/audit") or ()) == 4)
+    assert [one["by"] for one in pair[0].items("/api/audit")] == ["ola", "ola", "nina", "nina"]

@@ -164,5 +164,5 @@ def test_a_line_is_listed_searched_measured_and_emptied(worker, metro, kafka, sh
     assert ended.returncode == 0, ended.stderr
     kafka.await_records(metro.taken, 30)
     lines = [json.loads(line) for line in worker.log.splitlines()]
-    assert any(line["message"].startswith("olga sends 3 messages") for line in lines)
+    assert any(line["message"].startswith("olga sent 3 messages") for line in lines)
     assert "operator-token" not in worker.log

@@ -9,9 +9,10 @@ from aiohttp.test_utils import TestClient, TestServer
 
 from metroline.cli import remote
 from metroline.cluster.peers import Peers
-from metroline.config.web import Web
+from metroline.config.web import Permission, Web
 from metroline.core.errors import CommandFailed
 from metroline.kafka.producer import NotWritten
+from metroline.operations.access.rights import Rights
 from metroline.web import actions
 from metroline.web.access import VISITOR, Visitor, add_guards
 from metroline.web.problems import as_problems
@@ -30,7 +31,7 @@ def _retry_now(monkeypatch):
 async def worker(act):
     @web.middleware
     async def as_olga(request, handler):
-        request[VISITOR] = Visitor("olga", True)
+        request[VISITOR] = Visitor("olga", Rights.of([Permission(role="operator")]))
         await request.read()
         return await handler(request)
 

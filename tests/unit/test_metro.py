@@ -10,6 +10,7 @@ from metroline.config.metro import Line
 from metroline.kafka.records import Record
 from metroline.tables.metro import drains, keys, rules
 from metroline.tables.metro.commands import operation_id
+from metroline.tables.metro.departures import KEEP_MS
 from metroline.tables.metro.lines import Tally
 from metroline.tables.storage import transaction
 from metroline.tables.storage.checkpoint import NewerFormat
@@ -57,7 +58,7 @@ def test_the_rules_agree_with_a_simple_model(metro, monkeypatch, seed):
         assert Counter(sent) == Counter((one.topic, one.value) for one in model.sent)
         assert metro.tally() == Tally(*model.tally("a"))
     metro.at(now, exit("a"), exit("ab"))
-    metro.at(now + WINDOW + 1)
+    metro.at(now + max(WINDOW, KEEP_MS) + 1)
     assert metro.everything() == []
 
 

@@ -17,6 +17,7 @@ from hypothesis.stateful import (
 
 from metroline.config.metro import Line
 from metroline.tables.metro import drains, rules, timers
+from metroline.tables.metro.departures import KEEP_MS
 from metroline.tables.metro.lines import Tally
 from metroline.tables.storage import transaction
 
@@ -190,6 +191,7 @@ class Machine(RuleBasedStateMachine):
                 self.table.at(self.now, *map(exit, LINES))
                 for _ in range(2):  # The first may only finish a round of those that are stuck.
                     self.table.at(self.now + WINDOW + 1)
+                self.table.at(self.now + WINDOW + KEEP_MS + 2)
                 assert self.table.everything() == []
             finally:
                 self.table.store.close()

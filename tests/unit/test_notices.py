@@ -55,6 +55,16 @@ def flow(name="f", **figures):
             ["error: f has been blocked"],
         ),
         ({"rates": Rates(5, 1)}, "failing", ["error: f is failing"]),
+        ({"rates": Rates(997, 3)}, "running", []),
+        (
+            {
+                "kind": "trigger",
+                "rates": Rates(0.1, 1),
+                "last_error": LastError("E", "", NOW, True),
+            },
+            "running",
+            [],
+        ),
         (
             {"dropped": 1, "last_error": RECENT},
             "failing",

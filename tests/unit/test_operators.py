@@ -76,7 +76,7 @@ def table(tmp_path):
 
 def as_counted(table, order):
     table.store.write({CHECKPOINT: Checkpoint(last_number=table.last_number).encode()})
-    count, order.before = asyncio.run(exits.survey({0: table.store}, 0, order, None))
+    count, order.before, _ = asyncio.run(exits.survey({0: table.store}, 0, order, None))
     return count, order
 
 

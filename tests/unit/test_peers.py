@@ -18,7 +18,8 @@ VIC = {"name": "vic", "token": "viewer-token"}
 OIDC = {"issuer": "http://127.0.0.1:1", "client-id": "m", "client-secret": "s", "viewer": "all"}
 WHO = Question[str, tuple[Asker, str]]("who")
 READY = Question[None, list[int]]("ready")
-ASKER = Asker("olga", True, 900)
+OTTO = {"name": "otto", "token": "a second operator", "role": "operator"}
+ASKER = Asker("olga", "operator", 900)
 
 
 async def who(asker, asked):
@@ -55,7 +56,7 @@ async def group(*settings):
     ("first", "second"),
     [
         *((one, one) for one in ({}, {"auth": "none"}, {"users": [VIC]}, {"oidc": OIDC})),
-        ({"users": [OLGA]}, {"users": [VIC, OLGA]}),
+        ({"users": [OLGA, OTTO]}, {"users": [VIC, OTTO, OLGA]}),
     ],
 )
 def test_workers_need_no_setting_to_ask_each_other(first, second):
@@ -73,6 +74,7 @@ def test_workers_need_no_setting_to_ask_each_other(first, second):
     [
         ({"users": [OLGA, VIC]}, {}),
         ({"users": [OLGA, VIC]}, {"users": [VIC]}),
+        ({"users": [OLGA, VIC]}, {"users": [OLGA]}),  # Or her own token would get her past a mask.
         ({"users": [VIC]}, {}),
         ({"oidc": OIDC}, {"oidc": OIDC | {"client-secret": "other"}}),
         ({"oidc": OIDC, "users": [OLGA]}, {"users": [OLGA]}),

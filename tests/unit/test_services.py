@@ -169,6 +169,9 @@ class Topic:
         for listener in self.listeners:
             listener(key, value)
 
+    def listen(self, listener, key):
+        self.listeners.append(listener)
+
     def worker(self):
         """Gives its ledger, the task that shares, and one that keeps calls waiting."""
         settings = ServiceSettings.model_validate({"url": "http://127.0.0.1", "rate": "1/s"})

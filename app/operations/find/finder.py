@@ -13,6 +13,7 @@ from metroline.cluster.peers import Peers
 from metroline.cluster.questions import Asker
 from metroline.config.values import MILLISECOND, Duration
 from metroline.core import clock
+from metroline.core.name_patterns import matches
 from metroline.operations.errors import Busy, InvalidInput
 from metroline.operations.find.items import Found
 from metroline.operations.find.questions import LocalSearch
@@ -57,7 +58,8 @@ class MessageFinder:
         runs: Table,
         peers: Peers,
     ) -> None:
-        self._new_search = partial(KeySearch, flows, letters.table, metro, runs, peers)
+        self._new_search = partial(KeySearch, letters.table, metro, runs, peers)
+        self._flows = flows
         LocalSearch(flows, letters, metro, runs, peers)  # It registers its answers with `peers`.
         self._running = 0
 
@@ -69,8 +71,9 @@ class MessageFinder:
         if self._running >= MOST_AT_ONCE:
             text = f"This worker runs {MOST_AT_ONCE} searches already. Try again in a few seconds."
             raise Busy(text)
+        flows = {name: one for name, one in self._flows.items() if matches(asker.flows, name)}
         self._running += 1
         try:
-            return await self._new_search().run(asker, query.key, since)
+            return await self._new_search(flows).run(asker, query.key, since)
         finally:
             self._running -= 1

@@ -29,6 +29,9 @@ class Holding(msgspec.Struct):
     served: list[int] = []
     #: A held key's partition and bytes, and the offset from which on its records are held.
     heads: list[tuple[int, bytes | None, int]] = []
+    #: Why the flow starts nothing, and by partition the offset that blocks it.
+    shut: str | None = None
+    blocked: dict[int, int] = {}
 
 
 def key_registries(agent: FlowAgent) -> list[Registry]:
@@ -37,7 +40,8 @@ def key_registries(agent: FlowAgent) -> list[Registry]:
 
 
 async def holding_in(agent: FlowAgent, wanted: Wanted, budget: CpuBudget) -> Holding:
-    holding = Holding()
+    blocked = {number: one.record.offset for number, one in agent.blockages.items()}
+    holding = Holding(shut=agent.gate.reason or agent.needs.reason, blocked=blocked)
     for blockage in list(agent.blockages.values()):
         message, failure = blockage.message, blockage.failure
         if failure and await wanted.is_key(message.raw_key, key_registries(agent)):

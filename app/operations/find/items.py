@@ -20,6 +20,8 @@ Whereabouts = Literal[
     "unknown",
     "run",
     "no-run",
+    "released",
+    "expired",
 ]
 
 
@@ -31,7 +33,8 @@ class Sighting(Shown):
     `attempt` is the one to come, or else the last one. One that is `handled` but `only-started`
     is of a trigger that does not wait, and may have failed. Of one that is `unknown`, a retry or a
     dead letter may have been deleted by retention. In a durable flow it is a `run`, with a
-    `run-state` and a `step`, or else `no-run` is kept for it.
+    `run-state` and a `step`, or else `no-run` is kept for it. One that was `released` from its line
+    or has `expired` went `to` a topic. `reason` says why one that is due does not move.
     """
 
     flow: str | None
@@ -54,6 +57,10 @@ class Sighting(Shown):
     run: str | UnsetType = UNSET
     run_state: str | UnsetType = UNSET
     step: str | UnsetType = UNSET
+    #: Its id on its line.
+    entry: str | UnsetType = UNSET
+    to: str | UnsetType = UNSET
+    reason: str | UnsetType = UNSET
 
 
 class Found(Shown):

@@ -23,7 +23,8 @@ from metroline.operations.flows.lookup import FlowAgents
 CATCH_UP_SECONDS = 4.0
 
 
-HOLDING = Question[str, dict[str, Holding]]("find.holding")
+#: What was typed, and the other spellings of that key which have been found.
+HOLDING = Question[tuple[str, list[bytes]], dict[str, Holding]]("find.holding")
 LETTERS_OF_KEY = Question[str, TableHits]("find.letters-of-key")
 LETTERS_OF_MESSAGES = Question[list[bytes], TableHits]("find.letters-of-messages")
 PARKED = Question[str, TableHits]("find.parked")
@@ -56,8 +57,9 @@ class LocalSearch:
     def _registries(self) -> set[Registry]:
         return {one for agent in self._flows.values() for one in key_registries(agent)}
 
-    async def _holding(self, _: Asker, key: str) -> dict[str, Holding]:
-        wanted, budget = Wanted(key, self._key_formats), CpuBudget(HELD_SECONDS)
+    async def _holding(self, _: Asker, asked: tuple[str, list[bytes]]) -> dict[str, Holding]:
+        wanted, budget = Wanted(asked[0], self._key_formats), CpuBudget(HELD_SECONDS)
+        wanted.keys.update(asked[1])
         return {name: await holding_in(one, wanted, budget) for name, one in self._flows.items()}
 
     async def _letters_of_key(self, partitions: list[int], key: str) -> TableHits:
@@ -73,8 +75,9 @@ class LocalSearch:
 
     async def _parked(self, table: Table, partitions: list[int], key: str) -> TableHits:
         stored = TableSearch(table.stores, partitions, key, self._registries, self._key_formats)
+        lines = {line for one in self._flows.values() for line in one.flow.config.metro.lines}
         is_behind = await _stays_behind(table, partitions)
-        return replace(await stored.in_metro(), is_behind=is_behind)
+        return replace(await stored.in_metro(lines), is_behind=is_behind)
 
 
 async def _runs_of_keys(table: Table, partitions: list[int], keys: list[str]) -> TableHits:

@@ -141,7 +141,7 @@ async def _read_local(order: ScanOrder) -> ScanResult:
     sources = [topic for topic in order.framed if order.kinds[topic] != "failures"]
 
     async def choose(topic: str, keys: set[bytes | None]) -> set[bytes | None]:
-        chosen = keys & {*wanted.keys, *([None] if order.kinds[topic] == "failures" else [])}
+        chosen = wanted.among(keys) | (keys & {None} if order.kinds[topic] == "failures" else set())
         if registry and topic in order.framed:
             # A retry or a dead letter has the schema id that it had on its source.
             origins = [topic] if topic in sources else sources

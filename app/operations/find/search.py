@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from msgspec import UNSET
+
 from metroline.agents.flow_agent import FlowAgent
 from metroline.agents.table import Table
 from metroline.cluster.peers import TIMEOUT_SECONDS, Peers
@@ -39,11 +41,11 @@ _LETTERS = "the dead letters"
 class KeySearch:
     def __init__(
         self,
-        flows: FlowAgents,
         letters: Table,
         metro: Table | None,
         runs: Table,
         peers: Peers,
+        flows: FlowAgents,
     ) -> None:
         self._flows = flows
         self._letters = letters
@@ -64,13 +66,16 @@ class KeySearch:
             by_connection[agent.connection].append(agent)
         every = [GroupProgress(agents) for agents in by_connection.values()]
         await asyncio.gather(*(one.note_commits() for one in every))
-        await self._ask_what_is_held(asker, key)
+        await self._ask_what_is_held(asker, key, [])
         table = self._letters
         (letters, _), parked, _ = await asyncio.gather(
             self._ask(table, _LETTERS, LETTERS_OF_KEY, key),
             self._parked(key),
             asyncio.gather(*(one.read(key, since) for one in every)),
         )
+        hits = (hit for one in every for its in one.reading.hits.values() for hit in its)
+        if padded := {hit.key for hit in hits if hit.key and hit.key != hit.key.strip()}:
+            await self._ask_what_is_held(asker, key, sorted(padded))
         lines = [
             (p, r, Timeline(r, p.reading.hits, p.commits, p.deleted_until))
             for p in every
@@ -93,16 +98,20 @@ class KeySearch:
         is_truncated = self._is_truncated or len(items) > MOST_ITEMS
         problems = list(dict.fromkeys([*self._gaps, *self._caveats]))
         shown = oldest_first(items)
+        for one in shown:
+            one.reason = _why_still(one, self._holdings[one.flow or ""]) or UNSET
         return Found(key.strip(), as_time(since), shown, is_truncated, not self._gaps, problems)
 
-    async def _ask_what_is_held(self, asker: Asker, key: str) -> None:
-        answers, silent = await self._peers.ask_all(asker, HOLDING, key)
+    async def _ask_what_is_held(self, asker: Asker, key: str, spellings: list[bytes]) -> None:
+        answers, silent = await self._peers.ask_all(asker, HOLDING, (key, spellings))
+        self._holdings.clear()
         self._gaps += [f"The worker at {url} does not answer." for url in silent]
         for name, part in (pair for answer in answers.values() for pair in answer.items()):
             whole = self._holdings[name]
             whole.items += part.items
             whole.served += part.served
             whole.heads += part.heads
+            whole.shut, whole.blocked = whole.shut or part.shut, whole.blocked | part.blocked
             self._is_truncated |= part.is_truncated
 
     async def _parked(self, key: str) -> list[Sighting]:
@@ -191,6 +200,16 @@ class KeySearch:
         for one in () if agent.waits else handled:
             one.only_started = True
         return kept
+
+
+def _why_still(item: Sighting, holding: Holding) -> str | None:
+    is_unended = item.run_state in ("running", "retrying", "sleeping", "undoing")
+    if not (item.state in ("not-read-yet", "waiting", "held") or is_unended):
+        return None
+    if holding.shut or item.state != "not-read-yet" or not holding.blocked:
+        return holding.shut
+    number = item.partition if item.partition in holding.blocked else min(holding.blocked)
+    return f"{item.flow} is blocked at the offset {holding.blocked[number]} of partition {number}."
 
 
 def _caveats_of(agent: FlowAgent) -> list[str]:

@@ -9,7 +9,7 @@ from metroline.connectors.registry.registry import Registry
 from metroline.formats.charsets import BOM
 from metroline.kafka.retry_headers import renewal_of
 from metroline.operations.find.cpu_budget import CpuBudget, OutOfTime
-from metroline.operations.find.items import Sighting, TableHits
+from metroline.operations.find.items import Sighting, TableHits, Whereabouts
 from metroline.operations.find.wanted import Wanted
 from metroline.tables.browse import Stores, as_time, store_of
 from metroline.tables.dead_letters import keys as letter_keys
@@ -20,11 +20,11 @@ from metroline.tables.dead_letters.summaries import preview_of
 from metroline.tables.format import load_headers
 from metroline.tables.metro import keys as metro_keys
 from metroline.tables.metro.commands import Carrier, read_asker, read_put, slot_of
+from metroline.tables.metro.departures import LONGEST, Departure, read_departure, time_of
 from metroline.tables.storage.state_store import StateStore
 
 SCAN_SECONDS = 8.0
 TOO_MANY = "there are too many to go through in one search"
-_LONGEST_CORRELATION = 4096
 
 
 class TableSearch:
@@ -72,13 +72,17 @@ class TableSearch:
 
         return await self._collect(search())
 
-    async def in_metro(self) -> TableHits:
+    async def in_metro(self, declared: Collection[str]) -> TableHits:
         """By correlation, which is one look-up for each line. Then by key, which is not."""
 
         async def search() -> AsyncIterator[Sighting]:
-            texts, kinds = self._wanted.texts, (metro_keys.PARKED, metro_keys.WAITING)
+            texts = self._wanted.texts
+            kinds = (metro_keys.PARKED, metro_keys.WAITING, metro_keys.DEPARTURE)
             for store in self._stores:
-                lines = [key[1:].decode() for key, _ in store().under(metro_keys.TALLY)]
+                lines = {
+                    *declared,
+                    *(key[1:].decode() for key, _ in store().under(metro_keys.TALLY)),
+                }
                 slots = [slot_of(line, text) for line in lines for text in texts]
                 for prefix in (kind + slot for slot in slots for kind in kinds):
                     async for key, stored in self._budget.scan(store, prefix):
@@ -86,8 +90,10 @@ class TableSearch:
             for store, kind in ((store, kind) for store in self._stores for kind in kinds):
                 async for key, stored in self._budget.scan(store, kind, self._holding):
                     one = _carrier(key, stored)
-                    is_new = one.correlation not in texts
-                    if is_new and await self._wanted.is_key(one.key, self._registries):
+                    if one.correlation in texts:
+                        continue
+                    is_padded = (one.correlation or "").strip() in texts
+                    if is_padded or await self._wanted.is_key(one.key, self._registries):
                         yield _entry(key, one)
 
         return await self._collect(search())
@@ -127,12 +133,19 @@ def _letter(store: StateStore, owners: Owners, id: bytes) -> Sighting | None:
     )
 
 
-def _carrier(key: bytes, stored: bytes) -> Carrier:
+def _carrier(key: bytes, stored: bytes) -> Carrier | Departure:
+    if key.startswith(metro_keys.DEPARTURE):
+        return read_departure(stored)
     return read_put(stored) if key.startswith(metro_keys.PARKED) else read_asker(stored)
 
 
-def _entry(key: bytes, message: Carrier) -> Sighting:
-    due, correlation = key[metro_keys.DUE], message.correlation
+def _entry(key: bytes, message: Carrier | Departure) -> Sighting:
+    due = key[metro_keys.DUE]
+    correlation = UNSET if message.correlation is None else message.correlation[:LONGEST]
+    if isinstance(message, Departure):
+        state: Whereabouts = "expired" if message.has_expired else "released"
+        head = (None, message.line, None, state, as_time(time_of(key)))
+        return Sighting(*head, correlation=correlation, to=message.to)
     return Sighting(
         None,
         message.line,
@@ -141,5 +154,6 @@ def _entry(key: bytes, message: Carrier) -> Sighting:
         as_time(int.from_bytes(key[metro_keys.SINCE])),
         error="It is stuck: it cannot be delivered." if key[metro_keys.STUCK_AT] else UNSET,
         due=UNSET if due == metro_keys.NEVER else as_time(int.from_bytes(due)),
-        correlation=UNSET if correlation is None else correlation[:_LONGEST_CORRELATION],
+        correlation=correlation,
+        entry=key[1 : metro_keys.NUMBER.stop].hex(),
     )

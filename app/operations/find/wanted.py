@@ -21,6 +21,7 @@ class Wanted:
         plain = {(mark + text).encode() for text in self.texts for mark in ("", BOM)}
         #: A byte that is not text is shown as `\xNN`.
         self.keys = plain | {re.sub(rb"\\x([89a-f][0-9a-f])", _byte, key) for key in plain}
+        self._texts = frozenset(self.keys)
         self.keys |= as_numbers(typed, key_formats)
         self._decoded = set(self.texts)
         with suppress(InvalidJson):
@@ -30,8 +31,12 @@ class Wanted:
         #: Why some keys could not be decoded. That registry is not asked again.
         self.trouble: dict[Registry, str] = {}
 
+    def among(self, keys: set[bytes | None]) -> set[bytes | None]:
+        """Also those that a fixed-width system has padded with spaces."""
+        return {key for key in keys if key in self.keys or (key and key.strip() in self._texts)}
+
     async def is_key(self, key: bytes | None, registries: Iterable[Registry] = ()) -> bool:
-        if key is None or key in self.keys:
+        if key is None or key in self.keys or key.strip() in self._texts:
             return key is not None
         for registry in registries:
             if (verdict := self._verdicts.get((registry, key))) is None:

@@ -7,6 +7,8 @@ from metroline.operations.flows.state import Fact, FlowState, FlowWarning, Notic
 
 #: For so long after a record was given up, its flow has a warning.
 DROPPED_WARNING = timedelta(hours=24)
+#: A flow is failing if more than this share of its attempts fail.
+FAILING_SHARE = 0.1
 _NOT_ENDED = "Something that it calls may not be answering."
 
 
@@ -50,7 +52,16 @@ def _warning(flow: FlowState, now: datetime) -> FlowWarning | None:
     if flow.waiting_retries or flow.next_attempt or is_holding or "retrying" in runs:
         return "retrying"
     is_recent = flow.last_error and now - flow.last_error.at < DROPPED_WARNING
-    return "failing" if flow.rates.failed or (flow.dropped and is_recent) else None
+    return "failing" if _often_fails(flow) or (flow.dropped and is_recent) else None
+
+
+def _often_fails(flow: FlowState) -> bool:
+    """A few rejections are ordinary. A trigger that has gone on is past its failures."""
+    has_passed = flow.kind == "trigger" and flow.last_error and flow.last_error.has_recovered
+    return (
+        flow.rates.failed > FAILING_SHARE * (flow.rates.failed + flow.rates.handled)
+        and not has_passed
+    )
 
 
 def _standstills(flow: FlowState) -> Iterator[Notice]:

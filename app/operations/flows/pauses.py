@@ -13,11 +13,13 @@ from metroline.kafka.errors import BROKER_ERRORS, describe
 from metroline.operations.acting import operator
 from metroline.operations.errors import Unavailable
 from metroline.operations.flows.lookup import FlowAgents, flow_named, with_causes
+from metroline.operations.flows.state import PausedBy
 from metroline.operations.paging import (
     Asked,
     Note,
 )
 from metroline.tables.browse import Shown
+from metroline.tables.dead_letters.commands import About
 
 
 class Noted(Asked):
@@ -25,12 +27,16 @@ class Noted(Asked):
 
 
 class Switched(Shown):
-    """It is stored. The `unconfirmed` workers have not said that they obey it yet."""
+    """It is stored. The `unconfirmed` workers have not said that they obey it yet.
+
+    If the flow was `already` paused, that pause and its note have stayed.
+    """
 
     paused: bool
     complete: bool
     unconfirmed: list[str]
     reason: str | None
+    already: PausedBy | None = None
 
 
 #: The flow, whether its control topic has the change, and whether that is a resume.
@@ -68,22 +74,26 @@ class Pausing:
         try:
             if paused:
                 await control.create()
+                async with asyncio.timeout(TIMEOUT_SECONDS):
+                    await control.catch_up()
             listing = await control.connection.topics.reachable_admin().list([control.spec.name])
         except BROKER_ERRORS as error:
             raise Unavailable(f"Nothing has changed: {describe(error)}.") from None
         for service in () if paused else flow.services:
             await self._rate_quotas[service.name].end_the_throttle()
-        if is_stored := bool(listing.partitions or pause.paused):
+        first = pause.paused if paused else None
+        if (is_stored := bool(listing.partitions or pause.paused)) and not first:
             await pause.write(paused)  # Last, so that a failure leaves the flow as it was.
         action = "pause" if paused else "resume"
-        await self._audit(by, action, name, f"{action}d {name}", note)
+        what = f"changed nothing: {first.by} had paused {name}" if first else f"{action}d {name}"
+        await self._audit(by, action, what, note, About([name]))
         asked = (name, is_stored, not paused)
         answers, silent = await self._peers.ask_all(asker, OBEY, asked)
         late = silent | {
             worker: "it cannot read it yet" for worker, ok in answers.items() if not ok
         }
         reason = f"It is stored, but {with_causes(late)} did not confirm it." if late else None
-        return Switched(bool(paused), not late, sorted(late), reason)
+        return Switched(bool(paused), not late, sorted(late), reason, PausedBy.of(first))
 
     async def _local_obey(self, asker: Asker, asked: tuple[str, bool, bool]) -> bool:
         name, is_stored, is_resumed = asked

@@ -15,6 +15,7 @@ from metroline.operations.errors import NotFound, Unavailable
 from metroline.operations.flows.lookup import FlowAgents, flow_named
 from metroline.operations.paging import (
     Asked,
+    OneMessage,
     Partition,
     Position,
 )
@@ -25,7 +26,12 @@ from metroline.tables.topics import COMMAND_BYTES
 READ_SECONDS = 10.0
 
 
-class RecordQuery(Asked):
+class RecordPlace(Asked):
+    partition: Partition
+    offset: Position
+
+
+class RecordQuery(OneMessage):
     partition: Partition
     offset: Position
 

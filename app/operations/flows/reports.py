@@ -65,6 +65,8 @@ class Reporter:
         self._samples: dict[str, deque[Sample]] = defaultdict(lambda: deque(maxlen=SAMPLES))
         #: By flow, since when it has had attempts running, and has ended none.
         self._silent_since: dict[str, float] = {}
+        #: By flow, how many parts its splits had finished, and when that was first seen.
+        self._parts: dict[str, tuple[int, float]] = {}
         peers.answer(REPORT, self._local_report)
 
     async def keep_history(self) -> None:
@@ -85,10 +87,18 @@ class Reporter:
                 if agent.settings.is_durable:  # A run that stops to wait has no outcome yet.
                     count = sum(agent.flow.stats.durations.counts)
                     has_ended, stretches[name] = count != stretches[name], count
+                has_ended |= clock.time() - self._last_part_at(agent) < SAMPLE_SECONDS
                 if has_ended or not agent.gate.running or agent.gate.reason:
                     self._silent_since.pop(name, None)
                 else:
                     self._silent_since.setdefault(name, clock.time())
+
+    def _last_part_at(self, agent: FlowAgent) -> float:
+        """A split that finishes parts is at work, however long its message takes."""
+        name, count = agent.flow.name, agent.flow.stats.parts
+        if count != self._parts.setdefault(name, (0, 0))[0]:
+            self._parts[name] = count, clock.time()
+        return self._parts[name][1]
 
     async def _local_report(self, _: Asker, asked: None) -> WorkerReport:
         return WorkerReport(self._health.reasons + self._health.warnings, self.local_flows())
@@ -101,13 +111,14 @@ class Reporter:
         waiting = list(_first_to_be_due(agent))
         errors = [error for _, error in waiting if error]
         if last := stats.last_failure:
-            errors.append(LastError(last.type, last.text, _time(last.at)))
+            has_recovered = stats.outcomes["handled"] > last.handled
+            errors.append(LastError(last.type, last.text, _time(last.at), has_recovered))
         tallies = agent.keep_order.tallies if agent.keep_order else {}
         return FlowReport(
             shut=agent.gate.reason or agent.intake.reason,
             samples=list(self._samples[agent.flow.name]),
             blocked=[_blocked(agent, one) for one in agent.blockages.values()],
-            stuck=list(_stuck_in(agent)),
+            stuck=list(_stuck_in(agent, self._last_part_at(agent))),
             held={number: Held(*tally) for number, tally in tallies.items()},
             last_error=max(errors, key=lambda error: error.at, default=None),
             next_attempt=min((due for due, _ in waiting), default=None),
@@ -148,9 +159,9 @@ def _first_to_be_due(agent: FlowAgent) -> Iterator[tuple[datetime, LastError | N
                 yield as_time(queue.due), error
 
 
-def _stuck_in(agent: FlowAgent) -> Iterator[Stuck]:
+def _stuck_in(agent: FlowAgent, last_part_at: float) -> Iterator[Stuck]:
     for partition, one in agent.current.items():
-        if not one.failure and clock.time() - one.since >= STUCK_SECONDS:
+        if not one.failure and clock.time() - max(one.since, last_part_at) >= STUCK_SECONDS:
             yield Stuck(partition, one.record.offset, one.message.id, _time(one.since))
 
 

@@ -28,7 +28,7 @@ from metroline.operations.paging import (
     Words,
 )
 from metroline.tables.browse import Shown, as_time
-from metroline.tables.dead_letters.commands import Reprocess
+from metroline.tables.dead_letters.commands import About, Reprocess
 from metroline.tables.format import moment
 
 COUNT_SECONDS = 30.0
@@ -95,10 +95,10 @@ class ReprocessJobs:
             return Started(job.count, left_out, None, as_time(until))
         await self._letters.send(job.record(self._letters.table.partitions))
         count = "the" if job.count is None else f"{job.count:,}"
-        what = f"reprocessed {count} records from {_iso(since)} to {_iso(until)}"
+        what = f"began to reprocess {count} records of {name} from {_iso(since)} to {_iso(until)}"
         what += " of one key" * bool(key) + " as new" * body.as_new + f", in the job {id.hex()}"
         what += f", leaving out {left_out:,} unfinished" if left_out else ""
-        await self._letters.audit(by, "reprocess", name, what, body.note)
+        await self._letters.audit(by, "reprocess", what, body.note, About([name], rate=rate))
         await self._jobs.wait_for(id.hex(), is_listed=True, seconds=1)  # It may have ended.
         return Started(job.count, left_out, id.hex(), as_time(until))
 

@@ -5,8 +5,10 @@ from typing import Literal
 
 from msgspec import UNSET, UnsetType, field
 
+from metroline.cluster.pauses import Paused
 from metroline.config.flows import FlowKind
-from metroline.tables.browse import Bytes, Shown
+from metroline.config.web import Role
+from metroline.tables.browse import Bytes, Shown, as_time
 from metroline.tables.dead_letters.view import Error
 
 State = Literal["running", "waiting", "blocked", "paused", "unknown"]
@@ -48,6 +50,8 @@ class LastError(Shown):
     type: str
     message: str
     at: datetime
+    #: True if a message has been handled since, on the same worker.
+    has_recovered: bool = False
 
 
 class Stage(Shown):
@@ -69,6 +73,10 @@ class PausedBy(Shown):
     by: str
     at: datetime
     note: str | None
+
+    @classmethod
+    def of(cls, paused: Paused | None) -> "PausedBy | None":
+        return cls(paused.by, as_time(paused.at), paused.note or None) if paused else None
 
 
 class Version(Shown):
@@ -173,7 +181,7 @@ class Flows(Shown):
 
     id: str
     user: str
-    role: Literal["viewer", "operator"]
+    role: Role
     complete: bool
     missing_partitions: list[int]
     workers: list[str]

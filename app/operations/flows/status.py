@@ -87,7 +87,7 @@ class FlowStatus:
         return Flows(
             id=self._deployment,
             user=asker.name,
-            role="operator" if asker.is_operator else "viewer",
+            role=asker.role,
             complete=not (silent or missing or lacking),
             missing_partitions=missing,
             workers=sorted(reports),
@@ -137,7 +137,7 @@ class FlowStatus:
             rates=Rates(*(sum(column) / RATE_SAMPLES for column in latest)),
             history=history,
             blocked=blocked,
-            paused=PausedBy(paused.by, as_time(paused.at), paused.note or None) if paused else None,
+            paused=PausedBy.of(paused),
             held=held,
             services=[service.name for service in agent.flow.services if service.is_listed],
             last_error=max(errors, key=lambda error: error.at, default=None),

@@ -1,20 +1,27 @@
 """Skipping or retrying the record that blocks a trigger, or holds a key."""
 
+import asyncio
 import logging
 from typing import Literal, NamedTuple
 
 from metroline.agents.dead_letters import DeadLetters
+from metroline.agents.flow_agent import FlowAgent
 from metroline.cluster.peers import Peers
 from metroline.cluster.questions import Asker, Question
+from metroline.core import clock
 from metroline.delivery.skip import NotSkipped, SkipRequest
+from metroline.flow.outcome import Handled
 from metroline.kafka.lane import LaneClosed
 from metroline.kafka.producer import NotWritten
+from metroline.kafka.retry_headers import texts_of
 from metroline.operations.acting import operator
 from metroline.operations.errors import Conflict, Unavailable
 from metroline.operations.flows.lookup import FlowAgents, flow_named, with_causes
 from metroline.operations.paging import Asked, Note, Position
 from metroline.operations.runs.steering import RunSteering
 from metroline.tables.browse import Shown
+from metroline.tables.dead_letters.commands import About
+from metroline.tables.dead_letters.view import Error
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +29,15 @@ log = logging.getLogger(__name__)
 RUNNING_SECONDS = 40.0
 #: And then the letter has to be written.
 KEEP_SECONDS = 45.0
+#: For the end of an attempt that an operator has asked for, unless she waits for longer.
+ATTEMPT_SECONDS = 3.0
+_ENDINGS = {
+    None: "",
+    "succeeded": ", which succeeded",
+    "failed": ", which failed again",
+    "running": ", whose attempt had not ended yet",
+    "not-tried": ", which was not tried, as its flow was paused or waiting",
+}
 _STILL_RUNNING = "Its attempt is still running, or waits for a service, so it stays."
 
 
@@ -44,18 +60,26 @@ class Retry(Asked):
             raise ValueError("Expected either `partition` and `offset`, or `all`")
 
 
-class Unblocked(Shown):
-    """With `all`, the id is empty."""
+class Unblocked(Shown, omit_defaults=True):
+    """With `all`, the id is empty. A retry of one record says how its attempt has ended.
+
+    It is `not-tried` while the flow is paused or waits, as the `reason` says, and `running` if it
+    has not ended yet.
+    """
 
     message_id: str
+    outcome: Literal["succeeded", "failed", "running", "not-tried"] | None = None
+    error: Error | None = None
+    reason: str | None = None
 
 
 class _Verdict(NamedTuple):
     """Of the worker that has the record. It has `ended` if its attempt has succeeded meanwhile."""
 
     outcome: Literal["done", "ended", "failed"]
-    #: The message's id, or why it has failed.
+    #: Why it has failed.
     text: str = ""
+    done: Unblocked | None = None
 
 
 _Wanted = tuple[str, Literal["skip", "retry"], Unblock]
@@ -87,7 +111,9 @@ class Unblocking:
         flow_named(self._flows, name)
         _, silent = await self._peers.ask_all(asker, RETRY_ALL, name)
         why_not_all = await self._runs.retry_now(asker, name, body.note)
-        await self._audit(by, "retry", name, f"made all that waits in {name} due", body.note)
+        await self._audit(
+            by, "retry", f"made all that waits in {name} due", body.note, About([name])
+        )
         if silent:
             raise Unavailable(f"It is done, except on {with_causes(silent)}, which gave no answer.")
         if why_not_all:
@@ -105,11 +131,13 @@ class Unblocking:
         seconds = asker.timeout(RUNNING_SECONDS) + KEEP_SECONDS
         answers, silent = await self._peers.ask_all(asker, UNBLOCK, wanted, seconds, until=bool)
         match next(filter(None, answers.values()), None):
-            case ("done", id):
-                what = f"{'skipped' if action == 'skip' else 'retried'} {id}"
-                await self._audit(by, action, name, what, body.note)
-                return Unblocked(id)
-            case ("failed", why):
+            case ("done", _, Unblocked() as done):
+                what = f"{'skipped' if action == 'skip' else 'retried'} {done.message_id} of {name}"
+                await self._audit(
+                    by, action, what + _ENDINGS[done.outcome], body.note, About([name])
+                )
+                return done
+            case ("failed", why, _):
                 raise Unavailable(why)
             case None if silent:
                 raise Unavailable(
@@ -129,9 +157,9 @@ class Unblocking:
             if action == "skip":
                 request = SkipRequest(by, body.note, asker.timeout(RUNNING_SECONDS))
                 id = await agent.skip(body.partition, body.offset, request)
-            elif id := await agent.retry_one(body.partition, body.offset):
-                about = {"flow": name, "id": id}
-                log.info("%s asks for another attempt. %s", by, body.note, extra=about)
+                done = Unblocked(id) if id else None
+            else:
+                done = await _try_now(agent, body, asker)
         except NotSkipped as refusal:
             if refusal.why == "under-way":
                 text = f"{refusal.detail} has asked for that already. It is under way."
@@ -144,7 +172,29 @@ class Unblocking:
         except LaneClosed:
             text = "The outcome is not known, as its partition has moved meanwhile."
             return _Verdict("failed", text)
-        return _Verdict("done", id) if id else None
+        return _Verdict("done", done=done) if done else None
+
+
+async def _try_now(agent: FlowAgent, body: Unblock, asker: Asker) -> Unblocked | None:
+    place, awaited = (body.partition, body.offset), agent.flow.awaited
+    ending = awaited.setdefault(place, asyncio.Future())
+    try:
+        if not (id := await agent.retry_one(*place)):
+            return None
+        about = {"flow": agent.flow.name, "id": id}
+        log.info("%s asks for another attempt. %s", asker.name, body.note, extra=about)
+        deadline = clock.monotonic() + min(asker.timeout(ATTEMPT_SECONDS), RUNNING_SECONDS)
+        while not (ending.done() or agent.gate.reason) and clock.monotonic() < deadline:
+            await asyncio.wait([ending], timeout=0.1)
+    finally:
+        if awaited.get(place) is ending:
+            del awaited[place]
+    if not ending.done():
+        reason = agent.gate.reason
+        return Unblocked(id, "not-tried" if reason else "running", reason=reason)
+    if isinstance(outcome := ending.result(), Handled):
+        return Unblocked(id, "succeeded")
+    return Unblocked(id, "failed", Error(*texts_of(outcome.cause)[:2]))
 
 
 def _not_kept(refusal: NotWritten) -> str:

@@ -31,13 +31,15 @@ from metroline.tables.held_keys.queues import name_of
 
 #: A search ends its page after this, with a `next`.
 PAGE_SECONDS = 5.0
-KEY_BYTES = 4 << 10
+#: Of one partition's held keys, for one with other spaces around it than were typed.
+MOST_SEARCHED_KEYS = 10_000
+SHOWN_BYTES = 16 << 10
 
 
 class Waiting(Shown):
     """`attempt` is the one to come, and `partition` and `offset` are the first delivery's.
 
-    `behind` messages wait for this one.
+    `behind` messages wait for this one. If `cut`, only the start of its key and value is shown.
     """
 
     state: Literal["waiting", "held"]
@@ -49,6 +51,8 @@ class Waiting(Shown):
     error: Error | None
     due: datetime | None
     behind: int
+    value: Bytes | None
+    cut: bool
 
 
 class WaitingQuery(Paged):
@@ -88,7 +92,7 @@ class WaitingMessages:
             raise Unavailable(f"The keys cannot be read: {failure.message}.") from None
         showing = Showing()
         for one in items:
-            await showing.key_of_flow(agent.flow.decoder, one.key)
+            await showing.of_flow(agent.flow.decoder, one)
         numbers = ", ".join(map(str, missing))
         reason = f"The held keys of the partitions {numbers} are restoring, or have no worker."
         cursor = cursor_of(end) if end else None
@@ -111,18 +115,26 @@ class WaitingMessages:
 async def _held_as(
     agent: FlowAgent, held: HeldLane, key: str | None, start: int, most: int
 ) -> list[Waiting]:
-    """A key with a schema has other bytes for each version, so all heads are read."""
-    if not (key and (decoder := agent.flow.decoder) and decoder.keys):
-        meant = as_numbers(key, [agent.settings.key_format]) if key else set()
-        return _held(held, meant.pop() if meant else key.encode() if key else None, start, most)
+    """All heads are read for a key that has a schema, or may be padded with spaces."""
+    if not key:
+        return _held(held, None, start, most)
     found: list[Waiting] = []
+    if not ((decoder := agent.flow.decoder) and decoder.keys):
+        meant = as_numbers(key, [agent.settings.key_format]) or {key.encode(), key.strip().encode()}
+        found = [one for spelling in meant for one in _held(held, spelling, start, most)]
+        if found or held.keys.tally.keys > MOST_SEARCHED_KEYS:
+            return found[:most]
     while len(found) < most and (heads := _held(held, None, start, ITEMS_PER_TURN)):
         for one in heads:
-            if one.key and await decoder.typed_key(bytes(one.key)) == key.encode():
+            if one.key and await _is_key(agent, bytes(one.key), key):
                 found.append(one)
         start = heads[-1].offset + 1
         await held.own.sleep(0)
     return found[:most]
+
+
+async def _is_key(agent: FlowAgent, key: bytes | None, typed: str) -> bool:
+    return (await agent.flow.typed_key(key) or b"").strip() == typed.encode().strip()
 
 
 def _held(held: HeldLane, key: bytes | None, start: int, most: int) -> list[Waiting]:
@@ -133,9 +145,10 @@ def _held(held: HeldLane, key: bytes | None, start: int, most: int) -> list[Wait
             if (queue := keys.queue(name)) and queue.offset >= start:
                 head = next(keys.records(name, queue))
                 origin, error = held.origin(head), queue.error
-                where = (shown_key(head.key), origin.message_id, origin.partition, origin.offset)
+                its_key, value, is_cut = _content_of(head)
+                where = (its_key, origin.message_id, origin.partition, origin.offset)
                 how = (queue.attempt, error and Error(*error), as_time(queue.due), len(queue) - 1)
-                items.append(Waiting("held", *where, *how))
+                items.append(Waiting("held", *where, *how, value, is_cut))
         if key or not heads:
             break
         start = heads[-1][0] + 1
@@ -147,7 +160,6 @@ async def _retries(
 ) -> tuple[str, int, int] | None:
     """Adds to the items, and returns where the next page starts."""
     admin, deadline = agent.connection.topics.reachable_admin(), clock.monotonic() + PAGE_SECONDS
-    key = query.key and query.key.encode()
     for topic, group in sorted(agent.retry_groups.items()):
         for tp, at in sorted((await admin.progress(group, [topic])).items()):
             if tp < after[:2]:
@@ -158,7 +170,7 @@ async def _retries(
                     for record in chunk:
                         if len(items) == query.limit or clock.monotonic() > deadline:
                             return (*tp, record.offset)
-                        if not key or key == await agent.flow.typed_key(record.key):
+                        if not query.key or await _is_key(agent, record.key, query.key):
                             items += _shown(tp, record, agent.flow.config.group_of(agent.settings))
     return None
 
@@ -170,8 +182,10 @@ def _shown(topic_partition: TopicPartition, record: Record, group: str) -> list[
     id = origin.message_id + retry_headers.renewal_of(record.headers)
     error = Error(failure.type, failure.message) if failure else None
     when = None if due is None else as_time(due)
-    return [Waiting("waiting", shown_key(record.key), id, *origin[1:3], attempt, error, when, 0)]
+    key, value, is_cut = _content_of(record)
+    return [Waiting("waiting", key, id, *origin[1:3], attempt, error, when, 0, value, is_cut)]
 
 
-def shown_key(key: bytes | None) -> Bytes | None:
-    return Bytes.of(cut(key, None, [], 4 * KEY_BYTES)[0])
+def _content_of(record: Record) -> tuple[Bytes | None, Bytes | None, bool]:
+    key, value, _, is_cut = cut(record.key, record.value, [], SHOWN_BYTES)
+    return Bytes.of(key), Bytes.of(value), is_cut

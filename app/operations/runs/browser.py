@@ -13,7 +13,15 @@ from metroline.cluster.questions import Asker, Question
 from metroline.flow.flow import Flow
 from metroline.operations.errors import NotFound
 from metroline.operations.letters import SEARCH_SECONDS
-from metroline.operations.paging import Asked, Page, Paged, Words, from_owner, page_of, wholeness
+from metroline.operations.paging import (
+    OneMessage,
+    Page,
+    Paged,
+    Words,
+    from_owner,
+    page_of,
+    wholeness,
+)
 from metroline.operations.runs.variables import variables_of
 from metroline.tables.browse import Rows, Shown, Window
 from metroline.tables.runs import search, view
@@ -77,11 +85,14 @@ class RunBrowser:
             raise NotFound("There are no runs, as no flow has `durable: true`.")
         return self._table
 
-    async def list_runs(self, _: Asker, query: RunsQuery) -> Page[ShownRun]:
+    async def list_runs(self, asker: Asker, query: RunsQuery) -> Page[ShownRun]:
         """The runs of durable flows, newest first."""
         if not self._table.is_in_use:
             return Page(True, [], None, [], None)
-        asked = (query.window, Search(query.flow, query.key, query.state, query.step))
+        asked = (
+            query.window,
+            Search(query.flow, query.key, query.state, query.step, flows=asker.flows),
+        )
         seconds = SEARCH_SECONDS if query.step else TIMEOUT_SECONDS
         found = await self._peers.gather(self._table, LIST, asked, seconds=seconds)
         return page_of(self._table, found, query.window)
@@ -91,7 +102,7 @@ class RunBrowser:
     ) -> Rows[ShownRun]:
         return await view.runs(self.table.stores, partitions, *asked)
 
-    async def show_run(self, _: Asker, id: str, query: Asked) -> WholeRun:
+    async def show_run(self, _: Asker, id: str, query: OneMessage) -> WholeRun:
         """One run, with the times, attempts and errors of its steps."""
         table = self.table
         if run := parse_id(id):

@@ -12,6 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from metroline.agents.table import Table
+from metroline.core.name_patterns import Patterns, matches
 from metroline.flow.flow import Flow
 from metroline.flow.replay_plan import Plan
 from metroline.operations.replay_preview import Planner
@@ -36,6 +37,8 @@ class Order(msgspec.Struct):
     #: If runs are named too, only those of them that match.
     search: Search | None
     is_dry_run: bool
+    #: A run of any other flow does not exist for its asker.
+    flows: Patterns = None
 
 
 class Share(msgspec.Struct):
@@ -54,6 +57,7 @@ class Result(msgspec.Struct):
     plans: list[tuple[tuple[str, Plan], int]] = []
     #: None if nothing is left.
     rest: Share | None = None
+    flows: set[str] = set()
 
 
 class OrderExecutor:
@@ -66,14 +70,17 @@ class OrderExecutor:
         model, refused = order.command, Counter[str]()
         restart = Restart(model.go_on_at, model.skip) if isinstance(model, Resume) else Restart()
         planner, commands, rest = Planner(self._flows, restart, False), [], replace(share)
+        flows = {}
         async with aclosing(self._chosen(partition, order.search, rest)) as chosen:
             async for id, run in chosen:
                 command = replace(model, run=id)
+                run = run if run and matches(order.flows, run.flow) else None
                 if run and share.named is None and _is_under_way(command, run):
                     continue
                 if reason := self._refusal(partition, command, run, order.search, planner):
                     refused[reason] += 1
                 elif run:
+                    flows[id] = run.flow
                     commands.append(_bound_to(command, run, order.search))
         if commands and not order.is_dry_run:
             reasons = await self._table.submit(partition, partial(_steer, commands))
@@ -81,7 +88,8 @@ class OrderExecutor:
             commands = [one for one, reason in zip(commands, reasons, strict=True) if not reason]
         is_left = rest.named if share.named is not None else rest.past != rest.last
         changed = [command.run for command in commands]
-        return Result(changed, refused, list(planner.counts.items()), rest if is_left else None)
+        plans, theirs = list(planner.counts.items()), {flows[id] for id in changed}
+        return Result(changed, refused, plans, rest if is_left else None, theirs)
 
     async def _chosen(
         self, partition: int, search: Search | None, rest: Share
@@ -98,8 +106,8 @@ class OrderExecutor:
             async with aclosing(matching(stores, partition, search, True)) as newest:
                 rest.last = first[1].number if (first := await anext(newest, None)) else 0
         count = 0
-        async with aclosing(matching(stores, partition, search, False, rest.past)) as matches:
-            async for id, run in matches:
+        async with aclosing(matching(stores, partition, search, False, rest.past)) as found:
+            async for id, run in found:
                 if run.number > rest.last:
                     break
                 yield id, run

@@ -15,7 +15,7 @@ from metroline.operations.acting import operator
 from metroline.operations.errors import Conflict, InDoubt, NotFound, OperationError
 from metroline.operations.letter_resolution import MOST_IDS, MOST_REASONS
 from metroline.operations.letters import SEARCH_SECONDS
-from metroline.operations.paging import Asked, wholeness
+from metroline.operations.paging import OneMessage, wholeness
 from metroline.operations.replay_preview import ReplayPlan
 from metroline.operations.runs.browser import NO_SUCH_RUN, RunBrowser, parse_id
 from metroline.operations.runs.orders import UNKNOWN, Order, OrderExecutor, Result, Share
@@ -27,6 +27,7 @@ from metroline.operations.runs.requests import (
     RunSelection,
     Steered,
 )
+from metroline.tables.dead_letters.commands import MOST_IDS_IN_AUDIT, About
 from metroline.tables.runs.commands import FROM_THE_START, Cancel, Resume, partition_of
 from metroline.tables.runs.search import Search
 from metroline.tables.runs.view import WholeRun
@@ -40,11 +41,13 @@ class _Totals:
     refused: Counter[str] = field(default_factory=Counter)
     plans: Counter[tuple[str, Plan]] = field(default_factory=Counter)
     missing: list[int] = field(default_factory=list)
+    flows: set[str] = field(default_factory=set)
 
     def add(self, result: Result) -> None:
         self.count += len(result.changed)
         self.ids += result.changed[: MOST_IDS - len(self.ids)]
         self.refused.update(result.refused)
+        self.flows |= result.flows
         self.plans.update(dict(result.plans))
 
 
@@ -79,26 +82,28 @@ class RunSteering:
         """Cancel all the runs that are named or match."""
         command, chosen = _cancel(asker, body), body.filter
         command.spares_doubt = chosen is not None and chosen.state != "in-doubt"
-        return await self._steer_many(command, body)
+        return await self._steer_many(asker, command, body)
 
     async def resume_runs(self, asker: Asker, body: ResumeRuns) -> Steered:
         """Resume all the runs that are named or match."""
         # Or it would also end every sleep.
         if body.filter and not body.filter.state and body.ids is None:
             body.filter.state = "in-doubt" if body.again or body.result is not None else "failed"
-        return await self._steer_many(_resume(asker, body), body)
+        return await self._steer_many(asker, _resume(asker, body), body)
 
     async def retry_now(self, asker: Asker, flow: str, note: str) -> str | None:
         """Resume the flow's runs that wait for a retry. If some may be left, it says why."""
         if not self._table.is_in_use:
             return None
         command, search = Resume(b"", operator(asker), note), Search(flow, None, "retrying", None)
-        totals = await self._steer(Order(command, search, False), None, flow)
+        totals = await self._steer(Order(command, search, False), None)
         return wholeness(self._table, totals.missing)[2]
 
     async def _steer_one(self, asker: Asker, id: str, command: Cancel | Resume) -> WholeRun:
-        before = await self._runs.show_run(asker, id, Asked())  # So its owner is known to answer.
-        totals = await self._steer(Order(command, None, False), [id], before.flow)
+        before = await self._runs.show_run(
+            asker, id, OneMessage()
+        )  # So its owner is known to answer.
+        totals = await self._steer(Order(command, None, False), [id])
         if totals.missing:
             raise InDoubt("It is not confirmed, but may still happen. Look at the run again.")
         if UNKNOWN in totals.refused:
@@ -106,20 +111,21 @@ class RunSteering:
         if reason := next(iter(totals.refused), None):
             raise Conflict(f"This run cannot be {_done(command)}: {reason}.")
         with suppress(OperationError):  # It has been done all the same.
-            return await self._runs.show_run(asker, id, Asked())
+            return await self._runs.show_run(asker, id, OneMessage())
         return before
 
-    async def _steer_many(self, command: Cancel | Resume, body: CancelRuns | ResumeRuns) -> Steered:
+    async def _steer_many(
+        self, asker: Asker, command: Cancel | Resume, body: CancelRuns | ResumeRuns
+    ) -> Steered:
         chosen, search = body.filter, None
         if chosen:
             search = Search(chosen.flow, chosen.key, chosen.state, chosen.step)
-            search.is_unended = not chosen.state
+            search.is_unended, search.flows = not chosen.state, asker.flows
         if body.at_most is not None:
-            count = (await self._steer(Order(command, search, True), body.ids)).count
+            count = (await self._steer(Order(command, search, True, asker.flows), body.ids)).count
             if count > body.at_most:
                 raise Conflict(f"Nothing was changed: {count:,} runs match now. Count again.")
-        flow = chosen.flow if chosen else None
-        totals = await self._steer(Order(command, search, body.dry_run), body.ids, flow or "")
+        totals = await self._steer(Order(command, search, body.dry_run, asker.flows), body.ids)
         reasons = [
             f"{count:,} run{'s' * (count != 1)} cannot be {_done(command)}: {reason}."
             for reason, count in totals.refused.most_common(MOST_REASONS)
@@ -138,7 +144,7 @@ class RunSteering:
             reply.reason = f"{reply.reason} Some of their runs may have been {_done(command)}."
         return reply
 
-    async def _steer(self, order: Order, ids: list[str] | None, flow: str = "") -> _Totals:
+    async def _steer(self, order: Order, ids: list[str] | None) -> _Totals:
         """In rounds, so that neither a question nor a transaction grows with the runs."""
         table, totals = self._runs.table, _Totals()
         shares = {number: Share() for number in range(table.partitions)}
@@ -162,9 +168,9 @@ class RunSteering:
             if totals.count and not order.is_dry_run:
                 command = order.command
                 action = "cancel" if isinstance(command, Cancel) else "resume"
-                await self._audit(
-                    command.by, action, flow, _in_words(command, totals), command.note
-                )
+                first = [id.hex() for id in totals.ids[:MOST_IDS_IN_AUDIT]]
+                what, about = _in_words(command, totals), About(sorted(totals.flows), runs=first)
+                await self._audit(command.by, action, what, command.note, about)
         return totals
 
     async def _local_steer(
@@ -196,4 +202,4 @@ def _in_words(command: Cancel | Resume, totals: _Totals) -> str:
         at = "the start" if command.go_on_at == FROM_THE_START else command.go_on_at
         how = f" from {at}" * bool(at) + ", skipping a step" * command.skip
         how += ", sending its step again" * command.again
-    return f"{_done(command)} {which}{how}"
+    return f"{_done(command)} {which} of {', '.join(sorted(totals.flows))}{how}"

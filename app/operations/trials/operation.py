@@ -7,6 +7,7 @@ import logging
 import pickle
 import subprocess
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from threading import BoundedSemaphore
@@ -18,12 +19,13 @@ from metroline.cluster.questions import Asker
 from metroline.config.document import Document
 from metroline.core.threads import in_thread
 from metroline.message import as_bytes
+from metroline.operations.access.messages import Content
 from metroline.operations.acting import operator
 from metroline.operations.errors import Busy, Conflict, InvalidInput, NotFound, Unavailable
 from metroline.operations.flows.lookup import FlowAgents, flow_named
-from metroline.operations.flows.records import RecordQuery, SourceRecords
+from metroline.operations.flows.records import RecordPlace, RecordQuery, SourceRecords
 from metroline.operations.letters import LetterBrowser
-from metroline.operations.paging import Asked, Words
+from metroline.operations.paging import Asked, OneMessage, Words
 from metroline.operations.runs.browser import RunBrowser
 from metroline.operations.trials import sources
 from metroline.operations.trials.model import Given, Trial
@@ -40,7 +42,8 @@ Part = str | Bytes | None
 
 
 class TrialRequest(Asked):
-    """The message is a `letter`, a `run`, a `record`, or else `key`, `value` and `headers`.
+    """The message is a `letter`, a `run` or a `record`, if one is named, with `key`, `value` and
+    `headers` in the place of its own.
 
     `stubs` answer in place of other systems, as in a case of `metroline test`.
     """
@@ -50,8 +53,15 @@ class TrialRequest(Asked):
     headers: dict[str, Part] = msgspec.field(default_factory=dict)
     letter: Words | None = None
     run: Words | None = None
-    record: RecordQuery | None = None
+    record: RecordPlace | None = None
     stubs: dict[str, Any] = msgspec.field(default_factory=dict)
+
+
+class Stored(NamedTuple):
+    flow: str
+    message: Content | None
+    #: Raises InvalidInput if it cannot be tried.
+    as_given: Callable[[], Given]
 
 
 class Order(NamedTuple):
@@ -125,21 +135,38 @@ class Trials:
             )
         return msgspec.json.decode(ended.stdout, type=Report)
 
-    async def _message_of(self, asker: Asker, name: str, asked: TrialRequest) -> Given:
-        is_typed = (asked.key, asked.value, asked.headers) != (None, None, {})
-        if sum(map(bool, (is_typed, asked.letter, asked.run, asked.record))) > 1:
-            raise InvalidInput("Give only one of letter, run, record, and a value with its key.")
-        if asked.record:
-            return sources.of_record(await self._records.show_record(asker, name, asked.record))
+    async def stored_message(self, asker: Asker, name: str, asked: TrialRequest) -> Stored | None:
+        """None if the request has its own."""
+        if sum(map(bool, (asked.letter, asked.run, asked.record))) > 1:
+            raise InvalidInput("Give only one of letter, run and record.")
+        if place := asked.record:
+            query = RecordQuery(place.partition, place.offset)
+            record = await self._records.show_record(asker, name, query)
+            return Stored(name, record, partial(sources.of_record, record))
         if asked.run:
-            return sources.of_run(await self._runs.show_run(asker, asked.run, Asked()))
+            whole = await self._runs.show_run(asker, asked.run, OneMessage())
+            return Stored(whole.flow, whole.message, partial(sources.of_run, whole))
         if asked.letter:
-            letter, run = await self._letters.show_letter(asker, asked.letter, Asked()), None
+            letter, run = await self._letters.show_letter(asker, asked.letter, OneMessage()), None
             with suppress(NotFound):  # Its history is over, and each call says that it has none.
-                run = await self._runs.show_run(asker, letter.run, Asked()) if letter.run else None
-            return sources.of_letter(letter, run)
-        headers = [(name, as_bytes(_part("headers", one))) for name, one in asked.headers.items()]
-        return Given(_part("key", asked.key), _part("value", asked.value), headers)
+                if letter.run:
+                    run = await self._runs.show_run(asker, letter.run, OneMessage())
+            return Stored(letter.consumer, letter, partial(sources.of_letter, letter, run))
+        return None
+
+    async def _message_of(self, asker: Asker, name: str, asked: TrialRequest) -> Given:
+        stored = await self.stored_message(asker, name, asked)
+        given = stored.as_given() if stored else Given()
+        if asked.key is not None:
+            given.key = _part("key", asked.key)
+        if asked.value is not None:
+            given.value = _part("value", asked.value)
+        kept = [header for header in given.headers if header[0] not in asked.headers]
+        given.headers = [
+            *kept,
+            *((n, as_bytes(_part("headers", v))) for n, v in asked.headers.items()),
+        ]
+        return given
 
 
 def _part(field: str, part: Part) -> str | bytes | None:

@@ -41,6 +41,11 @@ def of_run(run: WholeRun) -> Given:
 
 
 def _given(message: Letter | SourceRecord | RunMessage, position: Position) -> Given:
+    if any(part and part.masked for part in (message.key, message.value)):
+        raise InvalidInput(
+            "Parts of the message are masked, so it would not run as it did. Add --reveal, or "
+            "try it in the console, where the worker has all of it."
+        )
     headers = [(header.name, _raw(header.value)) for header in message.headers]
     return Given(_raw(message.key), _raw(message.value), headers, position)
 

@@ -1,4 +1,6 @@
 // The worker's API. Every error that leaves here is a sentence for the operator.
+import { hasEdits } from "./edits.js";
+import { inHerWords } from "./wording.js";
 
 const READ_SECONDS = 45;
 const LOOK_MS = 1000;
@@ -39,12 +41,13 @@ async function call(name, { headers, ...options }) {
     throw new Refusal("The worker does not answer.", 0);
   }
   if (response.status === 401) {
+    if (hasEdits()) throw new Refusal("Your session has ended. To keep what you have typed, log in again in another tab, and go on here.", 401);
     location.assign(beside(`login${query({ next: location.hash })}`));
     throw new Refusal("Please log in again.", 401);
   }
   if (!body) throw unexplained(response.status);
   if (!response.ok && !body.detail) throw unexplained(response.status);
-  if (!response.ok) throw Object.assign(new Refusal(body.detail, response.status), { hasEnded: response.headers.has("Metroline-Action") });
+  if (!response.ok) throw Object.assign(new Refusal(inHerWords(body.detail), response.status), { hasEnded: response.headers.has("Metroline-Action") });
   return { body, isUnderWay: response.status === 202 };
 }
 
@@ -55,8 +58,11 @@ const write = (name, body, headers = {}) =>
 
 export const get = async (name, fields = {}, seconds = undefined) => (await read(name + query(fields), seconds)).body;
 
+/** For a POST that changes nothing. */
+export const post = async (name, body) => (await write(`api/${name}`, body)).body;
+
 /** What an action would do. */
-export const preview = async (name, body) => (await write(`api/${name}`, { ...body, "dry-run": true })).body;
+export const preview = (name, body) => post(name, { ...body, "dry-run": true });
 
 /** Ends only when the action has, however long Kafka or the worker is away meanwhile. */
 export async function act(name, body) {

@@ -49,6 +49,20 @@ export function useLive(subject, load, { once = false, steady = false, version =
   return state.subject === subject ? state : {};
 }
 
+/** One message. Once she has had it revealed, that answer stays, since each is noted in the audit log. */
+export function useMessage(name, fields = {}, options = {}) {
+  const subject = JSON.stringify([name, fields]);
+  const live = useLive(subject, () => get(name, fields), options);
+  const [revealed, setRevealed] = useState(null);
+  useEffect(() => {
+    const hide = () => setRevealed(null);
+    addEventListener("refresh", hide);
+    return () => (removeEventListener("refresh", hide), hide());
+  }, [subject]);
+  const reveal = async () => setRevealed({ data: await get(name, { ...fields, reveal: true }) });
+  return revealed ?? { ...live, reveal: JSON.stringify(live.data ?? "").includes("***") && reveal };
+}
+
 /** The first `count` items of a list. It is always read from its start, so no row is old or there twice. */
 export async function first(count, name, fields = {}) {
   let list = { items: [], complete: true, next: null };

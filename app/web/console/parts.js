@@ -2,6 +2,7 @@
 import { html, useLayoutEffect, useRef, useState } from "./html.js";
 import { PAGE, refresh } from "./live.js";
 import { amend, backTo, go } from "./place.js";
+import { asTyped } from "./spaces.js";
 
 export const badge = (text, tone = "plain") => html`<span class="badge ${tone}">${text}</span>`;
 
@@ -73,13 +74,13 @@ export function SearchInput({ value = "", ...properties }) {
   return html`<input type="search" ref=${input} autocomplete="off" spellcheck=${false} ...${properties} />`;
 }
 
-/** Puts its fields into the address. The same search again is asked again. */
-export function SearchForm({ children }) {
+/** Puts its fields into the address, with their spaces, which a key may have. The same search again is asked again. */
+export function SearchForm({ children, more = () => ({}) }) {
   function search(event) {
     event.preventDefault();
     const before = location.hash;
-    const fields = [...new FormData(event.currentTarget)].map(([name, text]) => [name, text.trim()]);
-    go({ ...Object.fromEntries(fields), rows: "" });
+    const fields = [...new FormData(event.currentTarget)].map(([name, text]) => [name, text.trim() && asTyped(text)]);
+    go({ ...Object.fromEntries(fields), ...more(), rows: "" });
     if (location.hash === before) refresh();
   }
   return html`<form class="search" onSubmit=${search}>${children}<button type="submit">Search</button></form>`;

@@ -3,6 +3,7 @@ import { size } from "./format.js";
 import { html, useMemo, useState } from "./html.js";
 import { tell } from "./outcomes.js";
 import { badge, Notice, Text } from "./parts.js";
+import { hasControls, visible } from "./spaces.js";
 
 /** A browser lays out no more than this quickly. The rest is a click away. */
 const SHOWN_CHARACTERS = 200_000;
@@ -11,11 +12,9 @@ const HEX_BYTES = 32 << 10;
 const bytesOf = (data) =>
   data.base64 == null ? new TextEncoder().encode(data.text) : Uint8Array.from(atob(data.base64), (letter) => letter.charCodeAt(0));
 
-/** White space at either end cannot be seen, and is often why two texts differ. */
-export const visible = (text) => text.replace(/^\s{1,99}|\s{1,99}$/g, (space) => space.replace(/\r?\n|\r/g, "↵").replace(/[ \t]/g, "␣"));
-
 export function brief(data, most = 160) {
   if (data == null) return html`<em class="muted">null</em>`;
+  if (data.masked === "whole") return badge("hidden");
   const text = data.decoded ?? data.text ?? data.base64;
   if (!text) return html`<em class="muted">empty</em>`;
   return html`${data.base64 && !data.decoded && html`${badge("base64")} `}<${Text} text=${visible(text)} most=${most} isCode />`;
@@ -76,7 +75,7 @@ function Viewer({ data, name }) {
   const forms = [pretty && "Pretty", data.text == null ? "Base64" : "Raw", "Hex"].filter(Boolean);
   const [chosen, setForm] = useState(null);
   const [parts, setParts] = useState(1);
-  const form = forms.includes(chosen) ? chosen : forms[0];
+  const form = forms.includes(chosen) ? chosen : !pretty && hasControls(data.text ?? "") ? "Hex" : forms[0];
   const whole = form === "Pretty" ? pretty : raw;
   const hasMore = form === "Hex" ? bytes.length > parts * HEX_BYTES : whole.length > parts * SHOWN_CHARACTERS;
   const shown = useMemo(
@@ -85,8 +84,8 @@ function Viewer({ data, name }) {
   return html`<div class="viewer">
     <div class="switch">
       ${forms.map((one) => html`<button type="button" aria-pressed=${String(one === form)} onClick=${() => setForm(one)}>${one}</button>`)}
-      <span class="muted">${size(bytes.length)}${data.decoded ? ", decoded" : data.base64 && ", not UTF-8"}</span>
-      <button type="button" onClick=${() => copy(form === "Hex" ? hex(bytes) : (data.decoded ?? raw))}>Copy</button>
+      <span class="muted">${size(bytes.length)}${data.decoded ? ", decoded" : data.base64 && ", not UTF-8"}${data.masked && ", with fields hidden"}</span>
+      <button type="button" onClick=${() => copy(form === "Hex" ? hex(bytes) : form === "Pretty" ? (data.decoded ?? raw) : raw)}>Copy</button>
       <button type="button" onClick=${() => download(bytes, name)}>Download</button>
     </div>
     ${data.undecoded && html`<p class="muted">Not decoded: ${data.undecoded}.</p>`}
@@ -95,8 +94,10 @@ function Viewer({ data, name }) {
   </div>`;
 }
 
+export const shownText = (text) => html`<pre tabindex="0">${(indented(text) ?? text).slice(0, SHOWN_CHARACTERS)}</pre>`;
+
 /** `name` is that of the file that it is saved as. */
-export const payload = (data, name) => (data?.text || data?.base64 ? html`<${Viewer} data=${data} name=${name} />` : html`<p>${brief(data)}</p>`);
+export const payload = (data, name) => ((data?.text || data?.base64) && data.masked !== "whole" ? html`<${Viewer} data=${data} name=${name} />` : html`<p>${brief(data)}${data?.masked && " Its fields cannot be told apart, so all of it is hidden."}</p>`);
 
 export const headers = (list) => list.length
   ? html`<dl>${list.map(({ name, value }) => html`<div><dt>${name}</dt><dd>${brief(value)}</dd></div>`)}</dl>`

@@ -38,6 +38,7 @@ export function useStatus() {
   const isOld = Boolean(data) && now() - new Date(data.now) > OLD_MS;
   const isStale = Boolean(me.error || error || isOld);
   const alarm = alarmOf(data, me.error ?? error, isOld);
+  const isLoggedOut = (me.error ?? error)?.status === 401;
   if (!data) return { me: me.data, alarm };
   const isCounted = !isStale && !data["missing-partitions"].length;
   const flows = data.items.map((flow) => (isStale ? unknown(flow) : {
@@ -46,5 +47,5 @@ export function useStatus() {
     rates: data.unreachable.length ? unknown(flow).rates : flow.rates,
   }));
   const letters = isCounted ? sum([data["dead-letters-with-no-flow"], ...flows.map((flow) => flow["dead-letters"])]) : null;
-  return { ...data, me: me.data, alarm, isStale, flows, letters, canAct: data.role === "operator" };
+  return { ...data, me: me.data, alarm, isStale, isLoggedOut, flows, letters, canAct: data.role === "operator", canRead: data.role !== "monitor" };
 }

@@ -9,7 +9,9 @@ import msgspec
 from aiohttp import web
 
 from metroline.cluster.peers import Peers
+from metroline.config.web import Permission
 from metroline.core import logs
+from metroline.operations.access.rights import Rights
 from metroline.runtime import Agents
 from metroline.web.access import PROXY_USER, Access, Visitor, add_guards, check_sender
 from metroline.web.problems import HttpProblem
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 _rarely = logs.Rarely(log)
+_EVERYTHING = Rights.of([Permission(role="operator", reveal=True)])
 
 
 class Login(msgspec.Struct):
@@ -44,7 +47,8 @@ class Authenticator:
             from metroline.web.sign_on import single  # Its library is slow to import.
 
             self._single = single.SingleSignOn(config, self._cookie, agents.health, application)
-        application.middlewares.append(Access(config.web, agents.url, self._identify).check)
+        self.access = Access(config.web, agents.url, self._identify)
+        application.middlewares.append(self.access.check)
         application.on_response_prepare.extend([add_guards, add_cookies])
         application.add_routes(
             [
@@ -61,7 +65,7 @@ class Authenticator:
     async def _identify(self, request: web.Request) -> Visitor | None:
         if not self._settings.has_logins:
             named = self._settings.auth and request.headers.get(PROXY_USER, "")[:100]
-            return Visitor(named if named and named.isprintable() else "anonymous", True)
+            return Visitor(named if named and named.isprintable() else "anonymous", _EVERYTHING)
         if (found := await self._session(request)) and await self._logouts.allow(found[0]):
             check_sender(request)
             session, visitor = found

@@ -88,7 +88,7 @@ def _is_id_token(claims: dict[str, Any]) -> bool:
 def groups_in(claims: dict[str, Any], settings: Oidc) -> list[str]:
     found = _at(claims, settings.roles_claim)
     listed = found if isinstance(found, list) else [found]
-    return [group for group in (*settings.operator, *settings.viewer) if group in listed]
+    return list(dict.fromkeys(one.name for one in settings.all_groups if one.name in listed))
 
 
 def _verified(token: str, published: Published, wanted: dict[str, str]) -> dict[str, Any]:

@@ -7,10 +7,12 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from metroline.config.model import Config
+from metroline.config.web import Group, Permission
 from metroline.core import clock, logs
 from metroline.core.errors import Failure
 from metroline.core.health import Health
 from metroline.http import NoReply
+from metroline.operations.access.rights import Rights
 from metroline.web.access import Visitor
 from metroline.web.problems import HttpProblem
 from metroline.web.sign_on.claims import BadToken, person_in
@@ -26,6 +28,7 @@ LOOK_AGAIN_SECONDS = 5.0
 #: A browser drops a cookie of more than 4,096 bytes, with its name.
 MOST_COOKIE_BYTES = 3800
 _TAG = "sso"
+_LEAST = Rights.of([Permission(role="monitor", flows=())])
 _rarely = logs.Rarely(logging.getLogger(__name__))
 
 
@@ -59,7 +62,7 @@ class SingleSignOn:
         tag, _, sealed = cookie.partition(".")
         secret = self._settings.secret
         session = await self._sessions.open(secret, sealed, Session) if tag == _TAG else None
-        return (session, Visitor(session.name, False, has_session=True)) if session else None
+        return (session, Visitor(session.name, _LEAST, has_session=True)) if session else None
 
     async def confirm(self, request: web.Request, session: Session) -> Visitor | None:
         if (grant := session.grant) and grant.until <= clock.time():
@@ -69,9 +72,9 @@ class SingleSignOn:
                 raise _trouble("Your login cannot be renewed", failure) from None
             if grant and grant.groups:
                 await self._keep(request, replace(session, grant=grant))
-        if not (grant and self._has_a_role(grant.groups)):
+        if not (grant and (groups := self._named(grant.groups))):
             return None
-        return Visitor(session.name, self._may_act(grant.groups), has_session=True)
+        return Visitor(session.name, Rights.of(groups), has_session=True)
 
     async def visitor(self, scheme: str, credentials: str) -> Visitor | None:
         """By the two parts of an Authorization header."""
@@ -90,7 +93,7 @@ class SingleSignOn:
         if not person.groups:
             why = person.why_no_role(settings)
             raise HttpProblem(403, f"{person.name} may not use this worker: {why}.")
-        return Visitor(person.name, self._may_act(person.groups))
+        return Visitor(person.name, Rights.of(self._named(person.groups)))
 
     async def _keep(self, request: web.Request, session: Session) -> None:
         sealed = await self._sessions.close(self._settings.secret, session)
@@ -100,11 +103,8 @@ class SingleSignOn:
             sealed = await self._sessions.close(self._settings.secret, session)
         self._cookie.set(request, session.home, f"{_TAG}.{sealed}")
 
-    def _may_act(self, groups: list[str]) -> bool:
-        return any(group in self._settings.operator for group in groups)
-
-    def _has_a_role(self, groups: list[str]) -> bool:
-        return self._may_act(groups) or any(group in self._settings.viewer for group in groups)
+    def _named(self, names: list[str]) -> list[Group]:
+        return [group for group in self._settings.all_groups if group.name in names]
 
 
 def _trouble(what: str, failure: Failure) -> HttpProblem:

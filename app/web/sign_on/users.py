@@ -7,6 +7,7 @@ from base64 import b64decode
 from metroline.config.model import Config
 from metroline.config.web import User
 from metroline.core import clock
+from metroline.operations.access.rights import Rights
 from metroline.web.access import Visitor
 from metroline.web.sign_on.cookies import Seal
 from metroline.web.sign_on.login_throttle import LoginThrottle
@@ -34,7 +35,7 @@ class Users:
         for user, _ in self._users:
             wanted = f"{user.name}:{user.password}" if is_basic else user.password
             if user.password and hmac.compare_digest(given, wanted.encode()):
-                found = Visitor(user.name, user.role == "operator")
+                found = Visitor(user.name, Rights.of([user]))
         name, _, password = given.partition(b":") if is_basic else (b"", b"", given)
         self._guesses.count(address, name, password, bool(found))
         return found
@@ -57,7 +58,7 @@ class Users:
         tag, _, sealed = cookie.partition(".")
         for user, seal in self._users:
             if _tag(user) == tag and (session := await seal.open(user.password, sealed, Session)):
-                return session, Visitor(user.name, user.role == "operator", has_session=True)
+                return session, Visitor(user.name, Rights.of([user]), has_session=True)
         return None
 
 

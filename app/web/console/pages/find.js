@@ -5,6 +5,8 @@ import { html } from "../html.js";
 import { useLive } from "../live.js";
 import { badge, Choice, Empty, Heading, Loaded, Notice, SearchForm, Text } from "../parts.js";
 import { link } from "../place.js";
+import { asTyped, visible } from "../spaces.js";
+import { RUN_TONES } from "./runs.js";
 import { flowLink } from "./stations.js";
 import { due } from "./troubles.js";
 
@@ -18,16 +20,19 @@ const STATES = {
   "dead-letter": ["dead letter", "bad"],
   parked: ["parked", "warn"],
   unknown: ["unknown", "bad"],
+  released: ["released", "plain"],
+  expired: ["expired", "warn"],
   "no-run": ["no run is kept", "plain"],
 };
-const RUN_TONES = { done: "good", cancelled: "plain", discarded: "plain", failed: "bad", "in-doubt": "bad" };
 
-function target(item, key) {
-  if (item.letter) return ["Open the letter", link(`letters/${item.letter}`)];
-  if (item.line) return ["Open on its line", link(path`metro/${item.line}`, { correlation: item.correlation ?? key })];
-  if (!item.flow) return null;
-  if (["waiting", "held"].includes(item.state)) return ["Open in its flow", link(path`flows/${item.flow}`, { key })];
-  return ["Read the record", link(path`flows/${item.flow}/record`, { partition: item.partition, offset: item.offset })];
+/** The first leads to that very message. */
+function targets(item, key) {
+  if (item.letter) return [["Open the letter", link(`letters/${item.letter}`)]];
+  if (item.run) return [["Open the run", link(`runs/${item.run}`)]];
+  if (item.entry) return [["Open on its line", link(path`metro/${item.line}/${item.entry}`)]];
+  if (!item.flow) return [];
+  const record = ["Read the record", link(path`flows/${item.flow}/record`, { partition: item.partition, offset: item.offset })];
+  return ["waiting", "held"].includes(item.state) ? [record, ["Open in its flow", link(path`flows/${item.flow}`, { key })]] : [record];
 }
 
 function stateOf({ state, line, "letter-state": letter, "only-started": isOnlyStarted, "run-state": run, step }) {
@@ -39,16 +44,17 @@ function stateOf({ state, line, "letter-state": letter, "only-started": isOnlySt
 
 function event(item, key) {
   const [word, tone] = stateOf(item);
-  const [label, href] = target(item, key) ?? [];
   return html`<li class=${tone}>
     <div>${when(item.time)}</div>
     <div>
-      ${badge(word, tone)} ${item.flow ? html`in ${flowLink(item.flow)}` : item.line && `on the line ${item.line}`}
+      ${badge(word, tone)} ${item.flow ? html`in ${flowLink(item.flow)}` : item.line && `${item.to ? "from" : "on"} the line ${item.line}`}
+      ${item.to && html` to <code>${item.to}</code>`}
       ${item["message-id"] && html`<div><code class="muted">${item["message-id"]}</code></div>`}
       ${item.error && html`<div><${Text} text=${item.error} most=${300} /></div>`}
-      ${item.due && html`<div>${item.line || item.run ? "Until" : item.attempt ? `Attempt ${item.attempt}:` : "Next attempt:"} ${due(item.due)}</div>`}
+      ${item.reason && html`<div><strong>It does not move.</strong> ${item.reason}</div>`}
+      ${item.due && !item.reason && html`<div>${item.line || item.run ? "Until" : item.attempt ? `Attempt ${item.attempt}:` : "Next attempt:"} ${due(item.due)}</div>`}
     </div>
-    ${href && html`<a href=${href}>${label}</a>`}
+    <div>${targets(item, key).map(([label, href]) => html`<div><a href=${href}>${label}</a></div>`)}</div>
   </li>`;
 }
 
@@ -66,7 +72,7 @@ function Found({ query: { key, since } }) {
 }
 
 export const Find = ({ query }) => query.key
-  ? html`<${Heading} title=${html`Where is <${Text} text=${query.key} most=${80} />?`} />
-    <${SearchForm}><${Choice} label="Look back" name="since" value=${query.since} options=${SPANS} /><//>
+  ? html`<${Heading} title=${html`Where is <${Text} text=${visible(query.key)} most=${80} />?`} />
+    <${SearchForm} more=${() => ({ key: asTyped(document.getElementById("find").value) || query.key })}><${Choice} label="Look back" name="since" value=${query.since} options=${SPANS} /><//>
     <${Found} query=${query} />`
   : html`<${Empty} title="Where is my message?">Type its key or its correlation into the box above.<//>`;

@@ -1,12 +1,13 @@
 // One dead letter.
-import { get, path } from "../api.js";
+import { path } from "../api.js";
 import { moment, when } from "../format.js";
 import { html } from "../html.js";
-import { useLive } from "../live.js";
+import { useMessage } from "../live.js";
 import { Card, facts, Heading, Loaded, Notice } from "../parts.js";
 import { brief, content, headers, payload } from "../payload.js";
 import { link } from "../place.js";
 import { editAndReplay, resolve } from "../questions/letters.js";
+import { revealButton } from "../questions/reveal.js";
 import { flowOf, letterState } from "./letters.js";
 
 const SCRIPT_FRAME = /^ {4}at .* \((.+:\d+):\d+\) {2}(.+)$/m;
@@ -27,9 +28,10 @@ function actions(letter, status) {
     ${!letter.queued && html`<button class="primary" onClick=${ask("replay")}>Replay…</button>`}`;
 }
 
-function fate({ resolved, queued, "failed-again": again, "no-flow": noFlow, state, steps }) {
+function fate({ resolved, queued, earlier, "failed-again": again, "no-flow": noFlow, state, steps }) {
   return html`
     ${again && html`<${Notice} tone="bad">Its replay failed again. <a href=${link(`letters/${again}`)}>Open the new letter</a><//>`}
+    ${earlier && html`<${Notice} tone="plain">It is what a failed replay has left. <a href=${link(`letters/${earlier}`)}>Open the earlier letter</a><//>`}
     ${resolved && html`<${Notice} tone="plain">
       ${state === "replayed" ? "Replayed" : "Discarded"} by ${resolved.by} at ${moment(resolved.at)}${changed(resolved.edited)}.
       ${resolved.note && html` <q>${resolved.note}</q>`}
@@ -43,7 +45,7 @@ function fate({ resolved, queued, "failed-again": again, "no-flow": noFlow, stat
 function details(letter) {
   const { error, origin, record } = letter;
   const [, place, source] = SCRIPT_FRAME.exec(error["stack-trace"]) ?? [];
-  const key = letter.key?.decoded ?? letter.key?.text;
+  const key = !letter.key?.masked && (letter.key?.decoded ?? letter.key?.text);
   const tooLarge = letter.cut ? "It is too large to be shown." : `It is too large to be kept here. A replay reads it from ${record.topic}, for as long as it is there.`;
   return html`${fate(letter)}<div class="columns">
     <div>
@@ -63,6 +65,7 @@ function details(letter) {
         ["Flow", flowOf(letter)],
         ["Key", html`${brief(letter.key)}${key && html`<div><a href=${link("find", { key })}>Find all of this key</a></div>`}`],
         ["Id", html`<code>${letter["message-id"]}</code>`],
+        ["Run", letter.run && html`<a href=${link(`runs/${letter.run}`)}>Open the run</a>`],
         ["Failed", when(letter["failed-at"])],
         ["Failed at step", letter.steps?.["failed-at"]],
         ["A replay goes on at", letter.state === "open" ? letter.steps?.["goes-on-at"] : null],
@@ -76,10 +79,12 @@ function details(letter) {
 }
 
 export function Letter({ status, names: [id] }) {
-  const live = useLive(id, () => get(path`dead-letters/${id}`));
+  const live = useMessage(path`dead-letters/${id}`);
   const letter = live.data;
   return html`
     <${Heading} back=${["Dead letters", "letters"]} title=${html`A dead letter${letter?.consumer && ` of ${letter.consumer}`} ${letter && letterState(letter)}`}>
+      ${revealButton(status, live)}
+      ${letter?.consumer && status.canAct && html`<a class="button" href=${link(path`try/${letter.consumer}`, { letter: id })}>Try it</a>`}
       ${letter && status.canAct && actions(letter, status)}
     <//>
     <${Loaded} live=${live}>${details}<//>`;

@@ -1,6 +1,6 @@
 // Dead letters by cause, and the list of those that match a search.
 import { clock, number, plural, when } from "../format.js";
-import { html, useState } from "../html.js";
+import { html, useMemo, useState } from "../html.js";
 import { rowsWanted, useList } from "../live.js";
 import { badge, Choice, Empty, errorOf, Field, Filters, Heading, Loaded, More, SearchForm, SearchInput, Section, Table, Text } from "../parts.js";
 import { brief } from "../payload.js";
@@ -9,6 +9,7 @@ import { resolve } from "../questions/letters.js";
 import { flowLink } from "./stations.js";
 
 const CAUSES = 10;
+const MOST_NAMED = 20;
 const timeOf = (text) => (Number.isNaN(+new Date(Number(text) || text)) || !/^\d+$|Z$|[+-]\d\d:\d\d$/.test(text) ? `${text} UTC` : clock(Number(text) || text));
 const WORDS = {
   consumer: (name) => `flow is ${name}`,
@@ -40,24 +41,41 @@ const resolution = (letter) => html`
   ${letter.resolved && html` by ${letter.resolved.by}${letter.resolved.edited.length > 0 && ", mended"}
     <div>${when(letter.resolved.at)}</div>${letter.resolved.note && html`<q><${Text} text=${letter.resolved.note} /></q>`}`}`;
 
-function List({ list, filter, described, status }) {
-  const [ticked, setTicked] = useState([]);
+/** While any row is ticked, the page keeps its rows, so that none moves under her pointer. Only older ones are added. */
+function useSelection(subject, list, causes) {
+  const [held, setHeld] = useState(null);
+  const own = held?.subject === subject ? held : null;
+  const setTicked = (ids) => setHeld(ids.length ? { subject, list: own?.list ?? list, causes: own?.causes ?? causes, ids } : null);
+  const kept = useMemo(() => {
+    if (!own || !list) return list;
+    const known = new Set(own.list.items.map(({ id }) => id));
+    const others = list.items.filter(({ id }) => !known.has(id));
+    const older = others.filter((one) => new Date(one["failed-at"]) <= new Date(own.list.items.at(-1)["failed-at"]));
+    return { ...list, items: [...own.list.items, ...older], newer: others.length - older.length };
+  }, [own, list]);
+  return { ticked: own?.ids ?? [], setTicked, list: kept, causes: own?.causes ?? causes };
+}
+
+function named(letters) {
+  const names = letters.slice(0, MOST_NAMED).map((one) => html`<span>${brief(one.key, 40)} <code class="muted">${one["message-id"]}</code></span>`);
+  return letters.length > MOST_NAMED ? [...names, `and ${number(letters.length - MOST_NAMED)} more`] : names;
+}
+
+function List({ list, ticked, setTicked, filter, described, status }) {
   const state = filter.state ?? "open";
   const canAct = status.canAct && state !== "replayed";
   const shown = list.items.map(({ id }) => id);
-  const ids = shown.filter((id) => ticked.includes(id));
-  // Once she has ticked any, a button never widens to all that match, even if those have gone.
-  const [which, words] = ticked.length ? [{ ids }, ["those that you selected"]] : [{ filter }, described];
-  const button = (action, verb, kind) => html`<button class=${kind} disabled=${ticked.length > 0 && !ids.length}
-    onClick=${() => resolve(action, which, words, status.flows, () => setTicked([]))}>${verb} ${ticked.length ? `${ids.length} selected` : "all that match"}…</button>`;
+  const [which, words] = ticked.length ? [{ ids: ticked }, named(list.items.filter(({ id }) => ticked.includes(id)))] : [{ filter }, described];
+  const button = (action, verb, kind) => html`<button class=${kind}
+    onClick=${() => resolve(action, which, words, status.flows, () => setTicked([]))}>${verb} ${ticked.length ? `${ticked.length} selected` : "all that match"}…</button>`;
   const actions = canAct && html`
     ${ticked.length > 0 && html`<button class="link" onClick=${() => setTicked([])}>Select none</button>`}
     ${state === "open" ? [button("discard", "Discard"), button("replay", "Replay", "primary")] : button("reopen", "Reopen")}`;
   const box = (label, isOn, onChange) => html`<input type="checkbox" aria-label=${label} checked=${isOn} onChange=${onChange} />`;
-  const toggle = (id) => setTicked((old) => (old.includes(id) ? old.filter((one) => one !== id) : [...old, id]));
+  const toggle = (id) => setTicked(ticked.includes(id) ? ticked.filter((one) => one !== id) : [...ticked, id]);
   return html`<${Section} title="Letters" actions=${actions}>
     <${Table} items=${list.items} id=${(one) => one.id} isChosen=${(one) => ticked.includes(one.id)} columns=${[
-      canAct && [box("Select all that are shown", ids.length === shown.length, () => setTicked(ids.length === shown.length ? [] : shown)),
+      canAct && [box("Select all that are shown", ticked.length === shown.length, () => setTicked(ticked.length === shown.length ? [] : shown)),
         (one) => box(`Select ${one["message-id"]}`, ticked.includes(one.id), () => toggle(one.id)), "tick"],
       ["Failed", (one) => html`<a href=${link(`letters/${one.id}`)}>${when(one["failed-at"])}</a>${one.queued && letterState(one)}`],
       !filter.consumer && ["Flow", flowOf, "name"],
@@ -67,7 +85,8 @@ function List({ list, filter, described, status }) {
       ["Error", (one) => errorOf(one.error, 120), "wide"],
       state !== "open" && ["Resolved", resolution, "name"],
     ]} />
-    <p class="muted small">${list.next ? `The newest ${number(shown.length)}.` : `${plural(shown.length, "letter")}.`}</p>
+    <p class="muted small">${list.next ? `The newest ${number(shown.length)}.` : `${plural(shown.length, "letter")}.`}
+      ${list.newer > 0 && ` ${plural(list.newer, "newer letter")} will show once none is selected.`}</p>
     <${More} list=${list} />
   <//>`;
 }
@@ -76,7 +95,8 @@ export function Letters({ status, query }) {
   const filter = Object.fromEntries(Object.keys(WORDS).filter((name) => query[name]).map((name) => [name, name === "no-flow" || query[name]]));
   const isOpen = (filter.state ?? "open") === "open";
   const letters = useList("dead-letters", filter, rowsWanted(query.rows));
-  const causes = useList("dead-letters/causes", { consumer: filter.consumer }, rowsWanted(query.causes, CAUSES)).data;
+  const latest = useList("dead-letters/causes", { consumer: filter.consumer }, rowsWanted(query.causes, CAUSES)).data;
+  const { list, causes, ...selection } = useSelection(JSON.stringify(filter), letters.data, latest);
   const known = [...(causes?.items ?? []), ...(letters.data?.items.slice(0, 1).map((one) => ({ id: one.cause, cause: `like “${one.error.message}”` })) ?? [])];
   const on = Object.entries(filter).map(([name, value]) => [name, WORDS[name](value, known)]);
   const described = on.length ? on.map(([, words]) => words) : ["all open letters, of every flow"];
@@ -87,7 +107,7 @@ export function Letters({ status, query }) {
   return html`
     <${Heading} title="Dead letters" />
     <${SearchForm}>
-      <${Field} label="Text in the key, value, headers, id or a note"><${SearchInput} name="q" value=${query.q} /><//>
+      <${Field} label="Text in the key, value, headers, error, id or a note"><${SearchInput} name="q" value=${query.q} /><//>
       <${Choice} label="Flow" name="consumer" value=${query.consumer} options=${[["", "All"], ...status.flows.map(({ name }) => [name, name])]} />
       <${Choice} label="Belonging" name="no-flow" value=${query["no-flow"]} options=${[["", "Any"], ["true", "To no flow"]]} />
       <${Choice} label="State" name="state" value=${query.state} options=${[["", "Open"], ["replayed", "Replayed"], ["discarded", "Discarded"]]} />
@@ -95,7 +115,7 @@ export function Letters({ status, query }) {
     <${Filters} on=${on} />
     ${isOpen && !isNarrowed && causes?.items.length > 0 && html`
       <${Section} title="Causes">${causeTable(causes.items, filter)}<${More} list=${causes} name="causes" label="Show more causes" /><//>`}
-    <${Loaded} live=${letters}>${(list) => list.items.length
-      ? html`<${List} key=${JSON.stringify(filter)} list=${list} filter=${filter} described=${described} status=${status} />`
+    <${Loaded} live=${letters}>${() => list.items.length
+      ? html`<${List} list=${list} ...${selection} filter=${filter} described=${described} status=${status} />`
       : list.complete && nothing}<//>`;
 }

@@ -5,12 +5,12 @@ import { useList } from "../live.js";
 import { badge, Empty, Heading, Loaded, Table, Text } from "../parts.js";
 import { flowLink } from "./stations.js";
 
-const TONES = { up: "good", failing: "warn", limited: "warn", down: "bad" };
+export const SERVICE_TONES = { up: "good", failing: "warn", limited: "warn", down: "bad" };
 
 export const serviceTable = (services, isKnown, withFlows) => html`<${Table} items=${services} id=${(one) => one.name} columns=${[
   ["Name", (one) => html`<strong>${one.name}</strong> <span class="muted">${one.kind}</span><div><code class="muted">${one.url}</code></div>`, "name"],
-  ["State", (one) => (isKnown ? badge(one.state, TONES[one.state]) : badge("unknown"))],
-  ["Why", (one) => (one.reason ? html`<${Text} text=${one.reason} most=${300} />` : html`<span class="muted">No call has shown otherwise.</span>`), "wide"],
+  ["State", (one) => (isKnown ? badge(one.state, SERVICE_TONES[one.state]) : badge("unknown"))],
+  ["Why", (one) => (one.reason ? html`<${Text} text=${one.reason} most=${300} />` : one.state === "up" && html`<span class="muted">No call has shown otherwise.</span>`), "wide"],
   ["Since", (one) => when(one.since)],
   ["Last answer", (one) => (one["last-answer"] ? when(one["last-answer"]) : html`<span class="muted">None yet</span>`)],
   withFlows && ["Flows", (one) => one.flows.map((name) => html`<div>${flowLink(name)}</div>`), "name"],

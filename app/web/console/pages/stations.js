@@ -10,7 +10,9 @@ const MEANINGS = { source: "behind", held: "held", retry: "waiting", dlt: "open"
 
 export const flowLink = (name, fields) => html`<a href=${link(path`flows/${name}`, fields)}>${name}</a>`;
 
-export const stateOf = ({ status }) => badge(status, TONES[status] ?? "warn");
+export const toneOf = ({ status }) => TONES[status] ?? "warn";
+
+export const stateOf = (flow) => badge(flow.status, toneOf(flow));
 
 function station(flow, { role, topic, count }) {
   const figure = html`<strong>${number(count)}</strong> ${MEANINGS[role]}`;

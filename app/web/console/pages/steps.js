@@ -4,13 +4,27 @@ import { duration, number, plural } from "../format.js";
 import { html } from "../html.js";
 import { useLive } from "../live.js";
 import { Card, Loaded } from "../parts.js";
+import { runCount } from "./runs.js";
 
-function step(one, seconds, isKnown) {
+/** By its label, as errors and runs name it. */
+export const stepName = (one) => html`<strong>${one.label}</strong>${!one.label.split(" ").includes(one.kind) && html` <span class="muted">${one.kind}</span>`}`;
+
+/** `draw` gives a step's class and what stands beside its station. */
+export const picture = (steps, draw) => html`<ol class="steps">${steps.map((one) => {
+  const [kind, content] = draw(one);
+  return html`<li class=${kind} aria-label=${one.label}>${content}
+    ${[...new Set(one.steps.map(({ branch }) => branch))].map((name) => html`
+      ${name !== "steps" && html`<div class="muted small">${name}</div>`}
+      ${picture(one.steps.filter(({ branch }) => branch === name), draw)}`)}
+  </li>`;
+})}</ol>`;
+
+function figures(one, seconds, isKnown, runs) {
   const figure = (value) => (isKnown ? value : null);
-  return html`<li class=${one.failures ? "failed" : one.runs ? "used" : ""}>
+  return [one.failures ? "failed" : one.runs ? "used" : "", html`
     <div class="step">
       <div>
-        ${one.label.split(" ").includes(one.kind) ? html`<strong>${one.kind}</strong>` : html`<strong>${one.label}</strong> <span class="muted">${one.kind}</span>`}
+        ${stepName(one)}${runs.filter(({ step }) => step === one.label).map(runCount)}
         ${one.when && html`<div class="muted small">when <code>${one.when}</code>${isKnown && one.skipped > 0 && `, skipped ${plural(one.skipped, "time")}`}</div>`}
       </div>
       <div class="figures">
@@ -19,21 +33,14 @@ function step(one, seconds, isKnown) {
         <span class="muted">${isKnown && one.runs > 0 ? `${duration(one.seconds / one.runs)} each` : ""}</span>
         <progress max=${seconds || 1} value=${one.seconds} aria-label="Its share of the flow's time" />
       </div>
-    </div>
-    ${[...new Set(one.steps.map(({ branch }) => branch))].map((name) => html`
-      ${name !== "steps" && html`<div class="muted small">${name}</div>`}
-      ${line(one.steps.filter(({ branch }) => branch === name), isKnown, seconds)}`)}
-  </li>`;
+    </div>`];
 }
 
-function line(steps, isKnown, seconds = steps.reduce((all, one) => all + one.seconds, 0)) {
-  return html`<ol class="steps">${steps.map((one) => step(one, seconds, isKnown))}</ol>`;
-}
-
-export function Steps({ name }) {
+export function Steps({ name, runs }) {
   const live = useLive(name, () => get(path`flows/${name}/steps`));
+  const line = (steps) => picture(steps, (one) => figures(one, steps.reduce((all, { seconds }) => all + seconds, 0), !live.error, runs));
   return html`<${Card} title="Steps"><${Loaded} live=${live}>${(found) => html`
-    ${line(found.steps, !live.error)}
-    ${found["on-failure"].length > 0 && html`<h3>When it gives up</h3>${line(found["on-failure"], !live.error)}`}
+    ${line(found.steps)}
+    ${found["on-failure"].length > 0 && html`<h3>When it gives up</h3>${line(found["on-failure"])}`}
     <p class="muted small">Counted by the running workers, each since its start. The bar is a step's share of the time.</p>`}<//><//>`;
 }

@@ -27,13 +27,14 @@ const BUTTONS = {
   paused: (flow) => html`<button onClick=${() => resume(flow)}>Resume…</button>`,
 };
 
-function aboutFlow(notice, { flows, canAct }) {
+function aboutFlow(notice, { flows, canAct, canRead }) {
   const buttons = canAct && BUTTONS[notice.kind]?.(flows.find(({ name }) => name === notice.flow), notice.record);
   return html`
     <h3>${flowLink(notice.flow)}${notice.text.slice(notice.flow.length)}${notice.since && ` for ${since(notice.since)}`}</h3>
     ${facts([
       ...notice.facts.map(({ name, text, time }) => [name, time ? when(time) : html`<${Text} text=${text} most=${300} />`]),
-      ...recordFacts(notice),
+      ...(canRead ? recordFacts(notice) : []),
+      ["Runs", canRead && notice.kind.startsWith("runs-") && html`<a href=${link("runs", { flow: notice.flow, state: notice.kind.slice(5) })}>Show them</a>`],
     ])}
     ${buttons && html`<div class="actions">${buttons}</div>`}`;
 }

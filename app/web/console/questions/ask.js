@@ -1,4 +1,5 @@
 // The dialog before an action. It says what will happen, and never that something was withdrawn that was not.
+import { setEdited } from "../edits.js";
 import { html, render, useEffect, useLayoutEffect, useRef, useState } from "../html.js";
 import { refresh } from "../live.js";
 import { tell, underWay } from "../outcomes.js";
@@ -26,7 +27,8 @@ export function ask(prepare) {
 
 function Dialog({ prepare }) {
   const dialog = useRef();
-  const own = useRef({ isBusy: true, isClosed: false }).current;
+  const own = useRef({ isBusy: true, isClosed: false, isEdited: false, isFollowUp: false }).current;
+  const [isLeaving, setLeaving] = useState(false);
   const [question, setQuestion] = useState(null);
   const [{ phase, problem }, setState] = useState({ phase: "looking" });
 
@@ -60,11 +62,24 @@ function Dialog({ prepare }) {
     own.isBusy = true;
     const fields = Object.fromEntries(new FormData(event.target));
     setState({ phase: question.next ? "looking" : "acting" });
+    own.isFollowUp = Boolean(question.next);
     question.next ? turnTo(() => question.next(fields)) : carryOut(fields);
+  }
+
+  function onInput({ target }) {
+    if (target.matches("textarea")) setEdited(own, (own.isEdited = true));
+    setLeaving(false);
+  }
+
+  /** For Esc and for Back, which she may not have meant for her edit. */
+  function leave(event) {
+    event.preventDefault();
+    own.isEdited && !own.isBusy ? setLeaving(true) : dialog.current?.close();
   }
 
   function onClose() {
     own.isClosed = true;
+    setEdited(own, false);
     render(null, host);
   }
 
@@ -73,19 +88,23 @@ function Dialog({ prepare }) {
     turnTo(prepare);
   }, []);
   useEffect(() => {
-    const close = () => dialog.current?.close();
-    addEventListener("hashchange", close);
-    return () => removeEventListener("hashchange", close);
+    // A browser lets a page refuse `cancel` only once, so the key itself is caught.
+    const onKey = (event) => event.key === "Escape" && leave(event);
+    addEventListener("hashchange", leave);
+    addEventListener("keydown", onKey);
+    return () => (removeEventListener("hashchange", leave), removeEventListener("keydown", onKey));
   }, []);
-  useLayoutEffect(() => dialog.current.querySelector("input, textarea, select")?.focus({ preventScroll: true }), [question]);
+  // A question that follows another has news, so a second Enter must not answer it.
+  useLayoutEffect(() => dialog.current.querySelector(own.isFollowUp ? "h2" : "input, textarea, select")?.focus({ preventScroll: true }), [question]);
 
   return html`<dialog ref=${dialog} aria-label=${question?.title} onClose=${onClose}>
-    <form onSubmit=${submit}>
-      ${question && html`<div key=${question.title}><h2>${question.title}</h2>${question.content}</div>`}
+    <form onSubmit=${submit} onInput=${onInput}>
+      ${question && html`<div key=${question.title}><h2 tabindex="-1">${question.title}</h2>${question.content}</div>`}
       <div class="foot">
         ${phase === "looking" && html`<p class="loading">Looking… Nothing has been changed.</p>`}
         ${phase === "acting" && html`<p class="notice plain">
           It is under way, and can no longer be withdrawn. If you close this, the foot of the page will say how it ended.</p>`}
+        ${isLeaving && html`<p class="notice warn">You have changed this message. Cancel throws your changes away.</p>`}
         <p class="problem" role="alert">${problem}</p>
         <div class="actions">
           <button type="button" onClick=${() => dialog.current.close()}>${phase === "acting" || (question && !question.verb) ? "Close" : "Cancel"}</button>

@@ -6,14 +6,24 @@ import { errorOf, facts, Field, Notice } from "../parts.js";
 import { content } from "../payload.js";
 import { ask, note, run } from "./ask.js";
 
-const switched = (reply, text) => (reply.complete ? text : { tone: "warn", text: reply.reason });
+function switched({ complete, reason, already }, name, text) {
+  if (already) return { tone: "warn", text: `${already.by} had paused ${name} already, and that pause stays.${already.note ? ` Its note: ${already.note}` : ""}` };
+  return complete ? text : { tone: "warn", text: reason };
+}
+
+const ATTEMPTS = {
+  succeeded: (id) => `${id} has succeeded.`,
+  failed: (id, { error }) => ({ tone: "bad", text: `${id} has failed again: ${error.message || error.type}` }),
+  running: (id) => ({ tone: "warn", text: `The attempt of ${id} has not ended yet.` }),
+  "not-tried": (id, { reason }) => ({ tone: "warn", text: `${id} was not tried. ${reason}` }),
+};
 
 export const pause = ({ name }) => ask(() => ({
   title: `Pause ${name}?`,
   content: html`<p>Running messages finish. No worker starts another, nor a retry or a replay, until someone resumes it.</p>${note()}`,
   verb: "Pause",
   doing: `Pausing ${name}`,
-  act: async (fields) => switched(await act(path`flows/${name}/pause`, fields), `${name} is paused.`),
+  act: async (fields) => switched(await act(path`flows/${name}/pause`, fields), name, `${name} is paused.`),
 }));
 
 export const resume = ({ name, lag }) => ask(() => ({
@@ -21,20 +31,23 @@ export const resume = ({ name, lag }) => ask(() => ({
   content: html`<p>It goes on where it stopped, ${plural(lag, "record")} behind. This also ends any outage of its services.</p>${note()}`,
   verb: "Resume",
   doing: `Resuming ${name}`,
-  act: async (fields) => switched(await act(path`flows/${name}/resume`, fields), `${name} is resumed.`),
+  act: async (fields) => switched(await act(path`flows/${name}/resume`, fields), name, `${name} is resumed.`),
 }));
 
 export const tryNow = ({ name }, { partition, offset }) => run(`Trying ${name} again`, async () => {
   const reply = await act(path`flows/${name}/retry`, { partition, offset });
-  return { tone: "good", text: `${reply["message-id"]} is due now. The page will show how its attempt ends.` };
+  return ATTEMPTS[reply.outcome](reply["message-id"], reply);
 });
 
-export const tryAll = ({ name }) => ask(() => ({
+export const tryAll = ({ name, reason }) => ask(() => ({
   title: `Try all that waits in ${name} now?`,
   content: html`<p>Every waiting retry and held key is due at once. Each uses one of its attempts.</p>${note()}`,
   verb: "Try now",
   doing: `Making the retries of ${name} due`,
-  act: async ({ note }) => (await act(path`flows/${name}/retry`, { all: true, note }), `All that waits in ${name} is due now.`),
+  async act({ note }) {
+    await act(path`flows/${name}/retry`, { all: true, note });
+    return reason ? { tone: "warn", text: `All that waits in ${name} is due, but nothing is tried yet. ${reason}` } : `All that waits in ${name} is due now.`;
+  },
 }));
 
 /** `record` blocks a trigger, or holds a key. */

@@ -1,8 +1,10 @@
 // Before dead letters are replayed, discarded or reopened.
 import { act, preview } from "../api.js";
+import { editor } from "../editor.js";
 import { plural } from "../format.js";
-import { html, useLayoutEffect, useRef, useState } from "../html.js";
+import { html, useRef, useState } from "../html.js";
 import { Field, incomplete, Notice } from "../parts.js";
+import { inHerWords } from "../wording.js";
 import { ask, note } from "./ask.js";
 
 const WORDS = {
@@ -53,7 +55,7 @@ function Restart({ body, first, isMended }) {
   return html`<div onInput=${look}>
     ${!isMended && fromStep(body.from)}
     <label class="check"><input type="checkbox" name="skip" /><span>Leave out the step that failed</span></label>${asNew()}
-    <ul aria-label="What the replay does" aria-live="polite">${found.plans?.map(planInWords)}${found !== first && found.refusal && html`<li>${found.refusal}</li>`}</ul>
+    <ul aria-label="What the replay does" aria-live="polite">${found.plans?.map(planInWords)}${found !== first && found.refusal && html`<li>${inHerWords(found.refusal)}</li>`}</ul>
   </div>`;
 }
 
@@ -63,7 +65,7 @@ export function resolve(action, which, described, flows, onDone = () => {}) {
   async function question(flow, from) {
     const found = await preview(name, { ...which, into: flow, from });
     const chosen = html`<ul class="chosen" aria-label="Which letters">${described.map((words) => html`<li>${words}</li>`)}</ul>`;
-    const refusal = found.refusal && html`<${Notice} tone="warn">${found.refusal}<//>`;
+    const refusal = found.refusal && html`<${Notice} tone="warn">${inHerWords(found.refusal)}<//>`;
     if (!found.count && found.refusal && !flow) {
       const remedy = found.refusal.includes("`into`") ? into(flows) : fromStep("", true);
       return { title: `Replay ${letters(found.refused)}?`, content: [chosen, refusal, remedy], verb: "Go on", next: (fields) => question(fields.into, choiceOf(fields).from) };
@@ -93,36 +95,13 @@ export function resolve(action, which, described, flows, onDone = () => {}) {
   ask(() => question());
 }
 
-function Area({ text, rows, name }) {
-  const area = useRef();
-  useLayoutEffect(() => void (area.current.value = text), []);
-  return html`<textarea ref=${area} name=${name} rows=${rows} spellcheck=${false} />`;
-}
-
-/** A text area turns every line end into \n, so text with mixed ones is edited as base64. */
-function editor(label, stored, rows) {
-  const bytes = stored?.decoded ? { text: stored.decoded } : stored?.undecoded ? { text: "" } : stored;
-  const text = bytes?.text ?? "";
-  const crlf = text.includes("\r\n") && !/\r(?!\n)|(?<!\r)\n/.test(text);
-  const asBase64 = Boolean(bytes?.base64) || (text.includes("\r") && !crlf);
-  const encoded = () => btoa(Array.from(new TextEncoder().encode(text), (byte) => String.fromCharCode(byte)).join(""));
-  const before = asBase64 ? (bytes.base64 ?? encoded()) : text.replaceAll("\r\n", "\n");
-  return {
-    field: html`<${Field} label=${asBase64 ? `${label}, as base64` : label}><${Area} text=${before} rows=${rows} name=${label} /><//>`,
-    change(fields) {
-      const typed = fields[label].replaceAll("\r\n", "\n");
-      if (typed === before) return undefined;
-      return asBase64 ? { base64: typed } : { text: crlf ? typed.replaceAll("\n", "\r\n") : typed };
-    },
-  };
-}
-
 export function editAndReplay(letter, flows) {
   const [value, key] = [editor("Value", letter.value, 12), editor("Key", letter.key, 1)];
   const mended = { ids: [letter.id], from: "start" };
   ask(async () => ({
     title: "Edit and replay",
-    content: html`<p>The replay carries your changes, and starts at the first step. The letter keeps the original, and shows both.</p>
+    content: html`<p>The replay carries your changes, and starts at the first step. The letter keeps the original, and shows both.
+      ${letter.value?.masked && " What is shown as *** keeps its value, unless you type a new one."}</p>
       ${value.field}${key.field}${letter["no-flow"] && into(flows)}${note()}
       <${Restart} body=${mended} first=${await preview("dead-letters/replay", mended)} isMended />`,
     verb: "Replay",

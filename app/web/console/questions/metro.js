@@ -2,16 +2,17 @@
 import { act, path, preview } from "../api.js";
 import { plural } from "../format.js";
 import { html } from "../html.js";
-import { facts, Field, incomplete, Text } from "../parts.js";
-import { brief, visible } from "../payload.js";
+import { facts, Field, incomplete, Notice, Text } from "../parts.js";
+import { brief } from "../payload.js";
+import { visible } from "../spaces.js";
 import { ask, note } from "./ask.js";
 
 const messages = (count) => plural(count, "message");
 
 function outcome(reply, to, expected) {
   if (!reply.complete) return { tone: "warn", text: `It is not known how many have left. ${reply.reason}` };
-  if (reply["under-way"]) return { tone: "warn", text: `${messages(reply.count)} are still on their way to ${to}.` };
-  const gone = reply.count - reply.stayed;
+  if (reply["under-way"]) return { tone: "warn", text: `Up to ${messages(reply.count)} are still on their way to ${to}.` };
+  const gone = reply.sent;
   const sent = `${messages(gone)} released to ${to}.`;
   if (reply.stayed && !gone) throw new Error(reply.refusal);
   if (reply.stayed) return { tone: "bad", text: `${sent} ${reply.refusal}` };
@@ -29,6 +30,7 @@ export const release = (line, { entry, correlation }) => ask(async () => {
   return {
     title: entry ? "Release this message?" : correlation ? `Release ${count} of this correlation?` : `Release the whole line: ${count}?`,
     content: html`${chosen}${incomplete(found)}
+      ${found.waiting > 0 && html`<${Notice} tone="warn">${plural(found.waiting, "merge or run waits", "merges or runs wait")} for these parts, and will have to do without them.<//>`}
       <p>${entry ? "It is" : "Each is"} sent to the topic, and no get will find it afterwards.${!entry && " What is parked from now on stays."}</p>
       <${Field} label="Topic"><input name="to" required autocomplete="off" spellcheck=${false} /><//>${note()}`,
     verb: "Release",
