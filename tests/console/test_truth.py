@@ -123,9 +123,8 @@ def test_a_padded_key_is_found_held_skipped_and_released(plant, page):
     answer(page, "Skip", Note="it will never work")
     [letter] = plant.worker.await_letters(1, q="it will never work")
     assert letter["value"]["text"] == "padded head"
+    expect(rows(page, "Waiting")).to_contain_text(re.compile("0 behind.*503"))
     plant.endpoint.mend("padded tail")
-    eventually(lambda: "padded tail" in plant.endpoint.values)
-    renewed(page)
     press(rows(page, "Waiting"), "Try now")
     expect(page.get_by_role("status")).to_contain_text("has succeeded.")
 

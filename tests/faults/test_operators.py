@@ -115,7 +115,7 @@ def test_a_search_a_release_and_a_skip_work_while_a_broker_is_lost(tmp_path, end
             == 1
         )
         eventually(lambda: states() == ["dead-letter", "handled", "handled", "released"], 180)
-        assert (endpoint.done, metro.values(metro.taken)) == (["behind"], ["part"])
+        assert (endpoint.done, metro.values(metro.taken)) == (["behind"], [b"part"])
 
 
 def in_sync(kafka):

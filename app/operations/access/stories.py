@@ -13,7 +13,8 @@ from metroline.operations.trials.model import Seen, Trial
 from metroline.tables.runs.view import ShownRun, WholeRun
 
 #: How a trial shows a saved reply.
-_STATUS = re.compile(r"(\(status \d+\) )?(.*)", re.DOTALL)
+_STATUS = re.compile(r"\(status \d+\) ?")
+_OF_AN_ANSWER = re.compile(r"[1-5]\d\d( |$)")
 #: The fields with which a run shows a saved reply or message, and the one that has its body.
 _SAVED = {("status", "text"): "text", ("key", "value"): "value"}
 
@@ -63,7 +64,7 @@ def hide_in_trial(masker: Masker, trial: Trial) -> None:
         for header in one.headers:
             masker.learn_header(header.name, header.value or "")
     for answer in answers:
-        masker.learn(answer.text)
+        masker.learn(_with_status(answer.text, _OF_AN_ANSWER)[1])
     for step in steps:
         _learn_vars(masker, step.vars)
     first = steps[0].got.value if steps else "it has failed before its first step"
@@ -75,7 +76,8 @@ def hide_in_trial(masker: Masker, trial: Trial) -> None:
             is_hidden = masker.is_blind or masker.hides_header(header.name)
             header.value = header.value and (HIDDEN if is_hidden else masker.text(header.value))
     for answer in answers:
-        answer.text = _value(masker, answer.text) or ""
+        status, body = _with_status(answer.text, _OF_AN_ANSWER)
+        answer.text = status + (_value(masker, body) or "")
     for step in steps:
         step.vars = _hidden_vars(masker, step.vars)
         step.log, step.note = (
@@ -105,9 +107,14 @@ def _target(masker: Masker, target: str) -> str:
     return f"{target.partition(' ')[0]} {HIDDEN}" if masker.is_blind else masker.text(target)
 
 
+def _with_status(text: str, status: re.Pattern[str] = _STATUS) -> tuple[str, str]:
+    end = found.end() if (found := status.match(text)) else 0
+    return text[:end], text[end:]
+
+
 def _parsed(name: str, text: str) -> dict[str, object] | None:
     try:
-        return {name: read_json(_STATUS.fullmatch(text)[2])}  # type: ignore[index]
+        return {name: read_json(_with_status(text)[1])}
     except Failure:  # It was cut, or is a reply that is no JSON.
         return None
 
@@ -122,7 +129,7 @@ def _hidden_vars(masker: Masker, vars: dict[str, str]) -> dict[str, str]:
 
 
 def _variable(masker: Masker, name: str, text: str) -> str:
-    status, rest = _STATUS.fullmatch(text).groups("")  # type: ignore[union-attr]
+    status, rest = _with_status(text)
     if status or masker.is_blind or not (parsed := _parsed(name, text)):
         return status + (_value(masker, rest) or "")
     content = parsed[name]

@@ -72,7 +72,7 @@ function Found({ query: { key, since } }) {
 }
 
 export const Find = ({ query }) => query.key
-  ? html`<${Heading} title=${html`Where is <${Text} text=${visible(query.key)} most=${80} />?`} />
+  ? html`<${Heading} title=${html`Where is <${Text} text=${visible(query.key.trim())} most=${80} />?`} />
     <${SearchForm} more=${() => ({ key: asTyped(document.getElementById("find").value) || query.key })}><${Choice} label="Look back" name="since" value=${query.since} options=${SPANS} /><//>
     <${Found} query=${query} />`
   : html`<${Empty} title="Where is my message?">Type its key or its correlation into the box above.<//>`;
