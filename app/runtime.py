@@ -33,6 +33,8 @@ from metroline.kafka.group.subscriptions import Subscriptions
 from metroline.kafka.producer import Sender
 from metroline.runs.partition import DurableFlow
 from metroline.runs.starter import RunStarter
+from metroline.sources.running import Sources
+from metroline.sources.source import Source
 from metroline.topology.retention import watch_retention
 from metroline.topology.topology import Topology
 
@@ -65,6 +67,7 @@ class Agents:
         services: Mapping[str, Connector],
         now: Callable[[], float] = lambda: clock.time(),
         chance: Callable[[], float] = random.random,
+        sources: Mapping[str, Source] = {},
     ) -> None:
         self.config = config
         self._senders, self._now, self._chance = senders, now, chance
@@ -85,6 +88,7 @@ class Agents:
         for name in (*config.all_consumers, *config.triggers):
             self._add(flows[name])
         self.home_control = home = self._control_of(connections[config.tables_broker].cluster)
+        self.sources = Sources(config, sources, connections, senders, self._control_of)
         self._replays = Replays(config, self.flows, self.letters, connections)
         self._reprocessing = Reprocessing(self.flows, self.letters, health.optional())
         self.rate_quotas = {name: RateQuota(one, home) for name, one in services.items()}
@@ -162,6 +166,8 @@ class Agents:
         spawn(self.durable.run())
         spawn(self.letters.table.open())
         spawn(self._replays.run(self.health.optional()))
+        for run in self.sources.runs(self.rank.address):
+            spawn(run)
 
     def _start_new_parts(self) -> None:
         spawn, tasks = self._spawn, self._tasks
@@ -296,6 +302,7 @@ class Agents:
             *(connection.stop() for connection in self.connections.values()),
             *(agent.stop() for agent in (*self.flows.values(), *self._retiring)),
             self._reprocessing.stop(),
+            self.sources.stop(),
         )
         await asyncio.gather(*(backup.stop() for backup in self._backups.values()))
 

@@ -14,7 +14,7 @@ from metroline.config.project import AS_WRITTEN, Overrides, Project
 from metroline.connectors.resources import Resources
 from metroline.core import logs
 from metroline.core.errors import UsageError
-from metroline.flow.build import build_flows
+from metroline.flow.build import build_flows, try_to_build
 from metroline.flow.flow import Flow
 from metroline.host.app import Host, new_loop
 from metroline.http import Http
@@ -22,6 +22,7 @@ from metroline.kafka.auth.login import login_of
 from metroline.reload.plan import Planner
 from metroline.reload.reloader import Reloader
 from metroline.runtime import Agents
+from metroline.sources.build import build_sources
 from metroline.topology.topology import Topology
 from metroline.tracing import missing_extra
 from metroline.web.site import Site
@@ -37,6 +38,7 @@ def make_app(
     vet: Callable[[Flow], None] = lambda _: None,
     overrides: Overrides = AS_WRITTEN,
     on_reload: Callable[[Project], None] = lambda _: None,
+    has_servers: bool = True,
 ) -> Host:
     """Raises a ConfigError if a flow cannot be built. Nothing connects until the app starts."""
     config = project.config
@@ -48,12 +50,18 @@ def make_app(
     traces = _traces_of(project)
     http = traces.http if traces else Http()
     resources = Resources.open(config, http)
-    flows = build_flows(project, resources)
+    if not has_servers:
+        resources.servers.play()
+    flows, problems = try_to_build(project, resources)
+    sources, of_sources = build_sources(project, resources.servers)
+    project.document.refuse(problems + of_sources)
     for flow in flows.values():
         vet(flow)
     flows = traces.around(flows) if traces else flows
     loop = new_loop()
-    agents = Agents(config, flows, resources.clusters.senders, resources.connectors)
+    agents = Agents(
+        config, flows, resources.clusters.senders, resources.connectors, sources=sources
+    )
     if traces:
         traces.follow_metro(agents)
     planner = Planner(project, resources, overrides, vet, on_reload)
@@ -93,7 +101,7 @@ class Worker(mode.Service):
             agents, planner, host, self._spawn, traces.around if traces else dict
         )
         self._agents, agents.rank.url = agents, url
-        self._site = Site(self._agents, application, planner.resources.registries)
+        self._site = Site(self._agents, application, planner.resources)
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Future[Any]:
         """If it fails, the worker ends."""

@@ -17,6 +17,7 @@ _OVER = {
     "in-doubt": "{} has no run in doubt any more",
     "service-down": "{} is no longer down",
     "falling-behind": "{} is no longer behind",
+    "source": "the source {} is not failing, and has refused nothing lately",
 }
 
 

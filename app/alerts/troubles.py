@@ -8,9 +8,12 @@ from metroline.config.alerts import Alert, TroubleKind
 from metroline.core.name_patterns import matches
 from metroline.formats.masks.quotes import without_quotes
 from metroline.operations.flows.reports import SAMPLE_SECONDS
-from metroline.operations.flows.state import Flows, FlowState
+from metroline.operations.flows.state import Flows, FlowState, SourceState
 from metroline.operations.letters import OpenCause
 from metroline.operations.services import ServiceState
+
+#: A refused file has no end of its own, so its trouble is over after so long.
+REFUSED_SECONDS = 86_400
 
 
 class Trouble(NamedTuple):
@@ -67,6 +70,9 @@ class TroubleFinder:
             if one.state in ("down", "unknown") and (users or patterns is None):
                 text = f"{one.name} is down, for {_count(len(users), 'flow')}"
                 found.append(Trouble("service-down", one.name, text, one.reason or "", "services"))
+        for source in situation.flows.sources:
+            if matches(patterns, source.name):
+                found += _of_source(source, now)
         return [one for one in found if one.kind in self._alert.on]
 
     def _falling_behind(self, flow: FlowState, now: float, was_told: bool) -> Iterator[Trouble]:
@@ -111,3 +117,18 @@ def _standstills(flow: FlowState) -> Iterator[Trouble]:
         cause = "a call may have arrived, and only an operator can say if it has"
         page = f"runs?flow={quote(name, safe='')}&state=in-doubt"
         yield Trouble("in-doubt", name, text, cause, page, count)
+
+
+def _of_source(source: SourceState, now: float) -> Iterator[Trouble]:
+    """A webhook's sender is told of a refusal at once, and so can act on it."""
+    error, name = source.last_error, source.name
+    if source.state == "failing":
+        yield Trouble("source", name, f"The source {name} is failing", source.reason or "", "")
+    elif (
+        error
+        and source.kind == "files"
+        and source.refused
+        and now - error.at.timestamp() < REFUSED_SECONDS
+    ):
+        text = f"The source {name} has refused {source.refused:,} files or rows"
+        yield Trouble("source", name, text, error.message, "", error.at.timestamp())

@@ -18,6 +18,8 @@ from metroline.connectors.resources import Resources
 from metroline.core.findings import Finding
 from metroline.flow.build import try_to_build
 from metroline.http import Http
+from metroline.sources.build import build_sources, look_at_folders
+from metroline.sources.source import Source
 from metroline.tracing import missing_extra
 
 
@@ -35,6 +37,8 @@ def check_project(
                 continue
             resources = Resources.open(project.config, http)
             flows, of_steps = try_to_build(project, resources)
+            sources, of_sources = build_sources(project, resources.servers)
+            of_steps += of_sources
             if not stand_ins.try_others(of_steps):
                 break
     except ConfigError as error:
@@ -57,15 +61,20 @@ def check_project(
     findings += [Finding("warning", line) for line in warnings_of(project)]
     if not (offline or problems):  # A mistake in a step does not hide those outside.
         findings += asyncio.run(look_outside(project.config, flows))
-        findings += asyncio.run(_look_at_systems(project, resources, http))
+        findings += asyncio.run(
+            _look_at_systems(project, resources, http, {} if of_sources else sources)
+        )
         findings += asyncio.run(look_at_issuer(project.config.web.oidc))
         findings += look_at_collector(project.config)
     return findings, status or int(any(finding.level == "problem" for finding in findings))
 
 
-async def _look_at_systems(project: Project, resources: Resources, http: Http) -> list[Finding]:
+async def _look_at_systems(
+    project: Project, resources: Resources, http: Http, sources: dict[str, Source]
+) -> list[Finding]:
     resources.ignore_rates()
     try:
-        return [finding for kind in resources.kinds for finding in await kind.check(project)]
+        findings = [one for kind in resources.kinds for one in await kind.check(project)]
+        return findings + await look_at_folders(sources)
     finally:
         await asyncio.gather(resources.close(), http.close())

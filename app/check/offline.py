@@ -99,7 +99,11 @@ def _options(path: KeyPath, settings: FlowSettings) -> Iterator[_Option]:
 
 def _unknown_names(option: _Option) -> Iterator[Problem]:
     place, key, text, is_in_a_split, items = option
-    is_expression = key in ("when", "if") or (key, place[-1]) == ("split", "json")
+    is_expression = key in ("when", "if") or (key, place[-1]) in (
+        ("split", "json"),
+        ("write-file", "rows"),
+        ("email", "rows"),
+    )
     is_expression |= place[-1] in EXPRESSIONS
     with suppress(ValueError):  # That it does not compile is a problem of its own.
         for name in sorted(unknown_names(text, is_expression).difference(items)):

@@ -12,6 +12,7 @@ from typing import Any
 from metroline.config.databases import ANY_URL
 from metroline.config.document import Document, Scalar, leaves
 from metroline.config.problems import KeyPath, Problem
+from metroline.config.servers import SERVER_LOGINS
 
 #: A number can be a name, a host, a password, a duration, a size and a part of an expression.
 _FIRST_NUMBER = 7_390_001
@@ -20,6 +21,8 @@ _KINDS: tuple[str, ...] = (
     "1",
     "https://{}.invalid",
     ANY_URL,
+    "127.0.0.1:1",
+    *(f"{scheme}://u@{{}}.invalid" for scheme in ("sftp", "mqtts", "smtp", "opc.tcp")),
     "1/s",
     "5s",
     "UTC",
@@ -28,7 +31,7 @@ _KINDS: tuple[str, ...] = (
 )
 _KINDS += _KINDS[:1]  # If none fits, a message that quotes the number shows whose fault it is.
 _OUR_CERTIFICATE = ("cert-file", "key-file", "key-password")
-_FILES = ("ca-file", "cert-file", "key-file", "keytab")
+_FILES = ("ca-file", "cert-file", "key-file", "keytab", "server-cert-file")
 
 
 class StandIns:
@@ -73,11 +76,15 @@ class StandIns:
             self._drop_files(one, folder)
         if had_certificate and tls is not None and tls.keys() <= {"ca-file"}:
             del block["tls"]
+        if had_certificate and "listen" in block:
+            block.setdefault("token", "absent")  # Certificates may have been a webhook's login.
         files = {key: block[key] for key in _FILES if isinstance(block.get(key), Scalar)}
         gone = {key for key, name in files.items() if not _is_there(folder, name)}
         for name in (files[key] for key in sorted(gone) if not self._is_made_up(files[key])):
             self._number_of(name)
-        if "cert-file" in files and (
+        if gone and str(block.get("url")).startswith(("sftp:", "opc.tcp:")):
+            gone.update(SERVER_LOGINS)
+        elif "cert-file" in files and (
             gone.intersection(_OUR_CERTIFICATE) or self._is_made_up(block.get("key-password"))
         ):
             gone.update(_OUR_CERTIFICATE)

@@ -14,12 +14,18 @@ from metroline.cli.options import PORT, config_option, web_port_option
     "--engine", is_flag=True, help="Also start a process engine, with the project's .bpmn files."
 )
 @click.option("--engine-port", type=PORT, help="Default: 8080. It implies --engine.")
+@click.option(
+    "--no-servers",
+    is_flag=True,
+    help="Reach none of `servers`. Steps log what they would send, and `send --source` plays.",
+)
 @web_port_option
 def dev(
     config_file: Path | None,
     kafka_port: int | None,
     engine: bool,
     engine_port: int | None,
+    no_servers: bool,
     web_port: int | None,
 ) -> None:
     """Run the project on a local Kafka.
@@ -31,4 +37,11 @@ def dev(
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
-        develop(config_file, kafka_port, engine or bool(engine_port), web_port, engine_port)
+        develop(
+            config_file,
+            kafka_port,
+            engine or bool(engine_port),
+            web_port,
+            engine_port,
+            not no_servers,
+        )

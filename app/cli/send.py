@@ -33,6 +33,10 @@ MOST_BYTES = 8 << 20
 @click.option("--null", is_flag=True, help="Send a null value.")
 @click.option("--schema", metavar="SUBJECT", help="Write each value, given as JSON, by its schema.")
 @click.option("--key-schema", metavar="SUBJECT", help="Likewise for the key.")
+@click.option(
+    "--source", is_flag=True, help="TOPIC names a source. Write what it would make of each value."
+)
+@click.option("--name", help="With --source: the name of the file, the MQTT topic or the node.")
 def send(
     topic: str,
     values: tuple[str, ...],
@@ -44,6 +48,8 @@ def send(
     null: bool,
     schema: str | None,
     key_schema: str | None,
+    source: bool,
+    name: str | None,
 ) -> None:
     """Put records on a topic: the VALUES, or each line of standard input."""
     import asyncio
@@ -58,6 +64,14 @@ def send(
     pairs = [(name, os.fsencode(text)) for name, _, text in (h.partition("=") for h in headers)]
     given: list[bytes | None] = [*map(os.fsencode, values), *[None] * null]
     given += [_bounded(file.read(MOST_BYTES + 1))] if file else []
+    if source:
+        from metroline.cli.play import play
+
+        name = name or (Path(str(file.name)).name if file else None)
+        sent_headers = {header: os.fsdecode(text) for header, text in pairs}
+        contents = given or [line for lines in _lines() for line in lines]
+        play(config_file, topic, [one or b"" for one in contents], name, sent_headers)
+        return
     name, settings, number_format = connection_for(config_file, broker, topic)
     raw_key, sent = None if key is None else os.fsencode(key), 0
 

@@ -28,6 +28,13 @@ def status(remote: WorkerApi) -> None:
         ),
         "There are no flows.",
     )
+    if sources := reply.get("sources"):
+        show_line("")
+        show_table(
+            ["SOURCE", "KIND", "STATE", "WRITTEN", "REFUSED", "WRITTEN/S", "TOPIC"],
+            map(_of_source, sources),
+            "",
+        )
     if described := [one for one in reply["items"] if one.get("owner") or one.get("description")]:
         show_line("")
         show_table(["FLOW", "OWNER", "DESCRIPTION"], map(_about, described), "")
@@ -45,6 +52,13 @@ def status(remote: WorkerApi) -> None:
 def _version_of(flow: dict[str, Any]) -> str:
     """All that run. A worker of an older release tells none."""
     return ", ".join(one["version"] or "?" for one in flow.get("versions", ())) or "?"
+
+
+def _of_source(source: dict[str, Any]) -> list[Any]:
+    counts = [
+        "?" if source[name] is None else source[name] for name in ("written", "refused", "rate")
+    ]
+    return [source["name"], source["kind"], source["state"], *counts, source["topic"]]
 
 
 def _about(flow: dict[str, Any]) -> list[str | None]:

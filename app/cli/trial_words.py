@@ -14,13 +14,15 @@ _VERBS = {
     "python": "would run",
     "record": "would publish to",
     "metro": "would tell Metro",
+    "server": "would send to",
 }
-_BODIES = {"request": "body", "statement": "params", "engine": "with"}
+_BODIES = {"request": "body", "statement": "params", "engine": "with", "server": "with"}
 _SOURCES = {"stub": "a stub answers", "history": "the run's history answers"}
 _EXAMPLES = {
     "request": "'{status: 200, json: {id: 7}}'",
     "statement": "'{rows: [{id: 7}]}'",
     "engine": "ok",
+    "server": "'{values: {speed: 7}}'",
     "python": "ok to pass over it, or =run to run it with all its effects",
     "metro": "'{json: {id: 7}}', or =timeout",
 }

@@ -111,6 +111,12 @@ class Peers:
         shares = dict.fromkeys(sorted({self._address, *self._members()}), asked)
         return await self._ask(asker, question.name, shares, seconds, until)
 
+    async def tell(self, id: str, question: Question[A, None], asked: A, seconds: float) -> None:
+        """The worker with that id, if it is still there. A failure is only logged."""
+        known = (one for one in (self._address, *self._members()) if one.endswith(f"#{id}"))
+        if address := next(known, None):
+            await self._ask(_NOBODY, question.name, {address: asked}, seconds)
+
     async def gather(
         self,
         table: Partitioned,

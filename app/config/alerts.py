@@ -8,7 +8,9 @@ from pydantic import Field, SecretStr
 from metroline.config.services import Rate
 from metroline.config.values import AnyCase, HttpUrl, OneOrMore, Section, Text, Timeout
 
-TroubleKind = Literal["dead-letter", "blocked", "in-doubt", "service-down", "falling-behind"]
+TroubleKind = Literal[
+    "dead-letter", "blocked", "in-doubt", "service-down", "falling-behind", "source"
+]
 
 
 class Alert(Section):

@@ -17,7 +17,9 @@ from metroline.config.problems import KeyPath
 from metroline.config.retry import RetryPolicy, dead_letter_topic, suffix_of
 from metroline.config.schedules import ScheduleSettings
 from metroline.config.scripts import Scripts
+from metroline.config.servers import ServerSettings
 from metroline.config.services import Bpms, ServiceSettings
+from metroline.config.sources import SourceSettings
 from metroline.config.tracing import Tracing
 from metroline.config.values import (
     AnyCase,
@@ -69,6 +71,10 @@ class Config(Section):
     """Other systems that `http` steps call, by name."""
     databases: dict[Name, DatabaseSettings] = Field(default_factory=dict)
     """What `sql` steps use, by name."""
+    servers: dict[Name, ServerSettings] = Field(default_factory=dict)
+    """SFTP, MQTT, OPC UA and mail servers, by name."""
+    sources: dict[Name, SourceSettings] = Field(default_factory=dict)
+    """What brings requests, files and readings onto topics, by name."""
     lookups: dict[Name, LookupSettings] = Field(default_factory=dict)
     """The tables that `lookup()` reads in templates, by name."""
     consumers: dict[Text, ConsumerSettings] = Field(default_factory=dict)
@@ -140,7 +146,7 @@ class Config(Section):
         matches = [known for known in self.brokers if not name or known.lower() == name.lower()]
         return matches[0] if len(matches) == 1 else None
 
-    def broker_of(self, flow: FlowSettings) -> str:
+    def broker_of(self, flow: FlowSettings | SourceSettings) -> str:
         """Loading refuses an unknown name. Only `check` goes on, with the first connection."""
         return self.find_broker(flow.broker) or next(iter(self.brokers))
 

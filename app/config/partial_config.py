@@ -1,5 +1,6 @@
 """What is left of a configuration without its mistakes, so that its steps can be checked too."""
 
+import re
 from collections.abc import Iterable
 from copy import deepcopy
 from typing import Any
@@ -34,6 +35,13 @@ def salvage(data: Any, problems: Iterable[Problem]) -> Any:
                 data["services"][name] = {"url": "http://127.0.0.1"}
             case ("databases", name, *_):
                 data["databases"][name] = {"url": ANY_URL}
+            case ("sources", name, *_):
+                data["sources"].pop(name, None)
+            case ("servers", name, *_):
+                written = data["servers"][name]
+                url = str(written.get("url")) if isinstance(written, dict) else ""
+                scheme = re.match(r"(sftp|mqtt|opc\.tcp|smtp)?", url)
+                data["servers"][name] = {"url": f"{(scheme and scheme[0]) or 'sftp'}://127.0.0.1"}
             case ("metro", "lines", name, *_):
                 data["metro"]["lines"][name] = {}
             case ("metro", key, *_):
@@ -46,6 +54,8 @@ def salvage(data: Any, problems: Iterable[Problem]) -> Any:
 def is_genuine(problem: Problem, removed: Iterable[Problem]) -> bool:
     """False if what was removed can have caused it."""
     depth = 2 if problem.path[0] in FLOW_SECTIONS else 1
+    causes = {"brokers", "servers"} if problem.path[0] == "sources" else {"brokers"}
     return not any(
-        path[:1] == ("brokers",) or path[:depth] == problem.path[:depth] for path, *_ in removed
+        causes.intersection(path[:1]) or path[:depth] == problem.path[:depth]
+        for path, *_ in removed
     )

@@ -22,6 +22,7 @@ from metroline.config.secrets import (
     remember_secrets,
     remember_variables,
 )
+from metroline.config.servers import SERVER_LOGINS
 from metroline.core.secret_references import SecretReferences
 
 #: Values that take the place of the file's. A "*" in a path stands for every key, and None removes.
@@ -38,6 +39,8 @@ WITHOUT_LOGINS: Overrides = {
     **{("brokers", "*", "schema-registry", key): None for key in ("url", *_LOGINS)},
     ("databases", "*", "url"): ANY_URL,
     ("databases", "*", "password"): None,
+    **{("servers", "*", key): None for key in SERVER_LOGINS},
+    **{("sources", "*", "http", key): None for key in ("token", "users", "hmac", "tls")},
     **{("web", key): None for key in ("bind", "url", "users", "oidc", "tls")},
     ("alerts",): None,
 }

@@ -13,6 +13,7 @@ from metroline.config.retry import (
     retry_topic,
     source_of,
 )
+from metroline.config.servers import Protocol
 from metroline.config.services import ENGINE
 from metroline.core.suggestions import suggest
 
@@ -32,6 +33,8 @@ def broken_rules(config: Config) -> list[Problem]:
         *_schedules(config),
         *_open_port(config),
         *_services(config),
+        *_sources(config),
+        *_listeners(config),
     ]
 
 
@@ -179,8 +182,52 @@ def _services(config: Config) -> Iterator[Problem]:
             text = "is also the name of a service. Choose another."
             other = ("services", name) if name in config.services else ()
             yield Problem(("databases", name), text, other=other)
+    for name in config.servers.keys() & {ENGINE, *config.services, *config.databases}:
+        yield Problem(("servers", name), "is also the name of a service or a database. Rename it.")
     if ENGINE in config.services:
         yield Problem(("services", ENGINE), "is the name of the engine. Choose another.")
+
+
+def unknown_server(config: Config, name: str, protocol: Protocol) -> str | None:
+    if name not in config.servers:
+        return f'there is no server "{name}" under servers. {suggest(name, config.servers)}'
+    if (other := config.servers[name].protocol) != protocol:
+        return f"the server {name} at {config.servers[name].url} speaks {other}, and this needs one for {protocol}."
+    return None
+
+
+def _sources(config: Config) -> Iterator[Problem]:
+    flows, homes = {path[-1]: path for path, _ in config.flows()}, list[str]()
+    for name, source in config.sources.items():
+        path, kind, home = ("sources", name), source.kind, config.broker_of(source)
+        if name in flows:
+            yield Problem(path, "is also the name of a flow. Rename one.", other=flows[name])
+        if text := unknown_broker(config, source.broker):
+            yield Problem((*path, "broker"), text)
+        if kind == "http":
+            continue
+        protocol: Protocol = "sftp" if kind == "files" else kind
+        if source.server and (text := unknown_server(config, source.server, protocol)):
+            yield Problem((*path, kind, "server"), text)
+        # They share one group, in which a worker can be only one member.
+        if other := next((h for h in homes if h != home and config.is_one_cluster(h, home)), None):
+            text = f"another source reaches this cluster as {other}. Use that connection here too."
+            yield Problem((*path, "broker"), text)
+        homes.append(home)
+
+
+def _listeners(config: Config) -> Iterator[Problem]:
+    hooks = [(name, one.http) for name, one in config.sources.items() if one.http]
+    for at, (name, hook) in enumerate(hooks):
+        path = ("sources", name, "http")
+        if hook.address[1] == config.web.port:
+            yield Problem((*path, "listen"), "has the console's port. Choose another.")
+        for first, other in (one for one in hooks[:at] if one[1].address == hook.address):
+            files = [one.tls.pem_files if one.tls else None for one in (hook, other)]
+            if other.path == hook.path:
+                yield Problem(path, f"has the address and the path of {first}. Change one.")
+            elif files[0] != files[1]:
+                yield Problem(path, f"shares its port with {first}, and so needs the same `tls`.")
 
 
 def _open_port(config: Config) -> Iterator[Problem]:

@@ -34,6 +34,7 @@ def _not_empty(secret: SecretStr) -> SecretStr:
     return secret
 
 
+NotEmpty = Annotated[SecretStr, AfterValidator(_not_empty)]
 #: Each may do all that the one before it may.
 Role = Literal["monitor", "viewer", "operator"]
 _Limit = Annotated[tuple[Text, ...] | None, OneOrMore, not_null("List names, or remove it.")]
@@ -64,7 +65,7 @@ class Group(Permission):
 class User(Permission):
     name: Text
     """For the login page, HTTP Basic and the audit log."""
-    token: Annotated[SecretStr, AfterValidator(_not_empty)]
+    token: NotEmpty
     """The password, or the Bearer token."""
 
     @property
@@ -120,7 +121,7 @@ class Oidc(Secured):
     """Such as https://login.bank.example/realms/staff."""
     client_id: Text
     """As it is registered at the issuer."""
-    client_secret: Annotated[SecretStr, AfterValidator(_not_empty)]
+    client_secret: NotEmpty
     """Sessions end when it changes."""
     roles_claim: Text = "groups"
     """The claim that lists a user's groups. Dots lead into it, as in realm_access.roles."""

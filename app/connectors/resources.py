@@ -11,10 +11,12 @@ from metroline.connectors.engine.kind import Engines
 from metroline.connectors.kafka.kind import Clusters
 from metroline.connectors.kind import Kind
 from metroline.connectors.registry.kind import Registries
+from metroline.connectors.servers.kind import Servers
 from metroline.connectors.service.kind import ServiceKind
 from metroline.connectors.service.stub import CaseHttp
 from metroline.connectors.sql.kind import Databases
 from metroline.connectors.stubs import Stubbing
+from metroline.connectors.webhook_replies import WebhookReplies
 from metroline.http import Caller
 
 
@@ -27,6 +29,8 @@ class Resources:
     services: ServiceKind
     registries: Registries
     databases: Databases
+    servers: Servers
+    replies: WebhookReplies
     #: For calls to a `url` that is no declared service.
     http: Caller
     #: In milliseconds since 1970, if it is not the real time.

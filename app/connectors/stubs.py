@@ -90,6 +90,9 @@ class Stubbing:
             return Answers(given.get(name, ()), f"{key}.{name}", self.unstubbed)
         return Answers(given, key, self.unstubbed)
 
+    def note_unanswered(self, key: str, call: str) -> None:
+        """Of a call that needs no stub, and has none. A trial shows it."""
+
     def answers_waits_on(self, line: str) -> bool:
         return line in self.stubs.lines
 

@@ -80,3 +80,6 @@ def set_up(level: str, format: str, file: str | None = None) -> None:
     logging.getLogger("metroline").setLevel(level.upper())
     # It quotes a request that it cannot parse, with its credentials.
     logging.getLogger("aiohttp.server").setLevel(logging.CRITICAL)
+    # These quote values, and add a traceback to each failure that is reported anyway.
+    for library in ("asyncua", "asyncssh"):
+        logging.getLogger(library).setLevel(logging.CRITICAL)

@@ -85,7 +85,7 @@ def _mistakes_in_a_run(stage: Stage, keys: Mapping[str, Any]) -> Iterator[tuple[
 
 
 def _why_not_at_most_once(stage: Stage) -> str:
-    text = "is for a step that calls a system: http, sql, script or python."
+    text = "is for a step that calls a system, such as http, sql, script or python."
     if stage.branches:
         return f"{text} Set it on such steps inside this one."
     if isinstance(stage.step, Write):

@@ -53,6 +53,8 @@ class CsvReader:
     def __init__(
         self, file: io.BufferedReader, wanted: Sequence[str], encoding: str = "utf-8"
     ) -> None:
+        if _WORKBOOK.match(file.peek(64)):
+            raise InvalidCsv(1, "this is a workbook, and not CSV. Save its sheet as CSV UTF-8")
         # Dropping the text would close the file.
         self._text = _as_text(file, encoding)
         lines = _lines(self._text)
@@ -64,6 +66,13 @@ class CsvReader:
 
     def __iter__(self) -> Iterator[Row]:
         """Empty rows are left out, and so are the spaces around a cell. A line break is LF."""
+        for line, cells, fault in self.even_with_faults():
+            if fault:
+                raise fault
+            yield Row(line, cells)
+
+    def even_with_faults(self) -> Iterator[tuple[int, dict[str, str], InvalidCsv | None]]:
+        """A row that is too wide does not keep the next from being read."""
         header, width = self._header, max(self._places.values()) + 1
         rows = csv.reader(
             self._lines, delimiter=header.separator, skipinitialspace=True, strict=True
@@ -72,15 +81,16 @@ class CsvReader:
         try:
             for written in rows:
                 cells = list(map(_cell, written))
+                fault = None
                 if any(cells[width:]):
-                    raise InvalidCsv(
+                    fault = InvalidCsv(
                         line,
                         "the row has more cells than the header has names. Name each column, and "
                         f"put quotes around a cell that holds a {header.separator!r}",
                     )
                 if any(cells):
                     cells += [""] * (width - len(cells))
-                    yield Row(line, {name: cells[at] for name, at in self._places.items()})
+                    yield line, {name: cells[at] for name, at in self._places.items()}, fault
                 line = header.last_line + rows.line_num + 1
         except csv.Error:
             raise InvalidCsv(
@@ -88,6 +98,17 @@ class CsvReader:
                 "a quote is not closed at the end of its cell, or the cell has more than "
                 f"{csv.field_size_limit():,} characters. Write a quote inside a cell twice",
             ) from None
+
+
+def as_file(content: bytes) -> io.BufferedReader:
+    return io.BufferedReader(io.BytesIO(content))
+
+
+def numbered_lines(file: io.BufferedReader, encoding: str) -> Iterator[tuple[int, str]]:
+    """Of any text, without the blank ones and the line breaks. Raises InvalidCsv."""
+    for number, line in enumerate(_lines(_as_text(file, encoding)), 1):
+        if not line.isspace():
+            yield number, line.removesuffix("\n")
 
 
 class _Header(NamedTuple):
@@ -107,8 +128,6 @@ def _folded(name: str) -> str:
 
 def _as_text(file: io.BufferedReader, encoding: str) -> io.TextIOWrapper:
     start = file.peek(64)
-    if _WORKBOOK.match(start):
-        raise InvalidCsv(1, "this is a workbook, and not CSV. Save its sheet as CSV UTF-8")
     marked = (name for marks, name in _MARKS.items() if start.startswith(marks))
     # Text is decoded ahead of the lines, so an error there could not name its line.
     return io.TextIOWrapper(file, next(marked, encoding), "surrogateescape")

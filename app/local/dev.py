@@ -26,6 +26,7 @@ def develop(
     with_engine: bool,
     web_port: int | None,
     engine_port: int | None = None,
+    has_servers: bool = True,
 ) -> None:
     folder = dev_folder(config_file)
     web_port = web_port or _unless_taken(
@@ -37,10 +38,13 @@ def develop(
         if with_engine
         else None
     )
-    dev = Dev(kafka.address, engine.url if engine else None, f"http://127.0.0.1:{web_port}")
+    dev = Dev(
+        kafka.address, engine.url if engine else None, f"http://127.0.0.1:{web_port}", has_servers
+    )
     project = load_with_all_mistakes(config_file, dev.overrides)
     project = project.with_options(web_port, folder / "tables")
-    app = make_app(project, _refuse_a_bridge, dev.overrides)  # Mistakes are told first.
+    # Mistakes are told before anything is started.
+    app = make_app(project, _refuse_a_bridge, dev.overrides, has_servers=has_servers)
     with announce(folder, dev), ExitStack() as cleanup:
         if engine and is_listening(engine.port):
             raise port_is_taken(engine.port)

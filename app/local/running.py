@@ -16,6 +16,7 @@ class Dev(NamedTuple):
     kafka: str
     engine: str | None
     url: str
+    has_servers: bool = True
 
     @property
     def overrides(self) -> Overrides:
@@ -24,6 +25,7 @@ class Dev(NamedTuple):
                 path: new
                 for path, new in WITHOUT_LOGINS.items()
                 if path[0] in ("brokers", "web", "alerts")
+                or (path[0] == "servers" and not self.has_servers)
             },
             ("brokers", "*", "servers"): self.kafka,
             ("brokers", "*", "create-topics"): True,

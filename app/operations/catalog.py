@@ -1,6 +1,7 @@
 """All the operations of one worker. Only this file knows where the worker keeps their parts."""
 
 import asyncio
+from collections import ChainMap
 from collections.abc import Mapping
 from functools import partial
 
@@ -29,6 +30,7 @@ from metroline.operations.metro_exit import MetroExits
 from metroline.operations.runs.browser import RunBrowser
 from metroline.operations.runs.steering import RunSteering
 from metroline.operations.services import ServiceStatus
+from metroline.operations.sources import SourceStatus
 from metroline.operations.trials.operation import Trials
 from metroline.runtime import Agents
 
@@ -36,7 +38,11 @@ from metroline.runtime import Agents
 class Operations:
     def __init__(self, agents: Agents, peers: Peers, registries: Mapping[str, Registry]) -> None:
         config, flows, letters = agents.config, agents.flows, agents.letters
-        self.flows, self.health, self.pauses = flows, agents.health, agents.pauses
+        self.flows, self.health, self.pauses = (
+            flows,
+            agents.health,
+            ChainMap(agents.pauses, agents.sources.pauses),
+        )
         metro = agents.metro.table if agents.metro else None
 
         decoders: dict[str, Decoder] = {}
@@ -77,13 +83,14 @@ class Operations:
 
         self.lags = Lags(flows, agents.health)
         self.reporter = Reporter(flows, agents.health, peers)
+        self.sources = SourceStatus(agents.sources, peers)
         self.status = FlowStatus(
-            config.id, flows, agents.pauses, peers, self.lags, self.letters, self.runs
+            config.id, flows, agents.pauses, peers, self.lags, self.letters, self.runs, self.sources
         )
         self.steps = FlowSteps(flows, peers)
         self.waiting = WaitingMessages(flows, peers)
         self.records = SourceRecords(flows, peers)
-        self.pausing = Pausing(flows, agents.pauses, agents.rate_quotas, letters, peers)
+        self.pausing = Pausing(flows, self.pauses, agents.rate_quotas, letters, peers)
         self.unblocking = Unblocking(flows, self.steering, letters, peers)
         self.jobs = Jobs(letters, masks, peers)
         self.reprocessing = ReprocessJobs(flows, letters, self.jobs, peers)

@@ -79,6 +79,9 @@ class MapMaker:
             ways += [
                 (Node("line", name), _topic(config, config.tables_broker, to)) for to in topics
             ]
+        for name, source in config.sources.items():
+            node, home = Node("source", name), config.broker_of(source)
+            ways += [(node, _topic(config, home, topic)) for topic in source.topics]
         alone = [Node("flow", name) for name in self._flows]
         return DeploymentMap.of(ways, alone + [Node("line", name) for name in config.metro.lines])
 

@@ -15,11 +15,13 @@ from metroline.kafka.records import Outgoing, Record
 from metroline.message import as_bytes
 from metroline.runs.failures import outline_of
 from metroline.runs.refusals import refusal_by
+from metroline.sources.build import source_named
+from metroline.sources.source import Arrival
 from metroline.tables.dead_letters.commands import Restart
 from metroline.tables.runs.commands import Cancel, Resume
 from metroline.tables.runs.records import FINAL_STATES
 from metroline.testing import schemas
-from metroline.testing.model import Action, CancelRun, Crash, PlayedOutage, ResumeRun, Send
+from metroline.testing.model import Action, CancelRun, Crash, PlayedOutage, Receive, ResumeRun, Send
 from metroline.testing.seen_runs import SeenRun
 from metroline.testing.simulator import Simulator
 
@@ -42,6 +44,8 @@ async def act(simulator: Simulator, action: Action, folder: Path) -> None:
     """Raises CannotAct, or a ConfigError for a file that it deploys."""
     if action.send:
         await _send(simulator, action.send)
+    elif action.receive:
+        _receive(simulator, action.receive, folder)
     elif action.outage:
         _begin_outage(simulator, action.outage)
     elif action.crash:
@@ -70,6 +74,24 @@ async def _send(simulator: Simulator, send: Send) -> None:
         (name, None if raw is None else b64decode(raw)) for name, raw in send.headers_base64
     ]
     simulator.send(home, send.topic, Outgoing(key, value, headers))
+
+
+def _receive(simulator: Simulator, receive: Receive, folder: Path) -> None:
+    config, name = simulator.config, receive.source
+    if name not in config.sources:
+        raise CannotAct(("receive", "source"), f"there is none. {suggest(name, config.sources)}")
+    if (file := folder / receive.file if receive.file else None) and not file.is_file():
+        raise CannotAct(("receive", "file"), f"there is no file {file}.")
+    content = file.read_bytes() if file else receive.raw_value or b""
+    headers = {header: text or "" for header, text in receive.headers.items()}
+    arrival = Arrival(content, receive.name or (file.name if file else None), headers)
+    try:
+        records = source_named(simulator.worker.project, name).play(arrival)
+    except Failure as failure:
+        raise CannotAct(("receive",), f"{name} refuses it: {failure.message}.") from None
+    for topic, record in records:
+        put = simulator.send if simulator.home_of(topic, None) else simulator.append
+        put(config.broker_of(config.sources[name]), topic, record)
 
 
 def _begin_outage(simulator: Simulator, outage: PlayedOutage) -> None:
@@ -142,6 +164,7 @@ async def _deploy(simulator: Simulator, file: Path) -> None:
         ("brokers", resources.clusters.senders),
         ("services", resources.services),
         ("databases", resources.databases),
+        ("servers", resources.servers),
     ):
         for name in sorted(getattr(project.config, block).keys() - known.keys()):
             text = f"{block}.{name} is new there. Declare it in the first configuration too."

@@ -15,7 +15,7 @@ from metroline.formats.documents import InvalidJson, read_json, write_json
 from metroline.http.replies import SavedReply
 from metroline.kafka import retry_headers
 from metroline.kafka.records import Record
-from metroline.message import Message, as_text
+from metroline.message import Message, as_bytes, as_text
 from metroline.saved_answer import SavedAnswer
 from metroline.tables.format import load_headers
 from metroline.tables.metro import keys
@@ -45,6 +45,9 @@ def differences(expect: Expect, simulator: Simulator) -> Iterator[Difference]:
         "started": asked["started"],
         "calls": [call | _content(simulator, "body", call["body"]) for call in asked["calls"]],
         "statements": asked["statements"],
+        "sent": [
+            one | _content(simulator, "value", as_bytes(one.get("value"))) for one in asked["sent"]
+        ],
         "dead_letters": letters,
         "held": _held(simulator),
         "runs": _runs(simulator, expect.runs),
@@ -89,7 +92,8 @@ def _key(one: Section, name: str) -> str:
 def _matches(expected: Fields, found: Fields) -> bool:
     def holds(key: str, wanted: Any) -> bool:
         if key == "headers":
-            headers = CIMultiDict(found[key]) if "url" in found else found[key]
+            headers = found.get(key, {})
+            headers = CIMultiDict(headers) if found.keys() & {"url", "status"} else headers
             return all(name in headers and headers[name] == text for name, text in wanted.items())
         if key in ("error", "reason"):
             return (wanted or "") in found[key]

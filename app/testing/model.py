@@ -77,6 +77,16 @@ class Send(Content):
         return self
 
 
+class Receive(Content):
+    """Something arrives at a source. No login is asked for."""
+
+    source: Text
+    name: Text | None = None
+    """That of the file, the MQTT topic or the node."""
+    file: Text | None = None
+    """In place of `value`: a file's very bytes, by its path from this file."""
+
+
 class _Waited(Stub):
     outcome: Literal["ok", "timeout"] = "ok"
 
@@ -115,6 +125,22 @@ class Executed(Section):
     database: str | None = None
     statement: str | None = None
     params: Json = None
+
+
+class Sent(Content):
+    """By write-file, email, mqtt, opcua or respond."""
+
+    server: str | None = None
+    file: str | None = None
+    to: str | None = None
+    subject: str | None = None
+    attached: list[str] = Field(default_factory=list)
+    topic: str | None = None
+    write: Json = None
+    call: str | None = None
+    arguments: Json = None
+    read: list[str] = Field(default_factory=list)
+    status: int | None = None
 
 
 class Parked(Content):
@@ -161,6 +187,7 @@ class Expect(Section):
     started: list[StartedProcess] = Field(default_factory=list)
     calls: list[Call] = Field(default_factory=list)
     statements: list[Executed] = Field(default_factory=list)
+    sent: list[Sent] = Field(default_factory=list)
     topics: dict[str, list[Content]] = Field(default_factory=dict)
     parked: dict[str, list[Parked]] = Field(default_factory=dict)
     dead_letters: list[DeadLetter] = Field(default_factory=list)
@@ -222,6 +249,7 @@ class ResumeRun(CancelRun):
 
 class Action(Section):
     send: Send | None = None
+    receive: Receive | None = None
     advance: Duration | None = None
     expect: Expect | None = None
     outage: PlayedOutage | None = None

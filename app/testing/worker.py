@@ -28,6 +28,7 @@ class CaseWorker:
         self, project: Project, resources: Resources, clock: CaseClock, folder: Path
     ) -> None:
         """Raises a ConfigError."""
+        self.project = project
         self.config = config = project.config
         self.flows = flows = build_flows(project, resources)
         self.topology = Topology(config, flows)

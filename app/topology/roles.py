@@ -22,6 +22,7 @@ class Role(Enum):
     #: Spring has left it. It is read if it exists, and never created.
     TAKEN_OVER = "taken over by {}", ("Read",)
     CONTROL = "for pauses and the backup of offsets", _ALL
+    POSITIONS = "the position of {}", _ALL
     TABLE = "for {}", _ALL
     TABLE_OUTPUT = "for {}", ("Write",)
 

@@ -8,12 +8,14 @@ from metroline.tables.topics import control_topic
 from metroline.topology.flows import flow_topics
 from metroline.topology.inventory import Inventory
 from metroline.topology.roles import Role, TopicUse
+from metroline.topology.sources import source_topics
 from metroline.topology.tables import TABLES, table_topics
 
 
 class Topology:
     def __init__(self, config: Config, flows: Mapping[str, Flow]) -> None:
         self.uses = [use for flow in flows.values() for use in flow_topics(flow)]
+        self.uses += [use for name in config.sources for use in source_topics(config, name)]
         for home in {config.broker_of(flow.settings) for flow in flows.values()}:
             self.uses.append(TopicUse(home, control_topic(config), Role.CONTROL, is_optional=True))
         if config.alerts:

@@ -21,7 +21,7 @@ from metroline.tracing.spans import NAMES, Spans, current_headers, mark_failed, 
 
 #: Steps that write the message's headers to Kafka, and leave the message as it is.
 _PRODUCING = ("publish", "put-metro", "get-metro", "merge-metro")
-_CALLING = ("http", "sql")
+_CALLING = ("http", "sql", "write-file", "email", "mqtt", "opcua")
 #: A note on a message that an operator has had run again.
 _AGAIN = "traced as"
 

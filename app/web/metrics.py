@@ -44,7 +44,7 @@ class Metrics:
     async def serve(self, request: web.Request) -> web.Response:
         metrics = [*self._of_runs(), *self._of_flows(), *await self._lag(), await self._letters()]
         metrics += [*self._of_durable_runs(), *self._of_metro()]
-        metrics += [*self._of_services(), self._deleted_unread()]
+        metrics += [*self._of_services(), *self._of_sources(), self._deleted_unread()]
         if (scope := request[VISITOR].rights.scopes["monitor"]).is_limited:
             for metric in metrics:
                 metric.samples = [one for one in metric.samples if _is_within(scope, one.labels)]
@@ -108,6 +108,14 @@ class Metrics:
             }
             yield _gauges(f"service_{state}", f"1 while it is {state}.", "service", values)
 
+    def _of_sources(self) -> Iterator[Metric]:
+        sources = self._operations.sources.by_name.items()
+        for what, text in (("written", "Records."), ("refused", "Requests, files and rows.")):
+            counts = {name: getattr(one, what) for name, one in sources}
+            yield _counters(f"source_{what}", text, "source", counts)
+        failing = {name: bool(one.trouble) for name, one in sources}
+        yield _gauges("source_failing", "1 while it cannot do its work.", "source", failing)
+
     def _deleted_unread(self) -> Metric:
         text = "Offsets that were deleted, such as by retention, before they were read."
         read = {one.topic: 0 for agent in self._flows.values() for one in readings_of(agent)}
@@ -157,7 +165,9 @@ class Metrics:
 
 
 def _is_within(scope: Scope, labels: Mapping[str, str]) -> bool:
-    return scope.has_flow(labels.get("flow")) or scope.has_line(labels.get("line"))
+    return scope.has_flow(labels.get("flow") or labels.get("source")) or scope.has_line(
+        labels.get("line")
+    )
 
 
 def _family(kind: Any, name: str, text: str, labels: str, values: Mapping[Any, float]) -> Metric:

@@ -1,6 +1,6 @@
 """All that one worker serves."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import cached_property
 from importlib.resources import files
 from importlib.resources.abc import Traversable
@@ -10,9 +10,10 @@ from typing import Any
 from aiohttp import web
 
 from metroline.cluster.peers import MEDIA_TYPE, PATH, WORKER_HEADER, Peers, QuestionRefused
-from metroline.connectors.registry.registry import Registry
+from metroline.connectors.resources import Resources
 from metroline.operations.catalog import Operations
 from metroline.runtime import Agents
+from metroline.sources.reply_relay import ReplyRelay
 from metroline.web import api, openapi
 from metroline.web.access import VISITOR
 from metroline.web.actions import Actions
@@ -39,15 +40,14 @@ def _files_in(folder: Traversable, prefix: str = "") -> Iterator[tuple[str, Trav
 
 
 class Site:
-    def __init__(
-        self, agents: Agents, application: web.Application, registries: Mapping[str, Registry]
-    ) -> None:
+    def __init__(self, agents: Agents, application: web.Application, resources: Resources) -> None:
         self._health = agents.health
         self._flows = agents.flows.keys()
         self._console = dict(_files_in(files(__package__).joinpath("console")))
         config = agents.config
         self._peers = peers = Peers(config.id, config.web, agents.rank.address, agents.addresses)
-        operations = Operations(agents, peers, registries)
+        operations = Operations(agents, peers, resources.registries)
+        resources.replies.deliver = ReplyRelay(agents.sources.by_name, peers).deliver
         self.operations = operations
         self._routes = api.routes(operations)
         self._actions = Actions(peers)

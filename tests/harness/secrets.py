@@ -71,6 +71,12 @@ class Planted:
                 for name, login in (("password", password), ("oauth2", oauth2))
             },
         }
+        hook = {"listen": "127.0.0.1:1", "token": self._new()}
+        hook["users"] = [{"name": "bank", "token": self._new()}]
+        hook["hmac"] = {"header": "X-Signature", "secret": self._new()}
+        hook["tls"] = {"cert-file": "web.pem", "key-password": self._new()}
+        mail = {"url": "smtp://u@127.0.0.1:1", "password": self._new(), "key-password": self._new()}
+        self.doors = {"sources": {"hook": {"http": hook, "to": "calls"}}, "servers": {"mail": mail}}
         self.alerts = [{"to": self._new()}]
         self.registry = self._remote("basic")
 

@@ -56,7 +56,9 @@ def test_each_secret_setting_is_planted_and_hidden_in_every_spelling(tmp_path):
     main = {"servers": "127.0.0.1:1", "schema-registry": planted.registry}
     blocks = planted.blocks | {"id": "a", "brokers": planted.blocks["brokers"] | {"main": main}}
     blocks["consumers"] = {"c": {"topic": "t", "broker": "main", "script": "ok.js"}}
-    config, _ = load(tmp_path, json.dumps(blocks | {"alerts": planted.alerts}), head="")
+    config, _ = load(
+        tmp_path, json.dumps(blocks | planted.doors | {"alerts": planted.alerts}), head=""
+    )
     for owner, name, is_secret in set(settings_of(Config)):
         if is_secret:
             held = [getattr(one, name) for one in blocks_in(config) if isinstance(one, owner)]

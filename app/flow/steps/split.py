@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import msgspec
 from pydantic import Field
 
+from metroline.config.csv import CsvSettings
 from metroline.config.flows import Steps
 from metroline.config.values import Section, Text
 from metroline.core.errors import Failure
@@ -16,6 +17,7 @@ from metroline.flow.runner import Checkpoint, Scope
 from metroline.flow.step import StepContext
 from metroline.flow.templates import Expression
 from metroline.flow.templates.fields import kind_of
+from metroline.formats.csv_rows import as_file
 from metroline.formats.documents import check_path
 from metroline.formats.xpath import written
 from metroline.message import Message, Part, xml_of
@@ -35,6 +37,8 @@ class SplitOptions(Section):
     """Or an XPath."""
     lines: bool = False
     """Or each line that is not blank."""
+    csv: CsvSettings | None = None
+    """Or each row, as a JSON object."""
     steps: Annotated[Steps, Field(min_length=1)]
     """What runs for each part."""
 
@@ -50,11 +54,11 @@ class TooManyParts(Failure):
 class Split:
     """Runs steps for each part of the value."""
 
-    acts_on = ("json", "xml", "lines")
+    acts_on = ("json", "xml", "lines", "csv")
 
     def __init__(self, options: SplitOptions, context: StepContext) -> None:
-        if [options.json_, options.xml, options.lines or None].count(None) != 2:
-            raise ValueError("needs exactly one of json, xml and `lines: true`.")
+        if [options.json_, options.xml, options.csv, options.lines or None].count(None) != 3:
+            raise ValueError("needs exactly one of json, xml, csv and `lines: true`.")
         if options.xml:
             check_path(options.xml, context.project.config.xml_namespaces)
         self._options = options
@@ -110,7 +114,21 @@ class Split:
                 fix = ". For its names and values, add `| items`" if isinstance(found, dict) else ""
                 raise CannotSplit(f"{options.json_.source} is {kind_of(found)}, not a list{fix}")
             return found, lambda element: message.replace(json=element)
+        if options.csv:
+            return _rows_of(options.csv, message), lambda row: message.replace(value=row.decode())
         if message.value is None:
             raise CannotSplit("the value is null, and so has no lines")
         lines = (line[0] for line in _LINE.finditer(message.value) if not line[0].isspace())
         return list(islice(lines, MOST_PARTS + 1)), lambda line: message.replace(value=line)
+
+
+def _rows_of(csv: CsvSettings, message: Message) -> list[bytes]:
+    """All are read before the first runs, so a bad row fails the message with nothing done."""
+    layout, rows = csv.layout, []
+    if "encoding" not in csv.model_fields_set:
+        layout = layout._replace(encoding=message.encoding)
+    for row in islice(layout.read(as_file(message.raw_value or b"")), MOST_PARTS + 1):
+        if row.fault:
+            raise row.fault
+        rows.append(row.json)
+    return rows

@@ -32,6 +32,7 @@ from metroline.operations.paging import Page
 from metroline.operations.runs.browser import RunCount
 from metroline.operations.runs.requests import Steered
 from metroline.operations.services import Services, ServiceState
+from metroline.operations.sources import source_notices
 from metroline.operations.trials.model import Trial
 from metroline.tables.dead_letters.view import Letter
 from metroline.tables.jobs.audit import AuditEntry
@@ -71,12 +72,19 @@ class AnswerFilter:
             versions = [one for one in flow.notices if one.kind == "versions"]
             assess(flow, flows.now)
             flow.notices += versions
-        general = [one for one in flows.notices if not one.flow]
+        flows.sources = [one for one in flows.sources if self._scope.has_flow(one.name)]
+        for source in flows.sources:
+            if not self._viewed.has_flow(source.name):  # These can have a file's name, or a note.
+                source.reason, source.last_error = None, None
+                if source.paused:
+                    source.paused.note = None
+        general = [one for one in flows.notices if not one.flow and one.kind != "source"]
         if self._scope.is_limited:
             general = [one for one in general if one.kind == "unanswered"]
             flows.problems, flows.dead_letters_with_no_flow = [], 0
         problems = [one.text for one in general if one.kind == "problem"]
         others = [one for one in general if one.kind != "problem"]
+        others += source_notices(flows.sources, flows.now)
         flows.notices = deployment_notices(flows.items, problems, [], {}, others)
         return True
 

@@ -1,4 +1,4 @@
-"""Pausing and resuming a flow on all workers."""
+"""Pausing and resuming a flow or a source on all workers."""
 
 import asyncio
 from collections.abc import Mapping
@@ -8,11 +8,12 @@ from metroline.cluster.pauses import Pause, Paused
 from metroline.cluster.peers import TIMEOUT_SECONDS, Peers
 from metroline.cluster.questions import Asker, Question
 from metroline.cluster.rate_quota import RateQuota
+from metroline.connectors.connector import Connector
 from metroline.delivery.failure_record import now
 from metroline.kafka.errors import BROKER_ERRORS, describe
 from metroline.operations.acting import operator
-from metroline.operations.errors import Unavailable
-from metroline.operations.flows.lookup import FlowAgents, flow_named, with_causes
+from metroline.operations.errors import NotFound, Unavailable
+from metroline.operations.flows.lookup import FlowAgents, with_causes
 from metroline.operations.flows.state import PausedBy
 from metroline.operations.paging import (
     Asked,
@@ -60,7 +61,7 @@ class Pausing:
         peers.answer(OBEY, self._local_obey)
 
     async def pause(self, asker: Asker, name: str, body: Noted) -> Switched:
-        """Let running messages finish, and start no other, until the flow is resumed."""
+        """Let running messages finish, and start no other, until the flow or source is resumed."""
         return await self._switch(asker, name, Paused(operator(asker), now(), body.note), body.note)
 
     async def resume(self, asker: Asker, name: str, body: Noted) -> Switched:
@@ -68,8 +69,9 @@ class Pausing:
         return await self._switch(asker, name, None, body.note)
 
     async def _switch(self, asker: Asker, name: str, paused: Paused | None, note: str) -> Switched:
-        by, flow = operator(asker), flow_named(self._flows, name).flow
-        pause = self._pauses[name]
+        by = operator(asker)
+        if not (pause := self._pauses.get(name)):
+            raise NotFound(f"There is no flow {name}.")
         control = pause.control
         try:
             if paused:
@@ -79,7 +81,7 @@ class Pausing:
             listing = await control.connection.topics.reachable_admin().list([control.spec.name])
         except BROKER_ERRORS as error:
             raise Unavailable(f"Nothing has changed: {describe(error)}.") from None
-        for service in () if paused else flow.services:
+        for service in () if paused else self._services_of(name):
             await self._rate_quotas[service.name].end_the_throttle()
         first = pause.paused if paused else None
         if (is_stored := bool(listing.partitions or pause.paused)) and not first:
@@ -95,11 +97,15 @@ class Pausing:
         reason = f"It is stored, but {with_causes(late)} did not confirm it." if late else None
         return Switched(bool(paused), not late, sorted(late), reason, PausedBy.of(first))
 
+    def _services_of(self, name: str) -> list[Connector]:
+        """A source has none."""
+        return self._flows[name].flow.services if name in self._flows else []
+
     async def _local_obey(self, asker: Asker, asked: tuple[str, bool, bool]) -> bool:
         name, is_stored, is_resumed = asked
         operator(asker)
-        if agent := self._flows.get(name):
-            for service in agent.flow.services if is_resumed else ():
+        if name in self._pauses:
+            for service in self._services_of(name) if is_resumed else ():
                 service.resume()
             try:
                 async with asyncio.timeout(TIMEOUT_SECONDS - 1):

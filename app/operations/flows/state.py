@@ -7,6 +7,7 @@ from msgspec import UNSET, UnsetType, field
 
 from metroline.cluster.pauses import Paused
 from metroline.config.flows import FlowKind
+from metroline.config.sources import SourceKind
 from metroline.config.web import Role
 from metroline.tables.browse import Bytes, Shown, as_time
 from metroline.tables.dead_letters.view import Error
@@ -118,6 +119,7 @@ class Notice(Shown):
         "runs-failed",
         "runs-retrying",
         "versions",
+        "source",
     ]
     text: str
     flow: str | None = None
@@ -172,6 +174,28 @@ class FlowState(Shown):
     notices: list[Notice] = field(default_factory=list)
 
 
+class SourceState(Shown):
+    """`written` records and `refused` requests, files and rows count from each worker's start.
+
+    Its `workers` listen for it, or have its partition. `rate` is of the last 10 s.
+    """
+
+    name: str
+    kind: SourceKind
+    description: str | None
+    owner: str | None
+    state: Literal["running", "waiting", "failing", "paused", "unknown"]
+    reason: str | None
+    place: str
+    topic: str
+    workers: list[str]
+    written: int | None
+    refused: int | None
+    rate: float | None
+    last_error: LastError | None
+    paused: PausedBy | None
+
+
 class Flows(Shown):
     """`problems` are what keeps any worker from being ready, and their warnings.
 
@@ -193,3 +217,4 @@ class Flows(Shown):
     unanswered: list[str]
     now: datetime
     notices: list[Notice]
+    sources: list[SourceState] = field(default_factory=list)

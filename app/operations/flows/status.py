@@ -21,6 +21,7 @@ from metroline.operations.flows.versions import disagreement, flows_elsewhere, v
 from metroline.operations.letters import LetterBrowser
 from metroline.operations.paging import Paged
 from metroline.operations.runs.browser import RunBrowser
+from metroline.operations.sources import SourceStatus, source_notices
 from metroline.tables.browse import as_time
 from metroline.tables.runs.records import ENDED_STATES
 from metroline.tables.runs.search import by_flow_and_state
@@ -42,6 +43,7 @@ class FlowStatus:
         lags: Lags,
         letters: LetterBrowser,
         runs: RunBrowser,
+        sources: SourceStatus,
     ) -> None:
         self._deployment = deployment
         self._flows = flows
@@ -50,6 +52,7 @@ class FlowStatus:
         self._lags = lags
         self._letters = letters
         self._runs = runs
+        self._sources = sources
 
     async def list_flows(self, asker: Asker, query: FlowsQuery) -> Flows:
         """Each flow's state, lag, rates and waiting retries, and what needs attention."""
@@ -58,11 +61,13 @@ class FlowStatus:
             lags,
             (letters, strays, missing),
             (places, lacking),
+            sources,
         ) = await asyncio.gather(
             self._peers.ask_all(asker, REPORT, None),
             self._lags.now(),
             self._letters.counts(),
             self._runs.counts(),
+            self._sources.states(asker),
         )
         runs = by_flow_and_state(places)
         strays += _stray_runs(runs, self._flows)
@@ -80,8 +85,8 @@ class FlowStatus:
             assess(flow, now)
             flow.notices += disagreement(name, reports)
         problems = sorted({text for one in reports.values() for text in one.problems}) + strays
-        elsewhere = flows_elsewhere(self._flows, reports)
-        notices = deployment_notices(flows, problems, lags.unanswered, silent, elsewhere)
+        others = [*flows_elsewhere(self._flows, reports), *source_notices(sources, now)]
+        notices = deployment_notices(flows, problems, lags.unanswered, silent, others)
         problems += [f"The worker at {url} gives no answer: {why}." for url, why in silent.items()]
         items, cursor = query.slice(flows)
         return Flows(
@@ -99,6 +104,7 @@ class FlowStatus:
             unanswered=lags.unanswered,
             now=now,
             notices=notices,
+            sources=sources,
         )
 
     def _state_of(

@@ -57,7 +57,7 @@ class Reply(Shown):
 class Unsent(Shown):
     """What a step would send. If it needs an answer and has none, `stub` says where to give one."""
 
-    kind: Literal["request", "statement", "engine", "python", "record", "metro"]
+    kind: Literal["request", "statement", "engine", "python", "record", "metro", "server"]
     target: str
     content: Seen
     answer: Reply | None = None

@@ -51,6 +51,8 @@ def _stub_of(kept: view.Call, call: Call) -> dict[str, Any] | None:
         return None
     if call.kind == "metro":
         return {"value": kept.got}
+    if call.kind == "server":
+        return {"values": read_json(kept.got)} if kept.target == call.target else None
     is_same = kept.target.split() == call.target.split()
     return dict(read_json(kept.got)) if is_same else None
 
@@ -76,6 +78,9 @@ class TrialStubbing(Stubbing):
 
     def answers(self, key: str, name: str | None = None) -> Answers[Any]:
         return _TrialAnswers(self, key, name)
+
+    def note_unanswered(self, key: str, call: str) -> None:
+        self.recorder.note(Call("server", call, self.asked["sent"].pop()))
 
     def answers_waits_on(self, line: str) -> bool:
         return True
@@ -122,6 +127,8 @@ class _TrialAnswers(Answers[Any]):
                 return Call("metro", call, {"correlation": entry.waits_for.correlation})
             case "bpms":
                 return Call("engine", call, {k: v for k, v in asked["engine"].pop().items() if v})
+            case "servers":
+                return Call("server", call, asked["sent"].pop())
             case "databases":
                 return Call("statement", call, asked["statements"].pop()["params"])
         request = asked["calls"].pop()

@@ -18,7 +18,7 @@ from metroline.core.suggestions import suggest
 from metroline.testing.actions import CASE_SETTINGS
 from metroline.testing.model import Stubs
 
-_WITH_LOGINS = ("brokers", "services", "bpms", "databases")
+_WITH_LOGINS = ("brokers", "services", "bpms", "databases", "servers")
 
 
 class Loaded(NamedTuple):
@@ -96,7 +96,7 @@ def _as_in_a_file(block: Any) -> Any:
     """The model reads a status from text, since that is what a file's scalars are."""
     if isinstance(block, dict):
         return {
-            key: one if key in ("json", "rows") else _as_in_a_file(one)
+            key: one if key in ("json", "rows", "values") else _as_in_a_file(one)
             for key, one in block.items()
         }
     if isinstance(block, list):

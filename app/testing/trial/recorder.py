@@ -28,7 +28,7 @@ class Place(NamedTuple):
 
 @dataclass
 class Call:
-    kind: Literal["request", "statement", "engine", "python", "metro"]
+    kind: Literal["request", "statement", "engine", "python", "metro", "server"]
     target: str
     body: Any = None
     headers: dict[str, str] = field(default_factory=dict)

@@ -46,6 +46,7 @@ export function useStatus() {
     "dead-letters": isCounted ? flow["dead-letters"] : null,
     rates: data.unreachable.length ? unknown(flow).rates : flow.rates,
   }));
+  const sources = data.sources.map((one) => (isStale ? { ...one, state: "unknown", written: null, refused: null, rate: null } : one));
   const letters = isCounted ? sum([data["dead-letters-with-no-flow"], ...flows.map((flow) => flow["dead-letters"])]) : null;
-  return { ...data, me: me.data, alarm, isStale, isLoggedOut, flows, letters, canAct: data.role === "operator", canRead: data.role !== "monitor" };
+  return { ...data, me: me.data, alarm, isStale, isLoggedOut, flows, sources, letters, canAct: data.role === "operator", canRead: data.role !== "monitor" };
 }

@@ -7,6 +7,7 @@ import { Empty, Heading, Loaded } from "../parts.js";
 import { link } from "../place.js";
 import { Graph, layout } from "../vendor/dagre.js";
 import { SERVICE_TONES } from "./services.js";
+import { SOURCE_TONES } from "./sources.js";
 import { toneOf } from "./stations.js";
 
 const LONGEST_NAME = 28;
@@ -40,12 +41,17 @@ function ofFlow(flow) {
 }
 
 /** How a node is doing. What is not known now has no tone. */
-function newsOf({ kind, name, connection }, { flows, lines, services }) {
+function newsOf({ kind, name, connection }, { flows, sources, lines, services }) {
   if (kind === "topic") return { lines: [], about: connection && `On ${connection}` };
   if (kind === "line") {
     const one = lines?.find(({ line }) => line === name);
     const text = one?.stuck ? `${number(one.stuck)} stuck` : `${number(one?.count)} parked · ${number(one?.waiting)} waiting`;
     return { tone: one && (one.stuck ? "bad" : "good"), lines: [text], href: link(path`metro/${name}`) };
+  }
+  if (kind === "source") {
+    const one = sources.find((source) => source.name === name);
+    const lines = one ? [one.state, `${number(one.rate)}/s · ${one.kind}`] : ["?"];
+    return { tone: SOURCE_TONES[one?.state], lines, about: [one?.description, one?.place, one?.reason].filter(Boolean).join("\n"), href: link("") };
   }
   if (kind === "service") {
     const one = services?.find((service) => service.name === name);
@@ -77,7 +83,7 @@ function Picture({ map, figures }) {
 export function DeploymentMap({ status }) {
   const live = useLive("map", () => get("map"));
   const known = ({ data, error }) => (data?.complete && !error && !status.isStale ? data.items : null);
-  const figures = { flows: status.flows, lines: known(useList("metro", {}, 1000)), services: known(useList("services", {}, 1000)) };
+  const figures = { flows: status.flows, sources: status.sources, lines: known(useList("metro", {}, 1000)), services: known(useList("services", {}, 1000)) };
   return html`<${Heading} title="Map" /><${Loaded} live=${live}>${(map) => map.nodes.length
     ? html`<${Picture} map=${map} figures=${figures} /><p class="muted small">Topics have round ends. One whose name comes from the message is not shown.</p>`
     : html`<${Empty} title="No flows yet" />`}<//>`;

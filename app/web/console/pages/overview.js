@@ -5,6 +5,7 @@ import { html } from "../html.js";
 import { useList } from "../live.js";
 import { Empty, Heading, Notice, Section } from "../parts.js";
 import { link } from "../place.js";
+import { sourceTable } from "./sources.js";
 import { flowLink, rates, stateOf, stations } from "./stations.js";
 import { troubles } from "./troubles.js";
 
@@ -47,6 +48,7 @@ export function Overview({ status }) {
       ${tile("Open dead letters", html`<a class=${status.letters ? "bad" : ""} href=${link("letters")}>${number(status.letters)}</a>`)}
       ${tile("Workers", number(status.isStale ? null : status.workers.length))}
     </section>
+    ${status.sources.length > 0 && html`<${Section} title="Sources">${sourceTable(status)}<//>`}
     <${Section} title="Flows">
       ${status.flows.length
         ? html`<div class="card">${status.flows.map(row)}</div>`

@@ -9,7 +9,7 @@ import { badge, Card, facts, Field, Heading, Loaded, Notice, Text } from "../par
 import { shownText } from "../payload.js";
 
 const TONES = { done: "good", handled: "good", failed: "bad", "in-doubt": "bad", unanswered: "warn", waiting: "warn", stopped: "warn" };
-const VERBS = { request: "Would call", statement: "Would run", engine: "Would tell the engine", python: "Would run", record: "Would write to", metro: "Would tell Metro" };
+const VERBS = { request: "Would call", statement: "Would run", engine: "Would tell the engine", python: "Would run", record: "Would write to", metro: "Would tell Metro", server: "Would send to" };
 
 /** What the API needs to find the message, and the message. */
 async function load(flow, { letter, run, partition, offset }) {

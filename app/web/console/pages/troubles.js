@@ -27,12 +27,14 @@ const BUTTONS = {
   paused: (flow) => html`<button onClick=${() => resume(flow)}>Resume…</button>`,
 };
 
+const factOf = ({ name, text, time }) => [name, time ? when(time) : html`<${Text} text=${text} most=${300} />`];
+
 function aboutFlow(notice, { flows, canAct, canRead }) {
   const buttons = canAct && BUTTONS[notice.kind]?.(flows.find(({ name }) => name === notice.flow), notice.record);
   return html`
     <h3>${flowLink(notice.flow)}${notice.text.slice(notice.flow.length)}${notice.since && ` for ${since(notice.since)}`}</h3>
     ${facts([
-      ...notice.facts.map(({ name, text, time }) => [name, time ? when(time) : html`<${Text} text=${text} most=${300} />`]),
+      ...notice.facts.map(factOf),
       ...(canRead ? recordFacts(notice) : []),
       ["Runs", canRead && notice.kind.startsWith("runs-") && html`<a href=${link("runs", { flow: notice.flow, state: notice.kind.slice(5) })}>Show them</a>`],
     ])}
@@ -42,4 +44,4 @@ function aboutFlow(notice, { flows, canAct, canRead }) {
 /** Those that need attention. What does not answer is left to the banner, which every page has. */
 export const troubles = (notices, status) => notices.filter(({ level, kind }) => level in TONES && kind !== "unanswered").map((notice) => html`
   <${Notice} tone=${TONES[notice.level]} key="${notice.kind} ${notice.flow ?? notice.text} ${notice.record?.partition}">
-    ${notice.flow ? aboutFlow(notice, status) : notice.text}<//>`);
+    ${notice.flow ? aboutFlow(notice, status) : notice.facts.length ? html`<h3>${notice.text}</h3>${facts(notice.facts.map(factOf))}` : notice.text}<//>`);

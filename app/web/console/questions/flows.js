@@ -34,6 +34,29 @@ export const resume = ({ name, lag }) => ask(() => ({
   act: async (fields) => switched(await act(path`flows/${name}/resume`, fields), name, `${name} is resumed.`),
 }));
 
+const WHILE_PAUSED = {
+  http: "Senders get 503, and must send again.",
+  files: "Files stay in their folder.",
+  mqtt: "The MQTT broker keeps the messages, up to its own limit. Beyond that they are lost.",
+  opcua: "Readings that the server keeps no history of are lost, and a record says so.",
+};
+
+export const pauseSource = ({ name, kind }) => ask(() => ({
+  title: `Pause ${name}?`,
+  content: html`<p>${WHILE_PAUSED[kind]}</p>${note()}`,
+  verb: "Pause",
+  doing: `Pausing ${name}`,
+  act: async (fields) => switched(await act(path`flows/${name}/pause`, fields), name, `${name} is paused.`),
+}));
+
+export const resumeSource = ({ name }) => ask(() => ({
+  title: `Resume ${name}?`,
+  content: note(),
+  verb: "Resume",
+  doing: `Resuming ${name}`,
+  act: async (fields) => switched(await act(path`flows/${name}/resume`, fields), name, `${name} is resumed.`),
+}));
+
 export const tryNow = ({ name }, { partition, offset }) => run(`Trying ${name} again`, async () => {
   const reply = await act(path`flows/${name}/retry`, { partition, offset });
   return ATTEMPTS[reply.outcome](reply["message-id"], reply);
