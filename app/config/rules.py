@@ -192,7 +192,8 @@ def unknown_server(config: Config, name: str, protocol: Protocol) -> str | None:
     if name not in config.servers:
         return f'there is no server "{name}" under servers. {suggest(name, config.servers)}'
     if (other := config.servers[name].protocol) != protocol:
-        return f"the server {name} at {config.servers[name].url} speaks {other}, and this needs one for {protocol}."
+        url = config.servers[name].url
+        return f"the server {name} at {url} speaks {other}, and this needs one for {protocol}."
     return None
 
 

@@ -17,6 +17,7 @@ ERROR_NOTICE = timedelta(hours=24)
 
 class SourceReport(NamedTuple):
     is_here: bool
+    is_open: bool
     trouble: str | None
     last_error: tuple[str, float] | None
     written: int
@@ -51,9 +52,9 @@ class SourceStatus:
         workers = sorted(at for at, one in reports.items() if one.is_here)
         trouble = next(filter(None, (one.trouble for one in parts)), None)
         reason = source.pause.reason or trouble
-        if not (reason or workers) and is_whole:
+        if is_whole and not (reason or any(one.is_open for one in parts)):
             is_played = isinstance(source, OwnedSource) and source.server.is_played
-            reason = "Its server is left out." if is_played else "No worker has taken it up yet."
+            reason = "Its server is left out." if is_played else "No worker has opened it yet."
         error = max(
             filter(None, (one.last_error for one in parts)), key=lambda e: e[1], default=None
         )
@@ -85,7 +86,13 @@ class SourceStatus:
     async def _local_reports(self, _: Asker, asked: None) -> dict[str, SourceReport]:
         return {
             name: SourceReport(
-                one.is_here, one.trouble, one.last_error, one.written, one.refused, one.rate
+                one.is_here,
+                one.is_open,
+                one.trouble,
+                one.last_error,
+                one.written,
+                one.refused,
+                one.rate,
             )
             for name, one in self.by_name.items()
         }

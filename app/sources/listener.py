@@ -75,7 +75,7 @@ class Listener:
                     trouble = f"cannot listen on {http.listen}: {error.strerror}"
                     condition.report(f"The source {self._hooks[0].name} {trouble}.")
                 for hook in self._hooks:
-                    hook.is_here, hook.trouble = True, trouble
+                    hook.is_here, hook.is_open, hook.trouble = True, not trouble, trouble
                 if trouble:
                     await asyncio.sleep(BIND_AGAIN_SECONDS)
 

@@ -35,7 +35,7 @@ class OwnedSource(Source):
             log.info("The source %s works again", self.name)
         if despite and despite != self.trouble:
             self.note_error(despite)
-        self.trouble = despite
+        self.is_open, self.trouble = True, despite
         self.server.note_reach(self.name, None)
 
     async def serve(self, lane: Lane, admin: Callable[[], Admin]) -> None:
@@ -68,7 +68,7 @@ class OwnedSource(Source):
                 pause = min(pause * 2, LONGEST_PAUSE_SECONDS) if is_again else FIRST_PAUSE_SECONDS
                 await asyncio.sleep(pause)
         finally:
-            self.trouble = None
+            self.is_open, self.trouble = False, None
             self.server.note_reach(self.name, None)
 
     async def _run_once(self, lane: Lane, admin: Callable[[], Admin]) -> str | None:

@@ -37,6 +37,8 @@ class Source:
         self.pause = Hold()
         #: Whether this worker listens for it, or has its partition.
         self.is_here = False
+        #: Whether it has reached its input since it came here, or was resumed.
+        self.is_open = False
         #: What keeps it from working now.
         self.trouble: str | None = None
         #: With its time, in seconds since 1970. It quotes no payload.

@@ -2,9 +2,10 @@
 
 from jvm_build import java_command
 
-from harness import kerberos, keycloak, programs, release
+from harness import doors, kerberos, keycloak, programs, release
 
 keycloak.distribution()
+doors.node_opcua()
 programs.from_conda("jaeger-all-in-one")
 java_command("SpringRetry")
 kerberos.client_with_kerberos()
