@@ -50,7 +50,9 @@ class CsvSettings(Section):
     """The decimal mark. Without it, a number such as 1,234 is refused."""
     date_format: Annotated[Text, AfterValidator(_date_format)] | None = None
     """Such as dd/MM/yyyy. Without it, a date such as 03/04/2027 is refused."""
+    totals: Annotated[Literal["skip", "keep"] | None, AnyCase] = None
+    """For a row that starts with a word such as Total. Without it, such a row is refused."""
 
     @property
     def layout(self) -> CsvLayout:
-        return CsvLayout(self.columns, self.encoding, self.decimal, self.date_format)
+        return CsvLayout(self.columns, self.encoding, self.decimal, self.date_format, self.totals)

@@ -13,12 +13,12 @@ ColumnType = Literal["text", "number", "date", "boolean"]
 
 _SIGNED = re.compile(r"\((.+)\)|[-\N{MINUS SIGN}] ?(.+)|(.+)-")
 _GROUPING = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
-#: By decimal mark. Thousands are grouped by threes, or as in India.
+#: By decimal mark. Thousands are grouped by threes or as in India, and then have no exponent.
 _NUMBERS = {
     mark: re.compile(
-        rf"\+?(?=[{mark}]?[0-9])"
-        rf"(?P<whole>[0-9]*|[1-9][0-9]{{0,2}}(?:[{other}{_GROUPING}][0-9]{{3}})+"
-        r"|[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}(?!,))"
+        rf"\+?(?=[{mark}]?[0-9])(?P<whole>[0-9]*|(?!.*[eE])(?:"
+        rf"[1-9][0-9]{{0,2}}(?P<gap>[{other}{_GROUPING}])[0-9]{{3}}(?:(?P=gap)[0-9]{{3}})*"
+        rf"|[1-9][0-9]?(?:[{other}][0-9]{{2}})+[{other}][0-9]{{3}}))"
         rf"(?:[{mark}](?P<fraction>[0-9]+))?(?P<exponent>[eE][-+]?[0-9]{{1,2}})?"
     )
     for mark, other in (".,", ",.")

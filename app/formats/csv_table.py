@@ -15,6 +15,8 @@ from metroline.formats.documents import write_json
 #: A spreadsheet runs a cell that starts with one of these.
 _FORMULA = ("=", "+", "-", "@", "\t", "\r", "\n")
 _MOST_DIGITS = 400
+#: A row that starts with one of these would have the sum of all payments paid once more.
+_TOTALS = {"total", "totals", "subtotal", "grand total", "sum", "summe", "gesamt", "razem", "suma"}
 
 
 class JsonRow(NamedTuple):
@@ -30,6 +32,7 @@ class CsvLayout(NamedTuple):
     encoding: str = "utf-8"
     decimal: str | None = None
     date_format: str | None = None
+    totals: str | None = None
 
     def read(self, file: io.BufferedReader) -> Iterator[JsonRow]:
         """Raises InvalidCsv for what is not the fault of one row."""
@@ -40,6 +43,11 @@ class CsvLayout(NamedTuple):
             if kind != "text"
         ]
         for line, cells, fault in CsvReader(file, names, self.encoding).even_with_faults():
+            label = next(filter(None, cells.values()), "")
+            if typed and label.lower().rstrip(":") in _TOTALS and self.totals != "keep":
+                if self.totals:
+                    continue
+                fault = InvalidCsv(line, "it looks like totals. Set `totals` to skip or to keep")
             row: dict[str, Any] = {name: cells[name] for name in names}
             try:
                 for name, read in typed:

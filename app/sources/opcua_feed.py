@@ -212,7 +212,7 @@ class Feed:
             yield contents
             values = await self._history(node, start, end)
             is_whole = bool(values)
-        if restart or not is_whole:
+        if restart or not is_whole or _time_of(values[-1]) < end:
             yield [_gap(node, start, max(start, end, restart or end))]
 
     async def _history(self, node: str, start: datetime, end: datetime) -> list[ua.DataValue]:

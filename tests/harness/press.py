@@ -2,8 +2,17 @@
 
 import asyncio
 import sys
+from dataclasses import replace
+from datetime import UTC, datetime
 
 from asyncua import Server, ua, uamethod
+from asyncua.common.callback import CallbackType
+
+
+def stamp(event, _):
+    """As a controller does. Without that, this server's history passes over a value."""
+    for one in event.request_params.NodesToWrite:
+        one.Value = replace(one.Value, SourceTimestamp=datetime.now(UTC))
 
 
 async def main(port):
@@ -23,6 +32,7 @@ async def main(port):
     doubled = uamethod(lambda _, number: ua.Variant(2 * number, ua.VariantType.UInt16))
     kinds = [ua.VariantType.UInt16]
     await press.add_method("ns=2;s=Press.Double", "2:Double", doubled, kinds, kinds)
+    server.subscribe_server_callback(CallbackType.PreWrite, stamp)
     async with server:
         await server.historize_node_data_change(server.get_node("ns=2;s=Press.Temperature"))
         await asyncio.Event().wait()
