@@ -31,7 +31,7 @@ servers: $(INSTALLED)
 	PYTHONPATH=tests:benchmarks $(BIN)/python -m harness.install
 
 slow: $(INSTALLED)
-	$(PYTEST) $(IN_PARALLEL) -m slow $(ARGS)
+	$(PYTEST) $(IN_PARALLEL) -m 'slow and not faults' $(ARGS)
 
 timed: $(INSTALLED)
 	$(PYTEST) -m timed $(ARGS)

@@ -37,7 +37,7 @@ COPY pyproject.toml README.md LICENSE NOTICE ./
 COPY app app
 COPY agents agents
 COPY tables tables
-RUN /opt/metroline/bin/pip install --no-cache-dir '.[postgresql,protobuf,tracing]' \
+RUN /opt/metroline/bin/pip install --no-cache-dir '.[alerts,email,mqtt,opcua,postgresql,protobuf,sftp,tracing]' \
  && mkdir -m 775 /data
 
 

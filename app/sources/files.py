@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import logging
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -31,6 +32,8 @@ log = logging.getLogger(__name__)
 
 ROWS_A_TRANSACTION = 10_000
 BYTES_A_TRANSACTION = 4 << 20
+#: For a file's copy and its rows as JSON, as a multiple of its size.
+ROOM_FACTOR = 4
 #: Before a file that could not be moved is tried again.
 RETRY_SECONDS = 10.0
 #: How long a file that was taken away half read can be put back, to go on where it was.
@@ -158,7 +161,12 @@ class Files(OwnedSource):
             cause, target = failure.discreet, self._failed
         try:
             if await system.info(path) != info:
-                return  # Its sender was not done, or has sent another. That settles anew.
+                if key:
+                    self.note_error(
+                        f"{name} has changed since it was read, and is read again as a new file. "
+                        "If its sender had only stalled, raise `settle` or use `ready`"
+                    )
+                return
             moved = await system.free_name(target, name)
             if cause:
                 text = f"{cause}.\n".encode(errors="backslashreplace")
@@ -184,7 +192,8 @@ class Files(OwnedSource):
     ) -> None:
         """Before its file. Left behind, it would have the next of that name read too early."""
         marker = self._marker(name, found)
-        others = (one for one in self._seen if one != name)
+        is_its_own, stem = marker == f"{name}{self._files.ready}", _stem(name)
+        others = () if is_its_own else (n for n in self._seen if n.startswith(stem) and n != name)
         if marker and not any(self._marker(one, found) == marker for one in others):
             with suppress(NoSuchFile):
                 await system.remove(f"{self.folder}/{marker}")
@@ -193,7 +202,7 @@ class Files(OwnedSource):
         self, system: FileSystem, writer: SourceWriter, name: str, info: FileInfo
     ) -> str | None:
         """Its name in the position. It is read from a copy, which cannot change meanwhile."""
-        with self._scratch() as copy, self._scratch() as rows:
+        with self._scratch(info) as copy, self._scratch(info) as rows:
             await system.download(path := f"{self.folder}/{name}", copy)
             if await system.info(path) != info:
                 raise NoSuchFile
@@ -213,10 +222,14 @@ class Files(OwnedSource):
         self.refused += file.bad_rows
         return key
 
-    def _scratch(self) -> Any:
+    def _scratch(self, info: FileInfo) -> Any:
+        """A full disk of ours must not send a good file to `failed`."""
+        folder, needed = self.config.data_dir, ROOM_FACTOR * info.size
         try:
-            self.config.data_dir.mkdir(parents=True, exist_ok=True)
-            return TemporaryFile(dir=self.config.data_dir)
+            folder.mkdir(parents=True, exist_ok=True)
+            if shutil.disk_usage(folder).free <= needed:
+                raise Failure(f"a file needs {needed >> 20:,} MB of room in data-dir")
+            return TemporaryFile(dir=folder)
         except OSError as error:
             raise Failure(f"cannot write to data-dir: {error.strerror}") from None
 

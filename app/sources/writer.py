@@ -48,10 +48,13 @@ class SourceWriter:
                     self._apply({key.removeprefix(self._prefix): record.value})
 
     async def commit(self, records: Records, moves: Mapping[str, bytes | None] = {}) -> None:
-        """A None removes its name. Raises NotWritten, EpochSpent or one of BROKER_ERRORS."""
+        """A None removes its name. Raises NotWritten or EpochSpent."""
         if records or moves:
             self._committing = asyncio.create_task(self._commit(records, moves))
-            await asyncio.shield(self._committing)
+            try:
+                await asyncio.shield(self._committing)
+            except BROKER_ERRORS as error:  # Or it could be taken for one of the source's server.
+                raise NotWritten(f"Kafka does not commit: {describe(error)}") from None
 
     async def _commit(self, records: Records, moves: Mapping[str, bytes | None]) -> None:
         (topic, partition), transactions = self._lane.topic_partition, self._transactions

@@ -229,3 +229,16 @@ def test_a_mail_that_is_sent_again_has_the_same_id_and_a_message_adds_no_header(
     assert last["Subject"].startswith("Żółw Bcc:") and smtp.recipients[-1] == ["ola@bank.test"]
     [attached] = last.iter_attachments()
     assert (attached.get_filename(), attached.get_content()) == ("ż.json", value.encode())
+
+
+@pytest.mark.slow
+def test_send_plays_a_source_whose_server_is_not_there(kafka, app):
+    replacing = {"files.example": "127.0.0.1:1"}
+    topic = kafka.topic(1, *example(app, "files.md", "sftp://", ["partner-lines"], replacing))
+    file = app.folder / app.write("a.txt", "one\ntwo\n")
+    sent = metroline("send", "-c", app.file(), "--source", "nightly", "--file", file)
+    assert sent.stdout == f"Sent 2 to {topic}.\n"
+    assert [(one.key, one.value) for one in kafka.read(topic)] == [
+        (b"a.txt", b"one"),
+        (b"a.txt", b"two"),
+    ]
