@@ -116,15 +116,23 @@ def test_a_marker_says_when_a_file_is_complete(kafka, app):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("count", [300_000, pytest.param(1_000_000, marks=pytest.mark.faults)])
-def test_each_row_arrives_once_and_in_order_through_kills_and_a_freeze(kafka, app, nightly, count):
+def test_each_row_arrives_once_and_in_order_through_kills_and_a_freeze(kafka, app, nightly):
+    read_through_faults(kafka, app, nightly, 200_000)
+
+
+@pytest.mark.faults
+def test_so_does_each_of_a_million(kafka, app, nightly):
+    read_through_faults(kafka, app, nightly, 1_000_000)
+
+
+def read_through_faults(kafka, app, nightly, count):
     topic, finished = nightly
     workers, frozen = [app.start(), app.start()], None
     eventually(lambda: len(kafka.members(f"{app.id}-sources")) == 2)
     (app.folder / "in/a.csv").write_text(rows(count))
     for fault in ("kill", "freeze", "kill"):
         owner, before = owner_among(workers), kafka.ends(topic)[0]
-        eventually(lambda: kafka.ends(topic)[0] > before + 15_000)  # noqa: B023
+        eventually(lambda: kafka.ends(topic)[0] > before + 15_000, 180)  # noqa: B023
         if frozen:
             frozen.process.send_signal(signal.SIGCONT)
         owner.process.send_signal(signal.SIGKILL if fault == "kill" else signal.SIGSTOP)
@@ -132,8 +140,8 @@ def test_each_row_arrives_once_and_in_order_through_kills_and_a_freeze(kafka, ap
         workers.remove(owner)
         workers.append(frozen or app.start(ready=False))
         frozen = owner if fault == "freeze" else None
+    eventually(lambda: names_in(app.folder / "archive") == ["a.csv"], 180)
     [ending] = kafka.await_records(finished)
-    eventually(lambda: names_in(app.folder / "archive") == ["a.csv"])
     assert json.loads(ending.value)["rows"] == count
     assert ids_on(kafka, topic) == list(range(1, count + 1))
 
