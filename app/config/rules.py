@@ -205,6 +205,8 @@ def _sources(config: Config) -> Iterator[Problem]:
             yield Problem(path, "is also the name of a flow. Rename one.", other=flows[name])
         if text := unknown_broker(config, source.broker):
             yield Problem((*path, "broker"), text)
+        if f"{config.id}-sources" in source.topics:
+            yield Problem(path, f"{config.id}-sources is for positions. Choose another topic.")
         if kind == "http":
             continue
         protocol: Protocol = "sftp" if kind == "files" else kind

@@ -43,7 +43,7 @@ def _server_url(text: str) -> str:
     try:
         url = URL(text.strip())
     except ValueError:
-        url = URL()
+        raise ValueError("its host or its port is not valid.") from None
     if url.scheme not in _SCHEMES or not url.host:
         raise ValueError(f"must start with one of {', '.join(f'{s}://' for s in _SCHEMES)}.")
     if url.password:
@@ -60,7 +60,7 @@ class ServerSettings(Limited, Secured):
     """By default, the user in the url."""
     password: SecretStr | None = None
     """That user's."""
-    allow_clear_password: bool = False
+    allow_unencrypted: bool = False
     """Send the password to another host, even if the connection is not encrypted."""
     host_key: Text | None = None
     """For SFTP: the server's public key, its SHA256: fingerprint, or a file with its keys."""
@@ -106,7 +106,7 @@ class ServerSettings(Limited, Secured):
         ):
             fix = "Use mqtts://" if scheme == "mqtt" else "Add cert-file and server-cert-file"
             raise ValueError(
-                f"the password would travel unprotected. {fix}, or `allow-clear-password: true` "
+                f"the password would travel unprotected. {fix}, or `allow-unencrypted: true` "
                 "if the network is trusted."
             )
         _ = self.pems, self.tls
@@ -147,4 +147,4 @@ class ServerSettings(Limited, Secured):
 
     @property
     def needs_encryption(self) -> bool:
-        return bool(self.password) and not (self.allow_clear_password or is_loopback(self.host))
+        return bool(self.password) and not (self.allow_unencrypted or is_loopback(self.host))

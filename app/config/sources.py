@@ -4,6 +4,7 @@ import re
 import ssl
 from datetime import timedelta
 from functools import cached_property
+from itertools import combinations, zip_longest
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -48,6 +49,29 @@ def _topic_filter(text: str) -> str:
     if any(re.search("[+#]", one) and one != "+" for one in (*levels, last.replace("#", "+"))):
         raise ValueError("must have + only as a whole level, and # only as the last.")
     return text
+
+
+def filters_overlap(one: str, other: str) -> bool:
+    """Whether some MQTT topic matches both. A topic is a filter that matches only itself."""
+    for pair in zip_longest(one.split("/"), other.split("/")):
+        if "#" in pair:
+            return True
+        if None in pair or ("+" not in pair and pair[0] != pair[1]):
+            return False
+    return True
+
+
+def _apart(filters: tuple[str, ...]) -> tuple[str, ...]:
+    for one, other in combinations(filters, 2):
+        if filters_overlap(one, other):
+            raise ValueError(f"a message can match both {one} and {other}, and would come twice.")
+    return filters
+
+
+def _no_login(header: str) -> str:
+    if header.lower() in ("authorization", "proxy-authorization", "cookie"):
+        raise ValueError("would put the sender's login on the topic. Remove it.")
+    return header
 
 
 def node_id(text: str) -> str:
@@ -101,7 +125,7 @@ class HttpSource(Section):
     """A signature that each request must have."""
     tls: HookTls | None = None
     """Serve HTTPS, and perhaps ask for a certificate."""
-    headers: Annotated[tuple[Text, ...], OneOrMore] = ()
+    headers: Annotated[tuple[Annotated[Text, AfterValidator(_no_login)], ...], OneOrMore] = ()
     """The request's headers that become attributes, beside Content-Type and the trace's."""
     max_body: Annotated[Size, Field(ge=1, le=32 << 20)] = 1_000_000
     """A larger request is refused."""
@@ -141,12 +165,7 @@ class FileSource(Section):
     """With `lines`: that of a file that has no byte order mark."""
 
     @model_validator(mode="after")
-    def _moves_files_away(self) -> Self:
-        if self.folder.rstrip("/") in (
-            self.done_folder.rstrip("/"),
-            self.failed_folder.rstrip("/"),
-        ):
-            raise ValueError("`done` and `failed` must be other folders than `folder`.")
+    def _matches_names(self) -> Self:
         if "/" in self.pattern:
             raise ValueError("its pattern is for names, and cannot have a /. Use `folder`.")
         return self
@@ -164,7 +183,10 @@ class MqttSource(Section):
     server: Text
     """One of `servers`."""
     topic: Annotated[
-        tuple[Annotated[Text, AfterValidator(_topic_filter)], ...], OneOrMore, Field(min_length=1)
+        tuple[Annotated[Text, AfterValidator(_topic_filter)], ...],
+        OneOrMore,
+        Field(min_length=1),
+        AfterValidator(_apart),
     ]
     """One or more filters, such as plant/+/reading."""
     client_id: Text | None = None

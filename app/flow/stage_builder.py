@@ -132,7 +132,9 @@ class StageBuilder:
         kinds = [key for key in block if key in STEPS]
         # `reject` is a step, and also an option of http.
         strays = _option_names(kinds[0]) if kinds else []
-        if unknown := [key for key in block if key not in known or key in strays]:
+        if unknown := [
+            key for key in block if key not in known or (key in strays and key not in BESIDE_STEPS)
+        ]:
             for key in unknown:
                 text = f"unknown step. {suggest(key, known)}"
                 if key in strays:

@@ -24,6 +24,8 @@ _MARKS = {
 #: How .xlsx and .ods, .xls, and a sheet that was saved as XML or as a web page start.
 _WORKBOOK = re.compile(rb"PK\x03\x04|\xd0\xcf\x11\xe0|(\xef\xbb\xbf)?\s*<(\?xml|html|!doc)", re.I)
 _SEPARATOR_LINE = re.compile(r'"?sep=([^"\r\n])"?[,;\s]*', re.IGNORECASE)
+#: DOS and some mainframes end a file with this.
+_END_OF_FILE = "\x1a"
 _UNDECODED = re.compile("[\udc80-\udcff]")
 #: Exports write ="007" so that a spreadsheet keeps the zeros.
 _KEPT_AS_TEXT = re.compile(r'="([^"]*)"')
@@ -35,6 +37,10 @@ class InvalidCsv(UndecodableValue):
     def __init__(self, line: int, cause: str) -> None:
         super().__init__(f"line {line}: {cause}")
         self.line, self.cause = line, cause
+
+
+class CutOff(InvalidCsv):
+    pass
 
 
 class Row(NamedTuple):
@@ -67,16 +73,16 @@ class CsvReader:
     def __iter__(self) -> Iterator[Row]:
         """Empty rows are left out, and so are the spaces around a cell. A line break is LF."""
         for line, cells, fault in self.even_with_faults():
-            if fault:
+            if fault and not isinstance(fault, CutOff):  # As in a table that was typed by hand.
                 raise fault
             yield Row(line, cells)
 
     def even_with_faults(self) -> Iterator[tuple[int, dict[str, str], InvalidCsv | None]]:
         """A row that is too wide does not keep the next from being read."""
         header, width = self._header, max(self._places.values()) + 1
-        rows = csv.reader(
-            self._lines, delimiter=header.separator, skipinitialspace=True, strict=True
-        )
+        latest = ""
+        lines = ((latest := one) for one in self._lines if one != _END_OF_FILE)
+        rows = csv.reader(lines, delimiter=header.separator, skipinitialspace=True, strict=True)
         line = header.last_line + 1
         try:
             for written in rows:
@@ -88,6 +94,8 @@ class CsvReader:
                         "the row has more cells than the header has names. Name each column, and "
                         f"put quotes around a cell that holds a {header.separator!r}",
                     )
+                if len(cells) < width and not latest.endswith("\n"):
+                    fault = CutOff(line, "the file ends in the middle of a row. Send all of it")
                 if any(cells):
                     cells += [""] * (width - len(cells))
                     yield line, {name: cells[at] for name, at in self._places.items()}, fault
@@ -107,7 +115,7 @@ def as_file(content: bytes) -> io.BufferedReader:
 def numbered_lines(file: io.BufferedReader, encoding: str) -> Iterator[tuple[int, str]]:
     """Of any text, without the blank ones and the line breaks. Raises InvalidCsv."""
     for number, line in enumerate(_lines(_as_text(file, encoding)), 1):
-        if not line.isspace():
+        if not (line.isspace() or line == _END_OF_FILE):
             yield number, line.removesuffix("\n")
 
 

@@ -1,5 +1,8 @@
 """From the configuration's blocks to sources, with every mistake placed at its line."""
 
+import os
+from collections.abc import Iterator
+
 from metroline.config.problems import Problem
 from metroline.config.project import Project
 from metroline.config.web import is_loopback
@@ -54,7 +57,28 @@ def build_sources(project: Project, servers: Servers) -> tuple[dict[str, Source]
                     source.server.prepare(project.folder_of(("servers", source.server.name)))
             except ValueError as error:
                 problems.append(Problem((*path, "server"), str(error)))
-    return sources, problems
+    return sources, [*problems, *_clashes(sources)]
+
+
+def _clashes(sources: dict[str, Source]) -> Iterator[Problem]:
+    """Two that take from one place would each get only some of it."""
+    firsts: dict[object, str] = {}
+    for name, source in sources.items():
+        path, server, mqtt = ("sources", name), source.settings.server, source.settings.mqtt
+        if isinstance(source, Files) and source.settings.files:
+            plain = os.path.normpath if server else os.path.realpath
+            folder, *targets = map(plain, (source.folder, source.done, source.failed))
+            if folder in targets:
+                yield Problem(path, "`done` and `failed` must be other folders than `folder`.")
+            place = (server, folder, source.settings.files.pattern.lower())
+            if (first := firsts.setdefault(place, name)) != name:
+                yield Problem(path, f"has the folder and the pattern of {first}. Change one.")
+        elif mqtt:
+            id = mqtt.client_id or f"{source.config.id}-{name}"
+            if (first := firsts.setdefault((server, id), name)) != name:
+                yield Problem(
+                    path, f"has the client-id of {first}. Each would throw the other off."
+                )
 
 
 async def look_at_folders(sources: dict[str, Source]) -> list[Finding]:

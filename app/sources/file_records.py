@@ -45,6 +45,7 @@ class FileRecords:
         self._bad_rows = source.settings.csv.bad_rows if source.settings.csv else None
         #: So far, by `record_of`.
         self.rows = self.bad_rows = 0
+        self.largest_row = LARGEST_ROW
 
     def entries(self, file: io.BufferedReader) -> Iterator[Entry]:
         """Raises a Failure that quotes nothing of the file."""
@@ -74,8 +75,8 @@ class FileRecords:
             return
         lines = (JsonRow(at, text.encode()) for at, text in numbered_lines(file, files.encoding))
         for row in csv.layout.read(file) if csv else lines:
-            if len(row.json) > LARGEST_ROW:
-                raise InvalidCsv(row.line, f"it is larger than the {LARGEST_ROW:,} bytes of a row")
+            if len(row.json) > (most := self.largest_row):
+                raise InvalidCsv(row.line, f"it is larger than the {most:,} bytes of a record")
             yield row
 
     def _headers_of(self, number: int, line: int) -> list[tuple[str, bytes]]:

@@ -16,13 +16,20 @@ from typing import IO, Any
 import msgspec
 
 from metroline.config.model import Config
-from metroline.connectors.servers.file_system import FileInfo, FileSystem, NoSuchFile
+from metroline.config.topic_settings import SIZE_LIMIT
+from metroline.connectors.servers.file_system import (
+    FileInfo,
+    FileSystem,
+    NoSuchFile,
+    NotAllowed,
+    cut_to,
+)
 from metroline.connectors.servers.session import Refused, WriteFile
 from metroline.core import clock
 from metroline.core.errors import Failure, UndecodableValue
 from metroline.core.threads import in_thread
 from metroline.formats.csv_rows import as_file
-from metroline.kafka.producer import RecordTooLarge
+from metroline.kafka.producer import NotWritten, RecordTooLarge
 from metroline.sources.file_records import FileRecords, spool, spooled
 from metroline.sources.owned import OwnedSource
 from metroline.sources.source import Arrival, Records
@@ -30,11 +37,13 @@ from metroline.sources.writer import SourceWriter
 
 log = logging.getLogger(__name__)
 
+#: For its key, its headers and its batch.
+RECORD_OVERHEAD = 512
 ROWS_A_TRANSACTION = 10_000
 BYTES_A_TRANSACTION = 4 << 20
 #: For a file's copy and its rows as JSON, as a multiple of its size.
 ROOM_FACTOR = 4
-#: Before a file that could not be moved is tried again.
+#: Before a file that could not be fetched or moved is tried again.
 RETRY_SECONDS = 10.0
 #: How long a file that was taken away half read can be put back, to go on where it was.
 UNFINISHED_SECONDS = 7 * 86_400
@@ -61,7 +70,7 @@ class Files(OwnedSource):
         super().__init__(name, config)
         assert self.settings.files
         self._files = files = self.settings.files
-        self.folder, self._done, self._failed = (
+        self.folder, self.done, self.failed = (
             path if files.server else str(folder.absolute() / path)
             for path in (files.folder, files.done_folder, files.failed_folder)
         )
@@ -76,6 +85,8 @@ class Files(OwnedSource):
         return f"{f'{files.server}:' if files.server else ''}{files.folder}/{files.pattern}"
 
     def play(self, arrival: Arrival) -> Records:
+        if arrival.name and not self._is_wanted(arrival.name):
+            raise Failure(f"it would not read a file of that name, by {self._files.pattern}")
         file = FileRecords(self, arrival.name or "played", secrets.token_hex(8))
         return [*map(file.record_of, file.entries(as_file(arrival.content))), *file.ending()]
 
@@ -86,8 +97,13 @@ class Files(OwnedSource):
                 found = await system.files_in(self.folder)
                 await self._forget_those_gone(writer, found)
                 for name in self._complete(found, writer):
-                    self.is_working(self._why_unwell(writer, found))
-                    await self._take(system, writer, name, found)
+                    if not self.trouble:  # Or this file may be why the last run has failed.
+                        self.is_working(self._why_unwell(writer, found))
+                    try:
+                        await self._take(system, writer, name, found)
+                    except NotWritten as refusal:
+                        refusal.add_context(name)
+                        raise
                 self.is_working(self._why_unwell(writer, found))
             await asyncio.sleep(self._files.every.total_seconds())
 
@@ -146,19 +162,25 @@ class Files(OwnedSource):
         """Both a.csv.ok and a.ok are that of a.csv."""
         if not (suffix := self._files.ready):
             return None
-        return next((one + suffix for one in (name, _stem(name)) if one + suffix in found), None)
+        forms = (suffix, suffix.lower(), suffix.upper())
+        markers = (one + form for one in (name, _stem(name)) for form in forms)
+        return next((one for one in markers if one in found), None)
 
     async def _take(
         self, system: FileSystem, writer: SourceWriter, name: str, found: dict[str, FileInfo]
     ) -> None:
         path, info = f"{self.folder}/{name}", found[name]
-        key, cause, target = None, None, self._done
+        key, cause, target = None, None, self.done
         try:
             key = await self._read(system, writer, name, info)
         except NoSuchFile:
             return
         except (UndecodableValue, Refused) as failure:
-            cause, target = failure.discreet, self._failed
+            is_begun = any(its == name for _, its, _ in _progresses(writer))
+            if isinstance(failure, Refused) and (is_begun or not isinstance(failure, NotAllowed)):
+                self._try_later(name, info, failure)  # The fault may pass, or not be the file's.
+                return
+            cause, target = failure.discreet, self.failed
         try:
             if await system.info(path) != info:
                 if key:
@@ -170,13 +192,12 @@ class Files(OwnedSource):
             moved = await system.free_name(target, name)
             if cause:
                 text = f"{cause}.\n".encode(errors="backslashreplace")
-                note = f"{moved.rpartition('/')[2][:240]}.error.txt"
+                note = f"{cut_to(moved.rpartition('/')[2], 240)}.error.txt"
                 await system.perform(WriteFile(target, note, text, replace=True))
             await self._remove_marker(system, name, found)
             await system.rename(path, moved)
         except Refused as refusal:
-            self._unmoved[name] = refusal.discreet
-            self._seen[name] = (info, clock.monotonic() + RETRY_SECONDS)
+            self._try_later(name, info, refusal)
             return
         del found[name]
         self._seen.pop(name, None)
@@ -187,12 +208,16 @@ class Files(OwnedSource):
         elif key:
             await writer.commit([], {key: None})
 
+    def _try_later(self, name: str, info: FileInfo, refusal: Refused) -> None:
+        self._unmoved[name] = refusal.discreet
+        self._seen[name] = (info, clock.monotonic() + RETRY_SECONDS)
+
     async def _remove_marker(
         self, system: FileSystem, name: str, found: dict[str, FileInfo]
     ) -> None:
         """Before its file. Left behind, it would have the next of that name read too early."""
         marker = self._marker(name, found)
-        is_its_own, stem = marker == f"{name}{self._files.ready}", _stem(name)
+        is_its_own, stem = (marker or "")[: -len(self._files.ready or "")] == name, _stem(name)
         others = () if is_its_own else (n for n in self._seen if n.startswith(stem) and n != name)
         if marker and not any(self._marker(one, found) == marker for one in others):
             with suppress(NoSuchFile):
@@ -215,7 +240,9 @@ class Files(OwnedSource):
             if progress.is_finished:
                 return key
             copy.seek(0)
-            file = FileRecords(self, name, progress.id)
+            file, topic = FileRecords(self, name, progress.id), self.settings.to
+            if most := (await writer.admin.setting(SIZE_LIMIT, [topic])).get(topic):
+                file.largest_row = min(file.largest_row, int(most) - RECORD_OVERHEAD)
             await spool(file.entries(copy), rows)
             await self._write(writer, file, rows, key, progress)
         log.info("%s has read %s: %d records", self.name, name, file.rows)
@@ -245,6 +272,8 @@ class Files(OwnedSource):
             if len(records) >= ROWS_A_TRANSACTION or size >= BYTES_A_TRANSACTION:
                 await writer.commit(records, {key: msgspec.json.encode(progress)})
                 records, size = [], 0
+                if not self._unmoved:
+                    self.is_working()
             records += made[sum(one.line <= written_up_to for one in entries) :]
             size, progress.line = size + packed, entries[-1].line
         progress.is_finished = True

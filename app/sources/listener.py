@@ -6,6 +6,7 @@ from typing import Any
 
 from aiohttp import web
 
+from metroline.core import logs
 from metroline.core.health import Health
 from metroline.sources.webhook import CONFIRM_SECONDS, STALL_SECONDS, Refusal, Webhook
 
@@ -59,7 +60,8 @@ class Listener:
         self._running: tuple[asyncio.Server, _Server] | None = None
 
     async def open(self, health: Health) -> None:
-        """The processes of one worker share the port."""
+        """Only the processes of one worker share a port. Another program would take requests."""
+        is_shared = logs.process is not None
         http, server = self._hooks[0].http, _Server(self._hooks)
         secured: dict[str, Any] = {}
         if http.tls:
@@ -68,7 +70,7 @@ class Listener:
             while not self._running:
                 try:
                     listening = await asyncio.get_running_loop().create_server(
-                        server, *http.address, reuse_port=True, backlog=1024, **secured
+                        server, *http.address, reuse_port=is_shared, backlog=1024, **secured
                     )
                     self._running, trouble = (listening, server), None
                 except OSError as error:

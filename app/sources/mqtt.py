@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from metroline.config.sources import filters_overlap
 from metroline.connectors.servers.session import ServerUnavailable
 from metroline.core.errors import Failure
 from metroline.kafka.records import Outgoing
@@ -28,8 +29,10 @@ class MqttSubscription(OwnedSource):
         return f"{self.settings.server}:{', '.join(self.settings.mqtt.topic)}"
 
     def play(self, arrival: Arrival) -> Records:
-        if not arrival.name:
-            raise Failure("it needs the MQTT topic, as its name")
+        assert self.settings.mqtt
+        filters = self.settings.mqtt.topic
+        if not (arrival.name and any(filters_overlap(one, arrival.name) for one in filters)):
+            raise Failure(f"its name must be an MQTT topic that matches {' or '.join(filters)}")
         return [self._record(arrival.name, arrival.content)]
 
     def _record(self, topic: str, payload: bytes) -> tuple[str, Outgoing]:

@@ -78,6 +78,7 @@ class Feed:
         self._has_news, self._heard_at = asyncio.Event(), clock.monotonic()
         self._failure: Failure | None = None
         self._started: datetime | None = None
+        self._sequence_number = 0
 
     @property
     def trouble(self) -> str | None:
@@ -88,6 +89,10 @@ class Feed:
 
     def datachange_notification(self, node: Node, val: Any, data: DataChangeNotif) -> None:
         self._heard_at, item = clock.monotonic(), data.monitored_item
+        number = self._subscription.last_sequence_number or 0
+        if number > self._sequence_number + 1:  # The library drops a report that it cannot parse.
+            self._failure = Failure("a report of the server was lost")
+        self._sequence_number = number
         if len(self._waiting) >= MOST_WAITING:
             self._failure = Failure("readings come faster than Kafka takes them")
         elif item.ClientHandle != _CLOCK and not self._failure:
@@ -102,7 +107,7 @@ class Feed:
         """Records, with the marks that they move. It ends only by raising."""
         client, every = self._session.client, self._settings.every.total_seconds() * 1000
         self._started = await client.get_node("i=2257").read_value()
-        subscription = await client.create_subscription(every, self)
+        self._subscription = subscription = await client.create_subscription(every, self)
         await subscription.create_monitored_items([self._item(_CLOCK, client.get_node("i=2258"))])
         self._heard_at, retry_at = clock.monotonic(), 0.0
         while True:

@@ -135,6 +135,7 @@ async def _play(simulator: Simulator, document: Document, path: KeyPath, case: C
 def stray_stubs(simulator: Simulator, path: KeyPath, stubs: Stubs) -> Iterator[Problem]:
     """Those of `http` would answer for a misspelt service, and the case could pass."""
     systems = {kind: getattr(simulator.resources, kind) for kind in KINDS}
+    systems["servers"] = {**systems["servers"], "disk": None}
     for kind, known in {**systems, "lines": simulator.config.metro.lines}.items():
         given = getattr(stubs, kind, None)
         for name in given.keys() - known.keys() if isinstance(given, dict) else ():

@@ -88,10 +88,19 @@ class Mosquitto(_Server):
     def url(self):
         return f"mqtt://127.0.0.1:{self.port}"
 
-    def publish(self, topic, values):
+    def publish(self, topic, values, *options):
         """Returns once the broker has acknowledged each."""
         for at in range(0, len(values), 20_000):  # The program's packet ids would wrap around.
-            command = ["mosquitto_pub", "-h", "127.0.0.1", "-p", str(self.port), "-q", "1"]
+            command = [
+                "mosquitto_pub",
+                "-h",
+                "127.0.0.1",
+                "-p",
+                str(self.port),
+                "-q",
+                "1",
+                *options,
+            ]
             lines = "\n".join(map(str, values[at : at + 20_000])) + "\n"
             subprocess.run(
                 [*command, "-t", topic, "-l"], input=lines, text=True, check=True, timeout=120

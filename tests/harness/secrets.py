@@ -76,7 +76,10 @@ class Planted:
         hook["hmac"] = {"header": "X-Signature", "secret": self._new()}
         hook["tls"] = {"cert-file": "web.pem", "key-password": self._new()}
         mail = {"url": "smtp://u@127.0.0.1:1", "password": self._new(), "key-password": self._new()}
-        self.doors = {"sources": {"hook": {"http": hook, "to": "calls"}}, "servers": {"mail": mail}}
+        self.doors = {
+            "sources": {"hook": {"http": hook, "to": "calls", "broker": "main"}},
+            "servers": {"mail": mail},
+        }
         self.alerts = [{"to": self._new()}]
         self.registry = self._remote("basic")
 

@@ -6,6 +6,7 @@ import signal
 import time
 from contextlib import closing
 
+import psutil
 import pytest
 from aiohttp import web
 
@@ -101,8 +102,8 @@ def test_a_file_is_not_read_while_it_grows_or_is_paused_nor_again_if_it_stays(ka
 
 
 @pytest.mark.slow
-def test_a_marker_says_when_a_file_is_complete(kafka, app):
-    topic, inbox = kafka.topic(), app.folder / "in"
+def test_a_marker_says_when_a_file_is_complete_and_a_large_line_fails_only_its_file(kafka, app):
+    topic, inbox = kafka.topic(settings={"max.message.bytes": "2000"}), app.folder / "in"
     files = {"folder": "in", "ready": ".ok", "lines": True, "every": "100ms"}
     worker = app.with_tables().start(sources={"lines": {"files": files, "to": topic}})
     assert "No such file" in await_state(worker, "failing")["reason"]
@@ -110,7 +111,10 @@ def test_a_marker_says_when_a_file_is_complete(kafka, app):
     (inbox / "a.txt").write_bytes(b"\xef\xbb\xbfone\r\n\r\ntwo")
     await_state(worker, "running")
     never(lambda: kafka.read(topic), 1)
-    (inbox / "a.ok").touch()
+    (large := inbox / f"{'ż' * 123}.txt").write_text("small\n" + "x" * 8000)
+    large.with_suffix(".ok").touch()
+    eventually(lambda: len(names_in(inbox / "failed")) == 2)
+    (inbox / "a.OK").touch()
     assert [one.value for one in kafka.await_records(topic, 2)] == [b"one", b"two"]
     eventually(lambda: (names_in(inbox), names_in(inbox / "done")) == ([], ["a.txt"]))
 
@@ -221,7 +225,7 @@ def test_a_mail_that_is_sent_again_has_the_same_id_and_a_message_adds_no_header(
     }
     app.config["consumers"] = {"flow": {"topic": topic, "steps": [{"email": step}]}}
     with closing(Smtp().start()) as smtp:
-        smtp.reply = "451 try later"
+        smtp.reply = "530 log in first"
         worker = app.with_tables().start(servers={"mail": {"url": f"smtp://127.0.0.1:{smtp.port}"}})
         subject = "Żółw\r\nBcc: b@x.test =?utf-8?q?=0D=0ABcc:_c@x.test?="
         kafka.send(
@@ -250,3 +254,22 @@ def test_send_plays_a_source_whose_server_is_not_there(kafka, app):
         (b"a.txt", b"one"),
         (b"a.txt", b"two"),
     ]
+
+
+@pytest.mark.slow
+def test_an_sftp_server_that_hangs_is_noticed(kafka, app, sshd):
+    (app.folder / "in").mkdir()
+    files = {"server": "partner", "folder": str(app.folder / "in"), "every": "100ms"}
+    app.with_tables().config["sources"] = {"drop": {"files": files, "to": kafka.topic()}}
+    worker = app.start(servers={"partner": sshd.settings | {"timeout": "2s"}})
+    await_state(worker, "running")
+    # Only the subsystem, so SSH's own keep-alives are still answered.
+    subsystem = psutil.Process(sshd.child.process.pid).children(recursive=True)
+    subsystem = max(subsystem, key=lambda one: (len(one.parents()), one.create_time()))
+    subsystem.suspend()
+    try:
+        error = eventually(lambda: source_of(worker)["last-error"])
+        assert error["message"] == "partner: it does not answer in time"
+        await_state(worker, "running")
+    finally:
+        subsystem.kill()

@@ -232,3 +232,21 @@ def test_what_was_missed_comes_from_the_history_or_is_a_gap(kafka, app, press):
     eventually(lambda: "Press.Late" in (source_of(worker)["reason"] or ""))
     heat(press, 60)
     await_values(kafka, readings, *so_far, 60)
+
+
+def test_an_odd_property_or_a_large_message_holds_up_no_other(kafka, app, mosquitto):
+    mosquitto.close()
+    mosquitto.more = "max_packet_size 5000\n"
+    topic, orders = subscribed(app, mosquitto.start()), kafka.family()
+    steps = [{"mqtt": {"server": "plant", "topic": "plant/8/reading"}}]
+    worker = app.start(consumers={"flow": {"topic": orders, "steps": steps}})
+    await_state(worker, "running")
+    odd = ["-V", "5", "-D", "publish", "user-property", "k", "\ufeffv"]
+    mosquitto.publish("plant/7/reading", ["odd"], *odd)
+    kafka.send(orders, *"abcd", "x" * 9000, *"efgh")
+    assert "over 5,000 bytes" in worker.await_letters(1)[0]["error"]["message"]
+    assert sorted(one.value.decode() for one in kafka.await_records(topic, 9)) == [
+        *"abcdefgh",
+        "odd",
+    ]
+    assert not kafka.read(f"{orders}-retry-0")

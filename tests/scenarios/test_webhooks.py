@@ -130,7 +130,7 @@ def test_a_repeat_with_the_same_key_runs_a_durable_flow_once(kafka, app, endpoin
 
 
 @pytest.mark.slow
-def test_only_a_sender_with_a_certificate_gets_in(kafka, app):
+def test_it_shares_its_port_with_no_program_and_lets_in_only_a_known_certificate(kafka, app):
     ours, other = trustme.CA(), trustme.CA()
     files = {"ca": ours.cert_pem}
     for name, issuer in (("server", ours), ("good", ours), ("bad", other)):
@@ -138,7 +138,10 @@ def test_only_a_sender_with_a_certificate_gets_in(kafka, app):
     for name, pem in files.items():
         pem.write_to_path(app.folder / name)
     topic, url = plain(app, tls={"cert-file": "server", "ca-file": "ca"})
-    app.start()
+    with socket.create_server(("127.0.0.1", int(url.rpartition(":")[2])), reuse_port=True):
+        worker = app.start(ready=False)
+        eventually(lambda: "cannot listen" in worker.reasons)
+    worker.await_ready()
     url, trust = url.replace("http", "https"), str(app.folder / "ca")
     assert post(url, verify=trust, cert=str(app.folder / "good")).status_code == 202
     for certificate in (None, str(app.folder / "bad")):

@@ -107,6 +107,14 @@ def test_a_row_that_is_too_wide_is_one_bad_row():
     assert [(row.line, bool(row.fault)) for row in rows] == [(2, True), (3, False)]
 
 
+def test_a_file_that_is_cut_off_in_a_row_is_told_from_one_that_leaves_out_empty_cells():
+    def faults(content):
+        return [bool(row.fault) for row in layout(["a", "b"]).read(as_file(content))]
+
+    assert faults(b"a,b,c\n1,2\n3,12") == [False, True]
+    assert faults(b"a,b,c\n1,2\n3,12\n\x1a") == faults(b"a,b\n1,2\n3,12") == [False, False]
+
+
 def test_a_row_of_totals_is_not_taken_for_data_unasked():
     def faults(**settings):
         rows = layout({"a": "text", "n": "number"}, **settings).read(as_file(b"a,n\nx,1\nTotal:,1"))

@@ -42,6 +42,15 @@ def step(text):
         ("servers: {m: {url: 'smtp://a.example', host-key: k}}", "only for sftp://"),
         (step("write-file: {folder: '{{ key }}', name: a}"), "cannot be a template"),
         (step("write-file: {folder: out, name: ../a}"), "or hold a folder"),
+        ("sources: {s: {files: {folder: in, done: ./in}, to: t}}", "other folders"),
+        (
+            "sources: {a: {files: {folder: a}, to: t}, b: {files: {folder: a/}, to: t}}",
+            "pattern of a",
+        ),
+        ("sources: {s: {files: {folder: in}, to: test-sources}}", "is for positions"),
+        (MQTT + "sources: {s: {mqtt: {server: m, topic: ['a/#', +/b]}, to: t}}", "come twice"),
+        (MQTT + step("mqtt: {server: m, topic: 'a/+/{{ key }}'}"), "only for subscribing"),
+        ("sources: {s: {http: {listen: 'localhost:1', headers: Cookie}, to: t}}", "sender's login"),
         (step("respond: {status: 99}"), "from 200 to 599"),
     ],
 )
@@ -87,9 +96,12 @@ consumers:
       - respond: {json: {heat: "{{ vars.press.heat }}"}}
   done:
     topic: end
+    durable: true
     steps:
-      - write-file: {folder: out, name: "{{ json.file }}", csv: {columns: [rows], rows: "[json]"}}
-      - email: {server: mail, to: a@b.example, subject: Done, text: "{{ json.rows }}", attach: a}
+      - name: file
+        write-file: {folder: out, name: "{{ json.file }}", csv: {columns: [rows], rows: "[json]"}}
+      - name: mail
+        email: {server: mail, to: a@b.example, subject: Done, text: "{{ json.rows }}", attach: a}
 """
 
 

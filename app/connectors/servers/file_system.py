@@ -3,12 +3,21 @@
 import io
 import secrets
 from abc import ABC, abstractmethod
+from collections import defaultdict, deque
+from contextlib import suppress
 from typing import IO, NamedTuple
 
 from metroline.connectors.servers.session import Refused, RefusedForGood, Session, WriteFile
 
+#: By folder, the uploads that were cut off. They outlive their connection.
+_leftovers: defaultdict[str, deque[str]] = defaultdict(lambda: deque(maxlen=100))
+
 
 class NoSuchFile(Refused):
+    pass
+
+
+class NotAllowed(Refused):
     pass
 
 
@@ -16,6 +25,10 @@ class FileInfo(NamedTuple):
     size: int
     #: Only ever compared with itself, as the clock that it comes from may be any.
     changed: int
+
+
+def cut_to(name: str, most_bytes: int) -> str:
+    return name.encode(errors="surrogateescape")[:most_bytes].decode(errors="ignore")
 
 
 class FileSystem(Session, ABC):
@@ -50,7 +63,7 @@ class FileSystem(Session, ABC):
         if not await self.info(path := f"{folder}/{name}"):
             return path
         stem, dot, suffix = name.rpartition(".") if "." in name else (name, "", "")
-        return f"{folder}/{stem[:100]}-{secrets.token_hex(4)}{dot}{suffix}"
+        return f"{folder}/{cut_to(stem, 200)}-{secrets.token_hex(4)}{dot}{suffix}"
 
     async def perform(self, request: WriteFile) -> None:
         """The file appears whole or not at all. A repeat that finds it there changes nothing."""
@@ -66,11 +79,18 @@ class FileSystem(Session, ABC):
                 "`replace: true`"
             )
         await self.make_folder(request.folder)
+        await self._remove_leftovers(request.folder)
         unfinished = f"{request.folder}/.{secrets.token_hex(8)}.part"
         try:
             await self.upload(unfinished, content)
             await self.rename(unfinished, path, request.replace)
-        except Refused:
-            if await self.info(unfinished):
-                await self.remove(unfinished)
+        except BaseException as error:
+            _leftovers[request.folder].append(unfinished)
+            if isinstance(error, Refused):
+                await self._remove_leftovers(request.folder)
             raise
+
+    async def _remove_leftovers(self, folder: str) -> None:
+        while _leftovers[folder]:
+            with suppress(Refused):  # It was never made, or stays as a hidden file.
+                await self.remove(_leftovers[folder].pop())

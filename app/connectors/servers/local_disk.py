@@ -3,13 +3,14 @@
 import asyncio
 import errno
 import os
+import secrets
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, TypeVar
 
-from metroline.connectors.servers.file_system import FileInfo, FileSystem, NoSuchFile
+from metroline.connectors.servers.file_system import FileInfo, FileSystem, NoSuchFile, NotAllowed
 from metroline.connectors.servers.session import Refused
 from metroline.core.threads import Threads
 
@@ -22,7 +23,7 @@ async def _do(what: str, job: Callable[[], T]) -> T:
     try:
         return await asyncio.wrap_future(_threads.submit(job))
     except OSError as error:
-        kind = NoSuchFile if isinstance(error, FileNotFoundError) else Refused
+        kind = {errno.ENOENT: NoSuchFile, errno.EACCES: NotAllowed}.get(error.errno or 0, Refused)
         raise kind(f"cannot {what}: {error.strerror}") from None
 
 
@@ -82,19 +83,31 @@ def _move(old: Path, new: Path, replace: bool) -> None:
         old.replace(new)
     else:
         try:
-            os.link(old, new)  # Unlike a rename, this never overwrites what another has written.
+            _link_or_copy(old, new)
+            old.unlink()
         except OSError as error:
-            if error.errno in (errno.EEXIST, errno.ENOENT):
-                raise
-            shutil.move(old, new)  # It is another disk, or one that has no links.
-        else:
-            try:
-                old.unlink()
-            except PermissionError:
-                new.unlink()  # Or each further try would leave another copy.
-                raise
+            if error.errno not in (errno.EEXIST, errno.ENOENT):
+                new.unlink(missing_ok=True)  # Or each further try would leave another copy.
+            raise
     folder = os.open(new.parent, os.O_RDONLY)
     try:
         os.fsync(folder)
     finally:
         os.close(folder)
+
+
+def _link_or_copy(old: Path, new: Path) -> None:
+    try:
+        os.link(old, new)  # Unlike a rename, this never overwrites what another has written.
+    except OSError as error:
+        if error.errno in (errno.EEXIST, errno.ENOENT):
+            raise
+        # It is another disk, or one that has no links. The copy too must appear whole.
+        copy = new.with_name(f".{secrets.token_hex(8)}.part")
+        try:
+            shutil.copy2(old, copy)
+            with copy.open("rb") as written:
+                os.fsync(written.fileno())
+            copy.rename(new)
+        finally:
+            copy.unlink(missing_ok=True)

@@ -10,18 +10,45 @@ from typing import Any, Literal
 from paho.mqtt import client as paho
 from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.packettypes import PacketTypes
-from paho.mqtt.properties import Properties
+from paho.mqtt.properties import Properties, VariableByteIntegers
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from metroline.config.servers import ServerSettings
-from metroline.connectors.servers.session import PublishMqtt, Refused, ServerDown, Session
+from metroline.connectors.servers.session import (
+    PublishMqtt,
+    Refused,
+    RefusedForGood,
+    ServerDown,
+    Session,
+)
 from metroline.core.threads import in_thread
 
 KEEP_ALIVE_SECONDS = 15
 #: How many messages the broker may send that are not acknowledged yet.
 WINDOW = 10_000
 PACKETS_A_TURN = 200
+_LARGEST_PACKET = 268_435_455
+#: Of a PUBLISH, beside its topic and payload, at most.
+_PACKET_OVERHEAD = 10
 _NEVER_EXPIRES = 0xFFFFFFFF
+
+
+_unpack_strictly: Any = Properties.unpack
+
+
+def _unpack(properties: Any, buffer: bytes) -> Any:
+    """The library hangs up on a message whose property it dislikes, such as a text with a byte
+    order mark. The broker would send it again for ever, so such properties are passed over.
+    """
+    try:
+        return _unpack_strictly(properties, buffer)
+    except Exception:  # It has several kinds for that, with no common base.
+        if properties.packetType != PacketTypes.PUBLISH:
+            raise
+        return properties, sum(VariableByteIntegers.decode(buffer))  # type: ignore[no-untyped-call]
+
+
+Properties.unpack = _unpack  # type: ignore[method-assign, assignment]
 
 
 class Mqtt(Session):
@@ -54,6 +81,8 @@ class Mqtt(Session):
         self._socket: int | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._packets = 0
+        #: What the broker says that it takes. It hangs up on all of us for one that is beyond that.
+        self._largest_packet, self._window = _LARGEST_PACKET, asyncio.Semaphore(WINDOW)
 
         def deliver(_client: object, _data: object, message: paho.MQTTMessage) -> None:
             self._packets += 1
@@ -80,7 +109,16 @@ class Mqtt(Session):
             not self._is_kept if self._is_v5 else paho.MQTT_CLEAN_START_FIRST_ONLY
         )
         address = (settings.host, settings.port, KEEP_ALIVE_SECONDS)
-        await in_thread(lambda: client.connect(*address, clean_start=clean, properties=properties))
+
+        def connect() -> None:
+            client.connect(*address, clean_start=clean, properties=properties)
+            if self.ended.done() and (late := client.socket()):
+                late.close()
+
+        # With this callback the library leaves writing to us. So a thread that connects after its
+        # caller has given up sends nothing, and cannot take the session from its next owner.
+        client.on_socket_register_write = lambda *_: None
+        await in_thread(connect)
         if not (connected := client.socket()):
             raise ConnectionError(0, "it has hung up")
         self._socket = connected.fileno()
@@ -123,9 +161,11 @@ class Mqtt(Session):
         self._client.loop_misc()
         self._write()
 
-    def _on_connect(self, _c: object, _d: object, flags: Any, answer: Any, _p: object) -> None:
+    def _on_connect(self, _c: object, _d: object, flags: Any, answer: Any, told: object) -> None:
         self.has_resumed = flags.session_present
-        self._on_answer(_c, _d, 0, answer, _p)
+        self._largest_packet = getattr(told, "MaximumPacketSize", _LARGEST_PACKET)
+        self._window = asyncio.Semaphore(getattr(told, "ReceiveMaximum", WINDOW))
+        self._on_answer(_c, _d, 0, answer, told)
 
     def _on_answer(self, _c: object, _d: object, id: int, answer: Any, _p: object) -> None:
         if (awaited := self._awaited.get(id)) and not awaited.done():
@@ -146,8 +186,13 @@ class Mqtt(Session):
         return awaited.result()
 
     async def perform(self, request: PublishMqtt) -> None:
-        sent = self._client.publish(request.topic, request.payload, 1, request.retain)
-        if (answer := await self._answer_to(sent.mid)).is_failure:
+        size = len(request.topic.encode()) + len(request.payload) + _PACKET_OVERHEAD
+        if size > self._largest_packet:
+            raise RefusedForGood(f"it takes no message of over {self._largest_packet:,} bytes")
+        async with self._window:
+            sent = self._client.publish(request.topic, request.payload, 1, request.retain)
+            answer = await self._answer_to(sent.mid)
+        if answer.is_failure:
             raise Refused(f"it refuses the message: {answer}")
 
     async def subscribe(self, filters: Collection[str], former: Collection[str]) -> None:
@@ -186,6 +231,7 @@ class Mqtt(Session):
         if self._socket is not None:
             connected = self._client.socket()
             self._client.disconnect()
+            self._client.loop_write()
             self._detach()
             if connected:
                 connected.close()

@@ -156,18 +156,21 @@ class Opcua(Session):
             as_variant(
                 value,
                 await data_type_to_variant_type(self.client.get_node(one.DataType)),
-                f"the argument {one.Name}",
+                f"the argument {one.Name or number}",
             )
-            for one, value in zip(declared, values, strict=True)
+            for number, (one, value) in enumerate(zip(declared, values, strict=True), 1)
         ]
 
     async def close(self) -> None:
         was_opened, self._was_opened = self._was_opened, False
+        transport = getattr(self.client.uaclient.protocol, "transport", None)
         try:
             if was_opened:
                 await self.client.disconnect()
         finally:
             self.client.disconnect_socket()
+            if transport:  # The library leaves it open if the server has frozen.
+                transport.abort()
 
 
 SESSION = Opcua

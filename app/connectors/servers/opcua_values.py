@@ -39,8 +39,10 @@ def as_json(value: Any, kind: ua.VariantType | None = None) -> Any:
         case float() if kind == _Type.Float:  # 0.1 is to stay 0.1, and not gain digits.
             shorter = (float(f"{value:.{digits}g}") for digits in range(1, 10))
             return next((one for one in shorter if _single(one) == _single(value)), value)
-        case None | bool() | float() | str():
+        case None | bool() | float():
             return value
+        case str():  # Controllers send Latin-1, where the standard asks for UTF-8.
+            return value.encode(errors="surrogateescape").decode(errors="backslashreplace")
         case int():
             return int(value)
         case list() | tuple():
@@ -50,9 +52,9 @@ def as_json(value: Any, kind: ua.VariantType | None = None) -> Any:
         case datetime():
             return as_time(value)
         case ua.LocalizedText():
-            return value.Text
+            return as_json(value.Text)
         case ua.NodeId() | ua.QualifiedName():
-            return value.to_string()
+            return as_json(value.to_string())
         case ua.StatusCode():
             return value.name
     if is_dataclass(value):

@@ -75,8 +75,8 @@ class Server(Connector):
             try:
                 async with asyncio.timeout(self.seconds):
                     result = await session.perform(request)
-            except Refused as refusal:
-                if guard and not refusal.may_have_had_effect:
+            except (Refused, ServerDown) as refusal:
+                if guard and not (isinstance(refusal, Refused) and refusal.may_have_had_effect):
                     guard.note(CallResult.NO_EFFECT)
                 raise
         if guard:

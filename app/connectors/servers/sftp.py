@@ -8,13 +8,18 @@ from typing import IO, TypeVar
 import asyncssh
 
 from metroline.config.servers import ServerSettings
-from metroline.connectors.servers.file_system import FileInfo, FileSystem, NoSuchFile
+from metroline.connectors.servers.file_system import FileInfo, FileSystem, NoSuchFile, NotAllowed
 from metroline.connectors.servers.session import Refused, ServerDown
 
 T = TypeVar("T")
 
 BLOCK_BYTES = 1 << 20
 KEEP_ALIVE_SECONDS = 10
+_REFUSALS: dict[int, type[Refused]] = {
+    asyncssh.FX_NO_SUCH_FILE: NoSuchFile,
+    asyncssh.FX_NO_SUCH_PATH: NoSuchFile,
+    asyncssh.FX_PERMISSION_DENIED: NotAllowed,
+}
 
 
 class _HostCheck(asyncssh.SSHClient):
@@ -93,16 +98,20 @@ class Sftp(FileSystem):
         return bool(self._connection and not self._connection.is_closed())
 
     async def _do(self, what: str, work: Awaitable[T]) -> T:
+        """Cancelled, the library waits for the server to close the handle. So we hang up."""
+        seconds, connection = self._settings.timeout.total_seconds(), self._connection
+        loop = asyncio.get_running_loop()
+        timer = loop.call_later(seconds, connection.abort if connection else bool)
         try:
-            async with asyncio.timeout(self._settings.timeout.total_seconds()):
-                return await work
+            return await work
         except (asyncssh.SFTPConnectionLost, asyncssh.SFTPNoConnection):
+            if loop.time() >= timer.when():
+                raise TimeoutError from None
             raise
         except asyncssh.SFTPError as error:
-            is_missing = isinstance(error, asyncssh.SFTPNoSuchFile | asyncssh.SFTPNoSuchPath)
-            raise (NoSuchFile if is_missing else Refused)(
-                f"cannot {what}: {error.reason}"
-            ) from None
+            raise _REFUSALS.get(error.code, Refused)(f"cannot {what}: {error.reason}") from None
+        finally:
+            timer.cancel()
 
     async def files_in(self, folder: str) -> dict[str, FileInfo]:
         entries = await self._do(f"list {folder}", self._client.readdir(folder))
@@ -136,9 +145,16 @@ class Sftp(FileSystem):
         await self._do("write the file", write())
 
     async def rename(self, old: str, new: str, replace: bool = False) -> None:
+        async def overwrite() -> None:
+            try:
+                await self._client.posix_rename(old, new)
+            except asyncssh.SFTPOpUnsupported:  # Only OpenSSH's extension does it in one step.
+                await self._client.remove(new)
+                await self._client.rename(old, new)
+
         is_there = replace and await self.info(new)
-        rename = self._client.posix_rename if is_there else self._client.rename
-        await self._do(f"move the file to {new.rpartition('/')[0]}", rename(old, new))
+        work = overwrite() if is_there else self._client.rename(old, new)
+        await self._do(f"move the file to {new.rpartition('/')[0]}", work)
 
     async def remove(self, path: str) -> None:
         await self._do("remove the file", self._client.remove(path))

@@ -5,9 +5,16 @@ from pathlib import Path
 import aiosmtplib
 
 from metroline.config.servers import ServerSettings
-from metroline.connectors.servers.session import Refused, RefusedForGood, SendMail, Session
+from metroline.connectors.servers.session import (
+    Refused,
+    RefusedForGood,
+    SendMail,
+    ServerDown,
+    Session,
+)
 
 _CLOSING = 421
+_LOGIN_NEEDED = 530
 
 
 class Smtp(Session):
@@ -48,6 +55,8 @@ class Smtp(Session):
         except aiosmtplib.SMTPResponseException as error:
             if error.code == _CLOSING or error.code < 0:
                 raise
+            if error.code == _LOGIN_NEEDED:
+                raise ServerDown(f"it wants a login or STARTTLS: {error.message}") from None
             kind = RefusedForGood if error.code >= 500 else Refused
             refusal = kind(f"it refuses {what} with {error.code}: {error.message}")
             refusal.discreet = f"it refuses {what} with {error.code}"

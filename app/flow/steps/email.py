@@ -20,9 +20,10 @@ from metroline.flow.steps.write_file import NamedContent
 from metroline.flow.templates import Template
 from metroline.message import Message
 
+#: No =? is let through, for the reason in `_inert`.
 _ADDRESS = re.compile(
     r'(?:"?(?P<name>[^<>@"\x00-\x1f\x7f\x85\u2028\u2029]*?)"? ?<)?'
-    r"(?P<user>[A-Za-z0-9!#$&'*+/=?^_`{|}~.-]+)@(?P<domain>[\w.-]+)>?"
+    r"(?P<user>(?![^@]*=\?)[A-Za-z0-9!#$&'*+/=?^_`{|}~.-]+)@(?P<domain>[\w.-]+)>?"
 )
 _LONGEST_ADDRESS = 320
 #: Any server takes this, whatever the text's letters and the length of its lines.

@@ -4,6 +4,8 @@ import re
 from functools import partial
 from urllib.parse import quote
 
+from jinja2 import nodes
+
 from metroline.config.values import Text
 from metroline.connectors.servers.session import PublishMqtt
 from metroline.core.errors import UndecodableValue
@@ -34,10 +36,11 @@ class PublishToMqtt(ServerStep):
     acts_on = ("server", "topic")
 
     def __init__(self, options: MqttOptions, context: StepContext) -> None:
-        if _FORBIDDEN.search(options.topic.constant or ""):
+        tree = parse(options.topic.source)
+        if any(_FORBIDDEN.search(own.data) for own in tree.find_all(nodes.TemplateData)):
             raise ValueError("its topic cannot have + or #, which are only for subscribing.")
         self.server, self._options = server_for(context, options.server, "mqtt"), options
-        self._topic = compile_text(parse(options.topic.source), _one_level, str)
+        self._topic = compile_text(tree, _one_level, str)
 
     def request(self, message: Message) -> PublishMqtt:
         topic = self._topic(message)
