@@ -48,7 +48,7 @@ def _unpack(properties: Any, buffer: bytes) -> Any:
         return properties, sum(VariableByteIntegers.decode(buffer))  # type: ignore[no-untyped-call]
 
 
-Properties.unpack = _unpack  # type: ignore[method-assign, assignment]
+Properties.unpack = _unpack  # type: ignore[method-assign]
 
 
 class Mqtt(Session):
