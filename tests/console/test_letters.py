@@ -105,6 +105,8 @@ def test_a_queued_letter_refuses_an_edit_and_its_job_is_followed_and_cancelled(p
     plant.worker.post("/api/flows/picky/pause", {})
     plant.worker.post("/api/dead-letters/replay", {"filter": {}, "rate": 0.01})
     expect(answer(page, "Replay", Value="mended late")).to_contain_text("edit was not applied")
+    expect(page.get_by_role("dialog").get_by_label("Value")).to_have_value("mended late")
+    press(page.get_by_role("dialog"), "Cancel")
     page.goto("#/flows/picky")
     expect(rows(page, "Jobs")).to_contain_text("replay of picky")
     page.goto("#/jobs")

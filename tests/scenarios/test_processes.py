@@ -82,6 +82,8 @@ def test_two_processes_share_the_work_behind_one_port_and_a_stop_drains_both(kaf
 @pytest.mark.slow
 def test_a_process_that_freezes_or_dies_is_named_and_comes_back_as_itself(kafka, endpoint, app):
     topic = kafka.family(partitions=4)
+    token = app.folder / app.write("token", "a token")
+    app.config["services"] = {"crm": {"url": endpoint.url, "token": "${file:token}"}}
     single = start(app, topic, options=())
     single.stop()
     rank = (single.data_dir / "rank").read_text()
@@ -99,6 +101,7 @@ def test_a_process_that_freezes_or_dies_is_named_and_comes_back_as_itself(kafka,
 
     script = (app.folder / "call.js").read_text()
     app.write("call.js", "function callService( {")
+    token.unlink()  # It starts from a copy of the other files, but a secret is never copied.
     first[2].kill()
     eventually(lambda: "It starts again in 2 s" in worker.log)
     assert "Process 2 was ended by signal 9. It starts again in 1 s." in worker.log
@@ -109,8 +112,9 @@ def test_a_process_that_freezes_or_dies_is_named_and_comes_back_as_itself(kafka,
         kafka.send(topic, "x", partition=partition)
     app.drain(topic)
 
-    app.write("call.js", script)
+    app.write("token", "a token")
     worker.await_ready()
+    app.write("call.js", script)
     now = children(worker)
     assert now[1] == first[1]
     assert [file.read_text() for file in files] == ranks

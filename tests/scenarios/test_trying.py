@@ -52,7 +52,9 @@ def test_a_dead_letter_is_tried_saved_and_mended(kafka, endpoint, app, monkeypat
     worker.http.headers.clear()
     assert worker.post(path, asked, headers=viewer).status_code == 403
     worker.http.headers["Authorization"] = f"Bearer {OPERATOR}"
-    assert worker.post(path, asked | {"value": "1"}).status_code == 400
+    assert worker.post(path, asked | {"run": "0" * 32}).status_code == 400
+    changed = worker.post(path, asked | {"value": '{"nmae": "Ola"}'}).json()
+    assert [step["outcome"] for step in changed["steps"]] == ["done"] * 3
     app.write("note.js", "function callService() { return 'new'; }")
     assert worker.post(path, {"value": "{}", "stubs": {"http": 200}}).status_code == 409
     assert "post" in worker.get("/api/openapi.json").json()["paths"]["/api/flows/{name}/try"]

@@ -100,12 +100,12 @@ class Operator:
         assert done.returncode == 0, line
         return done.stdout
 
-    def get(self, path, **query):
-        token = (self.folder / "secrets/monitoring").read_text().strip()
+    def get(self, path, user="operations", **query):
+        token = (self.folder / "secrets" / user).read_text().strip()
         with requests.Session() as session:
             session.trust_env, session.verify = False, self.cluster.ca_file
             url = f"https://127.0.0.1:{self.port}{path}"
-            return session.get(url, params=query, auth=("monitoring", token), timeout=60).json()
+            return session.get(url, params=query, auth=(user, token), timeout=60).json()
 
     def first(self, path, **query):
         return eventually(lambda: self.get(path, **query)["items"])[0]
@@ -155,6 +155,8 @@ def test_the_walk_and_then_each_command_and_each_curl_example(tmp_path):
             stack.callback(worker.stop)
             worker.wait_until(lambda: "in the group loans on" in log.read_text())
             eventually(lambda: operator.get("/readyz")["ready"])
+        assert operator.get("/api/flows", "monitoring")["items"]
+        assert operator.get("/api/metro/applications", "monitoring")["status"] == 403
         operator.follow("operations.md", 0)
         operator.follow("api.md", 1)
         actions = json.dumps(operator.get("/api/audit", limit=1000))
