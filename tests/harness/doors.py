@@ -11,6 +11,7 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 from metroline.local.process import Child, free_port, is_listening
+from metroline.topology.sources import partition_of
 
 from harness import eventually
 from harness.manual import ROOT, examples
@@ -39,10 +40,13 @@ def await_state(worker, state, name=None):
     return eventually(lambda: (found := source_of(worker, name))["state"] == state and found)
 
 
-def owner_among(workers):
+def owner_among(app, workers, source):
+    """By the group. A worker would first wait for the answer of one that is frozen."""
+
     def look():
-        owners = source_of(workers[0])["workers"]
-        return len(owners) == 1 and next((one for one in workers if one.url == owners[0]), None)
+        group = f"{app.id}-sources"
+        owner = app.kafka.owners(group, group).get(partition_of(source), "")
+        return next((one for one in workers if f"{one.url}#" in owner), None)
 
     return eventually(look)
 

@@ -135,7 +135,7 @@ def read_through_faults(kafka, app, nightly, count):
     eventually(lambda: len(kafka.members(f"{app.id}-sources")) == 2)
     (app.folder / "in/a.csv").write_text(rows(count))
     for fault in ("kill", "freeze", "kill"):
-        owner, before = owner_among(workers), kafka.ends(topic)[0]
+        owner, before = owner_among(app, workers, "nightly"), kafka.ends(topic)[0]
         eventually(lambda: kafka.ends(topic)[0] > before + 15_000, 180)  # noqa: B023
         if frozen:
             frozen.process.send_signal(signal.SIGCONT)

@@ -82,7 +82,7 @@ def test_no_reading_is_lost_through_kills_of_the_worker_kafka_and_mosquitto(app,
     def await_all():
         eventually(lambda: {int(one.value) for one in spare.read(topic)} == set(sent), 120)
 
-    owner = owner_among(workers)
+    owner = owner_among(app, workers, "readings")
     publish()
     owner.kill()
     workers.remove(owner)

@@ -92,7 +92,10 @@ class Server(Connector):
                 async with self.own_session(session):
                     yield session
                 return
-            self._opening = self._opening or asyncio.create_task(self._open_shared(session))
+            if not self._opening:
+                self._opening = asyncio.create_task(self._open_shared(session))
+                # All who wait for it may be cancelled, and the next to come is told afresh.
+                self._opening.add_done_callback(lambda task: task.cancelled() or task.exception())
             session = await asyncio.shield(self._opening)
         try:
             yield session
