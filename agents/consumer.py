@@ -51,7 +51,7 @@ class Consumer(FlowAgent):
         """A record is finished once it is handled, or its retry or dead letter is confirmed."""
         attempts = self.attempts
         batch = attempts.first_of_all if attempts.can_batch else None
-        mode = DeliveryMode(attempts.first, self.order, batch=batch)
+        mode = DeliveryMode(attempts.first, self.order, batch=batch, pipelines=attempts.pipelines)
         async for chunk in chunks:
             self.intake.admit(chunk, self.keep_order.modes.get(chunk.feed.lane, mode))
 

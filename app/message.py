@@ -1,6 +1,7 @@
 """The message that a flow works on."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from types import MappingProxyType
 from typing import Any, NamedTuple, Self
 
@@ -22,7 +23,8 @@ from metroline.formats.documents import (
     read_short_json,
     write_json,
 )
-from metroline.formats.parse_cache import parsed, read_once
+from metroline.formats.json_outline import Fields, Outline
+from metroline.formats.parse_cache import is_parsed, parsed, read_once
 
 Headers = Sequence[tuple[str, bytes | None]]
 
@@ -80,6 +82,15 @@ def framing_of(message: "Message") -> str:
         f". It starts like a schema registry's record (Avro, Protobuf or JSON Schema, schema id "
         f"{int.from_bytes(value[1:5])}). Set `format: registry` on {message.flow or 'its flow'}"
     )
+
+
+def json_with(message: "Message", fields: Fields) -> Any:
+    """For a large value: its `json`, which may lack all but these fields."""
+    is_plain = message.encoding == "utf-8" and message.decoded is UNSET
+    if is_plain and not is_parsed(message, "json"):
+        with suppress(InvalidJson):  # Then `json` either reads it after all, or says why not.
+            return message._outline.pick(fields)
+    return message.json
 
 
 def xml_of(message: "Message") -> Xml:
@@ -252,6 +263,10 @@ class Message(msgspec.Struct, frozen=True, dict=True):
         except InvalidJson as failure:
             failure.add_advice(framing_of(self))
             raise
+
+    @parsed
+    def _outline(self) -> Outline:
+        return Outline(self.raw_value or b"")
 
     def xml(self, path: str, default: Any = UNSET, *, all: bool = False) -> Any:
         """The text of an XPath's first match in the value or, with `all`, a list of each."""

@@ -38,16 +38,23 @@ def framed(id: int, data: bytes) -> bytes:
 
 
 class Registry(ThreadingHTTPServer):
-    def __init__(self) -> None:
+    def __init__(self, json_schemas: dict[str, Any] | None = None) -> None:
+        """Any subject but those of `json_schemas` has SCHEMA."""
         super().__init__(("127.0.0.1", 0), _Handler)
+        self.json_schemas = json_schemas or {}
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
 
 class _Handler(BaseHTTPRequestHandler):
+    server: Registry
+
     def do_GET(self) -> None:
         self.rfile.read(int(self.headers.get("Content-Length", 0)))
         answer = {"id": OUTPUT_ID, "subject": "steps", "version": 1, "schema": json.dumps(SCHEMA)}
+        for subject, schema in self.server.json_schemas.items():
+            if self.path.startswith(f"/subjects/{subject}/"):
+                answer |= {"schemaType": "JSON", "schema": json.dumps(schema)}
         is_known = self.path.startswith(("/schemas/", "/subjects/"))
         self.send_response(200 if is_known else 404)
         self.end_headers()

@@ -1,8 +1,9 @@
 """How a message waits in the middle of its flow, and what keeps other messages from starting."""
 
 import asyncio
-from collections.abc import Callable, Container, Coroutine
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Container, Coroutine, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from copy import copy
 from typing import Any, NamedTuple, TypeVar
 
 from metroline.core.call_guard import CallGuard
@@ -85,6 +86,11 @@ class RunContext:
     def sits_out(self, connector: object) -> bool:
         """Whether the message waits while that system is down or limited, and does not fail."""
         return self.is_scheduled and (self.awaited is None or connector in self.awaited)
+
+    @contextmanager
+    def for_part(self) -> Iterator["RunContext"]:
+        """For parts of a split that run beside others, and so have waits of their own."""
+        yield copy(self)
 
     def raise_if_ended(self) -> None:
         """For long work that never waits: raise what would have ended a wait."""

@@ -5,6 +5,7 @@ import math
 import random
 from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -16,7 +17,7 @@ from metroline.core.health import Health
 from metroline.core.run_context import RunContext
 from metroline.delivery.failure_record import forms_of
 from metroline.delivery.skip import SkipRequest
-from metroline.flow.batch import Remainder
+from metroline.flow.batch import Order, Remainder, can_pipeline
 from metroline.flow.bookmarks import bookmark_of, shorter_forms
 from metroline.flow.flow import Flow
 from metroline.flow.outcome import Failed, Handled, TryLater
@@ -40,6 +41,14 @@ MOST_HELD_PROGRESS = COMMAND_BYTES
 Sleep = Callable[[float], Awaitable[None]]
 #: In place of a retry topic. It is given the failure, and when the next attempt is due.
 HoldKey = Callable[[Record, Failed, int], None]
+
+
+def _order_among(records: list[Record], is_strict: bool) -> Order | None:
+    """None if no key has two of them."""
+    keys = [record.key for record in records]
+    different = set(keys)
+    has_repeats = len(different) - (None in different) < len(keys) - keys.count(None)
+    return Order(keys, is_strict) if has_repeats else None
 
 
 class Attempts:
@@ -75,6 +84,12 @@ class Attempts:
     def can_batch(self) -> bool:
         return self.settings.ordering != "partition" and self.flow.can_batch
 
+    @property
+    def pipelines(self) -> bool:
+        """Whether a key's next message may be written before the last one is confirmed."""
+        is_possible = self.can_batch and self.settings.ordering == "key"
+        return is_possible and can_pipeline(self.flow.stages, self.holds_keys)
+
     async def first(
         self,
         lane: Lane,
@@ -103,14 +118,13 @@ class Attempts:
         )
 
     async def first_of_all(
-        self, lane: Lane, records: list[Record], hold: HoldKey | None = None
-    ) -> dict[int, Attempt]:
-        """Like `first`, for records that may run at once. Gives what is left to do for some."""
-        left = await self.flow.attempt_all(lane.partition, records)
-        return {
-            index: partial(self.first, hold=None if records[index].key is None else hold, rest=rest)
-            for index, rest in left.items()
-        }
+        self, lane: Lane, records: list[Record], go_on: Callable[..., Any] | None = None
+    ) -> dict[int, Attempt | None]:
+        """A BatchAttempt. Those that leave the batch are given to `go_on`, or else to `first`."""
+        order = self.settings.ordering == "key" and _order_among(records, self.holds_keys)
+        left = await self.flow.attempt_all(lane.partition, records, order or None)
+        first = go_on or self.first
+        return {index: rest and partial(first, rest=rest) for index, rest in left.items()}
 
     def origin(self, lane: Lane, record: Record) -> Origin:
         topic, (offset, timestamp, kind) = self.settings.topic, record[3:6]

@@ -12,6 +12,7 @@ from metroline.core.run_context import RunContext
 from metroline.delivery.attempts import MOST_HELD_PROGRESS, Attempts, HoldKey
 from metroline.delivery.retry_now import LONGEST_SLEEP_SECONDS, RetryNow
 from metroline.delivery.skip import NotSkipped, Skipped, SkipRequest
+from metroline.flow.batch import Remainder
 from metroline.flow.outcome import Failed
 from metroline.gate.delivery_mode import Attempt
 from metroline.gate.one_at_a_time import OneAtATime
@@ -72,21 +73,23 @@ class HeldLane:
 
     # New records.
 
-    def first(self, lane: Lane, record: Record, context: RunContext) -> Awaitable[bool]:
+    def first(
+        self, lane: Lane, record: Record, context: RunContext, rest: Remainder | None = None
+    ) -> Awaitable[bool]:
         """An Attempt. A record that is held is finished later, with its transaction."""
         if record.key is None:
-            return self._attempt(lane, record, context, None)
+            return self._attempt(lane, record, context, None, rest=rest)
         if self.keys.may_hold:
-            return self._first_unless_held(lane, record, context)
-        return self._attempt(lane, record, context, self._begin)
+            return self._first_unless_held(lane, record, context, rest)
+        return self._attempt(lane, record, context, self._begin, rest=rest)
 
-    async def first_of_all(self, lane: Lane, records: list[Record]) -> dict[int, Attempt]:
+    async def first_of_all(self, lane: Lane, records: list[Record]) -> dict[int, Attempt | None]:
         """Those whose keys are free run together."""
         if not self.keys.may_hold:
-            return await self._attempts.first_of_all(lane, records, self._begin)
+            return await self._attempts.first_of_all(lane, records, self.first)
         free = [index for index, record in enumerate(records) if self._is_free(record.key)]
-        left = await self._attempts.first_of_all(lane, [records[i] for i in free], self._begin)
-        held: dict[int, Attempt] = dict.fromkeys({*range(len(records))} - {*free}, self.first)
+        left = await self._attempts.first_of_all(lane, [records[i] for i in free], self.first)
+        held: dict[int, Attempt | None] = dict.fromkeys({*range(len(records))} - {*free})
         return held | {free[index]: attempt for index, attempt in left.items()}
 
     def _is_free(self, key: bytes | None) -> bool:
@@ -95,19 +98,19 @@ class HeldLane:
             keys.has_room and not (keys.queue(name) or keys.is_unconfirmed(name))
         )
 
-    async def _first_unless_held(self, lane: Lane, record: Record, context: RunContext) -> bool:
+    async def _first_unless_held(
+        self, lane: Lane, record: Record, context: RunContext, rest: Remainder | None
+    ) -> bool:
         keys, name = self.keys, name_of(record.key)
         record = record._replace(headers=record.headers and users_own(record.headers))
         if size_of(*record[:3]) > self._attempts.settings.limits.record:
-            return await self._attempt(
-                lane, record, context, None
-            )  # It is rejected before any step runs.
+            return await self._attempt(lane, record, context, None)  # No step will run for it.
         while True:
             if keys.has_room and (queue := keys.queue(name)):
                 return self._hold(name, queue, record) is not None
             # Until a queue's end is confirmed, a crash would run its last messages after this one.
             if keys.has_room and not keys.is_unconfirmed(name):
-                return await self._attempt(lane, record, context, self._begin)
+                return await self._attempt(lane, record, context, self._begin, rest=rest)
             await self._await_a_transaction(lane, context)
 
     async def _await_a_transaction(self, lane: Lane, context: RunContext) -> None:
@@ -122,8 +125,9 @@ class HeldLane:
         hold: HoldKey | None,
         attempt: int = 1,
         progress: bytes | None = None,
+        rest: Remainder | None = None,
     ) -> Awaitable[bool]:
-        run = partial(self._attempts.first, lane, record, context, hold, attempt, progress=progress)
+        run = partial(self._attempts.first, lane, record, context, hold, attempt, rest, progress)
         return self._alone.run(run, context) if self._alone else run()
 
     def _hold(self, name: bytes, queue: Queue | None, record: Record) -> Queue | None:

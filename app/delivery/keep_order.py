@@ -113,10 +113,12 @@ class KeepOrder:
         self.lanes[lane.partition] = held = HeldLane(
             lane, own, keys, self._attempts, self._retry_now
         )
-        order = self._attempts.settings.ordering
+        order, pipelines = self._attempts.settings.ordering, self._attempts.pipelines
         batch = held.first_of_all if self._attempts.can_batch else None
         self.modes |= {
-            lane: DeliveryMode(held.first, order, batch=batch, held=held.count),
+            lane: DeliveryMode(
+                held.first, order, batch=batch, pipelines=pipelines, held=held.count
+            ),
             own: DeliveryMode(held.again, order, held=held.count),
         }
         feeds = [

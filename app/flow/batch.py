@@ -2,13 +2,14 @@
 
 That needs no task and no future for each. Only what goes well is done here: a message for which
 a step raises, or whose write is not confirmed soon, is left to go on alone from that step.
+Those that must stay behind it leave too.
 """
 
 import asyncio
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from time import perf_counter
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from metroline.connectors.kafka.cluster import KafkaCluster
 from metroline.core.limits import LimitExceeded
@@ -24,8 +25,19 @@ M = TypeVar("M")
 T = TypeVar("T")
 #: By their place in the batch.
 Messages = dict[int, Message]
+#: So many, with their parsed values, fit a processor's cache.
+GROUP_MESSAGES = 32
 #: Stands for a message that no step will look at again, which saves keeping it in memory.
 _UNUSED = Message()
+
+
+class Order(NamedTuple):
+    """For a batch in which messages must not overtake each other."""
+
+    #: By their place in the batch. Those with the same key keep their order, unless it is None.
+    keys: Sequence[bytes | None]
+    #: None may have its effect if an earlier one fails. Kafka sees to that only within a partition.
+    is_strict: bool = False
 
 
 class Remainder(NamedTuple):
@@ -38,6 +50,17 @@ class Remainder(NamedTuple):
     checkpoint: Checkpoint | None
     #: If the next step's record is on its way already.
     sent: "_Sent | None" = None
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether it may have had an effect."""
+        return bool(self.checkpoint or (self.sent and self.sent.written))
+
+    @property
+    def is_written(self) -> bool:
+        """Whether the pipeline has confirmed its record since it left."""
+        written = self.sent and self.sent.written
+        return bool(written and written.done() and not written.cancelled() and written.result())
 
     def stages(self, stages: Sequence[Stage]) -> list[Stage]:
         left = list(stages[self.at :])
@@ -52,7 +75,7 @@ class _Sent:
 
     cluster: KafkaCluster
     record: tuple[str, Outgoing]
-    written: asyncio.Future[None] | None
+    written: asyncio.Future[Any] | None
 
     async def run(self, message: Message, context: RunContext) -> Message:
         written, self.written = self.written or self.cluster.sender.send(*self.record), None
@@ -64,6 +87,19 @@ def can_batch(stage: Stage) -> bool:
     if isinstance(step := stage.step, Write):
         return isinstance(step.cluster.sender, Producer)
     return isinstance(step, Change) and not stage.has_effect
+
+
+def can_pipeline(stages: Sequence[Stage], is_strict: bool) -> bool:
+    """Whether steps that can run in a batch can also do so for messages that have an Order.
+
+    A batch ends one step before the next begins, which would mix two steps' records on one topic.
+    If it is strict, no message may fail once a later one has been written.
+    """
+    writes = [stage.step for stage in stages if isinstance(stage.step, Write)]
+    if is_strict:
+        return writes in ([], [stage.step for stage in stages[-1:]])
+    topics = {(write.cluster, write.topic) for write in writes if write.topic}
+    return len(writes) in (1, len(topics))
 
 
 def each(function: Callable[[M], T], messages: Mapping[int, M]) -> dict[int, T]:
@@ -81,13 +117,18 @@ def each(function: Callable[[M], T], messages: Mapping[int, M]) -> dict[int, T]:
 
 
 class Batch:
-    def __init__(self, stages: Sequence[Stage], keeps_messages: bool) -> None:
+    def __init__(
+        self, stages: Sequence[Stage], keeps_messages: bool, order: Order | None = None
+    ) -> None:
         """With `keeps_messages`, one whose last write fails still has its `vars`."""
         self._keeps_messages = keeps_messages
         #: The index of each step that has had an effect, with the messages that it has written.
         self._written: list[tuple[int, Messages]] = []
-        #: Those that have not come to the flow's end.
-        self.left: dict[int, Remainder] = {}
+        #: Those that have not come to the flow's end. One with None is to begin anew.
+        self.left: dict[int, Remainder | None] = {}
+        self._order = order
+        #: By key of the order, the first message that has left.
+        self._first_left: dict[bytes | None, int] = {}
         self._stages = stages
         self._has_passed_a_limit = False
 
@@ -100,8 +141,27 @@ class Batch:
                 groups, start = [going_on], at + 1
         for messages in groups:
             self._change(messages, start, len(stages))
+        for index in self._behind(self.left):
+            if (rest := self.left[index]) and not rest.has_begun:
+                self.left[index] = None
+
+    def leave_out(self, index: int, rest: Remainder | None = None) -> None:
+        self.left[index] = rest
+        if self._order and (key := self._order.keys[index]) is not None:
+            self._first_left[key] = min(index, self._first_left.get(key, index))
+
+    def _behind(self, indexes: Iterable[int]) -> list[int]:
+        """Those that come after a message of their key which has left."""
+        if not (self._order and self._first_left):
+            return []
+        keys, first_left = self._order.keys, self._first_left
+        return [index for index in indexes if first_left.get(keys[index], index) < index]
 
     def _change(self, messages: Messages, start: int, end: int) -> Messages:
+        if end < len(self._stages) and (behind := self._behind(messages)):
+            messages = dict(messages)
+            for index in behind:
+                self._leave(index, messages.pop(index), start)
         for at in range(start, end):
             stage, began = self._stages[at], perf_counter()
             assert isinstance(stage.step, Change)
@@ -121,12 +181,21 @@ class Batch:
             if after or self._keeps_messages:
                 passed.update(passing)
                 sent.update({index: messages[index] for index in its})
+
+        def leave(index: int, written: asyncio.Future[Any] | None = None) -> None:
+            on_its_way = _Sent(step.cluster, records.pop(index), written)
+            self._leave(index, sent.pop(index, _UNUSED), at, on_its_way)
+
+        if self._order and self._order.is_strict:
+            for index in _going_elsewhere(records, self._order.keys):
+                leave(index)
+        for index in self._behind(records):
+            leave(index)
         began = perf_counter()
-        unconfirmed = await step.cluster.send_all(records) if records else {}
+        unconfirmed = await step.cluster.send_all(records, bool(self._order)) if records else {}
         stage.stats.ran(began, len(records) - len(unconfirmed), side_by_side=True)
         for index, written in unconfirmed.items():
-            on_its_way = _Sent(step.cluster, records[index], written)
-            self._leave(index, sent.pop(index, _UNUSED), at, on_its_way)
+            leave(index, written)
         if stage.has_effect:
             self._written.append((at, sent))
         return passed if stage.is_last else _joined(sent, passed)
@@ -137,7 +206,7 @@ class Batch:
             for write, messages in reversed(self._written)
             if index in messages
         )
-        self.left[index] = Remainder(message, at, next(checkpoints, None), sent)
+        self.leave_out(index, Remainder(message, at, next(checkpoints, None), sent))
 
     def _choose(self, messages: Messages, at: int) -> tuple[Messages, Messages]:
         """Those that the step is for, and those that pass it by."""
@@ -159,6 +228,21 @@ class Batch:
             for index in messages.keys() - results.keys():
                 self._leave(index, messages[index], at)
         return results
+
+
+def _going_elsewhere(
+    records: Mapping[int, tuple[str, Outgoing]], keys: Sequence[bytes | None]
+) -> list[int]:
+    """Those that may go to another partition than the first record of their key."""
+    firsts: dict[bytes | None, tuple[str, bytes | int | None]] = {}
+    found = []
+    for index, (topic, record) in records.items():
+        place = (topic, record.key if record.partition is None else record.partition)
+        if (key := keys[index]) is None or key not in firsts:
+            firsts[key] = place
+        elif place != firsts[key] or place[1] is None:
+            found.append(index)
+    return found
 
 
 def _joined(some: Messages, others: Messages) -> Messages:

@@ -72,6 +72,11 @@ def _mistakes_in_a_run(stage: Stage, keys: Mapping[str, Any]) -> Iterator[tuple[
                 "or wait by their names, also after the file has changed."
             ),
         )
+    if stage.concurrency > 1:
+        text = (
+            "cannot have `concurrency` in a durable flow, whose run stands at one step at a time."
+        )
+        yield stage.kind, f"{text} Publish the parts, and make their consumer durable."
     if keys.get("name") == FROM_THE_START:
         yield "name", "is what `from: start` calls the beginning of a run. Choose another."
     if "undo" in keys and stage.kind in ("cancel", "reject"):

@@ -19,7 +19,7 @@ def bookmark_of(progress: bytes | None, attempt: int) -> Bookmark | None:
         return None
     has_payload = any(
         one.key or one.value or one.headers is not None or one.vars or one.errors
-        for one in stored.messages
+        for one in stored.all_messages
     )
     return Bookmark(progress, attempt, has_payload)
 

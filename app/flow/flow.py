@@ -22,7 +22,7 @@ from metroline.core.errors import Failure, Interrupted
 from metroline.core.limits import LimitExceeded, Limits
 from metroline.core.run_context import RunContext
 from metroline.core.secret_references import NO_SECRETS, SecretReferences
-from metroline.flow.batch import Batch, Messages, Remainder, can_batch, each
+from metroline.flow.batch import GROUP_MESSAGES, Batch, Messages, Order, Remainder, can_batch, each
 from metroline.flow.bookmarks import bookmark_of
 from metroline.flow.decoding import Decoder
 from metroline.flow.masked_errors import hide_quoted_vars
@@ -52,8 +52,6 @@ from metroline.message import Error, Message
 log = logging.getLogger(__name__)
 
 BURST = 4096
-#: So many, with their parsed values, fit a processor's cache.
-GROUP_MESSAGES = 32
 #: The seconds that a flow leaves to the rest of the worker after a template has passed a limit.
 #: Without them, a run of such messages would hold the event loop for the sum of their limits.
 PAUSE_AFTER_LIMIT = 0.02
@@ -164,11 +162,11 @@ class Flow:
         return all(map(can_batch, self.stages))
 
     async def attempt_all(
-        self, partition: int, records: list[Record]
+        self, partition: int, records: list[Record], order: Order | None = None
     ) -> dict[int, Remainder | None]:
         """Begin first attempts together. Give those that `attempt` must end, or else begin."""
         began, limit = perf_counter(), self.settings.limits.record
-        left: dict[int, Remainder | None] = {}
+        batch = Batch(self.stages, bool(self.on_failure), order)
 
         def group(start: int) -> Messages:
             deliver, its = self.first_delivery, records[start : start + GROUP_MESSAGES]
@@ -183,12 +181,12 @@ class Flow:
             if self.message_id or any(one.carried_id for one in messages.values()):
                 messages = self._identified(messages)
             if len(messages) < len(its):
-                left.update(dict.fromkeys(range(start, start + len(its)) - messages.keys()))
+                for index in range(start, start + len(its)) - messages.keys():
+                    batch.leave_out(index)
             return messages
 
-        batch = Batch(self.stages, bool(self.on_failure))
         await batch.run(map(group, range(0, len(records), GROUP_MESSAGES)))
-        left.update(batch.left)
+        left = batch.left
         self.stats.durations.observe(perf_counter() - began, len(records) - len(left))
         self.stats.outcomes["handled"] += len(records) - len(left)
         return left

@@ -46,8 +46,9 @@ def _reads(
             branches = {}
         else:
             branches = {"catch": branches["catch"]}
-        if entry and entry.message:
-            yield from _reads(entry.stages, entry.message.vars, may_be_skipped, renewed)
+        for one in (entry, *entry.beside) if entry else ():
+            if one.message:
+                yield from _reads(one.stages, one.message.vars, may_be_skipped, renewed)
         for inner in branches.values():
             yield from _reads(inner, saved, may_be_skipped, renewed)
         if not stage.when and stage.number not in may_be_skipped:
@@ -70,12 +71,21 @@ def with_needed_vars(progress: Progress, left: Resumption, on_failure: list[Stag
                 kept[name, id(value)] = kept_of(value, paths, message.xml_namespaces)
         return replace(message, vars={n: kept[n, id(value)] for n, value in message.vars.items()})
 
-    parts = tuple(part._replace(whole=trimmed(part.whole)) for part in progress.parts)
-    return progress._replace(message=trimmed(progress.message), parts=parts)
+    def all_trimmed(its: Progress) -> Progress:
+        parts = tuple(
+            part._replace(whole=trimmed(part.whole), beside=tuple(map(all_trimmed, part.beside)))
+            for part in its.parts
+        )
+        return its._replace(message=trimmed(its.message), parts=parts)
+
+    return all_trimmed(progress)
 
 
 def _messages_of(progress: Progress) -> list[Message]:
-    return [progress.message, *[part.whole for part in progress.parts]]
+    messages = [progress.message]
+    for part in progress.parts:
+        messages += [part.whole, *(one for other in part.beside for one in _messages_of(other))]
+    return messages
 
 
 def has_gaps(progress: Progress) -> bool:

@@ -35,6 +35,10 @@ class PartPlace(NamedTuple):
     part: int
     #: The message that is being split.
     whole: Message
+    #: If parts run side by side: a bit for each that has finished, counted from `part`,
+    finished: int = 0
+    #: and the places of the others that have had an effect. Their `parts` begin with this split.
+    beside: tuple["Progress", ...] = ()
 
 
 class Progress(NamedTuple):

@@ -104,7 +104,9 @@ def _had_effects(flow: Flow, before: StoredProgress | None, start: Progress) -> 
     was, ahead = match_steps(before.steps, flow.steps), int.from_bytes(before.ahead)
     end = len(before.steps) if before.failed is None else before.failed
     # The splits that it starts again, and whose earlier parts have been through all their steps.
-    again = {split for split, part in before.parts[len(start.parts) :] if part}
+    again = {
+        split for split, part in before.parts[len(start.parts) :] if part or before.other_parts
+    }
     splits = [one for one in _with_inner(flow.stages) if was.get(one.number) in again]
     return [
         stage

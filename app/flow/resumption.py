@@ -52,6 +52,10 @@ def resume(stages: Sequence[Stage], steps: tuple[StepRef, ...], progress: Progre
         progress = _in_todays_steps(stages, steps, progress)
     if progress.place == START:
         return Resumption(stages, progress.message, progress)
+    return Resumption(*_left_on(_path_of(stages, progress), progress), progress)
+
+
+def _path_of(stages: Sequence[Stage], progress: Progress) -> Path:
     path = path_to(stages, progress.place)
     splits = [stage.number for _, stage in (path or [])[:-1] if stage.kind == "split"]
     if path and progress.relation == "in" and path[-1][1].kind == "split":
@@ -62,7 +66,7 @@ def resume(stages: Sequence[Stage], steps: tuple[StepRef, ...], progress: Progre
         or (progress.relation == "caught" and path[-1][1].kind != "try")
     ):
         raise _gone(progress)
-    return Resumption(*_left_on(path, progress), progress)
+    return path
 
 
 def _gone(progress: Progress) -> PlaceIsGone:
@@ -93,12 +97,33 @@ def _in_todays_steps(
         ahead |= sum(to_run(one) for one in siblings if one is not stage or is_next)
     message = with_fields(progress.message, step_keys=keys)
     parts = tuple(
-        PartPlace(now.get(one.split, START), one.part, with_fields(one.whole, step_keys=keys))
+        one._replace(
+            split=now.get(one.split, START),
+            whole=with_fields(one.whole, step_keys=keys),
+            beside=_beside_today(stages, steps, progress, one),
+        )
         for one in progress.parts
     )
     others = (now.get(progress.failed), now.get(progress.left_out))
     known = known_to(message, steps)
     return Progress(message, known, place, progress.relation, ahead, parts, *others)
+
+
+def _beside_today(
+    stages: Sequence[Stage], steps: tuple[StepRef, ...], progress: Progress, part: PartPlace
+) -> tuple[Progress, ...]:
+    others = (one._replace(steps=progress.steps) for one in part.beside)
+    return tuple(_in_todays_steps(stages, steps, one) for one in others)
+
+
+def _entry_of_parts(split: Stage, entry: Entry, progress: Progress) -> Entry:
+    """Adds what the split needs to go on with the other parts, and to store them all again."""
+    depth = [one.split for one in progress.parts].index(split.number)
+    part, *inner = progress.parts[depth:]
+    own = progress._replace(parts=(PartPlace(*part[:3]), *inner)) if entry.message else None
+    others = (one._replace(steps=progress.steps) for one in part.beside)
+    beside = (_left_on(_path_of([split], one), one)[0][0].entry for one in others)
+    return entry._replace(progress=own, finished=part.finished, beside=tuple(filter(None, beside)))
 
 
 def _left_on(path: Path, progress: Progress) -> tuple[list[Stage], Message]:
@@ -112,6 +137,7 @@ def _left_on(path: Path, progress: Progress) -> tuple[list[Stage], Message]:
         part, entry = parts.get(stage.number), None
         if part:
             entry = Entry(left, message, part.part) if inner else Entry((), None, part.part)
+            entry = _entry_of_parts(stage, entry, progress)
             message, has_ended = part.whole, False
         elif inner and stage.kind == "try":
             is_catch = inner is stage.branches["catch"]
@@ -177,7 +203,10 @@ def progress_at(
         place.number,
         "at",
         ahead,
-        tuple(part._replace(split=number) for part, number in zip(kept, splits, strict=True)),
+        tuple(
+            part._replace(split=number, beside=_beside_today(stages, steps, progress, part))
+            for part, number in zip(kept, splits, strict=True)
+        ),
         now.get(progress.failed),
         now.get(progress.left_out),
     )

@@ -36,8 +36,12 @@ class Checkpoint(NamedTuple):
     frame: Frame
     relation: Relation
     message: Message
+    #: Of a split that was cut off. Where its parts stand is more than one frame can say.
+    made: Progress | None = None
 
     def progress(self, steps: tuple[StepRef, ...]) -> Progress:
+        if self.made:
+            return self.made._replace(steps=known_to(self.message, steps))
         ahead, parts, frame = 0, list[PartPlace](), self.frame
         outer: Frame | None = frame
         while outer:
@@ -64,6 +68,8 @@ class Runner:
     failed_message: Message | None = None
     #: How many parts one split may have, if fewer than usual.
     most_parts: int | None = None
+    #: Then every step must pass through it, one at a time.
+    stores_each_step = False
 
     def __init__(
         self, context: RunContext, attempt: int, most_attempts: float, remembers: bool = True
@@ -72,6 +78,10 @@ class Runner:
         self.attempt = attempt
         self._most_attempts, self.remembers = most_attempts, remembers
         context.is_last_attempt = attempt >= most_attempts
+
+    def for_part(self, context: RunContext) -> "Runner":
+        """For a part of a split that runs beside others."""
+        return Runner(context, self.attempt, self._most_attempts, self.remembers)
 
     def renew_attempts(self) -> None:
         """After a `catch`, or one bad row would leave no retry for the steps and rows after it.

@@ -98,6 +98,7 @@ class StageBuilder:
             (1 << len(self.refs)) - (1 << number),
             parts.get("effect", parts.get("at-most-once") or getattr(step, "has_effect", False)),
             branches,
+            parts[kind].concurrency if kind == "split" else 1,
             retry=around.retry,
             is_at_most_once=parts.get("at-most-once", False),
             is_immediate=getattr(step, "is_immediate", False),

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from metroline.config.retry import RetryPolicy
-from metroline.flow.progress import StepRef
+from metroline.flow.progress import Progress, StepRef
 from metroline.flow.stats import StepStats
 from metroline.flow.step import Step
 from metroline.flow.templates import Condition
@@ -24,6 +24,10 @@ class Entry(NamedTuple):
     is_catch: bool = False
     #: For a `try`: those of the `catch` steps that it stands in, outermost first.
     errors: tuple[Error, ...] = ()
+    #: For a split: what this was made from, if the part has begun, and the rest of its PartPlace.
+    progress: Progress | None = None
+    finished: int = 0
+    beside: tuple["Entry", ...] = ()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -43,6 +47,8 @@ class Stage:
     has_effect: bool | None
     #: Of a split, an `if` or a `try`, by name: the very lists that it runs.
     branches: dict[str, list["Stage"]] = field(default_factory=dict)
+    #: How many parts of a split run at once.
+    concurrency: int = 1
     #: These four are for durable flows.
     undo: list["Stage"] = field(default_factory=list)
     retry: RetryPolicy | None = None

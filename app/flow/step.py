@@ -112,6 +112,8 @@ class Write(ABC):
     """A step that sends one record, and leaves the message as it is."""
 
     cluster: KafkaCluster
+    #: None if its name comes from the message.
+    topic: str | None
     has_effect = True
 
     @property

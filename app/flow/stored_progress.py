@@ -94,6 +94,10 @@ class MessageChanges(Stored):
         )
 
 
+def _bytes_of(bits: int) -> bytes:
+    return bits.to_bytes((bits.bit_length() + 7) // 8)
+
+
 def _storable(error: Error) -> Error:
     """It can quote half of a surrogate pair, which JSON can hold and UTF-8 cannot."""
     return Error(*(text.encode(errors="backslashreplace").decode() for text in error))
@@ -133,6 +137,8 @@ class StoredProgress(Stored):
     secrets: tuple[Reference, ...] = ()
     #: That run is cancelled, and has failed in an `undo`.
     is_undoing: bool = False
+    #: For each of `parts`, if any has them: its `finished` and its `beside`.
+    other_parts: tuple[tuple[bytes, tuple["StoredProgress", ...]], ...] = ()
 
     @classmethod
     def of(cls, progress: Progress, original: Message) -> Self:
@@ -143,20 +149,34 @@ class StoredProgress(Stored):
         if original.secrets.uses and (found := original.secrets.found_in(encode(messages))):
             take_out = partial(original.secrets.take_out, found, references)
             messages = tuple(one.rewritten(take_out) for one in messages)
+        other_parts = tuple(
+            (
+                _bytes_of(part.finished),
+                tuple(cls.of(one._replace(steps=()), part.whole) for one in part.beside),
+            )
+            for part in progress.parts
+        )
         return cls(
             progress.steps,
             progress.place,
             progress.relation,
-            progress.ahead.to_bytes((progress.ahead.bit_length() + 7) // 8),
+            _bytes_of(progress.ahead),
             tuple((part.split, part.part) for part in progress.parts),
             messages,
             progress.failed,
             progress.left_out,
             secrets=tuple(references),
+            other_parts=other_parts if any(map(any, other_parts)) else (),
         )
 
+    @property
+    def all_messages(self) -> list[MessageChanges]:
+        others = (one.all_messages for _, beside in self.other_parts for one in beside)
+        return [*self.messages, *(one for its in others for one in its)]
+
     def without_messages(self, why: str) -> Self:
-        return replace(self, messages=(), secrets=(), lost=why)
+        others = tuple((finished, ()) for finished, _ in self.other_parts)
+        return replace(self, messages=(), secrets=(), lost=why, other_parts=others)
 
     def restored(self, original: Message) -> Progress:
         """Raises CannotGoOn."""
@@ -166,6 +186,9 @@ class StoredProgress(Stored):
             chain = self._messages_from(original)
             wholes = zip(self.parts, chain[1:-1], strict=True)
             parts = tuple(PartPlace(split, part, whole) for (split, part), whole in wholes)
+            parts = tuple(self._with_others(parts)) if self.other_parts else parts
+        except CannotGoOn:
+            raise
         except SecretIsGone as gone:
             raise CannotGoOn(
                 f"its progress holds {gone}. Put that back, or replay it from the start"
@@ -179,6 +202,11 @@ class StoredProgress(Stored):
             raise _damaged("it is damaged")
         place = (self.place, self.relation, int.from_bytes(self.ahead), parts)
         return Progress(chain[-1], self.steps, *place, self.failed, self.left_out)
+
+    def _with_others(self, parts: tuple[PartPlace, ...]) -> Iterator[PartPlace]:
+        for part, (finished, stored) in zip(parts, self.other_parts, strict=True):
+            beside = tuple(replace(one, steps=self.steps).restored(part.whole) for one in stored)
+            yield part._replace(finished=int.from_bytes(finished), beside=beside)
 
     def _messages_from(self, original: Message) -> list[Message]:
         chain, messages = [original], self.messages

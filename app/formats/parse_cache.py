@@ -41,6 +41,11 @@ class read_once(Generic[T]):
         return found
 
 
+def is_parsed(owner: object, name: str) -> bool:
+    """Whether reading that property would cost nothing."""
+    return name in owner.__dict__ or owner.__dict__.get(f"{name} key") in _entries
+
+
 class parsed(read_once[T]):
     """Like `read_once` for a small value. A large one goes to the cache.
 

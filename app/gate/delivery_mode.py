@@ -1,6 +1,6 @@
 """What an agent tells a gate of the records that it admits: how to run them, and in what order."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import NamedTuple
 
 from metroline.core.run_context import RunContext
@@ -11,8 +11,9 @@ from metroline.kafka.records import Record
 #: The record is finished once this returns, unless it returns True to report that itself, later.
 #: If it raises, its lane starts again from the last commit.
 Attempt = Callable[[Lane, Record, RunContext], Awaitable[bool | None]]
-#: Runs records of different keys together. Gives, by index, what is left to do for the unfinished.
-BatchAttempt = Callable[[Lane, list[Record]], Awaitable[dict[int, Attempt]]]
+#: Runs records together. Gives, by index, what is left to do for each that is unfinished, or None
+#: if it is to begin anew.
+BatchAttempt = Callable[[Lane, list[Record]], Awaitable[Mapping[int, Attempt | None]]]
 
 
 class DeliveryMode(NamedTuple):
@@ -25,5 +26,7 @@ class DeliveryMode(NamedTuple):
     outlives_lane: bool = False
     #: Used in place of `attempt` when several records are ready.
     batch: BatchAttempt | None = None
+    #: Whether `batch` takes several records of one key, and keeps their order itself.
+    pipelines: bool = False
     #: How many more messages wait on a disk, behind held keys.
     held: Callable[[], int] = int

@@ -1,6 +1,7 @@
 """Which of a lane's records may start next, so that one key's records run in order."""
 
 from collections import deque
+from collections.abc import Iterable
 from typing import Literal
 
 from metroline.kafka.records import Record
@@ -43,12 +44,21 @@ class KeyQueues:
             line.append(record)
         return None
 
-    def done_all(self, records: list[Record]) -> None:
+    def behind(self, record: Record) -> deque[Record] | None:
+        """Those that wait for it. Any that are taken out are to run with it, and after it."""
+        return self._behind.get(record.key)  # type: ignore[arg-type]
+
+    def put_back(self, key: bytes, records: list[Record]) -> None:
+        """Those that were taken from `behind`, and have not begun."""
+        self._behind[key] = line = self._behind[key] or deque()
+        line.extendleft(reversed(records))
+
+    def done_all(self, keys: Iterable[bytes | None]) -> None:
         behind = self._behind
-        for record in records:
-            if line := behind.pop(record.key, None):  # type: ignore[arg-type]
+        for key in keys:
+            if line := behind.pop(key, None):  # type: ignore[arg-type]
                 self._released.append(line.popleft())
-                behind[record.key] = line  # type: ignore[index]
+                behind[key] = line  # type: ignore[index]
 
     def done(self, record: Record) -> None:
         self._is_running = False

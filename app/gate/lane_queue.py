@@ -39,10 +39,17 @@ class LaneQueue:
         self.backlog = backlog
         #: Whether it is among the queues that its scheduler takes records from.
         self.is_ready = False
+        #: How many records a batch may take from behind others. It doubles while all goes well.
+        self.followers = 0
         self._records = self._bytes = 0
 
     def add(self, records: list[Record]) -> None:
         self.keys.fresh.extend(records)
+        self._change(len(records), sum([record.size for record in records]))
+
+    def put_back(self, key: bytes, records: list[Record]) -> None:
+        self.keys.put_back(key, records)
+        self.followers = 0
         self._change(len(records), sum([record.size for record in records]))
 
     def started(self, count: int, size: int) -> None:

@@ -7,7 +7,7 @@ import asyncio
 from collections import deque
 from operator import attrgetter
 
-from metroline.gate.batching import run_batch, take_batch
+from metroline.gate.batching import Turns, run_batch, take_batch
 from metroline.gate.delivery_mode import Attempt
 from metroline.gate.lane_queue import Backlog, LaneQueue
 from metroline.gate.suspension import Slot, Slots
@@ -48,7 +48,7 @@ class Scheduler:
         """Start the queue's next record though the gate may be shut. It must suspend itself."""
         if (record := queue.keys.take()) is not None:
             queue.started(1, record.size)
-            self._run_alone(queue, record, attempt)
+            self._run_alone(queue, [(record, attempt)])
 
     def fill_slots(self) -> None:
         """Suspended messages resume before new ones start, since they hold their keys."""
@@ -72,7 +72,7 @@ class Scheduler:
         if may_begin and not (only_suspended or is_at_risk) and (taken := self._take()):
             queue, record = taken
             queue.started(1, record.size)
-            self._run_alone(queue, record, queue.mode.attempt)
+            self._run_alone(queue, [(record, queue.mode.attempt)])
             return True
         return slots.resume_next()
 
@@ -133,7 +133,7 @@ class Scheduler:
                 if not queue.mode.outlives_lane:
                     queue.feed.running.add(task)
                 try:
-                    await self._run(queue, records, queue.mode.attempt)
+                    await self._run(queue, records, [(record, queue.mode.attempt)])
                 finally:
                     queue.feed.running.discard(task)
                     self._running_bytes -= size
@@ -149,37 +149,40 @@ class Scheduler:
         if slots.resumable:
             self.fill_slots()
 
-    def _run_alone(self, queue: LaneQueue, record: Record, attempt: Attempt) -> None:
+    def _run_alone(self, queue: LaneQueue, turns: Turns) -> None:
         """In a task outside the pool."""
+        size = sum([record.size for record, _ in turns])
 
         def end(task: asyncio.Task[None]) -> None:
             self._alone.discard(task)
             queue.feed.running.discard(task)
-            self._running_bytes -= record.size
+            self._running_bytes -= size
             self.slots.running -= 1
             self._plan_fill()
 
-        self._running_bytes += record.size
+        self._running_bytes += size
         self.slots.running += 1
-        task = asyncio.create_task(self._run(queue, [record], attempt))
+        task = asyncio.create_task(self._run(queue, [], turns))
         (self._alone if queue.mode.outlives_lane else queue.feed.running).add(task)
         task.add_done_callback(end)
 
-    async def _run(self, queue: LaneQueue, records: list[Record], attempt: Attempt) -> None:
+    async def _run(self, queue: LaneQueue, batch: list[Record], turns: Turns) -> None:
+        """The batch if it has several records, and otherwise the turns."""
         try:
-            if len(records) > 1:
-                await run_batch(queue, records, self._run_alone)
+            if len(batch) > 1:
+                await run_batch(queue, batch, self._run_alone)
             else:
-                record, lane, slot = records[0], queue.lane, Slot(self.slots, queue)
-                if lane.bookmarks.marks:
-                    slot.bookmark = lane.bookmarks.of(record)
-                try:
-                    if not await attempt(lane, record, slot):
-                        lane.finish(record.offset)
-                except BaseException:
-                    if slot.bookmark:
-                        lane.bookmarks.put(record, slot.bookmark)
-                    raise
+                for record, attempt in turns:
+                    lane, slot = queue.lane, Slot(self.slots, queue)
+                    if lane.bookmarks.marks:
+                        slot.bookmark = lane.bookmarks.of(record)
+                    try:
+                        if not await attempt(lane, record, slot):
+                            lane.finish(record.offset)
+                    except BaseException:
+                        if slot.bookmark:
+                            lane.bookmarks.put(record, slot.bookmark)
+                        raise
                 queue.keys.done(record)
         except Exception as error:  # noqa: BLE001 - The lane ends with it.
             queue.feed.abort(error)

@@ -5,7 +5,8 @@ A suspended message keeps its key's place, so nothing of that key overtakes it.
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from metroline.core import clock
@@ -46,6 +47,8 @@ class Slot(RunContext):
     _wake_up: asyncio.Future[None] | None = None
     _is_suspended = False
     _ends_at: float | None = None
+    _parts: frozenset["_PartSlot"] = frozenset()
+    _turn: asyncio.Lock | None = None
 
     def __init__(self, slots: Slots, queue: LaneQueue) -> None:
         self._slots = slots
@@ -58,6 +61,17 @@ class Slot(RunContext):
     @property
     def backlog(self) -> int:
         return self.queue.backlog.records + self.queue.mode.held()
+
+    @contextmanager
+    def for_part(self) -> Iterator[RunContext]:
+        self._turn = self._turn or asyncio.Lock()
+        part = _PartSlot(self, self._turn)
+        part.awaited, part._interruption = self.awaited, self._interruption
+        self._parts |= {part}
+        try:
+            yield part
+        finally:
+            self._parts -= {part}
 
     def raise_if_ended(self) -> None:
         self._raise_if_interrupted()
@@ -107,6 +121,8 @@ class Slot(RunContext):
 
     def interrupt(self, reason: Interrupted | None) -> None:
         self._interruption = reason
+        for part in self._parts:
+            part.interrupt(reason)
         if reason and self._wake_up and not self._wake_up.done():
             self._interruption = None
             self._wake_up.set_exception(reason)
@@ -126,6 +142,25 @@ class Slot(RunContext):
         if reason := self._interruption:
             self._interruption = None
             raise reason
+
+
+class _PartSlot(Slot):
+    """Parts share the slot of their message, which is suspended for as long as one of them is."""
+
+    def __init__(self, whole: Slot, turn: asyncio.Lock) -> None:
+        super().__init__(whole._slots, whole.queue)
+        self._whole, self._its_turn = whole, turn
+
+    async def suspend(self, work: Coroutine[Any, Any, object] | None = None) -> None:
+        async def in_turn() -> None:
+            async with self._its_turn:
+                await self._whole.suspend(work)
+
+        try:
+            await self.wait(in_turn())
+        finally:
+            if work:
+                work.close()  # It has not begun if the wait ended before its turn.
 
 
 def _wake(future: asyncio.Future[None] | None) -> None:

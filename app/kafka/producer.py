@@ -101,6 +101,8 @@ class Client:
             reports = self.producer.poll(0)
         except KafkaException as error:
             self._note(error.args[0])
+        if self.fatal_error:  # Records that come back from a request would wait for a retry.
+            self.producer.purge(in_flight=False, blocking=False)
         self._idle_rounds = 0 if reports else self._idle_rounds + 1
         self._is_collecting = bool(len(self.producer))
         if self._is_collecting:
@@ -113,6 +115,11 @@ class Client:
             self.fatal_error = self.fatal_error or error
         elif error.name() in ("_TRANSPORT", "_RESOLVE", "_SSL", "_AUTHENTICATION"):
             self.connection_error = error
+
+    def purge(self) -> None:
+        """Have all that is not reported yet fail."""
+        if self._is_collecting:
+            self.producer.purge(blocking=False)
 
     def close(self) -> None:
         """What has been written is still reported."""

@@ -37,6 +37,7 @@ MOST_PARTS = 10_000
 
 class DurableRunner(Runner):
     most_parts = MOST_PARTS
+    stores_each_step = True
 
     def __init__(
         self, flow: Flow, state: RunState, context: RunContext, guard: RunGuard, first: Message

@@ -5,6 +5,7 @@ import random
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from metroline.connectors.dependencies import Dependencies
 from metroline.core.errors import Failure
@@ -83,16 +84,20 @@ class RunStarter(Attempts):
     def can_batch(self) -> bool:
         return self.settings.ordering != "partition" and isinstance(self._tables_sender, Producer)
 
+    @property
+    def pipelines(self) -> bool:
+        return False
+
     async def first_of_all(
-        self, lane: Lane, records: list[Record], hold: HoldKey | None = None
-    ) -> dict[int, Attempt]:
+        self, lane: Lane, records: list[Record], go_on: Callable[..., Any] | None = None
+    ) -> dict[int, Attempt | None]:
         """Only what goes well is done here. Any other record goes on alone."""
         assert isinstance(self._tables_sender, Producer)
         starts: dict[int, tuple[str, Outgoing]] = {}
         with suppress(LimitExceeded):  # Others may be as slow. Alone, they let other work between.
             starts = each(partial(self._start_at_hand, lane), dict(enumerate(records)))
         unconfirmed = await self._tables_sender.send_all(starts) if starts else {}
-        left: dict[int, Attempt] = dict.fromkeys(range(len(records)) - starts.keys(), self.first)
+        left: dict[int, Attempt | None] = dict.fromkeys(range(len(records)) - starts.keys())
         return left | {at: partial(self._confirm, written) for at, written in unconfirmed.items()}
 
     def _start_at_hand(self, lane: Lane, record: Record) -> tuple[str, Outgoing]:

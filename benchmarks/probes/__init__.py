@@ -13,6 +13,7 @@ from probes import (
     retries,
     scale,
     services,
+    shapes,
     sources,
     splits,
     sql,
@@ -20,6 +21,7 @@ from probes import (
 )
 
 PROBES = {
+    "shapes": shapes.measure,
     "retries": retries.measure,
     "find": find.measure,
     "held": held.measure,

@@ -5,7 +5,7 @@ import shutil
 import statistics
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -43,7 +43,11 @@ def spread(seconds: list[float]) -> dict[str, float]:
 
 
 class Rig:
-    def __init__(self, cluster: Cluster, name: str, folder: Path) -> None:
+    def __init__(
+        self, cluster: Cluster, name: str, folder: Path, chosen: Sequence[str] = ()
+    ) -> None:
+        #: The parts of its probe that were asked for. With none, all run.
+        self.chosen = chosen
         self.cluster = cluster
         self.name = name
         self.folder = folder
@@ -69,8 +73,8 @@ class Rig:
             self.cluster.create(f"{self.name}-{name}{suffix}", partitions)
         return f"{self.name}-{name}"
 
-    def launch(self, **blocks: Any) -> None:
-        broker = {"servers": self.cluster.bootstrap, "create-topics": True}
+    def launch(self, broker: dict[str, Any] | None = None, **blocks: Any) -> None:
+        broker = {"servers": self.cluster.bootstrap, "create-topics": True, **(broker or {})}
         config = self.folder / "metroline.yaml"
         config.write_text(json.dumps({"id": self.name, "brokers": {"main": broker}, **blocks}))
         command = [sys.executable, "-m", "metroline", "worker", "-c", str(config)]

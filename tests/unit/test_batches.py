@@ -11,6 +11,7 @@ import msgspec
 import pytest
 
 from metroline.core.secret_references import NO_SECRETS
+from metroline.flow.batch import can_pipeline
 from metroline.flow.outcome import HANDLED
 from metroline.flow.stored_progress import read_progress
 from metroline.gate.delivery_mode import DeliveryMode
@@ -177,6 +178,62 @@ def test_batches_keep_each_keys_order_and_the_concurrency(concurrency):
         assert 1 < max(steps.sizes) <= steps.most <= concurrency
 
     asyncio.run(main())
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_records_of_one_key_share_a_batch_and_have_their_effects_once_and_in_order(seed):
+    dice, effects, sizes = random.Random(seed), defaultdict(list), []
+
+    async def alone(lane, record, context):
+        await asyncio.sleep(0)
+        effects[record.key].append(record.offset)
+
+    async def confirm(lane, record, context):
+        await asyncio.sleep(0)
+
+    async def together(lane, records):
+        """As a pipeline does: of each key it writes a start, and confirms some of that late."""
+        sizes.append(len(records))
+        left, late, refused = {}, set(), set()
+        for index, record in enumerate(records):
+            late.update([record.key] * (dice.random() < 0.01))
+            refused.update([record.key] * (dice.random() < 0.01))
+            if record.key in refused:
+                left[index] = None
+            else:
+                effects[record.key].append(record.offset)
+                left.update({index: confirm} if record.key in late else {})
+        await asyncio.sleep(0)
+        return left
+
+    async def main():
+        lane = Steps(gate := Gate(400, 8 << 20)).lane()
+        mode, admit = DeliveryMode(alone, batch=together, pipelines=True), gate.admit
+        gate.admit = lambda chunk, _: admit(chunk, mode)
+        lane.append(*(keys := dice.choices([b"a", b"b", b"c"][: 1 + seed % 3], k=2000)))
+        async with asyncio.timeout(30):
+            while lane.offsets.safe < 2000:
+                await settle()
+        assert effects == {key: [n for n in range(2000) if keys[n] == key] for key in {*keys}}
+        assert 30 < max(sizes) <= 400 and gate.running == 0
+
+    asyncio.run(main())
+
+
+@pytest.mark.parametrize(
+    ("steps", "in_any_flow", "with_keep_order"),
+    [
+        ("{set: {a: 1}}, {publish: {topic: '{{ key }}'}}", True, True),
+        ("{publish: {topic: a}}, {set: {a: 1}}", True, False),
+        ("{publish: {topic: a}}, {publish: {topic: b}}", True, False),
+        ("{publish: {topic: a}}, {publish: {topic: a}}", False, False),
+        ("{publish: {topic: a}}, {publish: {topic: '{{ key }}'}}", False, False),
+    ],
+)
+def test_which_flows_may_write_ahead(tmp_path, steps, in_any_flow, with_keep_order):
+    stages = load(tmp_path, f"consumers: {{f: {{topic: t, steps: [{steps}]}}}}")[1]["f"].stages
+    assert can_pipeline(stages, is_strict=False) == in_any_flow
+    assert can_pipeline(stages, is_strict=True) == with_keep_order
 
 
 @pytest.mark.parametrize("is_cut_off", [False, True])

@@ -16,6 +16,7 @@ from metroline.config.services import Limited
 from metroline.connectors.connector import Connector, NotTried
 from metroline.core import clock
 from metroline.core.run_context import RunContext
+from metroline.kafka.pipeline import Pipeline
 from metroline.kafka.producer import CONFIRM_SECONDS, NotWritten, Producer, Sender
 from metroline.kafka.records import Outgoing
 
@@ -30,6 +31,7 @@ class KafkaCluster(Connector):
         limits = Limited.model_construct(timeout=timedelta(seconds=CONFIRM_SECONDS), outage=None)
         super().__init__(f"kafka:{connection}", limits, ",".join(broker.servers))
         self.sender = sender
+        self.pipeline = Pipeline(broker)
         #: Whether a flow that reads from another connection writes to it.
         self.is_foreign = False
         #: The `key-format` of each `publish` to it, by which a case reads the keys.
@@ -60,6 +62,7 @@ class KafkaCluster(Connector):
     async def confirm(self, written: asyncio.Future[Any], context: RunContext) -> None:
         """Wait for a write of `sender`. Raises NotWritten or, after an outage, NotTried.
 
+        It also raises NotTried for a record that the pipeline has given up.
         The producer keeps a record through the start of an outage. To send it again before the
         producer has given up would write it twice.
         """
@@ -68,27 +71,32 @@ class KafkaCluster(Connector):
         if not self._watch and isinstance(self.sender, Producer):
             self._watch = asyncio.create_task(self._watch_brokers(self.sender))
         try:
-            await written
+            is_given_up = await written is False
         except NotWritten:
             self.calls["failed"] += 1
             was_down = self.state == "down" or outages_ended != self._outages_ended
             if not (was_down and context.sits_out(self)):
                 raise
+            is_given_up = False
         else:
-            self.calls["answered"] += 1
-            self.answered_at = clock.time()
-            return
+            if not is_given_up:
+                self.calls["answered"] += 1
+                self.answered_at = clock.time()
+                return
         finally:
             self._waiting -= 1
-        await context.suspend()
+        await (context.wait_until_open() if is_given_up else context.suspend())
         raise NotTried
 
     async def send_all(
-        self, records: Mapping[int, tuple[str, Outgoing]]
-    ) -> dict[int, asyncio.Future[None]]:
-        """Each future that is returned, for a record that is slow or fails, goes to `confirm`."""
+        self, records: Mapping[int, tuple[str, Outgoing]], in_order: bool = False
+    ) -> Mapping[int, asyncio.Future[Any] | None]:
+        """Each future that is returned, for a record that is slow or fails, goes to `confirm`.
+
+        `in_order` is for records that must not overtake each other. None means that one is unsent.
+        """
         assert isinstance(self.sender, Producer)
-        unconfirmed = await self.sender.send_all(records)
+        unconfirmed = await (self.pipeline.send if in_order else self.sender.send_all)(records)
         if confirmed := len(records) - len(unconfirmed):
             self.calls["answered"] += confirmed
             self.answered_at = clock.time()
@@ -112,5 +120,6 @@ class KafkaCluster(Connector):
     async def close(self) -> None:
         if self._watch:
             self._watch.cancel()
+        self.pipeline.close()
         if isinstance(self.sender, Producer):
             await self.sender.close()

@@ -65,7 +65,7 @@ class MergeMetro(Write):
 
     def __init__(self, options: MergeOptions, context: StepContext) -> None:
         self._asking = Asking(options, context)
-        self.cluster = self._asking.station.cluster
+        self.cluster, self.topic = self._asking.station.cluster, self._asking.station.topic
         self._options = options
         self._frame = (options.header, options.demarcator, options.footer)
         self._is_array = options.as_ == "json-array"

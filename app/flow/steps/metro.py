@@ -137,7 +137,7 @@ class PutMetro(Write):
 
     def __init__(self, options: CorrelatedOptions, context: StepContext) -> None:
         self._station = Station(options, context)
-        self.cluster = self._station.cluster
+        self.cluster, self.topic = self._station.cluster, self._station.topic
         self._correlation = Correlation(options, may_be_off=True)
         line = context.project.config.metro.lines[options.line]
         self._expiry = (line.ttl // MILLISECOND, line.expired) if line.ttl else ()
@@ -164,7 +164,7 @@ class GetMetro(Write):
 
     def __init__(self, options: GetOptions, context: StepContext) -> None:
         self._asking = Asking(options, context)
-        self.cluster = self._asking.station.cluster
+        self.cluster, self.topic = self._asking.station.cluster, self._asking.station.topic
         self._all = options.all
 
     def record(self, message: Message) -> tuple[str, Outgoing]:

@@ -66,7 +66,8 @@ class Publish(Write):
         if options.key_format and options.key_schema:
             raise ValueError("has both key-format and key-schema. Keep one of them.")
         self._options = options
-        self._topic, self._key = options.topic, context.key
+        self.topic, self._key = options.topic.constant, context.key
+        self._step = quote(f"{context.flow}/{context.key}")
         self._changes = bool(options.model_fields_set & {"key", "value", "tombstone"})
         self._json = options.json_.render if options.json_ else None
         self._headers = [(name, text.render) for name, text in options.headers.items()]
@@ -97,9 +98,11 @@ class Publish(Write):
         sent = self._changed(message) if self._changes else message
         key, value = sent.raw_key, self._json(message) if self._json else sent.raw_value
         headers = headers_with(message, self._headers) if self._headers else message.headers
-        topic = self._topic.constant or self._topic.render(message)
+        topic = self.topic or self._options.topic.render(message)
         if message.part:
-            step = quote(f"{message.flow}/{message.step_keys.get(self._key, self._key)}")
+            step = self._step
+            if self._key in message.step_keys:
+                step = quote(f"{message.flow}/{message.step_keys[self._key]}")
             headers = [*headers, header_for(topic, f"{message.id}/{step}")]
         if self._registry:
             sent = sent.replace(value=value.decode()) if self._json and value else sent

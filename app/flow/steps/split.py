@@ -1,6 +1,5 @@
-"""`split`: run steps for each part of the value, one part after another."""
+"""`split`: run steps for each part of the value."""
 
-import asyncio
 import re
 from collections.abc import Callable, Sequence
 from itertools import islice
@@ -13,6 +12,7 @@ from metroline.config.csv import CsvSettings
 from metroline.config.flows import Steps
 from metroline.config.values import Section, Text
 from metroline.core.errors import Failure
+from metroline.flow.parts import Parts
 from metroline.flow.runner import Checkpoint, Scope
 from metroline.flow.step import StepContext
 from metroline.flow.templates import Expression
@@ -24,8 +24,6 @@ from metroline.message import Message, Part, xml_of
 from metroline.tables.metro.rules import MOST_MERGED_PARTS
 
 MOST_PARTS = MOST_MERGED_PARTS
-#: Steps that never wait must still let others run.
-PARTS_PER_TURN = 16
 #: Not str.splitlines, which also breaks at characters that JSON may hold as they are.
 _LINE = re.compile(r"[^\r\n]+")
 
@@ -39,6 +37,8 @@ class SplitOptions(Section):
     """Or each line that is not blank."""
     csv: CsvSettings | None = None
     """Or each row, as a JSON object."""
+    concurrency: Annotated[int, Field(ge=1, le=1000)] = 1
+    """How many parts run at once. With more than one, they have no order."""
     steps: Annotated[Steps, Field(min_length=1)]
     """What runs for each part."""
 
@@ -65,45 +65,24 @@ class Split:
         self._stats = context.stats
 
     async def run(self, message: Message, scope: Scope) -> Message:
-        runner, stage, entry = scope.runner, scope.frame.stage, scope.frame.stage.entry
         items, as_message = self._items_of(message)
-        if (count := len(items)) > (most := runner.most_parts or MOST_PARTS):
+        if (count := len(items)) > (most := scope.runner.most_parts or MOST_PARTS):
             raise TooManyParts(
                 f"the value has more than the {most:,} parts that a split takes. "
                 "Send it as several messages"
             )
-        outer, first = message.part.suffix if message.part else "", entry.part if entry else 0
-        for index in range(first, count):
-            if index % PARTS_PER_TURN == PARTS_PER_TURN - 1:
-                await asyncio.sleep(0)
-            frame = scope.frame._replace(part=(index, message))
-            if index > first:
-                await runner.mark(Checkpoint(frame, "in", message))
-                if runner.remembers:
-                    runner.context.raise_if_ended()
-            try:
-                if entry and entry.message and index == first:
-                    stages, part = entry.stages, entry.message
-                else:
-                    stages, place = stage.branches["steps"], Part(index, count, f"{outer}#{index}")
-                    part = msgspec.structs.replace(as_message(items[index]), part=place)
-                # Or the answers to its other parts would vouch for one that always fails.
-                runner.context.message_id = part.record_id
-                await runner.run_steps(stages, part, frame)
-                runner.has_ended = False
-                self._stats.parts += 1
-            except Failure as failure:
-                failure.add_context(f"part {index + 1} of {count} (index {index})")
-                runner.failed_message = message
-                raise
-            finally:
-                runner.context.message_id = message.record_id
+        outer = message.part.suffix if message.part else ""
+
+        def make(index: int) -> Message:
+            place = Part(index, count, f"{outer}#{index}")
+            return msgspec.structs.replace(as_message(items[index]), part=place)
+
+        await Parts(scope, message, count, make, self._stats).run()
         if count:
-            await runner.mark(Checkpoint(scope.frame, "after", message))
+            await scope.runner.mark(Checkpoint(scope.frame, "after", message))
         return message
 
     def _items_of(self, message: Message) -> tuple[Sequence[Any], Callable[[Any], Message]]:
-        """Each becomes a message only when its turn comes, so memory holds one of those."""
         options = self._options
         if options.xml:
             nodes = xml_of(message).nodes(options.xml)

@@ -6,12 +6,18 @@ from typing import Any, NamedTuple
 from jinja2 import nodes
 
 from metroline.flow.templates.scope import Item, current_scope
-from metroline.message import Message
+from metroline.formats.json_outline import Fields, add_path
+from metroline.formats.parse_cache import LARGE
+from metroline.message import Message, json_with
 
 Evaluate = Callable[[Message], Any]
 Loop = Callable[[Message, Sequence[Any]], list[Any]]
 #: What a `$when` that does not hold gives, if it has no `$else`.
 LEFT_OUT: Any = object()
+#: Of a large value, only the fields that the code names are built.
+_DOCUMENT = (
+    f"(message.json if len(message.raw_value or '') < {LARGE} else json_with(message, fields))"
+)
 
 
 class JsonPath(NamedTuple):
@@ -44,12 +50,18 @@ def json_path(node: nodes.Node) -> JsonPath | None:
     return None
 
 
+def document_for(names: tuple[str, ...]) -> Evaluate:
+    """Gives as much of a message's `json` as that path needs."""
+    add_path(fields := Fields(), names)
+    return lambda m: m.json if len(m.raw_value or b"") < LARGE else json_with(m, fields)
+
+
 def inlined(shape: Any, careful: Evaluate) -> Evaluate:
     """`shape` is dicts, lists and choices of paths and functions.
 
     `careful` gives the same result slowly, and says what is missing.
     """
-    code = _Code(careful)
+    code = _Code(careful, {None: _DOCUMENT})
     evaluate: Evaluate = code.function(f"""def evaluate(message):
         try:
             return {code.of(shape)}
@@ -61,7 +73,7 @@ def inlined(shape: Any, careful: Evaluate) -> Evaluate:
 def inlined_loop(shape: Any, item: Item, careful: Loop) -> Loop:
     """Makes the shape for each of some items."""
     # A large value is in a cache, which is too slow to ask for each item.
-    code = _Code(careful, {None: "(document := document or message.json)", item: "item"})
+    code = _Code(careful, {None: f"(document := document or {_DOCUMENT})", item: "item"})
     evaluate: Loop = code.function(f"""def evaluate(message, items):
         made, document = [], None
         try:
@@ -77,9 +89,10 @@ def inlined_loop(shape: Any, item: Item, careful: Loop) -> Loop:
 class _Code:
     """Python's text for a shape. No text of the user's is in it: each name is a variable."""
 
-    def __init__(self, careful: Any, starts: dict[Item | None, str] | None = None) -> None:
-        self._names: dict[str, Any] = {"careful": careful}
-        self._starts = starts or {None: "message.json"}
+    def __init__(self, careful: Any, starts: dict[Item | None, str]) -> None:
+        self._fields: Fields = {}
+        self._names = {"careful": careful, "json_with": json_with, "fields": self._fields}
+        self._starts = starts
         #: The paths that have surely been looked up at this point of the code.
         self._found: dict[JsonPath, str] = {}
 
@@ -95,7 +108,11 @@ class _Code:
         return name
 
     def of(self, shape: Any) -> str:
+        if shape == JsonPath(()):
+            return "message.json"
         if isinstance(shape, JsonPath):
+            if shape.item is None:
+                add_path(self._fields, shape.names)
             return self._path(shape)
         if isinstance(shape, Choice):
             return self.entry(shape, "{}", "None")

@@ -11,7 +11,7 @@ from jinja2 import Environment, Undefined, nodes
 
 from metroline.flow.templates.comparisons import COMPARISONS, compare
 from metroline.flow.templates.fields import READERS, look_up
-from metroline.flow.templates.inline import Evaluate, inlined, json_path
+from metroline.flow.templates.inline import Evaluate, document_for, inlined, json_path
 from metroline.flow.templates.scope import current_scope
 from metroline.formats.exact_float import ExactFloat
 from metroline.message import Message
@@ -131,5 +131,7 @@ def _path(node: Any, jinja: Environment) -> Evaluate:
     names = tuple(name for name, _ in steps)
     root = json_path(node.node) if getattr(node, "name", "") == "_read" else None
     if root and root.is_json and all(type(name) is str for name in names):
+        if root.item is None:
+            start = document_for(names)
         return inlined(root._replace(names=names), find)
     return find

@@ -98,7 +98,8 @@ class Recorder(logging.Handler):
 
         def watched(stage: Stage) -> Stage:
             step: Any = _Watched(stage, places[stage.number], self, home)
-            return replace(stage, step=step, when=step if stage.when else None)
+            # Parts that ran side by side would be given each other's calls and lines of the log.
+            return replace(stage, step=step, when=step if stage.when else None, concurrency=1)
 
         flow.map_stages(watched)
 

@@ -1,0 +1,197 @@
+"""Takes the parts of one split through their steps, and keeps their places if it is cut off."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Collection, Sequence
+from itertools import islice
+
+from metroline.core.errors import Failure, Interrupted
+from metroline.flow.batch import GROUP_MESSAGES, Batch, Messages, Order, can_batch, can_pipeline
+from metroline.flow.progress import PartPlace
+from metroline.flow.runner import Checkpoint, Frame, Runner, Scope
+from metroline.flow.stages import Entry, Stage
+from metroline.flow.stats import Stats
+from metroline.flow.step import Write
+from metroline.gate.batching import BATCH_RECORDS, PIPELINE_BYTES
+from metroline.message import Message
+
+#: Steps that never wait must still let others run.
+PARTS_PER_TURN = 16
+
+
+def _only_writes(steps: Sequence[Stage]) -> bool:
+    """With one write, as its last step, a part has either finished or had no effect."""
+    is_last = isinstance(steps[-1].step, Write)
+    return is_last and all(map(can_batch, steps)) and can_pipeline(steps, is_strict=True)
+
+
+class Parts:
+    def __init__(
+        self, scope: Scope, whole: Message, count: int, make: Callable[[int], Message], stats: Stats
+    ) -> None:
+        """`make` gives a part when its turn comes, so that memory holds only those that run."""
+        self._runner, self._frame, self._stage = scope.runner, scope.frame, scope.frame.stage
+        self._whole, self._count, self._make, self._stats = whole, count, make, stats
+        self._steps = self._stage.branches["steps"]
+        entry = self._stage.entry or Entry((), None)
+        self._first = entry.part
+        bits = enumerate(reversed(f"{entry.finished:b}"), entry.part)
+        self._finished = {index for index, bit in bits if bit == "1"}
+        self._waiting = deque(n for n in range(entry.part, count) if n not in self._finished)
+        #: Of the parts that have had an effect and have not finished.
+        self._entries = {one.part: one for one in (entry, *entry.beside) if one.message}
+        self._places = {index: one.progress for index, one in self._entries.items() if one.progress}
+        self._has_moved = False
+
+    async def run(self) -> None:
+        runner, waiting = self._runner, self._waiting
+        is_free = not runner.stores_each_step
+        is_on_failure = runner.context.awaited is not None  # It may not wait for every cluster.
+        in_batches = is_free and not is_on_failure and _only_writes(self._steps)
+        # It starts again at one whenever a batch has been made in vain, and then doubles.
+        most = BATCH_RECORDS
+        try:
+            while waiting:
+                if waiting[0] > self._first:
+                    await runner.mark(Checkpoint(self._frame_of(waiting[0]), "in", self._whole))
+                    self._raise_if_ended(runner)
+                # An operator leaves a step out only for the first part that reaches it.
+                must_wait = runner.left_out is not None and self._stage.bits >> runner.left_out & 1
+                if in_batches and min(most, len(waiting)) > 1 and not (must_wait or self._entries):
+                    most = min(2 * most, BATCH_RECORDS) if await self._run_batch(most) else 1
+                elif self._stage.concurrency > 1 and is_free and not (must_wait or in_batches):
+                    await self._run_side_by_side()
+                else:
+                    await self._run_part(waiting.popleft(), runner)
+                    most = max(most, 2)
+        except BaseException:
+            if self._has_moved and is_free:
+                runner.checkpoint = self._checkpoint()
+            raise
+
+    def _raise_if_ended(self, runner: Runner) -> None:
+        if runner.remembers:  # Otherwise it would start again, and might never end.
+            runner.context.raise_if_ended()
+
+    def _frame_of(self, index: int) -> Frame:
+        return self._frame._replace(part=(index, self._whole))
+
+    def _finish(self, indexes: Collection[int]) -> None:
+        self._finished.update(indexes)
+        self._stats.parts += len(indexes)
+        self._has_moved |= bool(indexes)
+
+    async def _run_part(self, index: int, runner: Runner, entry: Entry | None = None) -> None:
+        entry, before = entry or self._entries.pop(index, None), runner.checkpoint
+        try:
+            if index % PARTS_PER_TURN == PARTS_PER_TURN - 1:
+                await asyncio.sleep(0)
+            stages, part = (entry.stages, entry.message) if entry else (self._steps, None)
+            part = part or self._make(index)
+            # Or the answers to its other parts would vouch for one that always fails.
+            runner.context.message_id = part.record_id
+            await runner.run_steps(stages, part, self._frame_of(index))
+        except BaseException as error:
+            if (
+                (latest := runner.checkpoint)
+                and latest is not before
+                and not runner.stores_each_step
+            ):
+                self._note_place(index, latest)
+            if isinstance(error, Failure):
+                error.add_context(f"part {index + 1} of {self._count} (index {index})")
+                self._runner.failed_message = self._whole
+            raise
+        finally:
+            runner.context.message_id = self._whole.record_id
+        runner.has_ended = False
+        self._places.pop(index, None)
+        self._finish([index])
+
+    async def _run_batch(self, most: int) -> bool:
+        """False if some had to go on alone."""
+        indexes, size = list(islice(self._waiting, most)), 0
+        batch, made = Batch(self._steps, True, Order([b""] * len(indexes))), 0
+
+        def group(start: int) -> Messages:
+            nonlocal made, size
+            messages: Messages = {}
+            if size < PIPELINE_BYTES and not batch.left:
+                for at, index in enumerate(indexes[start : start + GROUP_MESSAGES], start):
+                    made += 1
+                    try:
+                        messages[at] = part = self._make(index)
+                    except Failure:  # It fails again alone, where the error gets its place.
+                        batch.leave_out(at)
+                        break
+                    if (size := size + len(part.raw_value or b"")) >= PIPELINE_BYTES:
+                        break
+            return messages
+
+        await batch.run(map(group, range(0, len(indexes), GROUP_MESSAGES)))
+        self._finish([index for at, index in enumerate(indexes[:made]) if at not in batch.left])
+        left = {indexes[at]: rest for at, rest in sorted(batch.left.items())}
+        try:
+            for position, (index, rest) in enumerate(left.items()):
+                if position and not rest:
+                    break
+                entry = Entry(rest.stages(self._steps), rest.message) if rest else None
+                await self._run_part(index, self._runner, entry)
+        finally:
+            written = {index for index, rest in left.items() if rest and rest.is_written}
+            self._finish(written - self._finished)
+        taken = [self._waiting.popleft() for _ in range(made)]
+        self._waiting.extendleft(n for n in reversed(taken) if n not in self._finished)
+        await asyncio.sleep(0)
+        return not left
+
+    async def _run_side_by_side(self) -> None:
+        """After a failure no part starts, and those that run come to their end."""
+        whole, errors = self._runner, dict[int, tuple[Exception, Runner]]()
+
+        async def work() -> None:
+            with whole.context.for_part() as context:
+                while self._waiting and not errors:
+                    index, runner = self._waiting.popleft(), whole.for_part(context)
+                    attempt = runner.attempt
+                    try:
+                        self._raise_if_ended(runner)
+                        await self._run_part(index, runner)
+                    except Exception as error:  # noqa: BLE001 - One is raised below, the rest recur.
+                        errors[index] = error, runner
+                    if runner.attempt != attempt:
+                        whole.renew_attempts()
+
+        async with asyncio.TaskGroup() as tasks:
+            for _ in range(min(self._stage.concurrency, len(self._waiting))):
+                tasks.create_task(work())
+        for error, _ in errors.values():
+            if isinstance(error, Interrupted):
+                whole.context.interrupt(None)  # A part has had it in the message's place.
+                raise error
+        if errors:
+            error, runner = errors[min(errors)]
+            whole.failed = runner.failed
+            raise error
+
+    def _note_place(self, index: int, checkpoint: Checkpoint) -> None:
+        progress = checkpoint.progress(())
+        depth = [one.split for one in progress.parts].index(self._stage.number)
+        self._places[index] = progress._replace(parts=progress.parts[depth:])
+        self._has_moved = True
+
+    def _checkpoint(self) -> Checkpoint:
+        """At the first part that has not finished, with all that is known of the later ones."""
+        unfinished = (n for n in range(self._first, self._count) if n not in self._finished)
+        if (index := next(unfinished, None)) is None:
+            return Checkpoint(self._frame, "after", self._whole)
+        start = Checkpoint(self._frame_of(index), "in", self._whole)
+        outside = start.progress(())
+        own = self._places.get(index) or outside._replace(parts=outside.parts[-1:])
+        part = PartPlace(
+            *own.parts[0][:3],
+            sum(1 << other - index for other in self._finished if other > index),
+            tuple(place for other, place in self._places.items() if other != index),
+        )
+        parts = (*outside.parts[:-1], part, *own.parts[1:])
+        return start._replace(made=own._replace(parts=parts))
