@@ -58,6 +58,21 @@ async def _with_lease(guard: CallGuard, log_in: Callable[[], Awaitable[object]] 
         await log_in()
 
 
+async def _acquire(slots: asyncio.Semaphore, context: RunContext) -> None:
+    has_it = False
+
+    async def acquire() -> None:
+        nonlocal has_it
+        has_it = await slots.acquire()
+
+    try:
+        await (context.wait(acquire()) if slots.locked() else acquire())
+    except BaseException:
+        if has_it:
+            slots.release()
+        raise
+
+
 class Connector:
     """One object in a worker, which all of its flows share."""
 
@@ -83,7 +98,7 @@ class Connector:
         self.breaker = CircuitBreaker(limits.outage, timeout, self._show) if limits.outage else None
         #: Tells the other workers.
         self.on_throttle: Callable[[Throttle], None] = lambda _: None
-        self._concurrency = asyncio.Semaphore(limits.concurrency or 2**31)
+        self._concurrency = asyncio.Semaphore(limits.concurrency) if limits.concurrency else None
         self._last_failure: str | None = None
         #: Why it is down, for a kind that can find that out without a circuit breaker.
         self._unreachable: str | None = None
@@ -149,9 +164,9 @@ class Connector:
         log_in: Callable[[], Awaitable[object]] | None,
     ) -> T | Failure | None:
         """None if an outage or a pause has begun while the call waited."""
-        context, limiter = permit.context, self.rate_limiter
+        context, limiter, slots = permit.context, self.rate_limiter, self._concurrency
         # A message that was running when its flow was paused may finish, unless it has to wait.
-        may_finish = context.is_paused and not (self._throttled or self._concurrency.locked())
+        may_finish = context.is_paused and not (self._throttled or (slots and slots.locked()))
 
         def is_called_off() -> bool:
             is_down = bool(breaker and breaker.is_open and not permit.is_probe)
@@ -159,7 +174,8 @@ class Connector:
 
         if breaker:
             breaker.sending(permit)  # In case the login fails.
-        await self._acquire(context)
+        if slots:
+            await _acquire(slots, context)
         try:
             while True:
                 if self._throttled and context.is_scheduled:
@@ -182,21 +198,8 @@ class Connector:
                 breaker.sending(permit)
             return await send()
         finally:
-            self._concurrency.release()
-
-    async def _acquire(self, context: RunContext) -> None:
-        has_it = False
-
-        async def acquire() -> None:
-            nonlocal has_it
-            has_it = await self._concurrency.acquire()
-
-        try:
-            await (context.wait(acquire()) if self._concurrency.locked() else acquire())
-        except BaseException:
-            if has_it:
-                self._concurrency.release()
-            raise
+            if slots:
+                slots.release()
 
     async def _is_final(
         self, permit: Permit, breaker: CircuitBreaker | None, diagnosis: Diagnosis

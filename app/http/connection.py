@@ -29,7 +29,7 @@ class Connection(asyncio.Protocol):
     _transport: asyncio.Transport
 
     def __init__(self, sock: socket.socket) -> None:
-        #: On the loop's clock.
+        #: On the monotonic clock.
         self.idle_since = 0.0
         self._socket = sock
         self._has_ended = False

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from aiohappyeyeballs import start_connection
 from yarl import URL
 
+from metroline.core import clock
 from metroline.http.connection import Connection, HandshakeRefused
 from metroline.http.wire import BadReply, encode_head, login_in
 
@@ -44,7 +45,7 @@ class ConnectionPool:
         self._lookups: dict[tuple[str | None, int | None], asyncio.Task[Any]] = {}
 
     def take(self, destination: Destination) -> Connection | None:
-        idle, now = self._idle.get(destination), asyncio.get_running_loop().time()
+        idle, now = self._idle.get(destination), clock.monotonic()
         while idle and now - idle[-1].idle_since < IDLE_SECONDS:
             if (connection := idle.pop()).is_open and connection.is_quiet():
                 return connection
@@ -52,16 +53,17 @@ class ConnectionPool:
         return None
 
     def keep(self, destination: Destination, connection: Connection) -> None:
-        loop = asyncio.get_running_loop()
-        connection.idle_since = loop.time()
+        connection.idle_since = clock.monotonic()
         self._idle[destination].append(connection)
-        self._sweep = self._sweep or loop.call_later(IDLE_SECONDS, self.close_idle, IDLE_SECONDS)
+        if not self._sweep:
+            loop = asyncio.get_running_loop()
+            self._sweep = loop.call_later(IDLE_SECONDS, self.close_idle, IDLE_SECONDS)
 
     def close_idle(self, seconds: float = 0) -> None:
         """Closes those that have been idle for so long."""
         loop = asyncio.get_running_loop()
         for destination, idle in list(self._idle.items()):
-            while idle and loop.time() - idle[0].idle_since >= seconds:
+            while idle and clock.monotonic() - idle[0].idle_since >= seconds:
                 idle.popleft().abort()
             if not idle:
                 del self._idle[destination]

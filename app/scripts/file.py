@@ -17,6 +17,7 @@ from metroline.scripts.sandbox.errors import SandboxLimitExceeded, ScriptError, 
 from metroline.scripts.sandbox.instance import Host, SandboxLimits
 from metroline.scripts.sandbox.script import Script
 
+_TOP_LEVEL_TOO = (["now"], ["big.js"])
 _QUOTED = re.compile(r"'.*'", re.DOTALL)
 
 
@@ -82,7 +83,7 @@ class ScriptFile:
             fields["error"] = message.error._asdict()
 
         async def answer(request: Any) -> Any:
-            if request in (["now"], ["big.js"]):
+            if request in _TOP_LEVEL_TOO:
                 return self._answer_top_level(request)
             return await host(request)
 

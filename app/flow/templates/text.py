@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 from urllib.parse import quote
 
@@ -92,7 +92,6 @@ class UrlTemplate(_FromText):
             raise ValueError("must start with http:// or https://, and a host.")
         tree = parse(source, trim=True)
         self._text = compile_text(tree, _escape_for_url, _keep_for_url)
-        self._last = ("", URL())
         if "{" not in source:
             try:
                 self.render(Message())
@@ -100,10 +99,7 @@ class UrlTemplate(_FromText):
                 raise ValueError(f"{failure}.") from None
 
     def render(self, message: Message) -> URL:
-        text = self._text(message)
-        if text != self._last[0]:
-            self._last = (text, _as_url(text))
-        return self._last[1]
+        return _as_url(self._text(message))
 
 
 class PathTemplate(_FromText):
@@ -130,6 +126,7 @@ def _escape_for_url(text: str) -> str:
     return (text if isinstance(text, UrlEncoded) else quote(text, safe="")) or _NOTHING
 
 
+@lru_cache(maxsize=256)
 def _as_url(text: str) -> URL:
     if _NOTHING in text.partition("?")[0].split("/"):  # /customers/ is not one customer.
         raise TemplateFailed("a part of the url's path is empty, and would lead elsewhere")

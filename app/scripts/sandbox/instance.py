@@ -36,6 +36,8 @@ Host: TypeAlias = Callable[[Json], Awaitable[Json]]
 
 # Even a short script can meet one tick by chance; a second in a row means that it is computing.
 _TICKS_ON_EVENT_LOOP = 2
+# Each lasts a tick at most. For a short script, asking for the thread's time costs an eighth.
+_UNTIMED_SLICES = 2
 _MAX_ERROR_CHARACTERS = 4000
 
 # The output is ASCII, which is what keeps lone surrogates intact.
@@ -140,7 +142,7 @@ class Instance:
 
     def _start(self, body: Json) -> None:
         self._cpu_seconds = 0.0
-        self._host_calls = 0
+        self._host_calls = self._slices = 0
         self._host_errors: dict[str, Failure] = {}
         request = {"seed": random.randbytes(16).hex(), "body": body}
         try:
@@ -150,6 +152,9 @@ class Instance:
         self._store.start(self._put(data))
 
     def _resume(self) -> bool:
+        self._slices += 1
+        if self._slices <= _UNTIMED_SLICES:
+            return self._store.resume()
         # Thread time, so that neither waiting for the host nor a busy machine counts.
         began = time.thread_time()
         ended = self._store.resume()
