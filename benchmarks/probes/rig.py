@@ -82,8 +82,12 @@ class Rig:
         self._child = Child("The worker", command, self.folder / "worker.log")
         self.process = psutil.Process(self._child.process.pid)
 
+    @property
+    def is_listening(self) -> bool:
+        return is_listening(self._port)
+
     def await_ready(self) -> float:
-        return wait_for(lambda: is_listening(self._port) and self.call("/readyz").ok)
+        return wait_for(lambda: self.is_listening and self.call("/readyz").ok)
 
     def stop(self, forget: bool = False) -> None:
         if self._child:

@@ -22,7 +22,7 @@ from workloads import KEYS, value_of
 
 SECONDS = 2.5
 BACKLOG_BYTES = 400 << 20
-MOST_RECORDS = 800_000
+MOST_RECORDS = 1_200_000
 ITEMS = 100
 
 
@@ -193,8 +193,7 @@ def _time(rig: Rig, shape: Shape, count: int) -> dict[str, float]:
         cpu = sum(sum(one.cpu_times()[:2]) for one in family)
         return time.monotonic(), sum(float(line.split()[-1]) for line in its), cpu
 
-    rig.await_ready()
-    wait_for(lambda: sample()[1])
+    wait_for(lambda: rig.is_listening and sample()[1])  # It works before its tables are ready.
     first, usable = sample(), 0.9 * count * shape.parts
     samples = [first]
     # Of a backlog that lasts long enough, the first second is left out.
