@@ -17,7 +17,8 @@ from metroline.core.health import Health
 from metroline.core.run_context import RunContext
 from metroline.delivery.failure_record import forms_of
 from metroline.delivery.skip import SkipRequest
-from metroline.flow.batch import Order, Remainder, can_pipeline
+from metroline.flow.batch import Order, Remainder
+from metroline.flow.batch_plan import can_pipeline
 from metroline.flow.bookmarks import bookmark_of, shorter_forms
 from metroline.flow.flow import Flow
 from metroline.flow.outcome import Failed, Handled, TryLater

@@ -6,6 +6,7 @@ Those that must stay behind it leave too.
 """
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from time import perf_counter
@@ -14,12 +15,12 @@ from typing import Any, NamedTuple, TypeVar
 from metroline.connectors.kafka.cluster import KafkaCluster
 from metroline.core.limits import LimitExceeded
 from metroline.core.run_context import RunContext
+from metroline.flow.batch_plan import Planned
 from metroline.flow.runner import Checkpoint, Frame
-from metroline.flow.stages import Stage
-from metroline.flow.step import Change, Write
-from metroline.kafka.producer import Producer
+from metroline.flow.stages import Entry, Stage
+from metroline.flow.step import Branching, Change, Write
 from metroline.kafka.records import Outgoing
-from metroline.message import Message
+from metroline.message import Message, errors_of
 
 M = TypeVar("M")
 T = TypeVar("T")
@@ -44,8 +45,8 @@ class Remainder(NamedTuple):
     """What is left of the attempt of a message that has left its batch."""
 
     message: Message
-    #: The index of the step that is next.
-    at: int
+    #: The step that is next.
+    frame: Frame
     #: After its last write.
     checkpoint: Checkpoint | None
     #: If the next step's record is on its way already.
@@ -62,10 +63,14 @@ class Remainder(NamedTuple):
         written = self.sent and self.sent.written
         return bool(written and written.done() and not written.cancelled() and written.result())
 
-    def stages(self, stages: Sequence[Stage]) -> list[Stage]:
-        left = list(stages[self.at :])
+    def stages(self) -> list[Stage]:
+        frame = self.frame
+        left = list(frame.stages[frame.at :])
         if self.sent:
             left[0] = replace(left[0], step=self.sent, when=None)
+        while frame.outer:
+            frame, entry = frame.outer, Entry(left, self.message, errors=errors_of(self.message))
+            left = [replace(frame.stage, when=None, entry=entry), *frame.stages[frame.at + 1 :]]
         return left
 
 
@@ -81,25 +86,6 @@ class _Sent:
         written, self.written = self.written or self.cluster.sender.send(*self.record), None
         await self.cluster.confirm(written, context)
         return message
-
-
-def can_batch(stage: Stage) -> bool:
-    if isinstance(step := stage.step, Write):
-        return isinstance(step.cluster.sender, Producer)
-    return isinstance(step, Change) and not stage.has_effect
-
-
-def can_pipeline(stages: Sequence[Stage], is_strict: bool) -> bool:
-    """Whether steps that can run in a batch can also do so for messages that have an Order.
-
-    A batch ends one step before the next begins, which would mix two steps' records on one topic.
-    If it is strict, no message may fail once a later one has been written.
-    """
-    writes = [stage.step for stage in stages if isinstance(stage.step, Write)]
-    if is_strict:
-        return writes in ([], [stage.step for stage in stages[-1:]])
-    topics = {(write.cluster, write.topic) for write in writes if write.topic}
-    return len(writes) in (1, len(topics))
 
 
 def each(function: Callable[[M], T], messages: Mapping[int, M]) -> dict[int, T]:
@@ -118,7 +104,7 @@ def each(function: Callable[[M], T], messages: Mapping[int, M]) -> dict[int, T]:
 
 class Batch:
     def __init__(
-        self, stages: Sequence[Stage], keeps_messages: bool, order: Order | None = None
+        self, plan: Sequence[Planned], keeps_messages: bool, order: Order | None = None
     ) -> None:
         """With `keeps_messages`, one whose last write fails still has its `vars`."""
         self._keeps_messages = keeps_messages
@@ -129,18 +115,20 @@ class Batch:
         self._order = order
         #: By key of the order, the first message that has left.
         self._first_left: dict[bytes | None, int] = {}
-        self._stages = stages
+        self._plan = plan
+        #: By the number of an `if` or a `try`, the list that each message has entered there.
+        self._entered: dict[int, dict[int, str]] = defaultdict(dict)
         self._has_passed_a_limit = False
 
     async def run(self, groups: Iterable[Messages]) -> None:
         """Each group goes as far as the next write before another is made, so few are in memory."""
-        start, stages = 0, self._stages
-        for at, stage in enumerate(stages):
+        start = 0
+        for at, (stage, _, _) in enumerate(self._plan):
             if isinstance(stage.step, Write):
                 going_on = await self._write((self._change(one, start, at) for one in groups), at)
                 groups, start = [going_on], at + 1
         for messages in groups:
-            self._change(messages, start, len(stages))
+            self._change(messages, start, len(self._plan))
         for index in self._behind(self.left):
             if (rest := self.left[index]) and not rest.has_begun:
                 self.left[index] = None
@@ -158,39 +146,48 @@ class Batch:
         return [index for index in indexes if first_left.get(keys[index], index) < index]
 
     def _change(self, messages: Messages, start: int, end: int) -> Messages:
-        if end < len(self._stages) and (behind := self._behind(messages)):
+        if end < len(self._plan) and (behind := self._behind(messages)):
             messages = dict(messages)
             for index in behind:
-                self._leave(index, messages.pop(index), start)
+                message, ahead = messages.pop(index), range(start, len(self._plan))
+                if (at := next((n for n in ahead if self._reaches(index, n)), None)) is not None:
+                    self._leave(index, message, at)
         for at in range(start, end):
-            stage, began = self._stages[at], perf_counter()
-            assert isinstance(stage.step, Change)
+            stage, began = self._plan[at].stage, perf_counter()
             messages, passing = self._choose(messages, at)
-            messages = self._each(stage.step.apply, messages, at)
+            if isinstance(step := stage.step, Change):
+                messages = self._each(step.apply, messages, at)
+            else:
+                assert isinstance(step, Branching)
+                names = self._each(step.branch_for, messages, at)
+                self._entered[stage.number].update(names)
+                messages = {index: messages[index] for index in names}
             stage.stats.ran(began, len(messages))
             messages = passing if stage.is_last else _joined(messages, passing)
         return messages
 
     async def _write(self, groups: Iterable[Messages], at: int) -> Messages:
-        stage, after = self._stages[at], self._stages[at + 1 :]
+        stage, after = self._plan[at].stage, self._plan[at + 1 :]
         step, records, sent, passed = stage.step, {}, {}, {}
         assert isinstance(step, Write)
         for group in groups:
             messages, passing = self._choose(group, at)
             records.update(its := self._each(step.record, messages, at))
-            if after or self._keeps_messages:
+            if after or self._keeps_messages or self._plan[at].branch:
                 passed.update(passing)
                 sent.update({index: messages[index] for index in its})
 
         def leave(index: int, written: asyncio.Future[Any] | None = None) -> None:
-            on_its_way = _Sent(step.cluster, records.pop(index), written)
+            on_its_way = _Sent(step.cluster, records[index], written)
             self._leave(index, sent.pop(index, _UNUSED), at, on_its_way)
 
         if self._order and self._order.is_strict:
             for index in _going_elsewhere(records, self._order.keys):
                 leave(index)
-        for index in self._behind(records):
+        for index in self._behind(records.keys() - self.left.keys()) if self._first_left else ():
             leave(index)
+        if self._first_left:
+            records = {index: its for index, its in records.items() if index not in self.left}
         began = perf_counter()
         unconfirmed = await step.cluster.send_all(records, bool(self._order)) if records else {}
         stage.stats.ran(began, len(records) - len(unconfirmed), side_by_side=True)
@@ -202,22 +199,36 @@ class Batch:
 
     def _leave(self, index: int, message: Message, at: int, sent: "_Sent | None" = None) -> None:
         checkpoints = (
-            Checkpoint(Frame(self._stages, write), "after", messages[index])
+            Checkpoint(self._plan[write].frame, "after", messages[index])
             for write, messages in reversed(self._written)
             if index in messages
         )
-        self.leave_out(index, Remainder(message, at, next(checkpoints, None), sent))
+        frame = self._plan[at].frame
+        self.leave_out(index, Remainder(message, frame, next(checkpoints, None), sent))
+        while frame.outer:  # It is counted again when it enters them alone.
+            frame = frame.outer
+            frame.stage.stats.runs -= 1
+
+    def _reaches(self, index: int, at: int) -> bool:
+        branch = self._plan[at].branch
+        return not branch or self._entered[branch[0]].get(index) == branch[1]
 
     def _choose(self, messages: Messages, at: int) -> tuple[Messages, Messages]:
         """Those that the step is for, and those that pass it by."""
-        if not (when := self._stages[at].when):
-            return messages, {}
-        verdicts = self._each(when.holds, messages, at)
+        (stage, _, branch), outside = self._plan[at], {}
+        if branch:
+            entered, name = self._entered[branch[0]].get, branch[1]
+            if outside := {index: one for index, one in messages.items() if entered(index) != name}:
+                messages = {index: one for index, one in messages.items() if index not in outside}
+        if not stage.when:
+            return messages, outside
+        verdicts = self._each(stage.when.holds, messages, at)
         if len(verdicts) == len(messages) and all(verdicts.values()):
-            return messages, {}
+            return messages, outside
         passing = {index: messages[index] for index, holds in verdicts.items() if not holds}
-        self._stages[at].stats.skipped += len(passing)
-        return {index: messages[index] for index, holds in verdicts.items() if holds}, passing
+        stage.stats.skipped += len(passing)
+        chosen = {index: messages[index] for index, holds in verdicts.items() if holds}
+        return chosen, _joined(passing, outside)
 
     def _each(self, function: Callable[[Message], T], messages: Messages, at: int) -> dict[int, T]:
         try:

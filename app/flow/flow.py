@@ -22,7 +22,8 @@ from metroline.core.errors import Failure, Interrupted
 from metroline.core.limits import LimitExceeded, Limits
 from metroline.core.run_context import RunContext
 from metroline.core.secret_references import NO_SECRETS, SecretReferences
-from metroline.flow.batch import GROUP_MESSAGES, Batch, Messages, Order, Remainder, can_batch, each
+from metroline.flow.batch import GROUP_MESSAGES, Batch, Messages, Order, Remainder, each
+from metroline.flow.batch_plan import can_batch, plan_of
 from metroline.flow.bookmarks import bookmark_of
 from metroline.flow.decoding import Decoder
 from metroline.flow.masked_errors import hide_quoted_vars
@@ -159,14 +160,14 @@ class Flow:
 
     @property
     def can_batch(self) -> bool:
-        return all(map(can_batch, self.stages))
+        return can_batch(self.stages)
 
     async def attempt_all(
         self, partition: int, records: list[Record], order: Order | None = None
     ) -> dict[int, Remainder | None]:
         """Begin first attempts together. Give those that `attempt` must end, or else begin."""
         began, limit = perf_counter(), self.settings.limits.record
-        batch = Batch(self.stages, bool(self.on_failure), order)
+        batch = Batch([*plan_of(self.stages)], bool(self.on_failure), order)
 
         def group(start: int) -> Messages:
             deliver, its = self.first_delivery, records[start : start + GROUP_MESSAGES]
@@ -227,7 +228,7 @@ class Flow:
         try:
             if rest:
                 start, runner.checkpoint = Progress(message), rest.checkpoint
-                await runner.run_steps(rest.stages(self.stages), rest.message)
+                await runner.run_steps(rest.stages(), rest.message)
             elif progress:
                 message = await self.prepare(message, context)
                 stages, resumed, start = self.resume(message, progress)

@@ -2,27 +2,47 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import AsyncIterator, Callable, Collection
+from contextlib import asynccontextmanager
 from itertools import islice
 
 from metroline.core.errors import Failure, Interrupted
-from metroline.flow.batch import GROUP_MESSAGES, Batch, Messages, Order, can_batch, can_pipeline
+from metroline.flow.batch import GROUP_MESSAGES, Batch, Messages, Order
+from metroline.flow.batch_plan import ends_in_its_only_write, plan_of
 from metroline.flow.progress import PartPlace
 from metroline.flow.runner import Checkpoint, Frame, Runner, Scope
-from metroline.flow.stages import Entry, Stage
+from metroline.flow.stages import Entry
 from metroline.flow.stats import Stats
-from metroline.flow.step import Write
 from metroline.gate.batching import BATCH_RECORDS, PIPELINE_BYTES
 from metroline.message import Message
 
 #: Steps that never wait must still let others run.
 PARTS_PER_TURN = 16
+MOST_IN_BATCHES = 4096
 
 
-def _only_writes(steps: Sequence[Stage]) -> bool:
-    """With one write, as its last step, a part has either finished or had no effect."""
-    is_last = isinstance(steps[-1].step, Write)
-    return is_last and all(map(can_batch, steps)) and can_pipeline(steps, is_strict=True)
+class BatchRoom:
+    """Bounds the parts that one split step has in batches, over all of its messages.
+
+    Thousands of messages can run at once. If each made its batch, the event loop would stand still.
+    """
+
+    def __init__(self) -> None:
+        self._taken = 0
+        self._queue, self._freed = asyncio.Lock(), asyncio.Event()
+
+    @asynccontextmanager
+    async def for_parts(self, count: int) -> AsyncIterator[None]:
+        async with self._queue:
+            while self._taken >= MOST_IN_BATCHES:
+                self._freed.clear()
+                await self._freed.wait()
+        self._taken += count
+        try:
+            yield
+        finally:
+            self._taken -= count
+            self._freed.set()
 
 
 class Parts:
@@ -43,11 +63,11 @@ class Parts:
         self._places = {index: one.progress for index, one in self._entries.items() if one.progress}
         self._has_moved = False
 
-    async def run(self) -> None:
+    async def run(self, room: BatchRoom) -> None:
         runner, waiting = self._runner, self._waiting
         is_free = not runner.stores_each_step
         is_on_failure = runner.context.awaited is not None  # It may not wait for every cluster.
-        in_batches = is_free and not is_on_failure and _only_writes(self._steps)
+        in_batches = is_free and not is_on_failure and ends_in_its_only_write(self._steps)
         # It starts again at one whenever a batch has been made in vain, and then doubles.
         most = BATCH_RECORDS
         try:
@@ -58,7 +78,7 @@ class Parts:
                 # An operator leaves a step out only for the first part that reaches it.
                 must_wait = runner.left_out is not None and self._stage.bits >> runner.left_out & 1
                 if in_batches and min(most, len(waiting)) > 1 and not (must_wait or self._entries):
-                    most = min(2 * most, BATCH_RECORDS) if await self._run_batch(most) else 1
+                    most = min(2 * most, BATCH_RECORDS) if await self._run_batch(most, room) else 1
                 elif self._stage.concurrency > 1 and is_free and not (must_wait or in_batches):
                     await self._run_side_by_side()
                 else:
@@ -108,10 +128,10 @@ class Parts:
         self._places.pop(index, None)
         self._finish([index])
 
-    async def _run_batch(self, most: int) -> bool:
-        """False if some had to go on alone."""
+    async def _run_batch(self, most: int, room: BatchRoom) -> bool:
+        """False if some of its parts were not written by it."""
         indexes, size = list(islice(self._waiting, most)), 0
-        batch, made = Batch(self._steps, True, Order([b""] * len(indexes))), 0
+        batch, made = Batch([*plan_of(self._steps)], True, Order([b""] * len(indexes))), 0
 
         def group(start: int) -> Messages:
             nonlocal made, size
@@ -128,14 +148,15 @@ class Parts:
                         break
             return messages
 
-        await batch.run(map(group, range(0, len(indexes), GROUP_MESSAGES)))
+        async with room.for_parts(len(indexes)):
+            await batch.run(map(group, range(0, len(indexes), GROUP_MESSAGES)))
         self._finish([index for at, index in enumerate(indexes[:made]) if at not in batch.left])
         left = {indexes[at]: rest for at, rest in sorted(batch.left.items())}
         try:
             for position, (index, rest) in enumerate(left.items()):
                 if position and not rest:
                     break
-                entry = Entry(rest.stages(self._steps), rest.message) if rest else None
+                entry = Entry(rest.stages(), rest.message) if rest else None
                 await self._run_part(index, self._runner, entry)
         finally:
             written = {index for index, rest in left.items() if rest and rest.is_written}
@@ -143,7 +164,7 @@ class Parts:
         taken = [self._waiting.popleft() for _ in range(made)]
         self._waiting.extendleft(n for n in reversed(taken) if n not in self._finished)
         await asyncio.sleep(0)
-        return not left
+        return all(rest and rest.is_written for rest in left.values())
 
     async def _run_side_by_side(self) -> None:
         """After a failure no part starts, and those that run come to their end."""

@@ -108,6 +108,14 @@ class Change(ABC):
         return self.apply(message)
 
 
+class Branching(ABC):
+    """A step that runs one of its own lists of steps."""
+
+    @abstractmethod
+    def branch_for(self, message: Message) -> str:
+        """The name of the list that a message enters. This has no effect."""
+
+
 class Write(ABC):
     """A step that sends one record, and leaves the message as it is."""
 

@@ -84,6 +84,8 @@ class Rig:
 
     @property
     def is_listening(self) -> bool:
+        if self._child and self._child.process.poll() is not None:
+            raise RuntimeError(f"the worker has ended: see {self.folder}")
         return is_listening(self._port)
 
     def await_ready(self) -> float:

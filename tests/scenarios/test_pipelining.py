@@ -104,7 +104,8 @@ def test_only_refused_records_fail_and_the_others_of_their_key_keep_their_order(
 
 
 @pytest.mark.slow
-def test_a_slow_broker_a_lost_reply_and_a_stop_repeat_nothing(kafka, app, kafka_proxy):
+@pytest.mark.parametrize("keys", [1, 1000])
+def test_a_slow_broker_a_lost_reply_and_a_stop_repeat_nothing(kafka, app, kafka_proxy, keys):
     topic, out = kafka.family(), kafka.topic()
     app.config["consumers"] = {"c": {"topic": topic, "steps": [{"publish": {"topic": out}}]}}
     worker, sent = app.start(), values(8000)
@@ -113,14 +114,15 @@ def test_a_slow_broker_a_lost_reply_and_a_stop_repeat_nothing(kafka, app, kafka_
             kafka_proxy.drop_reply(Api.PRODUCE, out)
         elif start:
             kafka_proxy.delay_reply(Api.PRODUCE, 2, out)
-        kafka.send(topic, *sent[start : start + 2000], key="k")
+        kafka.send(topic, *sent[start : start + 2000], keys=keys)
         if start < 6000:
             app.drain(topic)
     eventually(lambda: kafka.ends(out)[0] > 6000)
     worker.stop()
     app.start()
     app.drain(topic)
-    assert numbers(kafka.read(out)) == list(range(8000))
+    by_key = sorted(numbers(kafka.read(out)), key=lambda n: n % keys)
+    assert by_key == sorted(range(8000), key=lambda n: n % keys)
 
 
 @pytest.mark.parametrize("trouble", ["refused", "template"])

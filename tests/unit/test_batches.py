@@ -11,7 +11,8 @@ import msgspec
 import pytest
 
 from metroline.core.secret_references import NO_SECRETS
-from metroline.flow.batch import can_pipeline
+from metroline.flow.batch import Order
+from metroline.flow.batch_plan import can_pipeline
 from metroline.flow.outcome import HANDLED
 from metroline.flow.stored_progress import read_progress
 from metroline.gate.delivery_mode import DeliveryMode
@@ -38,6 +39,10 @@ ENDINGS = ["stop: true", "reject: no", "get-metro: {line: l, correlation: c, to:
 SLOW_EVERY = 7
 
 
+def is_refused(topic, record):
+    return topic == "to-1" or record.value == b'{"n": 4}'
+
+
 class Broker(Producer):
     """It refuses some records, and is slow with others."""
 
@@ -47,8 +52,10 @@ class Broker(Producer):
     def send(self, topic, record):
         self.sent[topic].append(repr(record))
         confirmed = asyncio.Future()
-        is_refused = topic == "to-1" or record.value == b'{"n": 4}'
-        confirmed.set_exception(NotWritten("no")) if is_refused else confirmed.set_result(None)
+        if is_refused(topic, record):
+            confirmed.set_exception(NotWritten("no"))
+        else:
+            confirmed.set_result(None)
         return confirmed
 
     async def send_all(self, records):
@@ -61,11 +68,18 @@ def random_flow(dice):
     for step in dice.choices(STEPS + ENDINGS, k=dice.randrange(4)):
         when = f"json.n % {dice.randint(2, 4)} == 0"
         steps.insert(dice.randint(0, len(steps)), f"{{when: {when}, {step}}}")
+    for _ in range(dice.randrange(4)):
+        start = dice.randrange(len(steps))
+        inner, other = ", ".join(steps[start : start + 2]), f"{{{dice.choice(STEPS + ENDINGS)}}}"
+        when = dice.choice(["", "when: json.n % 5 > 0, "])
+        branches = [f"if: json.n % 2 == 0, then: [{inner}], else: [{other}]"]
+        branches += [f"try: [{inner}], catch: [{other}]"]
+        steps[start : start + 2] = [f"{{{when}{dice.choice(branches)}}}"]
     lines = "".join(f"      - {step}\n" for step in steps)
     return f"metro: {{lines: {{l: {{}}}}}}\nconsumers:\n  f:\n    topic: t\n    steps:\n{lines}"
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(80))
 def test_a_batch_writes_fails_and_counts_as_its_messages_would_alone(tmp_path, seed):
     dice = random.Random(seed)
     text = random_flow(dice)
@@ -87,7 +101,7 @@ def test_a_batch_writes_fails_and_counts_as_its_messages_would_alone(tmp_path, s
                 plain = msgspec.structs.replace(message, secrets=NO_SECRETS)  # Of no one load.
                 cause, progress = outcome.cause, read_progress(outcome.progress).restored(plain)
                 failures[index] = type(outcome), cause.step, cause.message, progress
-        if together:  # Only a failure or a slow write takes a message out of its batch.
+        if together and "try" not in text:  # Only a failure or a slow write takes a message out.
             assert [index for index in left.keys() - failures.keys() if index % SLOW_EVERY] == []
         counts = [(one["runs"], one["skipped"], one["failures"]) for one in flow.figures()]
         sent = {topic: sorted(its) for topic, its in broker.sent.items()}
@@ -96,12 +110,57 @@ def test_a_batch_writes_fails_and_counts_as_its_messages_would_alone(tmp_path, s
     assert asyncio.run(run(together=True)) == asyncio.run(run(together=False))
 
 
+class Pipeline:
+    """It stops at a record that is refused, or now and then for no reason."""
+
+    def __init__(self, broker, dice):
+        self._broker, self._dice = broker, dice
+
+    async def send(self, records):
+        left = {}
+        for index, (topic, record) in records.items():
+            if left or is_refused(topic, record) or self._dice.random() < 0.02:
+                left[index] = self._dice.choice([None, given_up := asyncio.Future()])
+                given_up.set_result(False)
+            else:
+                self._broker.send(topic, record)
+        return left
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_each_topic_gets_one_keys_records_in_the_order_that_they_would_have_alone(tmp_path, seed):
+    dice, broker = random.Random(seed), Broker()
+    while True:
+        flow = load(tmp_path, random_flow(dice), senders={"main": broker})[1]["f"]
+        if can_pipeline(flow.stages, is_strict=False):
+            break
+    for cluster in flow.services:
+        cluster.pipeline = Pipeline(broker, dice)
+    values = [json.dumps({"n": n}).encode() if n % 19 else b"{" for n in range(100)]
+    records = [Record(b"k", value, (), n, size=200) for n, value in enumerate(values)]
+
+    async def run(most):
+        waiting, broker.sent = records, defaultdict(list)
+        while batch := waiting[:most]:
+            order = Order([b"k"] * len(batch))
+            left = await flow.attempt_all(0, batch, order) if most > 1 else {0: None}
+            left = [(batch[index], rest) for index, rest in sorted(left.items())]
+            begun = 1 + max((at for at, (_, rest) in enumerate(left) if rest), default=0)
+            for record, rest in left[:begun]:
+                await flow.attempt(flow.first_delivery(0, record), rest=rest)
+            waiting = [*(record for record, _ in left[begun:]), *waiting[most:]]
+        return broker.sent
+
+    assert asyncio.run(run(most=40)) == asyncio.run(run(most=1))
+
+
 @pytest.mark.parametrize(
     ("last", "can_batch"),
     [
         ("{publish: {topic: to-1}}", True),
-        ("{if: json.n >= 0, then: [{publish: {topic: to-1}}]}", False),
-        ("{try: [{reject: no}], catch: [{publish: {topic: to-1}}]}", False),
+        ("{if: json.n >= 0, then: [{publish: {topic: to-1}}]}", True),
+        ("{try: [{reject: no}], catch: [{publish: {topic: to-1}}]}", True),
+        ("{split: {lines: true, steps: [{publish: {topic: to-1}}]}}", False),
     ],
 )
 def test_a_failure_after_a_publish_does_not_publish_again(tmp_path, last, can_batch):

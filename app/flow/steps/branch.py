@@ -1,12 +1,12 @@
 """`if`, with its `then` and `else`."""
 
 from metroline.flow.runner import Scope, holds
-from metroline.flow.step import StepContext
+from metroline.flow.step import Branching, StepContext
 from metroline.flow.templates import Condition
 from metroline.message import Message
 
 
-class If:
+class If(Branching):
     """Runs the steps under `then` if this holds, and otherwise those under `else`."""
 
     acts_on = ("",)
@@ -17,5 +17,7 @@ class If:
     async def run(self, message: Message, scope: Scope) -> Message:
         if entry := scope.frame.stage.entry:
             return await scope.run(entry.stages, message)
-        branch = "then" if holds(self._condition, message, "its condition") else "else"
-        return await scope.run(scope.frame.stage.branches[branch], message)
+        return await scope.run(scope.frame.stage.branches[self.branch_for(message)], message)
+
+    def branch_for(self, message: Message) -> str:
+        return "then" if holds(self._condition, message, "its condition") else "else"

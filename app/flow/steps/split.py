@@ -12,7 +12,7 @@ from metroline.config.csv import CsvSettings
 from metroline.config.flows import Steps
 from metroline.config.values import Section, Text
 from metroline.core.errors import Failure
-from metroline.flow.parts import Parts
+from metroline.flow.parts import BatchRoom, Parts
 from metroline.flow.runner import Checkpoint, Scope
 from metroline.flow.step import StepContext
 from metroline.flow.templates import Expression
@@ -63,6 +63,7 @@ class Split:
             check_path(options.xml, context.project.config.xml_namespaces)
         self._options = options
         self._stats = context.stats
+        self._room = BatchRoom()
 
     async def run(self, message: Message, scope: Scope) -> Message:
         items, as_message = self._items_of(message)
@@ -77,7 +78,7 @@ class Split:
             place = Part(index, count, f"{outer}#{index}")
             return msgspec.structs.replace(as_message(items[index]), part=place)
 
-        await Parts(scope, message, count, make, self._stats).run()
+        await Parts(scope, message, count, make, self._stats).run(self._room)
         if count:
             await scope.runner.mark(Checkpoint(scope.frame, "after", message))
         return message

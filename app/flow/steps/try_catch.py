@@ -6,19 +6,22 @@ from metroline.config.flows import Steps
 from metroline.core import logs
 from metroline.core.errors import Failure
 from metroline.flow.runner import Checkpoint, Scope
-from metroline.flow.step import StepContext
+from metroline.flow.step import Branching, StepContext
 from metroline.message import Error, Message, errors_of, with_errors
 
 log = logging.getLogger(__name__)
 
 
-class Try:
+class Try(Branching):
     """Runs these steps. If one is rejected or has used its last attempt, `catch` runs."""
 
     def __init__(self, options: Steps, context: StepContext) -> None:
         if not options:
             raise ValueError("needs at least one step.")
         self._is_sensitive = context.project.config.log.sensitive
+
+    def branch_for(self, message: Message) -> str:
+        return "try"
 
     async def run(self, message: Message, scope: Scope) -> Message:
         runner, stage, entry = scope.runner, scope.frame.stage, scope.frame.stage.entry
