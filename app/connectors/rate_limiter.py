@@ -35,7 +35,8 @@ class RateLimiter:
         self._granted.set()
 
     def take_at_once(self) -> bool:
-        return not self.waiting and self._take()
+        """Also past calls that wait, if enough is left for them. Or a queue would never end."""
+        return self._take(spare=self.waiting)
 
     async def take(
         self,
@@ -66,8 +67,8 @@ class RateLimiter:
             self.waiting -= 1
             self.is_deserted = not (has_one or self.waiting)
 
-    def _take(self) -> bool:
-        if has_one := self._count() >= 1:
+    def _take(self, spare: int = 0) -> bool:
+        if has_one := self._count() >= 1 + spare:
             self._tokens -= 1
             self.taken += 1
             self.is_deserted = False
