@@ -171,6 +171,18 @@ def test_a_pause_also_holds_the_calls_that_wait_for_the_rate():
     asyncio.run(play())
 
 
+def test_a_call_passes_one_that_waits_only_if_enough_is_left_for_both():
+    async def play(rate):
+        rate_limiter = RateLimiter(rate)
+        waiting = asyncio.create_task(rate_limiter.take(asyncio.Event().wait))
+        await asyncio.sleep(0.01)
+        has_passed = rate_limiter.take_at_once()
+        waiting.cancel()
+        return has_passed
+
+    assert asyncio.run(play(10_000)) and not asyncio.run(play(10))
+
+
 def test_calls_that_waited_for_a_token_do_not_leave_together():
     async def play():
         rate_limiter, has_token, times = RateLimiter(10), asyncio.Event(), []
