@@ -22,7 +22,7 @@ from metroline.flow.batch_plan import can_pipeline
 from metroline.flow.bookmarks import bookmark_of, shorter_forms
 from metroline.flow.flow import Flow
 from metroline.flow.outcome import Failed, Handled, TryLater
-from metroline.gate.delivery_mode import Attempt
+from metroline.gate.delivery_mode import Attempt, Begun
 from metroline.gate.gate import Gate
 from metroline.kafka import retry_headers
 from metroline.kafka.admin.topic_spec import HEADROOM_BYTES
@@ -125,7 +125,12 @@ class Attempts:
         order = self.settings.ordering == "key" and _order_among(records, self.holds_keys)
         left = await self.flow.attempt_all(lane.partition, records, order or None)
         first = go_on or self.first
-        return {index: rest and partial(first, rest=rest) for index, rest in left.items()}
+
+        def begun(record: Record, rest: Remainder) -> Begun:
+            bookmark = partial(self.flow.bookmark_for, lane.partition, record, rest)
+            return Begun(partial(first, rest=rest), bookmark)
+
+        return {index: rest and begun(records[index], rest) for index, rest in left.items()}
 
     def origin(self, lane: Lane, record: Record) -> Origin:
         topic, (offset, timestamp, kind) = self.settings.topic, record[3:6]

@@ -59,9 +59,16 @@ class Remainder(NamedTuple):
 
     @property
     def is_written(self) -> bool:
-        """Whether the pipeline has confirmed its record since it left."""
-        written = self.sent and self.sent.written
-        return bool(written and written.done() and not written.cancelled() and written.result())
+        """Whether its record has been confirmed since it left."""
+        if not (self.sent and (written := self.sent.written)) or not written.done():
+            return False
+        return not (written.cancelled() or written.exception() or written.result() is False)
+
+    def latest_checkpoint(self, original: Message) -> Checkpoint | None:
+        if not (self.is_written and (stage := self.frame.stage).has_effect):
+            return self.checkpoint
+        message = original if self.message is _UNUSED else self.message
+        return Checkpoint(self.frame, "ended" if stage.is_last else "after", message)
 
     def stages(self) -> list[Stage]:
         frame = self.frame
@@ -81,10 +88,13 @@ class _Sent:
     cluster: KafkaCluster
     record: tuple[str, Outgoing]
     written: asyncio.Future[Any] | None
+    _has_run: bool = False
 
     async def run(self, message: Message, context: RunContext) -> Message:
-        written, self.written = self.written or self.cluster.sender.send(*self.record), None
-        await self.cluster.confirm(written, context)
+        if self._has_run or not self.written:
+            self.written = self.cluster.sender.send(*self.record)
+        self._has_run = True
+        await self.cluster.confirm(self.written, context)
         return message
 
 

@@ -45,11 +45,11 @@ def can_pipeline(stages: Sequence[Stage], is_strict: bool) -> bool:
     """
     steps = [one.stage.step for one in plan_of(stages)]
     writes = [step for step in steps if isinstance(step, Write)]
-    if is_strict or len(writes) < 2:
-        return not is_strict or writes in ([], steps[-1:])
+    if (is_safe := writes in ([], steps[-1:])) or is_strict:
+        return is_safe
     every = [one.step for its in lists_of(list(stages)) for one in its]
     writes = [step for step in every if isinstance(step, Write)]
-    return len(writes) == len({(write.cluster, write.topic) for write in writes if write.topic})
+    return len(writes) in (1, len({(one.cluster, one.topic) for one in writes if one.topic}))
 
 
 def ends_in_its_only_write(stages: Sequence[Stage]) -> bool:

@@ -20,7 +20,7 @@ from metroline.connectors.dependencies import Dependencies
 from metroline.core import clock, logs
 from metroline.core.errors import Failure, Interrupted
 from metroline.core.limits import LimitExceeded, Limits
-from metroline.core.run_context import RunContext
+from metroline.core.run_context import Bookmark, RunContext
 from metroline.core.secret_references import NO_SECRETS, SecretReferences
 from metroline.flow.batch import GROUP_MESSAGES, Batch, Messages, Order, Remainder, each
 from metroline.flow.batch_plan import can_batch, plan_of
@@ -314,6 +314,13 @@ class Flow:
             failure.retryable, failure.must_not_repeat = False, True
             bare = StoredProgress(progress.steps, progress.place, failed=progress.failed)
             return bare.without_messages(refusal.message).encode()
+
+    def bookmark_for(self, partition: int, record: Record, rest: Remainder) -> Bookmark | None:
+        """For a message that has left its batch, and is cut off before it can go on alone."""
+        original, runner = self.first_delivery(partition, record), Runner(RunContext(), 1, math.inf)
+        runner.checkpoint = rest.latest_checkpoint(original)
+        self._keep_place(runner, original, None)
+        return runner.context.bookmark
 
     def _keep_place(self, runner: Runner, original: Message, start: Progress | None) -> None:
         if not (runner.checkpoint and self.remembers):

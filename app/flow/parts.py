@@ -19,6 +19,14 @@ from metroline.message import Message
 #: Steps that never wait must still let others run.
 PARTS_PER_TURN = 16
 MOST_IN_BATCHES = 4096
+_NOT_AGAIN = 3
+
+
+def _weight_of(error: Exception) -> int:
+    """Of several parts' errors the gravest counts, or an attempt would follow where none may."""
+    if not isinstance(error, Failure):
+        return 1
+    return _NOT_AGAIN if error.must_not_repeat else 0 if error.retryable else 2
 
 
 class BatchRoom:
@@ -57,7 +65,12 @@ class Parts:
         self._first = entry.part
         bits = enumerate(reversed(f"{entry.finished:b}"), entry.part)
         self._finished = {index for index, bit in bits if bit == "1"}
-        self._waiting = deque(n for n in range(entry.part, count) if n not in self._finished)
+        #: In the order in which they start. The first is the one that an operator's choice is for.
+        self._indexes = [n for n in range(entry.part, count) if n not in self._finished]
+        self._indexes[1:1] = [n for n in entry.earlier if 0 <= n < count]
+        self._waiting = deque(self._indexes)
+        #: Of the parts that have failed side by side, the one that the error names.
+        self._blamed: int | None = None
         #: Of the parts that have had an effect and have not finished.
         self._entries = {one.part: one for one in (entry, *entry.beside) if one.message}
         self._places = {index: one.progress for index, one in self._entries.items() if one.progress}
@@ -72,7 +85,7 @@ class Parts:
         most = BATCH_RECORDS
         try:
             while waiting:
-                if waiting[0] > self._first:
+                if waiting[0] != self._first:
                     await runner.mark(Checkpoint(self._frame_of(waiting[0]), "in", self._whole))
                     self._raise_if_ended(runner)
                 # An operator leaves a step out only for the first part that reaches it.
@@ -158,6 +171,11 @@ class Parts:
                     break
                 entry = Entry(rest.stages(), rest.message) if rest else None
                 await self._run_part(index, self._runner, entry)
+        except Failure:  # Those that are on their way to other partitions must not be repeated.
+            sent = (rest.sent.written for rest in left.values() if rest and rest.sent)
+            if unsettled := [written for written in sent if written and not written.done()]:
+                await self._runner.context.wait(asyncio.wait(unsettled))
+            raise
         finally:
             written = {index for index, rest in left.items() if rest and rest.is_written}
             self._finish(written - self._finished)
@@ -186,14 +204,17 @@ class Parts:
         async with asyncio.TaskGroup() as tasks:
             for _ in range(min(self._stage.concurrency, len(self._waiting))):
                 tasks.create_task(work())
-        for error, _ in errors.values():
-            if isinstance(error, Interrupted):
-                whole.context.interrupt(None)  # A part has had it in the message's place.
-                raise error
-        if errors:
-            error, runner = errors[min(errors)]
-            whole.failed = runner.failed
-            raise error
+        if not errors:
+            return
+        index, *others = sorted(errors, key=lambda index: (-_weight_of(errors[index][0]), index))
+        error, runner = errors[index]
+        if isinstance(error, Interrupted):
+            whole.context.interrupt(None)  # A part has had it in the message's place.
+        elif isinstance(error, Failure):
+            self._blamed, self._has_moved, whole.failed = index, True, runner.failed
+            if risky := [str(n + 1) for n in others if _weight_of(errors[n][0]) == _NOT_AGAIN]:
+                error.add_advice(f". A replay also repeats such a call of part {', '.join(risky)}")
+        raise error
 
     def _note_place(self, index: int, checkpoint: Checkpoint) -> None:
         progress = checkpoint.progress(())
@@ -202,17 +223,19 @@ class Parts:
         self._has_moved = True
 
     def _checkpoint(self) -> Checkpoint:
-        """At the first part that has not finished, with all that is known of the later ones."""
-        unfinished = (n for n in range(self._first, self._count) if n not in self._finished)
-        if (index := next(unfinished, None)) is None:
+        """At a part that has not finished, with all that is known of the others."""
+        if not (unfinished := {*self._indexes} - self._finished):
             return Checkpoint(self._frame, "after", self._whole)
+        index = min(unfinished) if self._blamed is None else self._blamed
         start = Checkpoint(self._frame_of(index), "in", self._whole)
         outside = start.progress(())
         own = self._places.get(index) or outside._replace(parts=outside.parts[-1:])
+        end = max(self._first, max(self._finished, default=0) + 1)
         part = PartPlace(
             *own.parts[0][:3],
-            sum(1 << other - index for other in self._finished if other > index),
+            sum(1 << other - index for other in range(index, end) if other not in unfinished),
             tuple(place for other, place in self._places.items() if other != index),
+            tuple(sorted(other for other in unfinished if other < index)),
         )
         parts = (*outside.parts[:-1], part, *own.parts[1:])
         return start._replace(made=own._replace(parts=parts))

@@ -39,6 +39,8 @@ class PartPlace(NamedTuple):
     finished: int = 0
     #: and the places of the others that have had an effect. Their `parts` begin with this split.
     beside: tuple["Progress", ...] = ()
+    #: Those before `part` that have not finished. There are some only if it has failed for good.
+    earlier: tuple[int, ...] = ()
 
 
 class Progress(NamedTuple):

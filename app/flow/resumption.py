@@ -123,7 +123,12 @@ def _entry_of_parts(split: Stage, entry: Entry, progress: Progress) -> Entry:
     own = progress._replace(parts=(PartPlace(*part[:3]), *inner)) if entry.message else None
     others = (one._replace(steps=progress.steps) for one in part.beside)
     beside = (_left_on(_path_of([split], one), one)[0][0].entry for one in others)
-    return entry._replace(progress=own, finished=part.finished, beside=tuple(filter(None, beside)))
+    return entry._replace(
+        progress=own,
+        finished=part.finished,
+        beside=tuple(filter(None, beside)),
+        earlier=part.earlier,
+    )
 
 
 def _left_on(path: Path, progress: Progress) -> tuple[list[Stage], Message]:

@@ -28,6 +28,7 @@ class Surroundings(NamedTuple):
     retry: RetryPolicy | None = None
     #: `on-failure` or `undo`, if it is among those steps.
     within: str = ""
+    parts_at_once: int = 1
 
 
 class StageBuilder:
@@ -75,6 +76,7 @@ class StageBuilder:
         ref, number = self.identities.of(block, kind, acts_on, stem, label), len(self.refs)
         self.refs.append(ref)
         context = self._context.for_step(stem, ref.key, around.within == "on-failure")
+        context = replace(context, parts_at_once=around.parts_at_once)
         try:
             with noting_reads(reads):
                 step = STEPS[kind](parts[kind], context)
@@ -115,7 +117,8 @@ class StageBuilder:
         self, path: KeyPath, kind: str, parts: dict[str, Any], stem: str, around: Surroundings
     ) -> dict[str, list[Stage]]:
         if kind == "split":
-            inside = around._replace(prefix=f"{stem} ")
+            at_once = around.parts_at_once * parts[kind].concurrency
+            inside = around._replace(prefix=f"{stem} ", parts_at_once=at_once)
             return {"steps": self.stages((*path, kind, "steps"), parts[kind].steps, inside)}
         names = BRANCHES.get(kind, ())
         return {name: self.stages((*path, name), parts.get(name, []), around) for name in names}

@@ -28,6 +28,7 @@ class Entry(NamedTuple):
     progress: Progress | None = None
     finished: int = 0
     beside: tuple["Entry", ...] = ()
+    earlier: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, slots=True, eq=False)

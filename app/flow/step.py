@@ -37,6 +37,8 @@ class StepContext:
     label: str = ""
     #: Tells this step's effects from those of the others, even if a deploy moves it.
     key: str = ""
+    #: How many parts of one message can run it at once.
+    parts_at_once: int = 1
     #: These five are shared by the steps of one flow.
     targets: set[Target] = field(default_factory=set)
     #: By line of Metro, the kinds of step that use it.

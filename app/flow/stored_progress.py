@@ -137,8 +137,8 @@ class StoredProgress(Stored):
     secrets: tuple[Reference, ...] = ()
     #: That run is cancelled, and has failed in an `undo`.
     is_undoing: bool = False
-    #: For each of `parts`, if any has them: its `finished` and its `beside`.
-    other_parts: tuple[tuple[bytes, tuple["StoredProgress", ...]], ...] = ()
+    #: For each of `parts`, if any has them: its `finished`, `beside` and `earlier`.
+    other_parts: tuple[tuple[bytes, tuple["StoredProgress", ...], tuple[int, ...]], ...] = ()
 
     @classmethod
     def of(cls, progress: Progress, original: Message) -> Self:
@@ -153,6 +153,7 @@ class StoredProgress(Stored):
             (
                 _bytes_of(part.finished),
                 tuple(cls.of(one._replace(steps=()), part.whole) for one in part.beside),
+                part.earlier,
             )
             for part in progress.parts
         )
@@ -171,11 +172,11 @@ class StoredProgress(Stored):
 
     @property
     def all_messages(self) -> list[MessageChanges]:
-        others = (one.all_messages for _, beside in self.other_parts for one in beside)
+        others = (one.all_messages for _, beside, _ in self.other_parts for one in beside)
         return [*self.messages, *(one for its in others for one in its)]
 
     def without_messages(self, why: str) -> Self:
-        others = tuple((finished, ()) for finished, _ in self.other_parts)
+        others = tuple((finished, (), earlier) for finished, _, earlier in self.other_parts)
         return replace(self, messages=(), secrets=(), lost=why, other_parts=others)
 
     def restored(self, original: Message) -> Progress:
@@ -204,9 +205,9 @@ class StoredProgress(Stored):
         return Progress(chain[-1], self.steps, *place, self.failed, self.left_out)
 
     def _with_others(self, parts: tuple[PartPlace, ...]) -> Iterator[PartPlace]:
-        for part, (finished, stored) in zip(parts, self.other_parts, strict=True):
+        for part, (finished, stored, earlier) in zip(parts, self.other_parts, strict=True):
             beside = tuple(replace(one, steps=self.steps).restored(part.whole) for one in stored)
-            yield part._replace(finished=int.from_bytes(finished), beside=beside)
+            yield part._replace(finished=int.from_bytes(finished), beside=beside, earlier=earlier)
 
     def _messages_from(self, original: Message) -> list[Message]:
         chain, messages = [original], self.messages

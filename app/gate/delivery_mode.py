@@ -1,9 +1,10 @@
 """What an agent tells a gate of the records that it admits: how to run them, and in what order."""
 
 from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from metroline.core.run_context import RunContext
+from metroline.core.run_context import Bookmark, RunContext
 from metroline.gate.key_queues import Order
 from metroline.kafka.lane import Lane
 from metroline.kafka.records import Record
@@ -14,6 +15,18 @@ Attempt = Callable[[Lane, Record, RunContext], Awaitable[bool | None]]
 #: Runs records together. Gives, by index, what is left to do for each that is unfinished, or None
 #: if it is to begin anew.
 BatchAttempt = Callable[[Lane, list[Record]], Awaitable[Mapping[int, Attempt | None]]]
+
+
+@dataclass(frozen=True, slots=True)
+class Begun:
+    """An Attempt for a record that may have had effects in its batch."""
+
+    attempt: Attempt
+    #: How far it has come, if its turn never does.
+    bookmark: Callable[[], Bookmark | None]
+
+    def __call__(self, lane: Lane, record: Record, context: RunContext) -> Awaitable[bool | None]:
+        return self.attempt(lane, record, context)
 
 
 class DeliveryMode(NamedTuple):

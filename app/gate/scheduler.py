@@ -7,10 +7,12 @@ import asyncio
 from collections import deque
 from operator import attrgetter
 
+from metroline.core.run_context import Bookmark
 from metroline.gate.batching import Turns, run_batch, take_batch
-from metroline.gate.delivery_mode import Attempt
+from metroline.gate.delivery_mode import Attempt, Begun
 from metroline.gate.lane_queue import Backlog, LaneQueue
 from metroline.gate.suspension import Slot, Slots
+from metroline.kafka.lane import Lane
 from metroline.kafka.records import Record
 
 #: Records run beyond `concurrency`, up to `burst`, only while all that run are smaller than this.
@@ -172,7 +174,7 @@ class Scheduler:
             if len(batch) > 1:
                 await run_batch(queue, batch, self._run_alone)
             else:
-                for record, attempt in turns:
+                for turn, (record, attempt) in enumerate(turns):
                     lane, slot = queue.lane, Slot(self.slots, queue)
                     if lane.bookmarks.marks:
                         slot.bookmark = lane.bookmarks.of(record)
@@ -180,11 +182,18 @@ class Scheduler:
                         if not await attempt(lane, record, slot):
                             lane.finish(record.offset)
                     except BaseException:
-                        if slot.bookmark:
-                            lane.bookmarks.put(record, slot.bookmark)
+                        _keep_places(lane, turns[turn:], slot.bookmark)
                         raise
                 queue.keys.done(record)
         except Exception as error:  # noqa: BLE001 - The lane ends with it.
             queue.feed.abort(error)
         if not queue.is_ready:
             self._mark_ready(queue)
+
+
+def _keep_places(lane: Lane, turns: Turns, bookmark: Bookmark | None) -> None:
+    """Of the first, which was cut off and has left that bookmark, and of those behind it."""
+    for record, attempt in turns:
+        if bookmark := bookmark or (attempt.bookmark() if isinstance(attempt, Begun) else None):
+            lane.bookmarks.put(record, bookmark)
+        bookmark = None

@@ -7,6 +7,7 @@ ordinary way, one record after another.
 
 import asyncio
 import logging
+import math
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -17,7 +18,7 @@ from metroline.config.brokers import Broker
 from metroline.core import clock
 from metroline.core.threads import in_thread
 from metroline.core.waiting import wait_at_most
-from metroline.kafka.client import CALL_SECONDS, RETRY_SECONDS
+from metroline.kafka.client import CALL_SECONDS, METADATA_AGE_MS, RETRY_SECONDS
 from metroline.kafka.errors import describe
 from metroline.kafka.producer import CONFIRM_SECONDS, MOST_TOPICS, TOGETHER_SECONDS, Client
 from metroline.kafka.records import Outgoing
@@ -26,7 +27,7 @@ log = logging.getLogger(__name__)
 
 #: librdkafka's gapless guarantee leaves out timeouts, so we keep the time ourselves.
 _SETTINGS = {"enable.gapless.guarantee": True, "message.timeout.ms": 0}
-#: A broker forgets an idle producer, and a topic can get more partitions.
+#: A broker forgets a producer that has been idle for long.
 MEMORY_SECONDS = 60.0
 #: For the healthy partitions of a client that has been given up, before all of it is purged.
 GRACE_SECONDS = 2.0
@@ -34,6 +35,9 @@ GRACE_SECONDS = 2.0
 Records = Mapping[int, tuple[str, Outgoing]]
 #: For each record that is not confirmed: whether it will be, or None if it was not sent.
 Unconfirmed = dict[int, asyncio.Future[bool] | None]
+#: A topic with its partition, or with None if librdkafka may choose that.
+_Place = tuple[str, int | None]
+_Wave = list[tuple[int, _Place, Outgoing]]
 
 
 class Pipeline:
@@ -45,7 +49,7 @@ class Pipeline:
     async def send(self, records: Records) -> Unconfirmed:
         """On each partition, no record is written unless all before it are.
 
-        It sends nothing until it is connected, nor for a second after a failure.
+        It sends nothing while no broker answers, nor for a second after a failure.
         """
         if session := self._usable_session():
             return await session.send(records)
@@ -75,13 +79,13 @@ class _Session:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._is_over = False
-        #: By topic, how many partitions it has, and when that was asked.
-        self._counts: dict[str, int] = {}
+        #: By topic, how many partitions it has, and when a broker said so.
+        self._counts: dict[str, tuple[int, float]] = {}
         self._asked_at: dict[str, float] = {}
         self._to_ask: set[str] = set()
         self._asking: asyncio.Task[None] | None = None
         #: When each partition last confirmed a record of this client.
-        self._confirmed_at: dict[tuple[str, int], float] = {}
+        self._confirmed_at: dict[_Place, float] = {}
 
     @property
     def is_usable(self) -> bool:
@@ -90,59 +94,66 @@ class _Session:
         return is_current and not (self._is_over or client.fatal_error)
 
     async def send(self, records: Records) -> Unconfirmed:
+        counts = await self._counts_of({topic for topic, _ in records.values()})
         waiting = list(records.items())
-        while waiting and self.is_usable:
-            count, partitions = self._next_wave(waiting)
-            wave, waiting = waiting[:count], waiting[count:]
-            if not wave or (unconfirmed := await self._write(wave)):
-                return (unconfirmed if wave else {}) | dict.fromkeys(dict(waiting))
-            self._confirmed_at.update(dict.fromkeys(partitions, clock.monotonic()))
+        while waiting and self.is_usable and (wave := self._next_wave(waiting, counts)):
+            waiting = waiting[len(wave) :]
+            if unconfirmed := await self._write(wave):
+                return unconfirmed | dict.fromkeys(dict(waiting))
+            self._confirmed_at.update(dict.fromkeys([one[1] for one in wave], clock.monotonic()))
         return dict.fromkeys(dict(waiting))
 
     def _next_wave(
-        self, records: list[tuple[int, tuple[str, Outgoing]]]
-    ) -> tuple[int, set[tuple[str, int]]]:
-        """How many of them may be on their way together, and the partitions that those go to.
+        self, records: list[tuple[int, tuple[str, Outgoing]]], counts: Mapping[str, int]
+    ) -> _Wave:
+        """As many of them as may be on their way together.
 
         A broker takes any sequence number from a producer that it does not know yet, and so would
         not notice a gap. Until a partition has confirmed a record, it gets only one.
         """
-        counts = {topic: self._count_of(topic) for topic in {its[0] for _, its in records}}
-        partitions: set[tuple[str, int]] = set()
+        wave, places = _Wave(), set[_Place]()
         since, confirmed_at = clock.monotonic() - MEMORY_SECONDS, self._confirmed_at
-        for position, (_, (topic, record)) in enumerate(records):
-            if not (count := counts[topic]):
-                return position, partitions
-            if (partition := record.partition) is None:
-                if record.key is None and count > 1:  # Such records have no order in Kafka.
-                    continue
+        for index, (topic, record) in records:
+            if not (count := counts.get(topic)):
+                break
+            partition = record.partition
+            if partition is None and (record.key is not None or count == 1):
                 partition = murmur2(record.key or b"", count)
-            if (place := (topic, partition)) not in partitions:
-                partitions.add(place)
+            if (place := (topic, partition)) not in places:
+                places.add(place)
             elif confirmed_at.get(place, since) <= since:
-                return position, partitions
-        return len(records), partitions
+                break
+            wave.append((index, place, record))
+        return wave
 
-    async def _write(self, wave: list[tuple[int, tuple[str, Outgoing]]]) -> Unconfirmed:
+    async def _write(self, wave: _Wave) -> Unconfirmed:
         loop, reported = asyncio.get_running_loop(), asyncio.Event()
-        unreported = {index for index, _ in wave}
+        unreported = {index for index, _, _ in wave}
         apart: dict[int, asyncio.Future[bool]] = {}
+        first_failed: dict[_Place, int] = {}
 
-        def report(index: int, error: Any, _message: Any) -> None:
-            if error is not None or index in apart:
-                self._is_over |= error is not None
-                if not (written := apart.setdefault(index, loop.create_future())).done():
-                    written.set_result(error is None)
+        def report(index: int, place: _Place, error: Any, _message: Any) -> None:
+            if error is not None:
+                self._is_over = True
+                first_failed[place] = min(index, first_failed.get(place, index))
+            if first_failed or index in apart:
+                # A purged record may be written all the same. If it repeats, so must later ones.
+                is_written = index < first_failed.get(place, index + 1)
+                if index in apart or not is_written:
+                    written = apart.setdefault(index, loop.create_future())
+                    if not written.cancelled():
+                        written.set_result(is_written)
             unreported.discard(index)
             if not unreported:
                 reported.set()
 
         write, unsent = self._client.write, list[int]()
-        for index, (topic, record) in wave:
+        for index, place, one in wave:
             if self._is_over:
                 unsent.append(index)
             else:
-                write(topic, record, partial(report, index))
+                record = Outgoing(one.key, one.value, one.headers, place[1], one.timestamp)
+                write(place[0], record, partial(report, index, place))
         unreported.difference_update(unsent)
         try:
             await wait_at_most(TOGETHER_SECONDS if unreported else 0, reported.wait())
@@ -157,25 +168,35 @@ class _Session:
             self._is_over = True
             asyncio.get_running_loop().call_later(GRACE_SECONDS, self._client.purge)
 
-    def _count_of(self, topic: str) -> int:
-        """0 until a broker has said."""
-        count, now = self._counts.get(topic, 0), clock.monotonic()
-        asked_at = self._asked_at.get(topic)
-        if asked_at is None or now - asked_at > (MEMORY_SECONDS if count else RETRY_SECONDS):
-            self._asked_at[topic] = now
-            self._to_ask.add(topic)
-            if not self._asking or self._asking.done():
-                self._asking = asyncio.create_task(self._ask_for_counts())
-        return count
+    async def _counts_of(self, topics: set[str]) -> dict[str, int]:
+        """How many partitions each has. One is left out unless a broker has said so lately."""
+        now, age = clock.monotonic(), METADATA_AGE_MS / 1000
+        for topic in topics:
+            if now - self._asked_at.get(topic, -math.inf) > age / 2:
+                self._asked_at[topic] = now
+                self._to_ask.add(topic)
+        if self._to_ask and (not self._asking or self._asking.done()):
+            self._asking = asyncio.create_task(self._ask_for_counts())
+
+        def known() -> dict[str, int]:
+            answers = ((topic, *self._counts.get(topic, (0, 0))) for topic in topics)
+            return {topic: count for topic, count, at in answers if count and now - at < age}
+
+        if len(counts := known()) == len(topics) or not self._asking:
+            return counts
+        await asyncio.wait([self._asking], timeout=TOGETHER_SECONDS)
+        return known()
 
     async def _ask_for_counts(self) -> None:
         while self._to_ask:
             ask = partial(self._client.producer.list_topics, topic := self._to_ask.pop())
             try:
                 answer = await in_thread(partial(ask, CALL_SECONDS))
-                self._counts[topic] = sum(len(its.partitions) for its in answer.topics.values())
             except KafkaException as error:  # Its records go the ordinary way, which says why.
                 log.debug("The partitions of %s are not known: %s", topic, describe(error))
+            else:
+                count = sum(len(its.partitions) for its in answer.topics.values())
+                self._counts[topic] = count, clock.monotonic()
 
     def close(self) -> None:
         self._is_over = True

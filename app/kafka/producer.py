@@ -77,7 +77,7 @@ class Client:
         #: Why the last connection to a broker has failed.
         self.connection_error = KafkaError(KafkaError.NO_ERROR)
         self._loop = asyncio.get_running_loop()
-        self._is_collecting = self._is_closing = False
+        self._is_collecting = self._is_closing = self._is_purging = False
         self._idle_rounds = 0
 
     def write(self, topic: str, record: Outgoing, report: Report) -> None:
@@ -101,8 +101,10 @@ class Client:
             reports = self.producer.poll(0)
         except KafkaException as error:
             self._note(error.args[0])
-        if self.fatal_error:  # Records that come back from a request would wait for a retry.
-            self.producer.purge(in_flight=False, blocking=False)
+        # Each time, since records that come back from a request would wait for a retry. The
+        # binding inverts `blocking`: with False it waits for every broker's thread, without end.
+        if self.fatal_error or self._is_purging:
+            self.producer.purge(in_flight=self._is_purging, blocking=True)
         self._idle_rounds = 0 if reports else self._idle_rounds + 1
         self._is_collecting = bool(len(self.producer))
         if self._is_collecting:
@@ -118,8 +120,7 @@ class Client:
 
     def purge(self) -> None:
         """Have all that is not reported yet fail."""
-        if self._is_collecting:
-            self.producer.purge(blocking=False)
+        self._is_purging = True
 
     def close(self) -> None:
         """What has been written is still reported."""

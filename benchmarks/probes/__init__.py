@@ -11,6 +11,7 @@ from probes import (
     libraries,
     parked,
     retries,
+    routes,
     scale,
     services,
     shapes,
@@ -22,6 +23,7 @@ from probes import (
 
 PROBES = {
     "shapes": shapes.measure,
+    "routes": routes.measure,
     "retries": retries.measure,
     "find": find.measure,
     "held": held.measure,

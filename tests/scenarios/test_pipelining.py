@@ -3,6 +3,7 @@
 import asyncio
 import json
 import random
+from contextlib import closing
 
 import pytest
 
@@ -10,7 +11,7 @@ from metroline.config.brokers import Broker
 from metroline.kafka import pipeline
 from metroline.kafka.records import Outgoing
 
-from harness.kafka_proxy import Api
+from harness.kafka_proxy import Api, KafkaProxy
 from harness.waiting import eventually
 
 SMALL_TOPIC = {"max.message.bytes": "20000"}
@@ -163,3 +164,24 @@ def test_parts_side_by_side_sit_out_an_outage_and_a_stop_and_none_is_repeated(ka
     app.drain(topic)
     assert sorted(map(int, endpoint.done)) == list(range(1000))
     assert endpoint.most_at_once() == 8 and not kafka.read(f"{topic}-dlt")
+
+
+@pytest.mark.slow
+def test_a_stop_while_a_second_cluster_is_away_repeats_nothing_on_the_first(kafka, app):
+    topic, near, far = kafka.family(), kafka.topic(), kafka.topic()
+    steps = [{"publish": {"topic": near}}, {"publish": {"topic": far, "broker": "far"}}]
+    with closing(KafkaProxy(kafka.address)) as proxy:
+        app.config["brokers"]["far"] = {"servers": proxy.address}
+        app.config["tables"]["broker"] = "main"
+        flow = {"topic": topic, "broker": "main", "steps": steps}
+        app.config["consumers"] = {"c": flow}
+        worker, sent = app.with_tables().start(), values(4000)
+        kafka.send(topic, *sent[:3000], key="k")
+        app.drain(topic)
+        with proxy.cut_off():
+            kafka.send(topic, *sent[3000:], key="k")
+            eventually(lambda: kafka.ends(near)[0] > 3001)
+            worker.stop()
+        app.start()
+        app.drain(topic)
+    assert numbers(kafka.read(near)) == numbers(kafka.read(far)) == list(range(4000))

@@ -286,6 +286,8 @@ def test_records_of_one_key_share_a_batch_and_have_their_effects_once_and_in_ord
         ("{publish: {topic: a}}, {set: {a: 1}}", True, False),
         ("{publish: {topic: a}}, {publish: {topic: b}}", True, False),
         ("{publish: {topic: a}}, {publish: {topic: a}}", False, False),
+        ("{publish: {topic: a}}, {try: [set: {a: 1}], catch: [publish: {topic: a}]}", False, False),
+        ("{try: [publish: {topic: a}], catch: [publish: {topic: a}]}", True, True),
         ("{publish: {topic: a}}, {publish: {topic: '{{ key }}'}}", False, False),
     ],
 )

@@ -9,7 +9,7 @@ import pytest
 
 from metroline.config.problems import ConfigError
 from metroline.core.run_context import RunContext
-from metroline.flow.outcome import HANDLED
+from metroline.flow.outcome import HANDLED, Rejected
 from metroline.flow.replay_start import progress_for_replay
 from metroline.http import Reply
 from metroline.kafka.lane import LaneClosed
@@ -67,7 +67,7 @@ def test_no_step_of_any_part_is_repeated_or_left_out_through_failures_stops_and_
     tmp_path, seed
 ):
     dice = random.Random(seed)
-    service = Service(dice, lambda *_: dice.choice([500, LaneClosed, *[None] * 12]))
+    service = Service(dice, lambda *_: dice.choice([500, 303, LaneClosed, *[None] * 16]))
     value = [[10 * outer + inner for inner in range(4)] for outer in range(8)]
 
     def deploy(outer, inner, *first):
@@ -84,7 +84,7 @@ def test_no_step_of_any_part_is_repeated_or_left_out_through_failures_stops_and_
         outcome, progress = attempt(flows[attempts and dice.randrange(4)], value, progress)
         attempts += 1
         assert attempts < 200
-        assert outcome in (None, HANDLED) or "answers 500" in outcome.cause.message
+        assert outcome in (None, HANDLED) or "answers" in outcome.cause.message
     wanted = [(name, json.dumps(value)) for name in ("begin", "end")]
     for items in value:
         wanted += [(name, json.dumps(items).replace(" ", "")) for name in ("open", "shut")]
@@ -110,6 +110,28 @@ def test_a_replay_chooses_only_for_the_part_that_failed(tmp_path, restart):
     wanted = Counter((name, str(n)) for name in ("hold", "book") for n in range(20))
     wanted["book", "3"] -= restart.skip
     assert outcome is HANDLED and service.served == wanted
+
+
+def test_a_call_that_must_not_repeat_outweighs_an_earlier_parts_failure(tmp_path):
+    statuses = {"0": 500, "2": 303, "3": 303}
+    service = Service(random.Random(4), lambda _, body: statuses.pop(body, None))
+    flow = service.flow(tmp_path, split(4, call("book")))
+    outcome, progress = attempt(flow, list(range(9)))
+    assert isinstance(outcome, Rejected) and "part 3 of 9" in outcome.cause.message
+    assert outcome.cause.message.endswith("also repeats such a call of part 4")
+    outcome, _ = attempt(
+        flow, list(range(9)), progress_for_replay(flow, progress, Restart(skip=True))
+    )
+    assert outcome is HANDLED
+    assert +service.served == Counter(("book", str(n)) for n in range(9) if n != 2)
+
+
+def test_plain_python_functions_run_side_by_side_whatever_the_flows_concurrency(tmp_path):
+    (tmp_path / "meeting.py").write_text(
+        "import threading\nall_five = threading.Barrier(5)\ndef meet(message): all_five.wait(20)"
+    )
+    flow = Service(None).flow(tmp_path, split(5, {"python": "meeting:meet"}), concurrency=1)
+    assert attempt(flow, list(range(5)))[0] is HANDLED
 
 
 def test_each_part_catches_its_own_failure(tmp_path):

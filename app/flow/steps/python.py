@@ -51,7 +51,8 @@ class RunPython:
             map(inspect.iscoroutinefunction, (self._function, inspect.unwrap(self._function)))
         )
         self._seconds = context.settings.limits.timeout.total_seconds()
-        self._threads = Threads(context.project.config.concurrency_of(context.settings), options)
+        messages = context.project.config.concurrency_of(context.settings)
+        self._threads = Threads(messages * context.parts_at_once, options)
         #: By message id. A rebalance can cut a run off, but nothing can stop its thread.
         self._running: dict[str, asyncio.Future[Any]] = {}
 
