@@ -91,6 +91,7 @@ class Transactions:
         self.is_spent = await asyncio.wrap_future(self._ender.submit(timed)) > 0.7 * RESEND_SECONDS
 
     def close(self) -> None:
-        self._client.producer.purge(blocking=False)
+        """It may be called again."""
+        self._client.purge()
         self._client.close()
         self._ender.close()

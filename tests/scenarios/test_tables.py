@@ -1,11 +1,15 @@
 """Metro's promise under faults, and the control runs in which it must be seen to break."""
 
+import asyncio
 import os
 import shutil
 import time
 from contextlib import closing, nullcontext
 
 import pytest
+
+from metroline.config.brokers import Broker
+from metroline.kafka.transactions import Transactions
 
 from harness import eventually
 from harness.metro import Metro
@@ -217,3 +221,12 @@ def test_a_changelog_that_is_re_created_under_a_worker_is_noticed(kafka, app):
     metro.put("later")
     eventually(lambda: "is empty though commands were applied" in worker.reasons)
     assert metro.parked() == []
+
+
+def test_a_writer_that_could_not_be_replaced_is_closed_again_without_an_error(kafka):
+    async def main():
+        transactions = Transactions(Broker(servers=kafka.address), "closed-twice")
+        transactions.close()
+        return transactions.close()
+
+    assert asyncio.run(main()) is None
