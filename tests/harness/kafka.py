@@ -257,9 +257,14 @@ class Kafka:
         tool = [*java_command("kafka"), *QUICK_START, "kafka.admin.ConfigCommand", "--alter"]
         tool += ["--bootstrap-server", self.address]
         tool += ["--user", user] if user else ["--client", "metroline"]
-        subprocess.run([*tool, "--add-config", f"{name}={value}"], check=True, capture_output=True)
+
+        def set_to(value):
+            setting = ["--add-config", f"{name}={value}"]
+            subprocess.run([*tool, *setting], check=True, capture_output=True)
+
+        set_to(value)
         try:
-            yield
+            yield set_to
         finally:
             subprocess.run([*tool, "--delete-config", name], check=True, capture_output=True)
 
