@@ -2,7 +2,6 @@
 
 import random
 import time
-import time
 from contextlib import closing
 
 import pytest
