@@ -26,7 +26,9 @@ def measure(rig: Rig) -> dict[str, Any]:
     rig.launch(metro={"lines": {"parked": {}}}, consumers=flows)
     rig.await_ready()
     paths = rig.call("/api/openapi.json").json()["paths"]
-    figures: dict[str, list[float]] = {path: [] for path, its in paths.items() if "get" in its}
+    reading = (path for path, its in paths.items() if "get" in its)
+    # Only an operator's action gives an id to ask for there.
+    figures = {path: list[float]() for path in reading if not path.startswith("/api/actions")}
     for start, size in zip((0, *SIZES), SIZES, strict=False):
         for flow in flows.values():
             numbers = range(start, size)
