@@ -194,9 +194,9 @@ class Batch:
         if self._order and self._order.is_strict:
             for index in _going_elsewhere(records, self._order.keys):
                 leave(index)
-        for index in self._behind(records.keys() - self.left.keys()) if self._first_left else ():
-            leave(index)
         if self._first_left:
+            for index in self._behind(records.keys() - self.left.keys()):
+                leave(index)
             records = {index: its for index, its in records.items() if index not in self.left}
         began = perf_counter()
         unconfirmed = await step.cluster.send_all(records, bool(self._order)) if records else {}

@@ -218,8 +218,7 @@ class Parts:
 
     def _note_place(self, index: int, checkpoint: Checkpoint) -> None:
         progress = checkpoint.progress(())
-        depth = [one.split for one in progress.parts].index(self._stage.number)
-        self._places[index] = progress._replace(parts=progress.parts[depth:])
+        self._places[index] = progress._replace(parts=progress.parts_from(self._stage.number))
         self._has_moved = True
 
     def _checkpoint(self) -> Checkpoint:

@@ -58,6 +58,10 @@ class Progress(NamedTuple):
     failed: int | None = None
     left_out: int | None = None
 
+    def parts_from(self, split: int) -> tuple[PartPlace, ...]:
+        """Its place in that split, and in those inside it."""
+        return self.parts[[one.split for one in self.parts].index(split) :]
+
 
 def known_to(message: Message, steps: tuple[StepRef, ...]) -> tuple[StepRef, ...]:
     """The steps with the keys that this message has for them."""

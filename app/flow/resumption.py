@@ -118,8 +118,7 @@ def _beside_today(
 
 def _entry_of_parts(split: Stage, entry: Entry, progress: Progress) -> Entry:
     """Adds what the split needs to go on with the other parts, and to store them all again."""
-    depth = [one.split for one in progress.parts].index(split.number)
-    part, *inner = progress.parts[depth:]
+    part, *inner = progress.parts_from(split.number)
     own = progress._replace(parts=(PartPlace(*part[:3]), *inner)) if entry.message else None
     others = (one._replace(steps=progress.steps) for one in part.beside)
     beside = (_left_on(_path_of([split], one), one)[0][0].entry for one in others)
