@@ -37,7 +37,8 @@ Records = Mapping[int, tuple[str, Outgoing]]
 Unconfirmed = dict[int, asyncio.Future[bool] | None]
 #: A topic with its partition, or with None if librdkafka may choose that.
 _Place = tuple[str, int | None]
-_Wave = list[tuple[int, _Place, Outgoing]]
+_Placed = tuple[int, _Place, Outgoing]
+_Wave = list[_Placed]
 
 
 class Pipeline:
@@ -132,7 +133,8 @@ class _Session:
         apart: dict[int, asyncio.Future[bool]] = {}
         first_failed: dict[_Place, int] = {}
 
-        def report(index: int, place: _Place, error: Any, _message: Any) -> None:
+        def report(placed: _Placed, error: Any, _message: Any) -> None:
+            index, place, _ = placed
             if error is not None:
                 self._is_over = True
                 first_failed[place] = min(index, first_failed.get(place, index))
@@ -148,12 +150,13 @@ class _Session:
                 reported.set()
 
         write, unsent = self._client.write, list[int]()
-        for index, place, one in wave:
+        for placed in wave:
+            index, place, one = placed
             if self._is_over:
                 unsent.append(index)
             else:
                 record = Outgoing(one.key, one.value, one.headers, place[1], one.timestamp)
-                write(place[0], record, partial(report, index, place))
+                write(place[0], record, report, placed)
         unreported.difference_update(unsent)
         try:
             await wait_at_most(TOGETHER_SECONDS if unreported else 0, reported.wait())

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import confluent_kafka as ck
 from confluent_kafka import KafkaError, KafkaException
@@ -29,9 +29,12 @@ BATCH_BYTES = 256 << 10
 #: A client never forgets a topic, and a topic's name can come from a template.
 MOST_TOPICS = 1000
 UNHEARD = logging.Logger("librdkafka", logging.CRITICAL + 1)
+#: For a record that librdkafka only takes for written. Like any timeout, it leaves that in doubt.
+_NEVER_CONFIRMED = KafkaError(KafkaError._MSG_TIMED_OUT)
 
-#: Is given a KafkaError or None, and librdkafka's message.
-Report = Callable[[Any, Any], None]
+T = TypeVar("T")
+#: Is given the record's tag, a KafkaError or None, and librdkafka's message.
+Report = Callable[[T, Any, Any], None]
 
 
 class NotWritten(Failure):
@@ -80,17 +83,18 @@ class Client:
         self._is_collecting = self._is_closing = self._is_purging = False
         self._idle_rounds = 0
 
-    def write(self, topic: str, record: Outgoing, report: Report) -> None:
-        """`report` is called once, and must not raise."""
+    def write(self, topic: str, record: Outgoing, report: Report[T], tag: T) -> None:
+        """`report` is called once, and must not raise. `tag` tells it which record is meant."""
         partition = -1 if record.partition is None else record.partition
         headers = _plain(record.headers) if record.headers else None
+        check = partial(_check_report, report, tag)
         try:  # Keywords would double its cost.
             self.producer.produce(
-                topic, record.value, record.key, partition, report, None, record.timestamp, headers
+                topic, record.value, record.key, partition, check, None, record.timestamp, headers
             )
         except KafkaException as error:
             self._note(error.args[0])
-            report(error.args[0], None)
+            report(tag, error.args[0], None)
         if not self._is_collecting:
             self._is_collecting, self._idle_rounds = True, 0
             self._loop.call_later(0.001, self._collect)
@@ -130,6 +134,16 @@ class Client:
             and (producer := self.__dict__.pop("producer", None)) is not None
         ):
             in_background([producer].clear)
+
+
+def _check_report(report: Report[T], tag: T, error: Any, message: Any) -> None:
+    """Only a report with an offset is a broker's confirmation.
+
+    When a batch waits for a retry and the next one succeeds, librdkafka reports both as written,
+    since a broker would refuse a gap. But a broker takes any sequence number from a producer that
+    the partition does not know yet (KAFKA-14359), so the first batch may be missing.
+    """
+    report(tag, _NEVER_CONFIRMED if error is None and message.offset() is None else error, message)
 
 
 def _plain(headers: Headers) -> Any:
@@ -177,14 +191,14 @@ class Producer:
         def report(index: int, error: Any, message: Any) -> None:
             if error is not None or index in apart:
                 confirmed = apart.setdefault(index, loop.create_future())
-                self._report(False, client, *records[index], confirmed, error, message)
+                self._report((False, client, *records[index], confirmed), error, message)
             unreported.discard(index)
             if not unreported:
                 reported.set()
 
         write = client.write
         for index, (topic, record) in records.items():
-            write(topic, record, partial(report, index))
+            write(topic, record, report, index)
         await wait_at_most(TOGETHER_SECONDS if unreported else 0, reported.wait())
         apart.update({index: loop.create_future() for index in unreported})
         return apart
@@ -229,24 +243,21 @@ class Producer:
             if not confirmed.done():
                 confirmed.set_exception(self._no_client(error))
             return
-        client.write(topic, record, partial(self._report, alone, client, topic, record, confirmed))
+        client.write(topic, record, self._report, (alone, client, topic, record, confirmed))
 
     def _report(
         self,
-        alone: bool,
-        client: Client,
-        topic: str,
-        record: Outgoing,
-        confirmed: asyncio.Future[None],
+        sent: tuple[bool, Client, str, Outgoing, asyncio.Future[None]],
         error: Any,
         _message: Any,
     ) -> None:
+        alone, client, topic, record, confirmed = sent
         if confirmed.done():
             return
         if error is None:
             confirmed.set_result(None)
-        elif error.code() in OF_THE_BATCH and not alone:
-            # Another record of its batch may be to blame. The next of its key still waits for it.
+        elif (error is _NEVER_CONFIRMED or error.code() in OF_THE_BATCH) and not alone:
+            # The record itself may not be to blame. The next of its key still waits for it.
             confirmed.get_loop().call_soon(self._write, True, topic, record, confirmed)
         else:
             confirmed.get_loop().call_soon(self._fail, client, topic, confirmed, error)

@@ -57,13 +57,17 @@ class Transactions:
         self._first = None
 
     async def write(self, records: Sequence[tuple[str, Outgoing]]) -> Failed:
-        """Return once each is confirmed or has failed."""
+        """Return once each is confirmed or has failed. If any has, the caller must abort.
+
+        The client itself would commit a transaction with a record that no broker has confirmed.
+        """
         failed: Failed = defaultdict(list)
         unreported, reported = len(records), asyncio.Event()
         self._first = first = self._first or records[0][1]
 
-        def report(topic: str, record: Outgoing, error: Any, message: Any) -> None:
+        def report(addressed: tuple[str, Outgoing], error: Any, message: Any) -> None:
             nonlocal unreported
+            topic, record = addressed
             if error:
                 failed[topic, error.code()].append(record)
             elif record is first:
@@ -71,8 +75,8 @@ class Transactions:
             if not (unreported := unreported - 1):
                 reported.set()
 
-        for topic, record in records:
-            self._client.write(topic, record, partial(report, topic, record))
+        for addressed in records:
+            self._client.write(*addressed, report, addressed)
         async with asyncio.timeout(TRANSACTION_SECONDS):
             await reported.wait()
         return failed
