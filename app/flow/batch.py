@@ -13,12 +13,13 @@ from time import perf_counter
 from typing import Any, NamedTuple, TypeVar
 
 from metroline.connectors.kafka.cluster import KafkaCluster
+from metroline.core.errors import Failure
 from metroline.core.limits import LimitExceeded
 from metroline.core.run_context import RunContext
 from metroline.flow.batch_plan import Planned
 from metroline.flow.runner import Checkpoint, Frame
 from metroline.flow.stages import Entry, Stage
-from metroline.flow.step import Branching, Change, Write
+from metroline.flow.step import Branching, Change, SlowChange, Write
 from metroline.kafka.records import Outgoing
 from metroline.message import Message, errors_of
 
@@ -51,6 +52,8 @@ class Remainder(NamedTuple):
     checkpoint: Checkpoint | None
     #: If the next step's record is on its way already.
     sent: "_Sent | None" = None
+    #: If the next step has failed already, and is too dear to run again.
+    failure: Failure | None = None
 
     @property
     def has_begun(self) -> bool:
@@ -73,8 +76,8 @@ class Remainder(NamedTuple):
     def stages(self) -> list[Stage]:
         frame = self.frame
         left = list(frame.stages[frame.at :])
-        if self.sent:
-            left[0] = replace(left[0], step=self.sent, when=None)
+        if begun := self.sent or (self.failure and _Failed(self.failure)):
+            left[0] = replace(left[0], step=begun, when=None)
         while frame.outer:
             frame, entry = frame.outer, Entry(left, self.message, errors=errors_of(self.message))
             left = [replace(frame.stage, when=None, entry=entry), *frame.stages[frame.at + 1 :]]
@@ -96,6 +99,14 @@ class _Sent:
         self._has_run = True
         await self.cluster.confirm(self.written, context)
         return message
+
+
+@dataclass(slots=True)
+class _Failed:
+    failure: Failure
+
+    async def run(self, message: Message, context: RunContext) -> Message:
+        raise self.failure
 
 
 def each(function: Callable[[M], T], messages: Mapping[int, M]) -> dict[int, T]:
@@ -131,11 +142,12 @@ class Batch:
         self._has_passed_a_limit = False
 
     async def run(self, groups: Iterable[Messages]) -> None:
-        """Each group goes as far as the next write before another is made, so few are in memory."""
+        """Each group goes as far as the next wait before another is made, so few are in memory."""
         start = 0
         for at, (stage, _, _) in enumerate(self._plan):
-            if isinstance(stage.step, Write):
-                going_on = await self._write((self._change(one, start, at) for one in groups), at)
+            if isinstance(stage.step, Write | SlowChange):
+                run = self._write if isinstance(stage.step, Write) else self._change_slowly
+                going_on = await run((self._change(one, start, at) for one in groups), at)
                 groups, start = [going_on], at + 1
         for messages in groups:
             self._change(messages, start, len(self._plan))
@@ -176,6 +188,20 @@ class Batch:
             messages = passing if stage.is_last else _joined(messages, passing)
         return messages
 
+    async def _change_slowly(self, groups: Iterable[Messages], at: int) -> Messages:
+        stage = self._plan[at].stage
+        assert isinstance(stage.step, SlowChange)
+        every = {index: one for group in groups for index, one in group.items()}
+        (messages, passing), began = self._choose(every, at), perf_counter()
+        results, changed = await stage.step.apply_all(messages) if messages else {}, {}
+        for index, message in messages.items():
+            if isinstance(result := results.get(index), Message):
+                changed[index] = result
+            else:
+                self._leave(index, message, at, failure=result)
+        stage.stats.ran(began, len(changed))
+        return passing if stage.is_last else _joined(changed, passing)
+
     async def _write(self, groups: Iterable[Messages], at: int) -> Messages:
         stage, after = self._plan[at].stage, self._plan[at + 1 :]
         step, records, sent, passed = stage.step, {}, {}, {}
@@ -207,14 +233,21 @@ class Batch:
             self._written.append((at, sent))
         return passed if stage.is_last else _joined(sent, passed)
 
-    def _leave(self, index: int, message: Message, at: int, sent: "_Sent | None" = None) -> None:
+    def _leave(
+        self,
+        index: int,
+        message: Message,
+        at: int,
+        sent: _Sent | None = None,
+        failure: Failure | None = None,
+    ) -> None:
         checkpoints = (
             Checkpoint(self._plan[write].frame, "after", messages[index])
             for write, messages in reversed(self._written)
             if index in messages
         )
         frame = self._plan[at].frame
-        self.leave_out(index, Remainder(message, frame, next(checkpoints, None), sent))
+        self.leave_out(index, Remainder(message, frame, next(checkpoints, None), sent, failure))
         while frame.outer:  # It is counted again when it enters them alone.
             frame = frame.outer
             frame.stage.stats.runs -= 1

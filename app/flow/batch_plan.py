@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from metroline.flow.runner import Frame
 from metroline.flow.stages import Stage, lists_of
-from metroline.flow.step import Branching, Change, Write
+from metroline.flow.step import Branching, Change, SlowChange, Write
 from metroline.kafka.producer import Producer
 
 
@@ -34,7 +34,8 @@ def can_batch(stages: Sequence[Stage]) -> bool:
 def _can_batch(stage: Stage) -> bool:
     if isinstance(step := stage.step, Write):
         return isinstance(step.cluster.sender, Producer)
-    return isinstance(step, Change | Branching) and not stage.has_effect
+    is_slow_change = isinstance(step, SlowChange) and step.only_changes
+    return (is_slow_change or isinstance(step, Change | Branching)) and not stage.has_effect
 
 
 def can_pipeline(stages: Sequence[Stage], is_strict: bool) -> bool:

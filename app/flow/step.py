@@ -1,6 +1,7 @@
 """What a step is, and what it is given when it is built."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self
@@ -10,11 +11,15 @@ from metroline.config.project import Project
 from metroline.connectors.dependencies import Dependencies
 from metroline.connectors.kafka.cluster import KafkaCluster
 from metroline.connectors.resources import Resources
+from metroline.core.errors import Failure
 from metroline.core.run_context import RunContext
 from metroline.flow.stats import Stats
 from metroline.flow.version import UsedFiles
 from metroline.kafka.records import Outgoing
 from metroline.message import Message
+
+#: The messages of a batch wait for each other, and no stop or rebalance can end that wait.
+SLOW_CHANGE_SECONDS = 0.25
 
 
 class Target(NamedTuple):
@@ -108,6 +113,17 @@ class Change(ABC):
 
     async def run(self, message: Message, context: RunContext) -> Message:
         return self.apply(message)
+
+
+class SlowChange(ABC):
+    """A step that has no effect, but can take long: a schema, a stylesheet or a script."""
+
+    #: False if it may call another system after all.
+    only_changes = True
+
+    @abstractmethod
+    async def apply_all(self, messages: Mapping[int, Message]) -> dict[int, Message | Failure]:
+        """It leaves out those that it cannot begin within SLOW_CHANGE_SECONDS."""
 
 
 class Branching(ABC):

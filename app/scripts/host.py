@@ -37,6 +37,10 @@ class NoEngine(Failure):
     pass
 
 
+class CallsOut(Exception):
+    """The script has asked for another system where it may not. It cannot catch this."""
+
+
 def _digest(message: Message, step: str, call: Call, occurrence: int) -> str:
     """Other systems store these, so this must give the same result in every release."""
     identity = json.dumps([message.id, message.flow, step, *call, occurrence])
@@ -55,7 +59,7 @@ class ScriptHost:
         engine: Processes | None,
         sensitive: bool,
         shared: Shared = _NOTHING_SHARED,
-        context: RunContext = UNSCHEDULED,
+        context: RunContext | None = UNSCHEDULED,
     ) -> None:
         #: With the key that the script has set. The other two are added once it has ended.
         self.message = message
@@ -63,7 +67,7 @@ class ScriptHost:
         self.attributes: dict[str, str | None] = {}
         self._step = step
         self._engine = engine
-        self._context = context
+        self._context, self._may_call_out = context or UNSCHEDULED, context is not None
         self._sensitive = sensitive
         self._services, self._time_zone, self._tenant = shared
         self._characters = 0
@@ -87,6 +91,8 @@ class ScriptHost:
                 self.attributes[name] = text
             case ["set_key", key]:
                 self.message = self.message.replace(key=key)
+            case _ if not self._may_call_out:
+                raise CallsOut
             case ["request", service, options]:
                 return await self._request(service, options)
             case _ if self._engine:

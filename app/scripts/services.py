@@ -183,3 +183,9 @@ def may_call(script: ScriptSource, service: str) -> bool:
         if service in names or len(re.findall(r"\bservice\b", code)) > len(names):
             return True
     return False
+
+
+def uses_api(script: ScriptSource) -> bool:
+    """Whether it names the only way to other systems."""
+    sources = (script, *script.libraries)
+    return any(re.search(r"\bapi\b", without_comments(source.text)) for source in sources)

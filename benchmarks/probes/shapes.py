@@ -56,6 +56,7 @@ class Shape(NamedTuple):
 
 def _files(folder: Path) -> None:
     rules = {"type": "object", "required": ["kind"], "properties": {"kind": {"type": "string"}}}
+    (folder / "own.db").touch()
     (folder / "rules.json").write_text(json.dumps(rules))
     (folder / "same.js").write_text("function callService(c) { return c.getMessage().value; }")
     (folder / "names.xsl").write_text(
@@ -67,10 +68,17 @@ def _files(folder: Path) -> None:
 
 def shapes(out: str, url: str) -> dict[str, Shape]:
     publish = {"publish": {"topic": out}}
+    named = publish | {"name": "tell"}
     park = {"put-metro": {"line": "parked", "correlation": "{{ id }}"}}
     kind = {"attributes": {"kind": "{{ json.kind }}"}}
+    valid = {"validate": {"json-schema": "rules.json"}}
+    script = {"script": "same.js"}
+    ask = {"line": "parked", "correlation": "{{ key }}", "to": out, "failure": out}
+    query = {"database": "own", "statement": "SELECT :key", "params": {"key": "{{ key }}"}}
+    file = {"folder": "out", "name": "{{ partition }}-{{ offset }}"}
     call, wide = {"http": {"url": url}}, {"concurrency": 256}
     routed = {"if": "json.kind == 'put'", "then": [publish]}
+    either = routed | {"then": [park], "else": [{"get-metro": ask}]}
     payment = {"attributes": {"id": "{{ xml('//p:MsgId') }}"}}
     mapped = {"$each": "json.items", "$as": "one", "$value": {"sku": "{{ one.sku }}"}}
     step = {"messageName": "{{ json.messageName }}", "processInstanceId": "{{ key }}", "at": 1}
@@ -95,10 +103,16 @@ def shapes(out: str, url: str) -> dict[str, Shape]:
         "try": Shape([{"try": [kind, publish], "catch": []}]),
         "put-metro": Shape([park]),
         "put-metro-1-key": Shape([park], keys=1),
+        "get-metro": Shape([{"get-metro": ask}]),
+        "merge-metro": Shape([{"merge-metro": ask}]),
+        "put-or-get-1-key": Shape([either], keys=1),
+        "durable-publish": Shape([named], settings={"durable": True}),
+        "durable-publish-1-key": Shape([named], "small", 1, {"durable": True}),
         "split-publish": split(publish),
         "split-publish-1-key": split(publish)._replace(keys=1),
         "split-keyed": split({"publish": {"topic": out, "key": "{{ json.sku }}"}})._replace(keys=1),
         "split-put-metro-1-key": split(park)._replace(keys=1),
+        "split-script-publish-1-key": split(script, publish)._replace(keys=1),
         "split-http-1-key": split(call)._replace(keys=1),
         "split-http-1-key-concurrency-50": split(call, concurrency=50)._replace(keys=1),
         "attributes": Shape([kind]),
@@ -110,13 +124,19 @@ def shapes(out: str, url: str) -> dict[str, Shape]:
         "xpath-large": Shape([payment], "large-xml"),
         "avro": by_schema("avro"),
         "json-schema": by_schema("json"),
-        "validate": Shape([{"validate": {"json-schema": "rules.json"}}]),
-        "validate-100kb": Shape([{"validate": {"json-schema": "rules.json"}}], "100kb"),
+        "validate": Shape([valid]),
+        "validate-publish-1-key": Shape([valid, publish], keys=1),
+        "validate-100kb": Shape([valid], "100kb"),
         "xslt": Shape([{"xslt": "names.xsl"}], "xml"),
         "xslt-large": Shape([{"xslt": "names.xsl"}], "large-xml"),
-        "script": Shape([{"script": "same.js"}]),
-        "script-100kb": Shape([{"script": "same.js"}], "100kb"),
+        "script": Shape([script]),
+        "script-publish": Shape([script, publish]),
+        "script-publish-1-key": Shape([script, publish], keys=1),
+        "script-100kb": Shape([script], "100kb"),
         "python": Shape([{"python": "stamp:now"}]),
+        "log": Shape([{"log": "{{ json.kind }}"}]),
+        "sql": Shape([{"sql": query}]),
+        "write-file": Shape([{"write-file": file}]),
         "http": Shape([call], settings=wide),
         "http-100kb": Shape([call], "100kb", settings=wide),
         "http-service": Shape([{"http": {"service": "free"}}], settings=wide),
@@ -155,6 +175,7 @@ def measure(rig: Rig) -> dict[str, Any]:
     with _mock() as url, Registry({"json": _json_schema(SCHEMA)}) as registry:
         blocks = {
             "xml-namespaces": {"p": NAMESPACE},
+            "databases": {"own": {"url": "sqlite:///own.db"}},
             "metro": {"lines": {"parked": {}}},
             "services": {"free": {"url": url}, "rated": {"url": url, "rate": "1000000/s"}},
         }

@@ -35,6 +35,16 @@ STEPS = [
     "publish: {topic: two, key: '{{ json.n }}', headers: {flow: '{{ flow }}'}}",
     "put-metro: {line: l, correlation: '{{ key }}'}",
 ]
+SLOW_STEPS = ["validate: {json-schema: rules.json}", "script: next.js"]
+FILES = {
+    "rules.json": '{"properties": {"n": {"not": {"multipleOf": 23}}}}',
+    "next.js": """function callService(context) {
+        const { n } = JSON.parse(context.getMessage().value);
+        if (n % 31 === 0) throw new Error("no");
+        context.setVar("was", n);
+        return { n: n + 2 };
+    }""",
+}
 ENDINGS = ["stop: true", "reject: no", "get-metro: {line: l, correlation: c, to: a, failure: b}"]
 SLOW_EVERY = 7
 
@@ -63,8 +73,22 @@ class Broker(Producer):
         return {at: one for at, one in sent.items() if one.exception() or at % SLOW_EVERY == 0}
 
 
-def random_flow(dice):
+def cases(count):
+    """Seeds, of which some have slow steps."""
+    return [(seed, ()) for seed in range(count)] + [(seed, SLOW_STEPS) for seed in range(16)]
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path):
+    for name, text in FILES.items():
+        (tmp_path / name).write_text(text)
+
+
+def random_flow(dice, more=()):
     steps = [f"{{{step}}}" for step in dice.choices(STEPS, k=dice.randint(1, 5))]
+    for step in more:
+        when = dice.choice(["", "when: json.n % 3 > 0, "])
+        steps.insert(dice.randint(0, len(steps)), f"{{{when}{step}}}")
     for step in dice.choices(STEPS + ENDINGS, k=dice.randrange(4)):
         when = f"json.n % {dice.randint(2, 4)} == 0"
         steps.insert(dice.randint(0, len(steps)), f"{{when: {when}, {step}}}")
@@ -79,10 +103,10 @@ def random_flow(dice):
     return f"metro: {{lines: {{l: {{}}}}}}\nconsumers:\n  f:\n    topic: t\n    steps:\n{lines}"
 
 
-@pytest.mark.parametrize("seed", range(80))
-def test_a_batch_writes_fails_and_counts_as_its_messages_would_alone(tmp_path, seed):
+@pytest.mark.parametrize(("seed", "more"), cases(80))
+def test_a_batch_writes_fails_and_counts_as_its_messages_would_alone(tmp_path, seed, more):
     dice = random.Random(seed)
-    text = random_flow(dice)
+    text = random_flow(dice, more)
     odd = [None, b"{", b"{}", b'{"n": null}', b"x" * (2 << 20)]
     values = [json.dumps({"n": n}).encode() if n % 9 else dice.choice(odd) for n in range(100)]
     records = [
@@ -101,7 +125,8 @@ def test_a_batch_writes_fails_and_counts_as_its_messages_would_alone(tmp_path, s
                 plain = msgspec.structs.replace(message, secrets=NO_SECRETS)  # Of no one load.
                 cause, progress = outcome.cause, read_progress(outcome.progress).restored(plain)
                 failures[index] = type(outcome), cause.step, cause.message, progress
-        if together and "try" not in text:  # Only a failure or a slow write takes a message out.
+        # Only a failure or a slow write takes a message out, unless a slow step ends early.
+        if together and "try" not in text and not more:
             assert [index for index in left.keys() - failures.keys() if index % SLOW_EVERY] == []
         counts = [(one["runs"], one["skipped"], one["failures"]) for one in flow.figures()]
         sent = {topic: sorted(its) for topic, its in broker.sent.items()}
@@ -127,11 +152,11 @@ class Pipeline:
         return left
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_each_topic_gets_one_keys_records_in_the_order_that_they_would_have_alone(tmp_path, seed):
+@pytest.mark.parametrize(("seed", "more"), cases(60))
+def test_each_topic_gets_one_keys_records_in_the_order_they_would_have_alone(tmp_path, seed, more):
     dice, broker = random.Random(seed), Broker()
     while True:
-        flow = load(tmp_path, random_flow(dice), senders={"main": broker})[1]["f"]
+        flow = load(tmp_path, random_flow(dice, more), senders={"main": broker})[1]["f"]
         if can_pipeline(flow.stages, is_strict=False):
             break
     for cluster in flow.services:
@@ -350,3 +375,45 @@ def test_a_failed_message_is_freed_at_once(tmp_path, step):
         assert sys.getrefcount(value) == before
     finally:
         gc.enable()
+
+
+def through_a_script(tmp_path, body, count=4):
+    """The flow, and what its batch of one key has left."""
+    (tmp_path / "a.js").write_text(f"function callService(context) {{ {body} }}")
+    text = "consumers: {f: {topic: t, steps: [{script: a.js}, {publish: {topic: one}}]}}"
+    flow = load(tmp_path, text, senders={"main": Broker()})[1]["f"]
+    records = [Record(b"k", b"%d" % n, (), n, size=200) for n in range(count)]
+
+    async def run():
+        for cluster in flow.services:
+            cluster.pipeline = Pipeline(cluster.sender, random.Random(0))
+        left = await flow.attempt_all(0, records, Order([b"k"] * count)) if flow.can_batch else {}
+        alone = (flow.attempt(flow.first_delivery(0, records[n]), rest=left[n]) for n in left)
+        return {index: await attempt for index, attempt in zip(left, alone, strict=True)}
+
+    return flow, asyncio.run(run())
+
+
+def test_a_script_that_fails_in_a_batch_runs_once_and_so_do_those_behind_it(tmp_path, caplog):
+    body = """const { value } = context.getMessage();
+    Logger.warn("at {}", nonsensitive(value));
+    if (value === "1") throw new Error("no");"""
+    _, outcomes = through_a_script(tmp_path, body)
+    assert [line[-4:] for line in caplog.messages] == ["at 0", "at 1", "at 2", "at 3"]
+    assert {n: one is HANDLED for n, one in outcomes.items()} == {1: False, 2: True, 3: True}
+
+
+def test_a_script_makes_no_call_from_a_batch_even_if_it_hides_it_and_catches_errors(tmp_path):
+    call = ".process.v1.startProcess('p')"
+    assert not through_a_script(tmp_path, f"api{call}")[0].can_batch
+    body = f"try {{ globalThis['a' + 'pi']{call} }} catch (error) {{ throw error.name }}"
+    flow, outcomes = through_a_script(tmp_path, body)
+    assert flow.can_batch
+    assert ["NoEngine" in one.cause.message for one in outcomes.values()] == [True] * 4
+
+
+def test_slow_scripts_leave_their_batch(tmp_path):
+    body = "for (const end = Date.now() + 130; Date.now() < end; );"
+    _, outcomes = through_a_script(tmp_path, body)
+    assert {2, 3} <= outcomes.keys()
+    assert all(one is HANDLED for one in outcomes.values())

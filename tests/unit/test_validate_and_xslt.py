@@ -61,12 +61,15 @@ def build(tmp_path):
 
 
 def run(step, *values, limits=LIMITS):
-    """For each value, the next message or the failure. They all run at once."""
+    """For each value, the next message or the failure. They all run at once, and as a batch."""
 
     async def every():
         messages = [Message(limits=limits).replace(value=value) for value in values]
         runs = [step.run(message, RunContext()) for message in messages]
-        return await asyncio.gather(*runs, return_exceptions=True)
+        alone = await asyncio.gather(*runs, return_exceptions=True)
+        for index, result in (await step.apply_all(dict(enumerate(messages)))).items():
+            assert repr(result) == repr(alone[index])
+        return alone
 
     return asyncio.run(every())
 
@@ -200,6 +203,22 @@ def test_a_stylesheet_that_misbehaves_fails_only_its_message(build, tmp_path):
         assert not failure.retryable
         assert good.value.split()[-1] == name
     assert not (tmp_path / "out").exists()
+
+
+def test_a_batch_gets_the_answers_before_one_that_ends_its_job(build, monkeypatch):
+    monkeypatch.setattr("metroline.flow.confined.pool.SLOW_CHANGE_SECONDS", 60)
+    step = build("json-schema", {"s.json": '{"items": {"required": ["a", "b", "c", "d"]}}'})
+    values = ["[]", "[{}]", "{", json.dumps([{}] * 50_000), "[]"]
+    messages = [Message(limits=Limits(0.5, 32 << 20)).replace(value=value) for value in values]
+
+    async def batches():
+        await step.run(messages[0], RunContext())
+        return [await step.apply_all(dict(enumerate(its))) for its in (messages, messages[:1])]
+
+    first, second = asyncio.run(batches())
+    assert [isinstance(one, Message) for one in first.values()] == [True, False, False, False]
+    assert first[3].message.endswith("in at least 1 place: [0].a is missing")
+    assert second == {0: messages[0]}
 
 
 def test_a_subprocess_that_was_killed_is_replaced(build):

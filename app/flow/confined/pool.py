@@ -7,6 +7,7 @@ import pickle
 import signal
 import subprocess
 import sys
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from multiprocessing import Pipe
@@ -16,13 +17,14 @@ from queue import Empty, LifoQueue
 from typing import Any
 
 from metroline.core.errors import Failure, MessageRejectedException
-from metroline.core.limits import LimitExceeded
+from metroline.core.limits import LimitExceeded, Limits
 from metroline.core.run_context import RunContext
 from metroline.core.threads import Threads
+from metroline.flow.batch import each
 from metroline.flow.confined import server
 from metroline.flow.confined.bundle import Bundle
 from metroline.flow.confined.server import PROGRAMS, Answer, Job
-from metroline.flow.step import StepContext
+from metroline.flow.step import SLOW_CHANGE_SECONDS, StepContext
 from metroline.message import Message
 
 MOST_SUBPROCESSES = 8
@@ -48,20 +50,21 @@ class _Subprocess:
         """Of one that has no job, and so nothing else to say."""
         return self._socket.poll()
 
-    def ask(self, job: Job) -> Answer:
+    def ask(self, job: Job) -> list[Answer]:
         """Raises an OSError or an EOFError."""
         self._socket.send(job)
-        if (first := self._receive(job)).outcome != "fallback":
-            return first
-        answer = self._receive(job)
-        return first._replace(outcome="failed") if answer.outcome in ("cpu", "memory") else answer
+        if (answers := self._receive(job))[-1].outcome == "fallback":
+            [last] = self._receive(job)
+            has_passed_a_limit = last.outcome in ("cpu", "memory")
+            answers[-1] = answers[-1]._replace(outcome="failed") if has_passed_a_limit else last
+        return answers
 
-    def _receive(self, job: Job) -> Answer:
+    def _receive(self, job: Job) -> list[Answer]:
         # Its own timer counts only CPU time, which a frozen process does not use.
         if not self._socket.poll(30 + 10 * job.limits.seconds):
             raise TimeoutError("it does not answer")
-        answer: Answer = self._socket.recv()
-        return answer
+        answers: list[Answer] = self._socket.recv()
+        return answers
 
     def kill(self) -> None:
         self._socket.close()
@@ -82,16 +85,16 @@ def _take() -> _Subprocess:
     return _Subprocess()
 
 
-def _ask(job: Job, bundle: Bundle) -> Answer:
+def _ask(job: Job, bundle: Bundle) -> list[Answer]:
     process = _take()
     try:
-        if (answer := process.ask(job)).outcome == "unknown":
-            answer = process.ask(job._replace(bundle=bundle))
+        if (answers := process.ask(job))[0].outcome == "unknown":
+            answers = process.ask(job._replace(bundle=bundle))
     except BaseException:
         process.kill()
         raise
     _idle.put(process)
-    return answer
+    return answers
 
 
 class Confined:
@@ -114,24 +117,47 @@ class Confined:
 
     async def run(self, content: Any, message: Message, context: RunContext) -> Any:
         """Raises a Failure. Only that of the subprocess itself is worth another attempt."""
-        limits = message.limits
-        work = self._in_turn(Job(self._kind, self._digest, None, content, limits))
-        answer = await (context.wait(work) if self._turns.locked() else work)
+        work = self._in_turn(Job(self._kind, self._digest, None, [content], message.limits))
+        [answer] = await (context.wait(work) if self._turns.locked() else work)
+        if isinstance(result := self._result_of(answer, message.limits), Failure):
+            raise result
+        return result
+
+    async def run_all(
+        self, content_of: Callable[[Message], Any], messages: Mapping[int, Message]
+    ) -> dict[int, Any]:
+        """Each result, or its Failure. A message that is left out will say why when it is alone."""
+        if not (contents := each(content_of, messages)):
+            return {}
+        limits = next(iter(messages.values())).limits
+        job = Job(self._kind, self._digest, None, [*contents.values()], limits, SLOW_CHANGE_SECONDS)
+        try:
+            answers = await self._in_turn(job, SLOW_CHANGE_SECONDS)
+        except (Failure, TimeoutError):
+            return {}
+        if answers[0].outcome in ("cpu", "memory") and len(contents) > 1:
+            return {}  # The child has ended without saying which one it was at.
+        results = (self._result_of(answer, limits) for answer in answers)
+        return dict(zip(contents, results, strict=False))
+
+    def _result_of(self, answer: Answer, limits: Limits) -> Any:
         if answer.outcome == "done":
             return answer.content
         if answer.outcome == "failed":
             kind, text, discreet = answer.content
             failure = MessageRejectedException(text, type=kind)
             failure.discreet = discreet
-            raise failure
+            return failure
         most = f"{limits.seconds:g} s" if answer.outcome == "cpu" else f"{limits.memory >> 20}MB"
-        raise LimitExceeded(
+        return LimitExceeded(
             f"{self._name} needs more than the {most} of limits.{answer.outcome}. Check that file "
             "and the message, or raise that limit"
         )
 
-    async def _in_turn(self, job: Job) -> Answer:
-        async with self._turns:
+    async def _in_turn(self, job: Job, patience: float | None = None) -> list[Answer]:
+        """Raises a TimeoutError if its turn does not come within `patience`."""
+        async with asyncio.timeout(patience) as limit, self._turns:
+            limit.reschedule(None)
             try:
                 return await asyncio.wrap_future(_threads.submit(partial(_ask, job, self._bundle)))
             except (OSError, EOFError) as error:

@@ -37,8 +37,10 @@ class Job(NamedTuple):
     digest: bytes
     #: Left out unless the answer was `unknown`.
     bundle: Bundle | None
-    content: Any
+    contents: list[Any]
     limits: Limits
+    #: No further content is begun after so long. The answers are those of the first ones.
+    seconds: float = 0.0
 
 
 class Answer(NamedTuple):
@@ -56,31 +58,50 @@ class _Child:
     def __init__(self, worker: Connection) -> None:
         self._worker = worker
         self._programs: dict[bytes, Program] = {}
-        self._ceiling = 0
+        self._ceiling = self._retire_at = 0
+        #: Those of the job that have not been sent yet.
+        self._answers: list[Answer] = []
         self._running = threading.Event()
         #: Held to end a job, so that each has exactly one answer.
         self._ending = threading.Lock()
 
     def serve(self) -> NoReturn:
         threading.Thread(target=self._watch, daemon=True).start()
-        retire_at = _peak() + _MOST_GROWTH
+        self._retire_at = _peak() + _MOST_GROWTH
         with suppress(EOFError, ConnectionError):  # The worker has gone.
             while True:
-                self._worker.send(answer := self._answer(self._worker.recv()))
-                if answer.outcome != "unknown" and _peak() > retire_at:
-                    os._exit(_RETIRED)
+                self._work(self._worker.recv())
         os._exit(0)
 
-    def _answer(self, job: Job) -> Answer:
+    def _work(self, job: Job) -> None:
         if job.bundle:
             self._programs[job.digest] = PROGRAMS[job.kind](job.bundle)
         if not (program := self._programs.get(job.digest)):
-            return Answer("unknown")
+            self._send(Answer("unknown"))
+            return
+        self._answers = answers = list[Answer]()
+        ends_at = time.monotonic() + job.seconds
+        for content in job.contents:
+            answer = self._answer(program, content, job.limits)
+            self._answers.append(answer)
+            # After a fallback, the worker expects just one more answer.
+            has_fallen_back = answers is not self._answers
+            if has_fallen_back or time.monotonic() > ends_at or _peak() > self._retire_at:
+                break
+        self._send()
+        if _peak() > self._retire_at:
+            os._exit(_RETIRED)
+
+    def _send(self, *last: Answer) -> None:
+        self._worker.send([*self._answers, *last])
+        self._answers = []
+
+    def _answer(self, program: Program, content: Any, limits: Limits) -> Answer:
         try:
-            document = program.parse(job.content)
-            self._ceiling = _peak() + job.limits.memory
+            document = program.parse(content)
+            self._ceiling = _peak() + limits.memory
             self._running.set()
-            signal.setitimer(signal.ITIMER_PROF, job.limits.seconds)
+            signal.setitimer(signal.ITIMER_PROF, limits.seconds)
             return Answer("done", program.run(document, self))
         except Exception as error:  # noqa: BLE001 - The worker raises it.
             return _failed(Failure.of(error))
@@ -89,13 +110,13 @@ class _Child:
 
     def abort(self, failure: Failure) -> NoReturn:
         self._disarm()
-        self._worker.send(_failed(failure))
+        self._send(_failed(failure))
         os._exit(_RETIRED)
 
     def fall_back_on(self, failure: Failure) -> None:
         left, _ = signal.setitimer(signal.ITIMER_PROF, 0)
         with self._ending:  # No limit may cut it off half sent.
-            self._worker.send(_failed(failure)._replace(outcome="fallback"))
+            self._send(_failed(failure)._replace(outcome="fallback"))
         signal.setitimer(signal.ITIMER_PROF, max(left, 0.001))
 
     def _disarm(self) -> None:
@@ -134,6 +155,6 @@ def main() -> None:
                 _Child(worker).serve()
             status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
             if status in (_OUT_OF_MEMORY, -signal.SIGPROF):
-                worker.send(Answer("memory" if status == _OUT_OF_MEMORY else "cpu"))
+                worker.send([Answer("memory" if status == _OUT_OF_MEMORY else "cpu")])
             elif status != _RETIRED:
                 return  # It may have left half a job or half an answer in the socket.

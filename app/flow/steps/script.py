@@ -1,20 +1,26 @@
 """`script`: run a JavaScript file."""
 
+import asyncio
 import os
+from collections.abc import Mapping
+from time import perf_counter
 
 from metroline.config.problems import ConfigError
 from metroline.config.services import ENGINE
 from metroline.config.values import File
 from metroline.core.errors import Failure
 from metroline.core.run_context import RunContext
-from metroline.flow.step import StepContext
+from metroline.flow.step import SLOW_CHANGE_SECONDS, SlowChange, StepContext
 from metroline.message import Message
 from metroline.scripts.file import ScriptFile
-from metroline.scripts.host import ScriptHost, Shared
-from metroline.scripts.services import ServiceCalls, check_service_names, may_call
+from metroline.scripts.host import CallsOut, ScriptHost, Shared
+from metroline.scripts.services import ServiceCalls, check_service_names, may_call, uses_api
+
+#: Scripts that end at once must still let others run.
+SCRIPTS_PER_TURN = 16
 
 
-class RunScript:
+class RunScript(SlowChange):
     """Runs a JavaScript file."""
 
     acts_on = ("",)
@@ -42,6 +48,7 @@ class RunScript:
         for position, path in enumerate(self.files):
             context.uses_file(path, f"library {position}" if position else "")
         self._file = self._load()
+        self.only_changes = not uses_api(self._file.source)
 
     def _load(self) -> ScriptFile:
         shared = (self._libraries, self._settings.time_zone)
@@ -57,7 +64,25 @@ class RunScript:
     def may_call(self, service: str) -> bool:
         return may_call(self._file.source, service)
 
-    async def run(self, message: Message, context: RunContext) -> Message:
+    async def apply_all(self, messages: Mapping[int, Message]) -> dict[int, Message | Failure]:
+        """It ends at a failure. Later messages of that key would run, and log, a second time."""
+        results, ends_at = dict[int, Message | Failure](), perf_counter() + SLOW_CHANGE_SECONDS
+        for index, message in messages.items():
+            try:
+                results[index] = await self.run(message, None)
+            except CallsOut:
+                break
+            except Exception as error:  # noqa: BLE001 - The message's attempt raises it.
+                results[index] = Failure.of(error)
+                break
+            if perf_counter() > ends_at:
+                break
+            if len(results) % SCRIPTS_PER_TURN == 0:
+                await asyncio.sleep(0)
+        return results
+
+    async def run(self, message: Message, context: RunContext | None) -> Message:
+        """Without a context, a call to another system raises CallsOut."""
         key = message.step_keys.get(self._key, self._key)
         host = ScriptHost(message, key, self._engine, self._sensitive, self._shared, context)
         value = await self._file.run(message, host.answer, context)
