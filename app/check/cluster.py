@@ -15,7 +15,9 @@ from metroline.kafka.transactions import TRANSACTION_SECONDS
 from metroline.topology.inventory import Inventory
 
 _LONGEST = "transaction.max.timeout.ms"
-_NEED_TRANSACTIONS = "Metro, runs, keep-order, the dead-letter view and replay need transactions."
+_NEED_TRANSACTIONS = (
+    "Metro, runs, sources, keep-order, the dead-letter view and replay need transactions."
+)
 
 
 async def look_at_cluster(

@@ -44,7 +44,7 @@ def in_words(name: str, broker: Broker, inventory: Inventory) -> Iterator[str]:
         if kind == "topic":
             uses, spec = "; ".join(inventory.purposes(resource)), inventory.topics.get(resource)
             if spec and spec.partitions:
-                uses += f"; exactly {spec.partitions} partitions"
+                uses += f"; exactly {spec.partitions} partition{'s' * (spec.partitions > 1)}"
             elif spec and spec.is_alike:
                 uses += f"; exactly as many partitions as {spec.like}"
             yield f"#   topic {resource:{width}}  {', '.join(operations)}  ({uses})"
@@ -52,7 +52,7 @@ def in_words(name: str, broker: Broker, inventory: Inventory) -> Iterator[str]:
             yield f"#   group {resource:{width}}  {', '.join(operations)}"
     for prefix in dict.fromkeys(one.rpartition("-")[0] for one in inventory.transactional_ids):
         ids = [one for one in inventory.transactional_ids if one.startswith(prefix)]
-        yield f"#   transactional ids {ids[0]} to {ids[-1]}  Write"
+        yield f"#   transactional ids {' to '.join(dict.fromkeys([ids[0], ids[-1]]))}  Write"
     for prefix in inventory.id_prefixes:
         yield f"#   transactional ids that start with {prefix}  Write"
     yield "#"

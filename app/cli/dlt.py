@@ -17,7 +17,7 @@ _FILTERS = {
     "consumer": "Only this flow's.",
     "cause": "Only those of this cause, by its id.",
     "error": "Text in the error.",
-    "q": "Text in the key, the value, the headers, the message id or a note.",
+    "q": "Text in the key, the value, the headers, the error, the message id or a note.",
     "since": "A time such as 2026-03-01T14:00:00Z.",
     "until": "Likewise.",
 }

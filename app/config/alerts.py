@@ -23,7 +23,7 @@ class Alert(Section):
     flows: Annotated[tuple[Text, ...] | None, OneOrMore] = None
     """Only these flows, such as sales-*, and the services that they call."""
     at_most: Rate = 1 / 300
-    """How often one trouble of one flow is told. By default, 1/5m."""
+    """How often one trouble of one flow is told."""
     behind_for: Timeout = timedelta(minutes=5)
     """A flow is falling behind if, for this long, its lag was more than it handles in this time."""
     console: HttpUrl | None = None

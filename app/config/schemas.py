@@ -65,7 +65,7 @@ class SubjectOptions(Section):
     version: Annotated[int, Field(ge=1)] | None = None
     """By default, the latest."""
     message: Text | None = None
-    """Which message of a Protobuf schema. By default, the first."""
+    """Which message of a Protobuf schema. By default, the one that the value fits."""
 
 
 def _subject(block: Any) -> Subject:

@@ -51,7 +51,7 @@ def needing_a_restart(old: Project, new: Project, has_metro: bool) -> list[str]:
     fixed = (key for key in _fields(old.config) if key not in RELOADED)
     names = [dotted(path) for key in fixed for path in differences(old, new, (key,))]
     if new.config.metro.lines and not has_metro:
-        names.append("the first line of metro.lines")
+        names.append("metro.lines, which was empty")
     for name, broker in new.config.brokers.items() if not names else ():
         if broker.max_batch > old.config.brokers[name].max_batch:
             names.append(f"a limits.record beyond the max-batch of {name}")

@@ -37,7 +37,7 @@ class Inventory:
         self.acls = list(self._acls())
 
     def purposes(self, topic: str) -> list[str]:
-        return [str(use) for use in self.uses[topic]]
+        return list(dict.fromkeys(map(str, self.uses[topic])))
 
     def is_optional(self, topic: str) -> bool:
         return all(use.is_optional for use in self.uses[topic])

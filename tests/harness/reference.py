@@ -1,6 +1,7 @@
 """Prints docs/reference.md, from the configuration's model and the commands' own help."""
 
 import json
+import re
 
 import click
 
@@ -19,6 +20,25 @@ KINDS = {
 }
 
 
+def cell(value):
+    text = json.dumps(value, ensure_ascii=False).strip('"').replace("|", r"\|")
+    return f"`{text}`"
+
+
+def default_of(field):
+    """As a user would write it."""
+    default, kind = field.get("default"), field.get("format")
+    if default in (None, [], ""):
+        return ""
+    if kind == "size" and default % (1 << 20) == 0:
+        return cell(f"{default >> 20}MB")
+    if kind == "rate":
+        return cell(f"{default * 3600:g}/h")
+    if kind == "duration" and re.fullmatch(r"\d+h", default) and int(default[:-1]) % 24 == 0:
+        return cell(f"{int(default[:-1]) // 24}d")
+    return cell(default)
+
+
 class Keys:
     """A table for each block, under the first place at which that block can stand."""
 
@@ -32,11 +52,7 @@ class Keys:
             title, path, block = self.waiting.pop(0)
             yield from (f"### {title}\n", "| key | value | default | |", "|---|---|---|---|")
             for key, field in block["properties"].items():
-                default = field.get("default")
-                if field.get("format") == "size" and default:
-                    default = f"{default >> 20}MB"
-                shown = "" if default in (None, []) else f"`{json.dumps(default).strip(chr(34))}`"
-                shown = "required" if key in block.get("required", ()) else shown
+                shown = "required" if key in block.get("required", ()) else default_of(field)
                 kind = self.kind(f"{path}.{key}".lstrip("."), field)
                 yield f"| `{key}` | {kind} | {shown} | {' '.join(field['description'].split())} |"
             yield ""
@@ -53,7 +69,7 @@ class Keys:
         if "anyOf" in field:
             return " or ".join(self.kind(path, one) for one in field["anyOf"])
         if choices := field.get("enum") or ("const" in field and [field["const"]]):
-            return ", ".join(f"`{choice}`" for choice in choices)
+            return ", ".join(map(cell, choices))
         if "items" in field:
             return f"list: {self.kind(path, field['items'])}"
         if isinstance(inner := field.get("additionalProperties"), dict):
