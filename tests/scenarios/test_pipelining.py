@@ -2,15 +2,22 @@
 
 import asyncio
 import json
+import os
 import random
+import ssl
+import subprocess
 from contextlib import closing
 
 import pytest
+import trustme
+from confluent_kafka import KafkaError
 
 from metroline.config.brokers import Broker
 from metroline.kafka import pipeline
+from metroline.kafka.producer import Client
 from metroline.kafka.records import Outgoing
 
+from harness.kafka import unique
 from harness.kafka_proxy import Api, KafkaProxy
 from harness.waiting import eventually
 
@@ -78,6 +85,84 @@ def test_what_is_not_confirmed_in_time_is_given_up_and_never_written_later(
 
     asyncio.run(main())
     assert [one.value for one in kafka.read(out)] == [b"first"]
+
+
+def test_a_purge_does_not_block_the_event_loop_while_a_brokers_thread_hangs(kafka, tmp_path):
+    """A silent broker does not stop librdkafka's thread, but a CA file that is a named pipe does.
+
+    Another process holds the pipe open, since a purge that blocks would stop all of our threads.
+    """
+    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    hashing = ["openssl", "x509", "-noout", "-subject_hash"]
+    name = subprocess.check_output(hashing, input=authority.cert_pem.bytes()).decode().strip()
+    os.mkfifo(pipe := tmp_path / f"{name}.0")
+    hold = ["sh", "-c", 'exec 3>"$0"; rm "$0"; echo held; exec sleep 30', pipe]
+
+    async def main(proxy):
+        settings = {"security.protocol": "SSL", "ssl.ca.location": str(tmp_path)}
+        holder = await asyncio.create_subprocess_exec(*hold, stdout=subprocess.PIPE)
+        client, reported = Client(Broker(servers=proxy.address), settings), asyncio.Future()
+        try:
+            await holder.stdout.readline()
+            client.write("t", Outgoing(b"k", b""), lambda _, e, __: reported.set_result(e), None)
+            client.purge()
+            assert (await reported).code() == KafkaError._PURGE_QUEUE
+            holder.terminate()
+            assert await holder.wait(), "the purge has waited until the thread was released"
+        finally:
+            if holder.returncode is None:
+                holder.kill()
+            client.close()
+
+    with closing(KafkaProxy(kafka.address, (tls, None))) as proxy:
+        asyncio.run(asyncio.wait_for(main(proxy), 60))
+
+
+def test_the_pipeline_names_each_partition_and_sends_nothing_without_a_count(kafka, monkeypatch):
+    out, copy, named, write = kafka.topic(5), kafka.topic(5), {}, Client.write
+    kafka.send(copy, *values(20), keys=20)
+    usual = {one.key: one.partition for one in kafka.read(copy)}
+
+    def note_and_write(client, topic, record, *rest):
+        named[record.key] = record.partition
+        write(client, topic, record, *rest)
+
+    async def main():
+        with closing(await connected(kafka)) as line:
+            monkeypatch.setattr(Client, "write", note_and_write)
+            assert await line.send({0: (unique("missing"), Outgoing(b"k", b""))}) == {0: None}
+            waiting = {n: (out, Outgoing(key, b"")) for n, key in enumerate(usual)}
+            while waiting:
+                left = await line.send(waiting)
+                waiting = {n: waiting[n] for n in sorted(left) if not (left[n] and await left[n])}
+                await asyncio.sleep(0.05)
+
+    asyncio.run(asyncio.wait_for(main(), 60))
+    assert named == usual == {one.key: one.partition for one in kafka.read(out)}
+
+
+def test_a_record_behind_a_purged_one_on_its_partition_is_sent_again_too(kafka, monkeypatch):
+    """The purged one may be written all the same. Its repeat must not be the last of its key."""
+    out, write = kafka.topic(2), Client.write
+    places = [(0, b"before"), (0, b"purged"), (1, b"beside"), (0, b"behind")]
+    records = {n: (out, Outgoing(None, value, (), at)) for n, (at, value) in enumerate(places)}
+
+    def write_and_purge_one(client, topic, record, report, tag):
+        def purged(tag, _, message):
+            report(tag, KafkaError(KafkaError._PURGE_INFLIGHT), message)
+
+        write(client, topic, record, purged if record.value == b"purged" else report, tag)
+
+    async def main():
+        with closing(await connected(kafka)) as line:
+            monkeypatch.setattr(Client, "write", write_and_purge_one)
+            # So that all four share a wave: the count is awaited, and partition 0 is known.
+            monkeypatch.setattr(pipeline, "TOGETHER_SECONDS", 60)
+            assert not await line.send({0: (out, Outgoing(None, b"first", (), 0))})
+            return {n: its and await its for n, its in (await line.send(records)).items()}
+
+    assert asyncio.run(asyncio.wait_for(main(), 60)) == {1: False, 3: False}
 
 
 def test_with_keep_order_a_refused_record_holds_all_that_follow_it(kafka, app):

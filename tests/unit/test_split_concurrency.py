@@ -13,9 +13,11 @@ from metroline.flow.outcome import HANDLED, Rejected
 from metroline.flow.replay_start import progress_for_replay
 from metroline.http import Reply
 from metroline.kafka.lane import LaneClosed
+from metroline.kafka.producer import NotWritten, Producer
 from metroline.kafka.records import Record
 from metroline.tables.dead_letters.commands import Restart
 
+from harness.lanes import settle
 from harness.project import load
 
 
@@ -139,6 +141,41 @@ def test_each_part_catches_its_own_failure(tmp_path):
     flow = service.flow(tmp_path, split(4, {"try": [call("book")], "catch": [call("note")]}))
     assert attempt(flow, list(range(6)), most_attempts=1)[0] is HANDLED
     assert sorted(+service.served) == [*(("book", n) for n in "345"), *(("note", n) for n in "012")]
+
+
+def test_a_part_that_is_on_its_way_when_another_fails_is_awaited_and_not_repeated(tmp_path):
+    sent = []
+
+    class RefusingOnce(Producer):
+        def send(self, topic, record):
+            sent.append(record.value)
+            confirmed = asyncio.Future()
+            confirmed.set_result(None) if sent[1:] else confirmed.set_exception(NotWritten("no"))
+            return confirmed
+
+    class Pipeline:
+        """It leaves the first part to the ordinary producer, and is slow to confirm the second."""
+
+        async def send(self, records):
+            self.second = asyncio.Future()
+            return {0: None, 1: self.second}
+
+    steps = [split(1, {"publish": {"topic": "out", "key": "{{ value }}"}})]
+    text = f"consumers: {json.dumps({'f': {'topic': 't', 'steps': steps}})}"
+    flow = load(tmp_path, text, senders={"main": RefusingOnce("main", None)})[1]["f"]
+    [cluster] = flow.services
+    cluster.pipeline = Pipeline()
+
+    async def main():
+        message = flow.first_delivery(0, Record(b"k", b"[0, 1]"))
+        first = asyncio.create_task(flow.attempt(message))
+        await settle()
+        assert sent == [b"0"] and not first.done()
+        cluster.pipeline.second.set_result(True)
+        assert await flow.attempt(message, progress=(await first).progress) is HANDLED
+
+    asyncio.run(main())
+    assert sent == [b"0", b"0"]
 
 
 def test_a_durable_flow_refuses_it_and_says_what_to_do(tmp_path):
