@@ -9,6 +9,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from time import perf_counter
 from typing import Any, NamedTuple, TypeVar
 
@@ -109,6 +110,14 @@ class _Failed:
         raise self.failure
 
 
+class _Unsent(NamedTuple):
+    """What one write has made."""
+
+    at: int
+    records: dict[int, tuple[str, Outgoing]]
+    messages: Messages
+
+
 def each(function: Callable[[M], T], messages: Mapping[int, M]) -> dict[int, T]:
     """Those for which it raises are left out. It has no effect then, and raises again alone."""
     results, waiting = {}, iter(messages.items())
@@ -131,6 +140,7 @@ class Batch:
         self._keeps_messages = keeps_messages
         #: The index of each step that has had an effect, with the messages that it has written.
         self._written: list[tuple[int, Messages]] = []
+        self._unsent: list[_Unsent] = []
         #: Those that have not come to the flow's end. One with None is to begin anew.
         self.left: dict[int, Remainder | None] = {}
         self._order = order
@@ -144,7 +154,7 @@ class Batch:
     async def run(self, groups: Iterable[Messages]) -> None:
         """Each group goes as far as the next wait before another is made, so few are in memory."""
         start = 0
-        for at, (stage, _, _) in enumerate(self._plan):
+        for at, (stage, *_) in enumerate(self._plan):
             if isinstance(stage.step, Write | SlowChange):
                 run = self._write if isinstance(stage.step, Write) else self._change_slowly
                 going_on = await run((self._change(one, start, at) for one in groups), at)
@@ -212,10 +222,23 @@ class Batch:
             if after or self._keeps_messages or self._plan[at].branch:
                 passed.update(passing)
                 sent.update({index: messages[index] for index in its})
+        self._unsent.append(_Unsent(at, records, sent))
+        if self._plan[at].joins_the_next:
+            return passed
+        await self._send(step.cluster)
+        if stage.has_effect:
+            self._written.append((at, sent))
+        return passed if stage.is_last else _joined(sent, passed)
+
+    async def _send(self, cluster: KafkaCluster) -> None:
+        writes, self._unsent = self._unsent, []
+        records = reduce(_joined, [write.records for write in writes])
 
         def leave(index: int, written: asyncio.Future[Any] | None = None) -> None:
-            on_its_way = _Sent(step.cluster, records[index], written)
-            self._leave(index, sent.pop(index, _UNUSED), at, on_its_way)
+            at, its, messages = next(write for write in writes if index in write.records)
+            self._leave(
+                index, messages.pop(index, _UNUSED), at, _Sent(cluster, its[index], written)
+            )
 
         if self._order and self._order.is_strict:
             for index in _going_elsewhere(records, self._order.keys):
@@ -225,13 +248,12 @@ class Batch:
                 leave(index)
             records = {index: its for index, its in records.items() if index not in self.left}
         began = perf_counter()
-        unconfirmed = await step.cluster.send_all(records, bool(self._order)) if records else {}
-        stage.stats.ran(began, len(records) - len(unconfirmed), side_by_side=True)
+        unconfirmed = await cluster.send_all(records, bool(self._order)) if records else {}
         for index, written in unconfirmed.items():
             leave(index, written)
-        if stage.has_effect:
-            self._written.append((at, sent))
-        return passed if stage.is_last else _joined(sent, passed)
+        for at, its, _ in writes:
+            count = len(its) - len(self.left.keys() & its.keys())
+            self._plan[at].stage.stats.ran(began, count, side_by_side=True)
 
     def _leave(
         self,
@@ -258,7 +280,7 @@ class Batch:
 
     def _choose(self, messages: Messages, at: int) -> tuple[Messages, Messages]:
         """Those that the step is for, and those that pass it by."""
-        (stage, _, branch), outside = self._plan[at], {}
+        (stage, _, branch, _), outside = self._plan[at], {}
         if branch:
             entered, name = self._entered[branch[0]].get, branch[1]
             if outside := {index: one for index, one in messages.items() if entered(index) != name}:
@@ -299,5 +321,5 @@ def _going_elsewhere(
     return found
 
 
-def _joined(some: Messages, others: Messages) -> Messages:
+def _joined(some: dict[int, T], others: dict[int, T]) -> dict[int, T]:
     return dict(sorted([*some.items(), *others.items()])) if some and others else some or others

@@ -1,8 +1,10 @@
 """Which steps can run for many messages at once, and in which order a batch takes them."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from metroline.connectors.kafka.cluster import KafkaCluster
 from metroline.flow.runner import Frame
 from metroline.flow.stages import Stage, lists_of
 from metroline.flow.step import Branching, Change, SlowChange, Write
@@ -14,17 +16,33 @@ class Planned(NamedTuple):
     frame: Frame
     #: The number of the innermost `if` or `try` around it, and the name of its list there.
     branch: tuple[int, str] | None = None
+    #: A write that ends its messages' flow sends its records with those of the next write.
+    joins_the_next: bool = False
 
 
-def plan_of(
+def plan_of(stages: Sequence[Stage]) -> list[Planned]:
+    """The steps in one row. Those of a `catch` are left out, as a failure goes on alone."""
+    plan, next_cluster = [*_in_a_row(stages)], None
+    for at, one in reversed([*enumerate(plan)]):
+        if isinstance(step := one.stage.step, Write):
+            if step.cluster is next_cluster and (one.stage.is_last or _is_at_the_end(one.frame)):
+                plan[at] = one._replace(joins_the_next=True)
+            next_cluster = step.cluster
+    return plan
+
+
+def _in_a_row(
     stages: Sequence[Stage], outer: Frame | None = None, name: str = ""
 ) -> Iterator[Planned]:
-    """The steps in one row. Those of a `catch` are left out, as a failure goes on alone."""
     for at, stage in enumerate(stages):
         frame = Frame(stages, at, outer)
         yield Planned(stage, frame, outer and (outer.stage.number, name))
         for inner in ("then", "else", "try"):
-            yield from plan_of(stage.branches.get(inner, ()), frame, inner)
+            yield from _in_a_row(stage.branches.get(inner, ()), frame, inner)
+
+
+def _is_at_the_end(frame: Frame | None) -> bool:
+    return not frame or (frame.at == len(frame.stages) - 1 and _is_at_the_end(frame.outer))
 
 
 def can_batch(stages: Sequence[Stage]) -> bool:
@@ -41,19 +59,26 @@ def _can_batch(stage: Stage) -> bool:
 def can_pipeline(stages: Sequence[Stage], is_strict: bool) -> bool:
     """Whether steps that can run in a batch can also do so for messages that keep an order.
 
-    A batch ends one step before the next begins, which would mix two steps' records on one topic.
+    A batch ends one send before the next begins, which would mix two sends' records on one topic.
     If it is strict, no message may fail once a later one has been written.
     """
-    steps = [one.stage.step for one in plan_of(stages)]
-    writes = [step for step in steps if isinstance(step, Write)]
-    if (is_safe := writes in ([], steps[-1:])) or is_strict:
+    plan = plan_of(stages)
+    sends = [one for one in plan if isinstance(one.stage.step, Write) and not one.joins_the_next]
+    if (is_safe := sends in ([], plan[-1:])) or is_strict:
         return is_safe
-    every = [one.step for its in lists_of(list(stages)) for one in its]
-    writes = [step for step in every if isinstance(step, Write)]
-    return len(writes) in (1, len({(one.cluster, one.topic) for one in writes if one.topic}))
+    # By the number of its last step, where each send goes. A write in a `catch` is one of its own.
+    targets: dict[int, set[tuple[KafkaCluster, str | None]]] = defaultdict(set)
+    joining = {one.stage.number for one in plan if one.joins_the_next}
+    for stage in (one for its in lists_of(list(stages)) for one in its):
+        if isinstance(step := stage.step, Write):
+            later = (one.stage.number for one in sends if one.stage.number > stage.number)
+            last = next(later) if stage.number in joining else stage.number
+            targets[last].add((step.cluster, step.topic))
+    every = [target for its in targets.values() for target in its]
+    return len(targets) == 1 or len(every) == len({target for target in every if target[1]})
 
 
-def ends_in_its_only_write(stages: Sequence[Stage]) -> bool:
+def writes_only_at_its_end(stages: Sequence[Stage]) -> bool:
     """Then a message has either finished, or had no effect."""
     *_, last = plan_of(stages)
     return isinstance(last.stage.step, Write) and can_batch(stages) and can_pipeline(stages, True)

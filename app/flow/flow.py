@@ -167,7 +167,7 @@ class Flow:
     ) -> dict[int, Remainder | None]:
         """Begin first attempts together. Give those that `attempt` must end, or else begin."""
         began, limit = perf_counter(), self.settings.limits.record
-        batch = Batch([*plan_of(self.stages)], bool(self.on_failure), order)
+        batch = Batch(plan_of(self.stages), bool(self.on_failure), order)
 
         def group(start: int) -> Messages:
             deliver, its = self.first_delivery, records[start : start + GROUP_MESSAGES]

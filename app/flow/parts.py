@@ -8,7 +8,7 @@ from itertools import islice
 
 from metroline.core.errors import Failure, Interrupted
 from metroline.flow.batch import GROUP_MESSAGES, Batch, Messages, Order
-from metroline.flow.batch_plan import ends_in_its_only_write, plan_of
+from metroline.flow.batch_plan import plan_of, writes_only_at_its_end
 from metroline.flow.progress import PartPlace
 from metroline.flow.runner import Checkpoint, Frame, Runner, Scope
 from metroline.flow.stages import Entry
@@ -80,7 +80,7 @@ class Parts:
         runner, waiting = self._runner, self._waiting
         is_free = not runner.stores_each_step
         is_on_failure = runner.context.awaited is not None  # It may not wait for every cluster.
-        in_batches = is_free and not is_on_failure and ends_in_its_only_write(self._steps)
+        in_batches = is_free and not is_on_failure and writes_only_at_its_end(self._steps)
         # It starts again at one whenever a batch has been made in vain, and then doubles.
         most = BATCH_RECORDS
         try:
@@ -144,7 +144,7 @@ class Parts:
     async def _run_batch(self, most: int, room: BatchRoom) -> bool:
         """False if some of its parts were not written by it."""
         indexes, size = list(islice(self._waiting, most)), 0
-        batch, made = Batch([*plan_of(self._steps)], True, Order([b""] * len(indexes))), 0
+        batch, made = Batch(plan_of(self._steps), True, Order([b""] * len(indexes))), 0
 
         def group(start: int) -> Messages:
             nonlocal made, size

@@ -159,6 +159,36 @@ def test_each_topic_gets_one_keys_records_in_the_order_they_would_have_alone(tmp
         flow = load(tmp_path, random_flow(dice, more), senders={"main": broker})[1]["f"]
         if can_pipeline(flow.stages, is_strict=False):
             break
+    assert_in_order(flow, broker, dice)
+
+
+ONE, TWO = "{publish: {topic: one}}", "{publish: {topic: two}}"
+PUT, GET = f"{{{STEPS[-1]}}}", f"{{when: json.n % 3 == 0, {ENDINGS[-1]}}}"
+EITHER = f"{{if: json.n % 2 == 0, then: [{ONE}], else: [{{value: '{{{{ json.n }}}}'}}, {ONE}]}}"
+
+
+@pytest.mark.parametrize(
+    ("steps", "plainly", "strictly"),
+    [
+        (EITHER, True, True),
+        (f"{GET}, {PUT}", True, True),
+        (f"{{if: json.n > 50, then: [{GET}, {PUT}], else: [{EITHER}]}}", True, True),
+        (f"{TWO}, {EITHER}", True, False),
+        (f"{GET}, {PUT}, {{set: {{n: '{{{{ 1 // (json.n % 7) }}}}'}}}}", True, False),
+        (f"{ONE}, {EITHER}", False, False),
+        (f"{EITHER}, {{set: {{n: 1}}}}", False, False),
+        (f"{PUT}, {GET}", False, False),
+    ],
+)
+def test_writes_that_end_their_branches_are_sent_together(tmp_path, steps, plainly, strictly):
+    text = f"metro: {{lines: {{l: {{}}}}}}\nconsumers: {{f: {{topic: t, steps: [{steps}]}}}}"
+    flow = load(tmp_path, text, senders={"main": (broker := Broker())})[1]["f"]
+    assert [can_pipeline(flow.stages, one) for one in (False, True)] == [plainly, strictly]
+    for seed in range(5 * plainly):
+        assert_in_order(flow, broker, random.Random(seed), strictly and seed % 2 == 0)
+
+
+def assert_in_order(flow, broker, dice, is_strict=False):
     for cluster in flow.services:
         cluster.pipeline = Pipeline(broker, dice)
     values = [json.dumps({"n": n}).encode() if n % 19 else b"{" for n in range(100)]
@@ -167,7 +197,7 @@ def test_each_topic_gets_one_keys_records_in_the_order_they_would_have_alone(tmp
     async def run(most):
         waiting, broker.sent = records, defaultdict(list)
         while batch := waiting[:most]:
-            order = Order([b"k"] * len(batch))
+            order = Order([b"k"] * len(batch), is_strict)
             left = await flow.attempt_all(0, batch, order) if most > 1 else {0: None}
             left = [(batch[index], rest) for index, rest in sorted(left.items())]
             begun = 1 + max((at for at, (_, rest) in enumerate(left) if rest), default=0)
