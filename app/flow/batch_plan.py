@@ -23,6 +23,8 @@ class Planned(NamedTuple):
 def plan_of(stages: Sequence[Stage]) -> list[Planned]:
     """The steps in one row. Those of a `catch` are left out, as a failure goes on alone."""
     plan, next_cluster = [*_in_a_row(stages)], None
+    if any(one.stage.branches.get("catch") for one in plan):
+        return plan  # What a `catch` writes would be overtaken by the other branches' records.
     for at, one in reversed([*enumerate(plan)]):
         if isinstance(step := one.stage.step, Write):
             if step.cluster is next_cluster and (one.stage.is_last or _is_at_the_end(one.frame)):
@@ -46,13 +48,19 @@ def _is_at_the_end(frame: Frame | None) -> bool:
 
 
 def can_batch(stages: Sequence[Stage]) -> bool:
-    return all(_can_batch(one.stage) for one in plan_of(stages))
+    has_written = False
+    for stage, _, _, joins_the_next in plan_of(stages):
+        # A stop can cut a slow step off, and its batch would then forget what it has written.
+        if not _can_batch(stage) or (has_written and isinstance(stage.step, SlowChange)):
+            return False
+        has_written |= isinstance(stage.step, Write) and not joins_the_next
+    return True
 
 
 def _can_batch(stage: Stage) -> bool:
     if isinstance(step := stage.step, Write):
         return isinstance(step.cluster.sender, Producer)
-    is_slow_change = isinstance(step, SlowChange) and step.only_changes
+    is_slow_change = isinstance(step, SlowChange) and step.can_batch
     return (is_slow_change or isinstance(step, Change | Branching)) and not stage.has_effect
 
 
@@ -64,8 +72,12 @@ def can_pipeline(stages: Sequence[Stage], is_strict: bool) -> bool:
     """
     plan = plan_of(stages)
     sends = [one for one in plan if isinstance(one.stage.step, Write) and not one.joins_the_next]
-    if (is_safe := sends in ([], plan[-1:])) or is_strict:
-        return is_safe
+    is_safe = sends in ([], plan[-1:])
+    if is_strict:  # Then each change of topic would end a batch.
+        topics = {step.topic for one in plan if isinstance(step := one.stage.step, Write)}
+        return is_safe and len(topics) <= 1
+    if is_safe:
+        return True
     # By the number of its last step, where each send goes. A write in a `catch` is one of its own.
     targets: dict[int, set[tuple[KafkaCluster, str | None]]] = defaultdict(set)
     joining = {one.stage.number for one in plan if one.joins_the_next}

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -20,6 +21,7 @@ from metroline.message import Message
 
 #: The messages of a batch wait for each other, and no stop or rebalance can end that wait.
 SLOW_CHANGE_SECONDS = 0.25
+MOST_CPU_IN_A_BATCH = timedelta(seconds=1)
 
 
 class Target(NamedTuple):
@@ -118,8 +120,9 @@ class Change(ABC):
 class SlowChange(ABC):
     """A step that has no effect, but can take long: a schema, a stylesheet or a script."""
 
-    #: False if it may call another system after all.
-    only_changes = True
+    def __init__(self, context: StepContext, may_call_out: bool = False) -> None:
+        """One message may use all of `limits.cpu`, while the others of its batch wait."""
+        self.can_batch = not may_call_out and context.settings.limits.cpu <= MOST_CPU_IN_A_BATCH
 
     @abstractmethod
     async def apply_all(self, messages: Mapping[int, Message]) -> dict[int, Message | Failure]:

@@ -86,9 +86,6 @@ def files(tmp_path):
 
 def random_flow(dice, more=()):
     steps = [f"{{{step}}}" for step in dice.choices(STEPS, k=dice.randint(1, 5))]
-    for step in more:
-        when = dice.choice(["", "when: json.n % 3 > 0, "])
-        steps.insert(dice.randint(0, len(steps)), f"{{{when}{step}}}")
     for step in dice.choices(STEPS + ENDINGS, k=dice.randrange(4)):
         when = f"json.n % {dice.randint(2, 4)} == 0"
         steps.insert(dice.randint(0, len(steps)), f"{{when: {when}, {step}}}")
@@ -99,6 +96,13 @@ def random_flow(dice, more=()):
         branches = [f"if: json.n % 2 == 0, then: [{inner}], else: [{other}]"]
         branches += [f"try: [{inner}], catch: [{other}]"]
         steps[start : start + 2] = [f"{{{when}{dice.choice(branches)}}}"]
+    for step in dice.sample(more, len(more)):
+        forms = [
+            step,
+            f"when: json.n % 3 > 0, {step}",
+            f"try: [{{{step}}}], catch: [{{set: {{n: 1}}}}]",
+        ]
+        steps.insert(0, f"{{{dice.choice(forms)}}}")
     lines = "".join(f"      - {step}\n" for step in steps)
     return f"metro: {{lines: {{l: {{}}}}}}\nconsumers:\n  f:\n    topic: t\n    steps:\n{lines}"
 
@@ -172,7 +176,12 @@ EITHER = f"{{if: json.n % 2 == 0, then: [{ONE}], else: [{{value: '{{{{ json.n }}
     [
         (EITHER, True, True),
         (f"{GET}, {PUT}", True, True),
-        (f"{{if: json.n > 50, then: [{GET}, {PUT}], else: [{EITHER}]}}", True, True),
+        (f"{{if: json.n > 50, then: [{GET}, {PUT}], else: [{EITHER}]}}", True, False),
+        (
+            f"{{if: json.n > 50, then: [{ONE}], else: [{{try: [{TWO}], catch: [{ONE}]}}]}}",
+            False,
+            False,
+        ),
         (f"{TWO}, {EITHER}", True, False),
         (f"{GET}, {PUT}, {{set: {{n: '{{{{ 1 // (json.n % 7) }}}}'}}}}", True, False),
         (f"{ONE}, {EITHER}", False, False),
@@ -447,3 +456,19 @@ def test_slow_scripts_leave_their_batch(tmp_path):
     _, outcomes = through_a_script(tmp_path, body)
     assert {2, 3} <= outcomes.keys()
     assert all(one is HANDLED for one in outcomes.values())
+
+
+@pytest.mark.parametrize("step", SLOW_STEPS)
+@pytest.mark.parametrize(
+    ("flow", "can_batch"),
+    [
+        ("steps: [SLOW, ONE]", True),
+        ("steps: [{if: json.n, then: [ONE], else: [SLOW, ONE]}]", True),
+        ("steps: [ONE, SLOW]", False),
+        ("steps: [SLOW, ONE], limits: {cpu: 2s}", False),
+    ],
+)
+def test_no_batch_waits_for_a_slow_step_for_long_or_after_a_write(tmp_path, step, flow, can_batch):
+    flow = flow.replace("SLOW", f"{{{step}}}").replace("ONE", ONE)
+    flows = load(tmp_path, f"consumers: {{f: {{topic: t, {flow}}}}}", senders={"main": Broker()})[1]
+    assert flows["f"].can_batch == can_batch

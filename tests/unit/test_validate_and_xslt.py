@@ -221,6 +221,17 @@ def test_a_batch_gets_the_answers_before_one_that_ends_its_job(build, monkeypatc
     assert second == {0: messages[0]}
 
 
+def test_a_batch_names_the_value_that_has_passed_a_limit(build, monkeypatch):
+    monkeypatch.setattr("metroline.flow.confined.pool.SLOW_CHANGE_SECONDS", 60)
+    loops = '<xsl:for-each select="//*">' * 9 + "</xsl:for-each>" * 9
+    step = build("xslt", {"a.xsl": sheet(f"{loops}<done/>")})
+    values = ["<a/>", "<a/>", f"<a>{'<i/>' * 50}</a>", "<a/>"]
+    messages = [Message(limits=LIMITS).replace(value=value) for value in values]
+    results = asyncio.run(step.apply_all(dict(enumerate(messages))))
+    assert [isinstance(one, Message) for one in results.values()] == [True, True, False]
+    assert "limits.cpu" in results[2].message
+
+
 def test_a_subprocess_that_was_killed_is_replaced(build):
     step = build("xslt", {"a.xsl": sheet("<b/>")})
     run(step, "<a/>")

@@ -94,6 +94,10 @@ def _ask(job: Job, bundle: Bundle) -> list[Answer]:
         process.kill()
         raise
     _idle.put(process)
+    if answers[0].outcome in ("cpu", "memory") and (position := answers[0].content):
+        # Or later batches would meet that content again, and spend its limit each time.
+        earlier = _ask(job._replace(contents=job.contents[:position]), bundle)
+        return earlier + answers if len(earlier) == position else earlier
     return answers
 
 
@@ -135,8 +139,6 @@ class Confined:
             answers = await self._in_turn(job, SLOW_CHANGE_SECONDS)
         except (Failure, TimeoutError):
             return {}
-        if answers[0].outcome in ("cpu", "memory") and len(contents) > 1:
-            return {}  # The child has ended without saying which one it was at.
         results = (self._result_of(answer, limits) for answer in answers)
         return dict(zip(contents, results, strict=False))
 

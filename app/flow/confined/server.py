@@ -3,6 +3,7 @@
 It forks the next child at once, with the imports done. It ends when its worker's socket closes.
 """
 
+import mmap
 import os
 import resource
 import signal
@@ -45,7 +46,8 @@ class Job(NamedTuple):
 
 class Answer(NamedTuple):
     outcome: Literal["done", "failed", "fallback", "unknown", "cpu", "memory"]
-    #: The result, or a failure's type, message and discreet message.
+    #: The result, or a failure's type, message and discreet message. If a limit has ended the
+    #: child, the position of the content that it was at: the earlier answers are lost.
     content: Any = None
 
 
@@ -55,8 +57,8 @@ def _peak() -> int:
 
 
 class _Child:
-    def __init__(self, worker: Connection) -> None:
-        self._worker = worker
+    def __init__(self, worker: Connection, position: memoryview) -> None:
+        self._worker, self._position = worker, position
         self._programs: dict[bytes, Program] = {}
         self._ceiling = self._retire_at = 0
         #: Those of the job that have not been sent yet.
@@ -81,7 +83,7 @@ class _Child:
             return
         self._answers = answers = list[Answer]()
         ends_at = time.monotonic() + job.seconds
-        for content in job.contents:
+        for self._position[0], content in enumerate(job.contents):
             answer = self._answer(program, content, job.limits)
             self._answers.append(answer)
             # After a fallback, the worker expects just one more answer.
@@ -149,12 +151,13 @@ def main() -> None:
     if resource.getrlimit(resource.RLIMIT_DATA)[0] == resource.RLIM_INFINITY:
         with suppress(ValueError):  # macOS takes no limit below the address space in use.
             resource.setrlimit(resource.RLIMIT_DATA, (_MOST_DATA, _MOST_DATA))
+    position = memoryview(mmap.mmap(-1, 8)).cast("Q")  # The children share it.
     with suppress(ConnectionError):  # The worker has gone.
         while True:
             if not (child := os.fork()):
-                _Child(worker).serve()
+                _Child(worker, position).serve()
             status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
             if status in (_OUT_OF_MEMORY, -signal.SIGPROF):
-                worker.send([Answer("memory" if status == _OUT_OF_MEMORY else "cpu")])
+                worker.send([Answer("memory" if status == _OUT_OF_MEMORY else "cpu", position[0])])
             elif status != _RETIRED:
                 return  # It may have left half a job or half an answer in the socket.

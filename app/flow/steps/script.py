@@ -48,7 +48,7 @@ class RunScript(SlowChange):
         for position, path in enumerate(self.files):
             context.uses_file(path, f"library {position}" if position else "")
         self._file = self._load()
-        self.only_changes = not uses_api(self._file.source)
+        super().__init__(context, may_call_out=uses_api(self._file.source))
 
     def _load(self) -> ScriptFile:
         shared = (self._libraries, self._settings.time_zone)

@@ -26,6 +26,7 @@ class Validate(SlowChange):
             options.xsd and options.json_schema
         ):
             raise ValueError("needs either json-schema or xsd, with a file.")
+        super().__init__(context)
         self._content_of = xml_source_of if options.xsd else attrgetter("value")
         self._schema = Confined("xsd" if options.xsd else "json-schema", path, context)
 

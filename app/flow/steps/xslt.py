@@ -18,6 +18,7 @@ class Transform(SlowChange):
     acts_on = ("",)
 
     def __init__(self, options: File, context: StepContext) -> None:
+        super().__init__(context)
         self._stylesheet = Confined("xslt", options, context)
 
     async def run(self, message: Message, context: RunContext) -> Message:
