@@ -2,7 +2,7 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import contextmanager
 
 from harness.checks import WAKING_MS
 from harness.kafka_proxy import Api
@@ -22,6 +22,7 @@ class LoanFaults(WorkerFaults):
     def __init__(self, bank, seed):
         super().__init__(bank.app, seed, bank.woken)
         self._bank, runs, metro = bank, f"{bank.app.id}-runs", f"{bank.app.id}-metro"
+        self._needs_load = False
         self._requests = [
             (Api.END_TXN, f"{runs}-changelog"),
             (Api.END_TXN, f"{metro}-changelog"),
@@ -45,15 +46,24 @@ class LoanFaults(WorkerFaults):
 
     def _with_load(self, fault):
         while not fault.done():
-            self._bank.send_what_is_due()
+            if not self._bank.send_what_is_due() and self._needs_load:
+                self._bank.plan(5, 0.5)
             time.sleep(0.02)
         fault.result()
+
+    @contextmanager
+    def _more_loans(self):
+        """If the workers were slow to recover, a fault's own share has passed before it strikes."""
+        self._needs_load = True
+        yield
+        self._needs_load = False
 
     def _inject(self, name, seconds):
         ends, calls = time.monotonic() + seconds, self._bank.records
         time.sleep(self._chance.uniform(0.1, 0.3) * seconds)
         before = len(calls)
-        eventually(lambda: len(calls) > before, 120)  # So that it finds steps under way.
+        with self._more_loans():
+            eventually(lambda: len(calls) > before, 120)  # So that it finds steps under way.
         getattr(self, name)(index := self._chance.randrange(WORKERS))
         self.injected[name] += 1
         # The bank's records are whole only once a frozen worker has sent what it had begun.
@@ -67,7 +77,7 @@ class LoanFaults(WorkerFaults):
             self.terminate(index)
 
     def _strike(self, orders):
-        strike(self._links, orders, nullcontext())
+        strike(self._links, orders, self._more_loans())
 
     def drop_replies(self, _):
         self._strike(lambda link, r=r: link.drop_reply(*r) for r in self._requests)
