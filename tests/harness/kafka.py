@@ -33,6 +33,26 @@ from metroline.local.java import QUICK_START, java_command
 
 from harness.waiting import eventually
 
+_NO_COORDINATOR = (
+    KafkaError.NOT_COORDINATOR,
+    KafkaError.COORDINATOR_NOT_AVAILABLE,
+    KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
+)
+
+
+def _from_coordinator(ask):
+    """A broker that has just started names a group's coordinator before that has taken office."""
+
+    def answers():
+        try:
+            return [ask()]
+        except KafkaException as error:
+            if error.args[0].code() not in _NO_COORDINATOR:
+                raise
+            return []
+
+    return eventually(answers)[0]
+
 
 def unique(prefix="t"):
     return f"{prefix}-{uuid.uuid4().hex[:8]}"
@@ -186,7 +206,7 @@ class Kafka:
         # Asked as a consumer: librdkafka's admin client crashes once a coordinator has moved.
         settings = {"group.id": group, "enable.auto.commit": False}
         with closing(Consumer(self.config | settings)) as consumer:
-            return consumer.committed(wanted, timeout=20)
+            return _from_coordinator(lambda: consumer.committed(wanted, timeout=20))
 
     def committed(self, group, topic):
         return sum(max(offset, 0) for offset in self.offsets(group, topic))
@@ -198,24 +218,28 @@ class Kafka:
         request = [ConsumerGroupTopicPartitions(group, [TopicPartition(topic, 0, offset, note)])]
 
         def is_set():  # A coordinator that is still loading says so only in the partition's result.
-            done = self.admin.alter_consumer_group_offsets(request)[group].result()
+            alter = self.admin.alter_consumer_group_offsets
+            done = _from_coordinator(lambda: alter(request)[group].result())
             return not done.topic_partitions[0].error
 
         eventually(is_set)
 
+    def _describe(self, group):
+        describe = self.admin.describe_consumer_groups
+        return _from_coordinator(lambda: describe([group])[group].result())
+
     def members(self, group):
         """How many partitions each member has, once the group is stable."""
-        found = self.admin.describe_consumer_groups([group])[group].result()
+        found = self._describe(group)
         if found.state.name != "STABLE":
             return []
         return sorted(len(member.assignment.topic_partitions) for member in found.members)
 
     def owners(self, group, topic):
         """By partition, the member's id."""
-        found = self.admin.describe_consumer_groups([group])[group].result()
         return {
             place.partition: member.member_id
-            for member in found.members
+            for member in self._describe(group).members
             for place in member.assignment.topic_partitions
             if place.topic == topic
         }

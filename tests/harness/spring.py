@@ -6,7 +6,7 @@
 import json
 from pathlib import Path
 
-from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
+from confluent_kafka import ConsumerGroupTopicPartitions
 from confluent_kafka.admin import NewTopic
 
 from harness.waiting import eventually
@@ -82,8 +82,7 @@ def replay(kafka, prefix):
     assert kafka.producer.flush(60) == 0
     for topic, held in recording.items():
         for group, offset in held["offsets"].items():
-            request = [ConsumerGroupTopicPartitions(group, [TopicPartition(topic, 0, offset)])]
-            kafka.admin.alter_consumer_group_offsets(request)[group].result()
+            kafka.set_committed(group, topic, offset)
 
 
 def take_over(app, endpoint, prefix):
