@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import os
+import signal
 import socket
 
 import psutil
@@ -12,6 +14,7 @@ from metroline.config.problems import ConfigError
 from metroline.core.errors import Failure
 from metroline.core.limits import Limits
 from metroline.core.run_context import RunContext
+from metroline.flow.confined import pool
 
 from harness.project import load
 
@@ -242,6 +245,18 @@ def test_a_subprocess_that_was_killed_is_replaced(build):
         child.kill()
     assert not psutil.wait_procs(ours, timeout=20)[1]
     assert not isinstance(run(step, "<a/>")[0], Failure)
+
+
+def test_a_subprocess_that_dies_during_a_batch_is_logged(build, monkeypatch, caplog):
+    step, ask = build("xslt", {"a.xsl": sheet("<b/>")}), pool._Subprocess.ask
+
+    def die(process, job):
+        os.killpg(process._process.pid, signal.SIGKILL)
+        return ask(process, job)
+
+    monkeypatch.setattr(pool._Subprocess, "ask", die)
+    assert asyncio.run(step.apply_all({0: Message().replace(value="<a/>")})) == {}
+    assert "run again one by one, since the subprocess for" in caplog.text
 
 
 def importing(place):

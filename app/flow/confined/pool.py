@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import logging
 import os
 import pickle
 import signal
@@ -26,6 +27,8 @@ from metroline.flow.confined.bundle import Bundle
 from metroline.flow.confined.server import PROGRAMS, Answer, Job
 from metroline.flow.step import SLOW_CHANGE_SECONDS, StepContext
 from metroline.message import Message
+
+log = logging.getLogger(__name__)
 
 MOST_SUBPROCESSES = 8
 #: So that a step whose every message runs into its limit leaves subprocesses for the others.
@@ -137,7 +140,10 @@ class Confined:
         job = Job(self._kind, self._digest, None, [*contents.values()], limits, SLOW_CHANGE_SECONDS)
         try:
             answers = await self._in_turn(job, SLOW_CHANGE_SECONDS)
-        except (Failure, TimeoutError):
+        except TimeoutError:  # Alone, each can wait for its turn without holding up the others.
+            return {}
+        except Failure as failure:
+            log.warning("A batch's messages run again one by one, since %s", failure.message)
             return {}
         results = (self._result_of(answer, limits) for answer in answers)
         return dict(zip(contents, results, strict=False))

@@ -63,6 +63,8 @@ class _Child:
         self._ceiling = self._retire_at = 0
         #: Those of the job that have not been sent yet.
         self._answers: list[Answer] = []
+        #: After a fallback, the worker expects just one more answer.
+        self._has_fallen_back = False
         self._running = threading.Event()
         #: Held to end a job, so that each has exactly one answer.
         self._ending = threading.Lock()
@@ -81,14 +83,11 @@ class _Child:
         if not (program := self._programs.get(job.digest)):
             self._send(Answer("unknown"))
             return
-        self._answers = answers = list[Answer]()
-        ends_at = time.monotonic() + job.seconds
+        self._has_fallen_back, ends_at = False, time.monotonic() + job.seconds
         for self._position[0], content in enumerate(job.contents):
             answer = self._answer(program, content, job.limits)
             self._answers.append(answer)
-            # After a fallback, the worker expects just one more answer.
-            has_fallen_back = answers is not self._answers
-            if has_fallen_back or time.monotonic() > ends_at or _peak() > self._retire_at:
+            if self._has_fallen_back or time.monotonic() > ends_at or _peak() > self._retire_at:
                 break
         self._send()
         if _peak() > self._retire_at:
@@ -119,6 +118,7 @@ class _Child:
         left, _ = signal.setitimer(signal.ITIMER_PROF, 0)
         with self._ending:  # No limit may cut it off half sent.
             self._send(_failed(failure)._replace(outcome="fallback"))
+        self._has_fallen_back = True
         signal.setitimer(signal.ITIMER_PROF, max(left, 0.001))
 
     def _disarm(self) -> None:
