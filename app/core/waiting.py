@@ -1,8 +1,11 @@
-"""A wait whose timeout is no error, and one that a timeout does not count."""
+"""A wait whose timeout is no error, one that a timeout does not count, and when to yield."""
 
 import asyncio
 from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager, suppress
+
+#: Work that never waits must still let others use the event loop, after so many messages or parts.
+MESSAGES_PER_YIELD = 16
 
 
 async def wait_at_most(seconds: float | None, work: Awaitable[object]) -> None:

@@ -223,7 +223,7 @@ class Batch:
                 passed.update(passing)
                 sent.update({index: messages[index] for index in its})
         self._unsent.append(_Unsent(at, records, sent))
-        if self._plan[at].joins_the_next:
+        if self._plan[at].sent_by is not None:
             return passed
         await self._send(step.cluster)
         if stage.has_effect:

@@ -16,20 +16,21 @@ class Planned(NamedTuple):
     frame: Frame
     #: The number of the innermost `if` or `try` around it, and the name of its list there.
     branch: tuple[int, str] | None = None
-    #: A write that ends its messages' flow sends its records with those of the next write.
-    joins_the_next: bool = False
+    #: A write that ends its messages' flow leaves its records to the later one with this number.
+    sent_by: int | None = None
 
 
 def plan_of(stages: Sequence[Stage]) -> list[Planned]:
     """The steps in one row. Those of a `catch` are left out, as a failure goes on alone."""
-    plan, next_cluster = [*_in_a_row(stages)], None
+    plan, next_cluster, sender = [*_in_a_row(stages)], None, None
     if any(one.stage.branches.get("catch") for one in plan):
         return plan  # What a `catch` writes would be overtaken by the other branches' records.
     for at, one in reversed([*enumerate(plan)]):
         if isinstance(step := one.stage.step, Write):
             if step.cluster is next_cluster and (one.stage.is_last or _is_at_the_end(one.frame)):
-                plan[at] = one._replace(joins_the_next=True)
-            next_cluster = step.cluster
+                plan[at] = one._replace(sent_by=sender)
+            else:
+                next_cluster, sender = step.cluster, one.stage.number
     return plan
 
 
@@ -49,11 +50,11 @@ def _is_at_the_end(frame: Frame | None) -> bool:
 
 def can_batch(stages: Sequence[Stage]) -> bool:
     has_written = False
-    for stage, _, _, joins_the_next in plan_of(stages):
+    for stage, _, _, sent_by in plan_of(stages):
         # A stop can cut a slow step off, and its batch would then forget what it has written.
         if not _can_batch(stage) or (has_written and isinstance(stage.step, SlowChange)):
             return False
-        has_written |= isinstance(stage.step, Write) and not joins_the_next
+        has_written |= isinstance(stage.step, Write) and sent_by is None
     return True
 
 
@@ -71,7 +72,7 @@ def can_pipeline(stages: Sequence[Stage], is_strict: bool) -> bool:
     If it is strict, no message may fail once a later one has been written.
     """
     plan = plan_of(stages)
-    sends = [one for one in plan if isinstance(one.stage.step, Write) and not one.joins_the_next]
+    sends = [one for one in plan if isinstance(one.stage.step, Write) and one.sent_by is None]
     is_safe = sends in ([], plan[-1:])
     if is_strict:  # Then each change of topic would end a batch.
         topics = {step.topic for one in plan if isinstance(step := one.stage.step, Write)}
@@ -80,17 +81,15 @@ def can_pipeline(stages: Sequence[Stage], is_strict: bool) -> bool:
         return True
     # By the number of its last step, where each send goes. A write in a `catch` is one of its own.
     targets: dict[int, set[tuple[KafkaCluster, str | None]]] = defaultdict(set)
-    joining = {one.stage.number for one in plan if one.joins_the_next}
+    senders = {one.stage.number: one.sent_by for one in plan if one.sent_by is not None}
     for stage in (one for its in lists_of(list(stages)) for one in its):
         if isinstance(step := stage.step, Write):
-            later = (one.stage.number for one in sends if one.stage.number > stage.number)
-            last = next(later) if stage.number in joining else stage.number
-            targets[last].add((step.cluster, step.topic))
+            targets[senders.get(stage.number, stage.number)].add((step.cluster, step.topic))
     every = [target for its in targets.values() for target in its]
     return len(targets) == 1 or len(every) == len({target for target in every if target[1]})
 
 
-def writes_only_at_its_end(stages: Sequence[Stage]) -> bool:
-    """Then a message has either finished, or had no effect."""
-    *_, last = plan_of(stages)
-    return isinstance(last.stage.step, Write) and can_batch(stages) and can_pipeline(stages, True)
+def plan_for_parts(stages: Sequence[Stage]) -> list[Planned]:
+    """Empty unless they write only at their end, so that a part has finished or had no effect."""
+    ends_in_a_write = isinstance((plan := plan_of(stages))[-1].stage.step, Write)
+    return plan if ends_in_a_write and can_batch(stages) and can_pipeline(stages, True) else []

@@ -23,7 +23,7 @@ from metroline.core.limits import LimitExceeded, Limits
 from metroline.core.run_context import Bookmark, RunContext
 from metroline.core.secret_references import NO_SECRETS, SecretReferences
 from metroline.flow.batch import GROUP_MESSAGES, Batch, Messages, Order, Remainder, each
-from metroline.flow.batch_plan import can_batch, plan_of
+from metroline.flow.batch_plan import Planned, can_batch, plan_of
 from metroline.flow.bookmarks import bookmark_of
 from metroline.flow.decoding import Decoder
 from metroline.flow.masked_errors import hide_quoted_vars
@@ -97,9 +97,11 @@ class Flow:
     #: The topic, and a message's fields from `flow` on.
     _constants: tuple[str, tuple[Any, ...]] = field(init=False)
     _resumes_at: float = field(init=False, default=0.0)
+    _plan: list[Planned] = field(init=False)
 
     def __post_init__(self) -> None:
         self.remembers = not self.settings.starts_again(self.config)
+        self._plan = plan_of(self.stages)
         model = Message(
             flow=self.name,
             encoding=self.settings.encoding,
@@ -124,6 +126,7 @@ class Flow:
         """Replace each of all its stages."""
         for stages in (*lists_of(self.stages), *lists_of(self.on_failure)):
             stages[:] = map(change, stages)
+        self._plan = plan_of(self.stages)
 
     def first_delivery(self, partition: int, record: Record, attempt: int = 1) -> Message:
         key, value, headers, offset, timestamp, _, _ = record
@@ -167,7 +170,7 @@ class Flow:
     ) -> dict[int, Remainder | None]:
         """Begin first attempts together. Give those that `attempt` must end, or else begin."""
         began, limit = perf_counter(), self.settings.limits.record
-        batch = Batch(plan_of(self.stages), bool(self.on_failure), order)
+        batch = Batch(self._plan, bool(self.on_failure), order)
 
         def group(start: int) -> Messages:
             deliver, its = self.first_delivery, records[start : start + GROUP_MESSAGES]

@@ -7,8 +7,9 @@ from contextlib import asynccontextmanager
 from itertools import islice
 
 from metroline.core.errors import Failure, Interrupted
+from metroline.core.waiting import MESSAGES_PER_YIELD
 from metroline.flow.batch import GROUP_MESSAGES, Batch, Messages, Order
-from metroline.flow.batch_plan import plan_of, writes_only_at_its_end
+from metroline.flow.batch_plan import Planned
 from metroline.flow.progress import PartPlace
 from metroline.flow.runner import Checkpoint, Frame, Runner, Scope
 from metroline.flow.stages import Entry
@@ -16,8 +17,6 @@ from metroline.flow.stats import Stats
 from metroline.gate.batching import BATCH_RECORDS, PIPELINE_BYTES
 from metroline.message import Message
 
-#: Steps that never wait must still let others run.
-PARTS_PER_TURN = 16
 MOST_IN_BATCHES = 4096
 _NOT_AGAIN = 3
 
@@ -76,11 +75,12 @@ class Parts:
         self._places = {index: one.progress for index, one in self._entries.items() if one.progress}
         self._has_moved = False
 
-    async def run(self, room: BatchRoom) -> None:
+    async def run(self, plan: list[Planned], room: BatchRoom) -> None:
+        """The plan is empty if the parts cannot run in batches."""
         runner, waiting = self._runner, self._waiting
         is_free = not runner.stores_each_step
         is_on_failure = runner.context.awaited is not None  # It may not wait for every cluster.
-        in_batches = is_free and not is_on_failure and writes_only_at_its_end(self._steps)
+        in_batches = bool(plan) and is_free and not is_on_failure
         # It starts again at one whenever a batch has been made in vain, and then doubles.
         most = BATCH_RECORDS
         try:
@@ -91,7 +91,8 @@ class Parts:
                 # An operator leaves a step out only for the first part that reaches it.
                 must_wait = runner.left_out is not None and self._stage.bits >> runner.left_out & 1
                 if in_batches and min(most, len(waiting)) > 1 and not (must_wait or self._entries):
-                    most = min(2 * most, BATCH_RECORDS) if await self._run_batch(most, room) else 1
+                    is_whole = await self._run_batch(plan, most, room)
+                    most = min(2 * most, BATCH_RECORDS) if is_whole else 1
                 elif self._stage.concurrency > 1 and is_free and not (must_wait or in_batches):
                     await self._run_side_by_side()
                 else:
@@ -117,7 +118,7 @@ class Parts:
     async def _run_part(self, index: int, runner: Runner, entry: Entry | None = None) -> None:
         entry, before = entry or self._entries.pop(index, None), runner.checkpoint
         try:
-            if index % PARTS_PER_TURN == PARTS_PER_TURN - 1:
+            if index % MESSAGES_PER_YIELD == MESSAGES_PER_YIELD - 1:
                 await asyncio.sleep(0)
             stages, part = (entry.stages, entry.message) if entry else (self._steps, None)
             part = part or self._make(index)
@@ -141,10 +142,10 @@ class Parts:
         self._places.pop(index, None)
         self._finish([index])
 
-    async def _run_batch(self, most: int, room: BatchRoom) -> bool:
+    async def _run_batch(self, plan: list[Planned], most: int, room: BatchRoom) -> bool:
         """False if some of its parts were not written by it."""
         indexes, size = list(islice(self._waiting, most)), 0
-        batch, made = Batch(plan_of(self._steps), True, Order([b""] * len(indexes))), 0
+        batch, made = Batch(plan, True, Order([b""] * len(indexes))), 0
 
         def group(start: int) -> Messages:
             nonlocal made, size

@@ -8,6 +8,7 @@ from collections import deque
 from operator import attrgetter
 
 from metroline.core.run_context import Bookmark
+from metroline.core.waiting import MESSAGES_PER_YIELD
 from metroline.gate.batching import Turns, run_batch, take_batch
 from metroline.gate.delivery_mode import Attempt, Begun
 from metroline.gate.lane_queue import Backlog, LaneQueue
@@ -17,8 +18,6 @@ from metroline.kafka.records import Record
 
 #: Records run beyond `concurrency`, up to `burst`, only while all that run are smaller than this.
 BURST_BYTES = 8 << 20
-#: A flow that never waits must still let other flows use the event loop.
-RECORDS_PER_YIELD = 16
 #: Beyond `concurrency`, how many messages may be suspended. Each keeps its payload in memory.
 MOST_SUSPENDED = 100
 _SIZE = attrgetter("size")
@@ -140,7 +139,7 @@ class Scheduler:
                     queue.feed.running.discard(task)
                     self._running_bytes -= size
                     slots.running -= len(records)
-                if (count := count + len(records)) >= RECORDS_PER_YIELD:
+                if (count := count + len(records)) >= MESSAGES_PER_YIELD:
                     count = 0
                     await asyncio.sleep(0)
         except asyncio.CancelledError:

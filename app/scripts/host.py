@@ -59,7 +59,8 @@ class ScriptHost:
         engine: Processes | None,
         sensitive: bool,
         shared: Shared = _NOTHING_SHARED,
-        context: RunContext | None = UNSCHEDULED,
+        context: RunContext = UNSCHEDULED,
+        may_call_out: bool = True,
     ) -> None:
         #: With the key that the script has set. The other two are added once it has ended.
         self.message = message
@@ -67,7 +68,7 @@ class ScriptHost:
         self.attributes: dict[str, str | None] = {}
         self._step = step
         self._engine = engine
-        self._context, self._may_call_out = context or UNSCHEDULED, context is not None
+        self._context, self._may_call_out = context, may_call_out
         self._sensitive = sensitive
         self._services, self._time_zone, self._tenant = shared
         self._characters = 0

@@ -16,9 +16,9 @@ from metroline.check.schema import config_schema
 from metroline.config.problems import ConfigError
 from metroline.config.project import Project
 from metroline.connectors.connector import NotTried
+from metroline.core.waiting import MESSAGES_PER_YIELD
 from metroline.flow.flow import BURST
 from metroline.flow.outcome import HANDLED, Rejected, TryLater
-from metroline.flow.parts import PARTS_PER_TURN
 from metroline.flow.steps import split
 from metroline.http import Reply
 from metroline.tables.metro.commands import read_command
@@ -176,7 +176,7 @@ def test_a_split_that_never_waits_lets_others_run(tmp_path):
             count += await asyncio.sleep(0, 1)
         return count
 
-    assert asyncio.run(turns()) >= 800 // PARTS_PER_TURN
+    assert asyncio.run(turns()) >= 800 // MESSAGES_PER_YIELD
 
 
 def test_steps_inside_a_split_count_for_the_flow(tmp_path):

@@ -10,14 +10,12 @@ from metroline.config.services import ENGINE
 from metroline.config.values import File
 from metroline.core.errors import Failure
 from metroline.core.run_context import RunContext
+from metroline.core.waiting import MESSAGES_PER_YIELD
 from metroline.flow.step import SLOW_CHANGE_SECONDS, SlowChange, StepContext
 from metroline.message import Message
 from metroline.scripts.file import ScriptFile
 from metroline.scripts.host import CallsOut, ScriptHost, Shared
 from metroline.scripts.services import ServiceCalls, check_service_names, may_call, uses_api
-
-#: Scripts that end at once must still let others run.
-SCRIPTS_PER_TURN = 16
 
 
 class RunScript(SlowChange):
@@ -69,7 +67,7 @@ class RunScript(SlowChange):
         results, ends_at = dict[int, Message | Failure](), perf_counter() + SLOW_CHANGE_SECONDS
         for index, message in messages.items():
             try:
-                results[index] = await self.run(message, None)
+                results[index] = await self.run(message, RunContext(), may_call_out=False)
             except CallsOut:
                 break
             except Exception as error:  # noqa: BLE001 - The message's attempt raises it.
@@ -77,14 +75,18 @@ class RunScript(SlowChange):
                 break
             if perf_counter() > ends_at:
                 break
-            if len(results) % SCRIPTS_PER_TURN == 0:
+            if len(results) % MESSAGES_PER_YIELD == 0:
                 await asyncio.sleep(0)
         return results
 
-    async def run(self, message: Message, context: RunContext | None) -> Message:
-        """Without a context, a call to another system raises CallsOut."""
+    async def run(
+        self, message: Message, context: RunContext, may_call_out: bool = True
+    ) -> Message:
+        """Raises CallsOut for a call to another system that it may not make."""
         key = message.step_keys.get(self._key, self._key)
-        host = ScriptHost(message, key, self._engine, self._sensitive, self._shared, context)
+        host = ScriptHost(
+            message, key, self._engine, self._sensitive, self._shared, context, may_call_out
+        )
         value = await self._file.run(message, host.answer, context)
         message = host.message
         if host.vars or host.attributes:

@@ -12,6 +12,7 @@ from metroline.config.csv import CsvSettings
 from metroline.config.flows import Steps
 from metroline.config.values import Section, Text
 from metroline.core.errors import Failure
+from metroline.flow.batch_plan import Planned, plan_for_parts
 from metroline.flow.parts import BatchRoom, Parts
 from metroline.flow.runner import Checkpoint, Scope
 from metroline.flow.step import StepContext
@@ -64,6 +65,8 @@ class Split:
         self._options = options
         self._stats = context.stats
         self._room = BatchRoom()
+        #: Made at the first run, since tracing and stubs replace steps after they are built.
+        self._plan: list[Planned] | None = None
 
     async def run(self, message: Message, scope: Scope) -> Message:
         items, as_message = self._items_of(message)
@@ -78,7 +81,9 @@ class Split:
             place = Part(index, count, f"{outer}#{index}")
             return msgspec.structs.replace(as_message(items[index]), part=place)
 
-        await Parts(scope, message, count, make, self._stats).run(self._room)
+        if self._plan is None:
+            self._plan = plan_for_parts(scope.frame.stage.branches["steps"])
+        await Parts(scope, message, count, make, self._stats).run(self._plan, self._room)
         if count:
             await scope.runner.mark(Checkpoint(scope.frame, "after", message))
         return message
