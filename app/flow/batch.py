@@ -7,7 +7,7 @@ Those that must stay behind it leave too.
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from time import perf_counter
@@ -17,7 +17,7 @@ from metroline.connectors.kafka.cluster import KafkaCluster
 from metroline.core.errors import Failure
 from metroline.core.limits import LimitExceeded
 from metroline.core.run_context import RunContext
-from metroline.flow.batch_plan import Planned
+from metroline.flow.batch_plan import BegunSplit, OrderKeys, Planned, Splitting
 from metroline.flow.runner import Checkpoint, Frame
 from metroline.flow.stages import Entry, Stage
 from metroline.flow.step import Branching, Change, SlowChange, Write
@@ -37,8 +37,7 @@ _UNUSED = Message()
 class Order(NamedTuple):
     """For a batch in which messages must not overtake each other."""
 
-    #: By their place in the batch. Those with the same key keep their order, unless it is None.
-    keys: Sequence[bytes | None]
+    keys: OrderKeys
     #: None may have its effect if an earlier one fails. Kafka sees to that only within a partition.
     is_strict: bool = False
 
@@ -55,11 +54,14 @@ class Remainder(NamedTuple):
     sent: "_Sent | None" = None
     #: If the next step has failed already, and is too dear to run again.
     failure: Failure | None = None
+    #: If the next step is a split, which has taken the message apart already.
+    split: BegunSplit | None = None
 
     @property
     def has_begun(self) -> bool:
         """Whether it may have had an effect."""
-        return bool(self.checkpoint or (self.sent and self.sent.written))
+        is_sent = self.split.has_begun if self.split else self.sent and self.sent.written
+        return bool(self.checkpoint or is_sent)
 
     @property
     def is_written(self) -> bool:
@@ -69,6 +71,8 @@ class Remainder(NamedTuple):
         return not (written.cancelled() or written.exception() or written.result() is False)
 
     def latest_checkpoint(self, original: Message) -> Checkpoint | None:
+        if self.split:
+            return self.split.latest_checkpoint() or self.checkpoint
         if not (self.is_written and (stage := self.frame.stage).has_effect):
             return self.checkpoint
         message = original if self.message is _UNUSED else self.message
@@ -77,7 +81,7 @@ class Remainder(NamedTuple):
     def stages(self) -> list[Stage]:
         frame = self.frame
         left = list(frame.stages[frame.at :])
-        if begun := self.sent or (self.failure and _Failed(self.failure)):
+        if begun := self.sent or self.split or (self.failure and _Failed(self.failure)):
             left[0] = replace(left[0], step=begun, when=None)
         while frame.outer:
             frame, entry = frame.outer, Entry(left, self.message, errors=errors_of(self.message))
@@ -145,7 +149,7 @@ class Batch:
         self.left: dict[int, Remainder | None] = {}
         self._order = order
         #: By key of the order, the first message that has left.
-        self._first_left: dict[bytes | None, int] = {}
+        self._first_left: dict[bytes | int | None, int] = {}
         self._plan = plan
         #: By the number of an `if` or a `try`, the list that each message has entered there.
         self._entered: dict[int, dict[int, str]] = defaultdict(dict)
@@ -155,8 +159,7 @@ class Batch:
         """Each group goes as far as the next wait before another is made, so few are in memory."""
         start = 0
         for at, (stage, *_) in enumerate(self._plan):
-            if isinstance(stage.step, Write | SlowChange):
-                run = self._write if isinstance(stage.step, Write) else self._change_slowly
+            if run := self._way_to_wait_for(stage):
                 going_on = await run((self._change(one, start, at) for one in groups), at)
                 groups, start = [going_on], at + 1
         for messages in groups:
@@ -164,6 +167,15 @@ class Batch:
         for index in self._behind(self.left):
             if (rest := self.left[index]) and not rest.has_begun:
                 self.left[index] = None
+
+    def _way_to_wait_for(
+        self, stage: Stage
+    ) -> Callable[[Iterable[Messages], int], Awaitable[Messages]] | None:
+        if isinstance(stage.step, Write):
+            return self._write
+        if isinstance(stage.step, Splitting):
+            return self._split
+        return self._change_slowly if isinstance(stage.step, SlowChange) else None
 
     def leave_out(self, index: int, rest: Remainder | None = None) -> None:
         self.left[index] = rest
@@ -211,6 +223,23 @@ class Batch:
                 self._leave(index, message, at, failure=result)
         stage.stats.ran(began, len(changed))
         return passing if stage.is_last else _joined(changed, passing)
+
+    async def _split(self, groups: Iterable[Messages], at: int) -> Messages:
+        stage, frame = self._plan[at][:2]
+        assert isinstance(stage.step, Splitting)
+        every = {index: one for group in groups for index, one in group.items()}
+        (messages, passing), began = self._choose(every, at), perf_counter()
+        behind, keys = {*self._behind(messages)}, self._order and self._order.keys
+        free = {index: one for index, one in messages.items() if index not in behind}
+        splits, ended = await stage.step.begin_all(free, frame, keys), {}
+        for index, message in messages.items():
+            if (split := splits.get(index)) and split.has_ended:
+                ended[index] = message
+            else:
+                self._leave(index, message, at, split=split)
+        stage.stats.ran(began, len(ended), side_by_side=True)
+        self._written.append((at, {n: one for n, one in ended.items() if splits[n].count}))
+        return _joined(ended, passing)
 
     async def _write(self, groups: Iterable[Messages], at: int) -> Messages:
         stage, after = self._plan[at].stage, self._plan[at + 1 :]
@@ -262,6 +291,7 @@ class Batch:
         at: int,
         sent: _Sent | None = None,
         failure: Failure | None = None,
+        split: BegunSplit | None = None,
     ) -> None:
         checkpoints = (
             Checkpoint(self._plan[write].frame, "after", messages[index])
@@ -269,7 +299,8 @@ class Batch:
             if index in messages
         )
         frame = self._plan[at].frame
-        self.leave_out(index, Remainder(message, frame, next(checkpoints, None), sent, failure))
+        checkpoint = next(checkpoints, None)
+        self.leave_out(index, Remainder(message, frame, checkpoint, sent, failure, split))
         while frame.outer:  # It is counted again when it enters them alone.
             frame = frame.outer
             frame.stage.stats.runs -= 1
@@ -306,11 +337,9 @@ class Batch:
         return results
 
 
-def _going_elsewhere(
-    records: Mapping[int, tuple[str, Outgoing]], keys: Sequence[bytes | None]
-) -> list[int]:
+def _going_elsewhere(records: Mapping[int, tuple[str, Outgoing]], keys: OrderKeys) -> list[int]:
     """Those that may go to another partition than the first record of their key."""
-    firsts: dict[bytes | None, tuple[str, bytes | int | None]] = {}
+    firsts: dict[bytes | int | None, tuple[str, bytes | int | None]] = {}
     found = []
     for index, (topic, record) in records.items():
         place = (topic, record.key if record.partition is None else record.partition)

@@ -2,22 +2,20 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Collection
-from contextlib import asynccontextmanager
+from collections.abc import Callable, Collection, Mapping
 from itertools import islice
 
 from metroline.core.errors import Failure, Interrupted
 from metroline.core.waiting import MESSAGES_PER_YIELD
-from metroline.flow.batch import GROUP_MESSAGES, Batch, Messages, Order
-from metroline.flow.batch_plan import Planned
+from metroline.flow.batch import Order, Remainder
+from metroline.flow.part_batches import PartBatches, PlannedPart
 from metroline.flow.progress import PartPlace
 from metroline.flow.runner import Checkpoint, Frame, Runner, Scope
 from metroline.flow.stages import Entry
 from metroline.flow.stats import Stats
-from metroline.gate.batching import BATCH_RECORDS, PIPELINE_BYTES
+from metroline.gate.batching import BATCH_RECORDS
 from metroline.message import Message
 
-MOST_IN_BATCHES = 4096
 _NOT_AGAIN = 3
 
 
@@ -28,37 +26,24 @@ def _weight_of(error: Exception) -> int:
     return _NOT_AGAIN if error.must_not_repeat else 0 if error.retryable else 2
 
 
-class BatchRoom:
-    """Bounds the parts that one split step has in batches, over all of its messages.
-
-    Thousands of messages can run at once. If each made its batch, the event loop would stand still.
-    """
-
-    def __init__(self) -> None:
-        self._taken = 0
-        self._queue, self._freed = asyncio.Lock(), asyncio.Event()
-
-    @asynccontextmanager
-    async def for_parts(self, count: int) -> AsyncIterator[None]:
-        async with self._queue:
-            while self._taken >= MOST_IN_BATCHES:
-                self._freed.clear()
-                await self._freed.wait()
-        self._taken += count
-        try:
-            yield
-        finally:
-            self._taken -= count
-            self._freed.set()
-
-
 class Parts:
+    """For one attempt of one message. It stands in for its step if a batch has begun it."""
+
+    _runner: Runner
+
     def __init__(
-        self, scope: Scope, whole: Message, count: int, make: Callable[[int], Message], stats: Stats
+        self,
+        frame: Frame,
+        whole: Message,
+        count: int,
+        make: Callable[[int], Message],
+        stats: Stats,
+        batches: PartBatches,
     ) -> None:
         """`make` gives a part when its turn comes, so that memory holds only those that run."""
-        self._runner, self._frame, self._stage = scope.runner, scope.frame, scope.frame.stage
-        self._whole, self._count, self._make, self._stats = whole, count, make, stats
+        self.count = count
+        self._frame, self._stage, self._batches = frame, frame.stage, batches
+        self._whole, self._make, self._stats = whole, make, stats
         self._steps = self._stage.branches["steps"]
         entry = self._stage.entry or Entry((), None)
         self._first = entry.part
@@ -74,16 +59,38 @@ class Parts:
         self._entries = {one.part: one for one in (entry, *entry.beside) if one.message}
         self._places = {index: one.progress for index, one in self._entries.items() if one.progress}
         self._has_moved = False
+        #: Those that have left their last batch, in order. They are the first that are waiting.
+        self._left: dict[int, Remainder | None] = {}
 
-    async def run(self, plan: list[Planned], room: BatchRoom) -> None:
-        """The plan is empty if the parts cannot run in batches."""
+    @property
+    def has_begun(self) -> bool:
+        return self._has_moved or any(rest and rest.has_begun for rest in self._left.values())
+
+    @property
+    def has_ended(self) -> bool:
+        return not self._waiting
+
+    def latest_checkpoint(self) -> Checkpoint | None:
+        self._finish_the_written()
+        return self._checkpoint() if self._has_moved else None
+
+    async def run(self, message: Message, scope: Scope) -> Message:
+        self._runner = scope.runner
+        await self._run_all()
+        if self.count:
+            await self._runner.mark(Checkpoint(self._frame, "after", message))
+        return message
+
+    async def _run_all(self) -> None:
         runner, waiting = self._runner, self._waiting
         is_free = not runner.stores_each_step
         is_on_failure = runner.context.awaited is not None  # It may not wait for every cluster.
-        in_batches = bool(plan) and is_free and not is_on_failure
+        in_batches = self._batches.are_possible and is_free and not is_on_failure
         # It starts again at one whenever a batch has been made in vain, and then doubles.
         most = BATCH_RECORDS
         try:
+            if self._left and not await self._end_those_left():
+                most = 1
             while waiting:
                 if waiting[0] != self._first:
                     await runner.mark(Checkpoint(self._frame_of(waiting[0]), "in", self._whole))
@@ -91,8 +98,7 @@ class Parts:
                 # An operator leaves a step out only for the first part that reaches it.
                 must_wait = runner.left_out is not None and self._stage.bits >> runner.left_out & 1
                 if in_batches and min(most, len(waiting)) > 1 and not (must_wait or self._entries):
-                    is_whole = await self._run_batch(plan, most, room)
-                    most = min(2 * most, BATCH_RECORDS) if is_whole else 1
+                    most = min(2 * most, BATCH_RECORDS) if await self._run_batch(most) else 1
                 elif self._stage.concurrency > 1 and is_free and not (must_wait or in_batches):
                     await self._run_side_by_side()
                 else:
@@ -133,7 +139,7 @@ class Parts:
             ):
                 self._note_place(index, latest)
             if isinstance(error, Failure):
-                error.add_context(f"part {index + 1} of {self._count} (index {index})")
+                error.add_context(f"part {index + 1} of {self.count} (index {index})")
                 self._runner.failed_message = self._whole
             raise
         finally:
@@ -142,30 +148,26 @@ class Parts:
         self._places.pop(index, None)
         self._finish([index])
 
-    async def _run_batch(self, plan: list[Planned], most: int, room: BatchRoom) -> bool:
+    def upcoming(self, most: int) -> list[PlannedPart]:
+        return [(self._make, index) for index in islice(self._waiting, most)]
+
+    def note_batch(self, places: range, left: Mapping[int, Remainder | None]) -> None:
+        """Its next parts had those places in a batch."""
+        indexes = [self._waiting.popleft() for _ in places]
+        if left:
+            self._left = {n: left[at] for at, n in zip(places, indexes, strict=True) if at in left}
+            self._waiting.extendleft(reversed(self._left))
+        self._finish([index for index in indexes if index not in self._left])
+
+    async def _run_batch(self, most: int) -> bool:
         """False if some of its parts were not written by it."""
-        indexes, size = list(islice(self._waiting, most)), 0
-        batch, made = Batch(plan, True, Order([b""] * len(indexes))), 0
+        parts = self.upcoming(most)
+        made, left = await self._batches.run(parts, Order([0] * len(parts)))
+        self.note_batch(range(made), left)
+        return await self._end_those_left()
 
-        def group(start: int) -> Messages:
-            nonlocal made, size
-            messages: Messages = {}
-            if size < PIPELINE_BYTES and not batch.left:
-                for at, index in enumerate(indexes[start : start + GROUP_MESSAGES], start):
-                    made += 1
-                    try:
-                        messages[at] = part = self._make(index)
-                    except Failure:  # It fails again alone, where the error gets its place.
-                        batch.leave_out(at)
-                        break
-                    if (size := size + len(part.raw_value or b"")) >= PIPELINE_BYTES:
-                        break
-            return messages
-
-        async with room.for_parts(len(indexes)):
-            await batch.run(map(group, range(0, len(indexes), GROUP_MESSAGES)))
-        self._finish([index for at, index in enumerate(indexes[:made]) if at not in batch.left])
-        left = {indexes[at]: rest for at, rest in sorted(batch.left.items())}
+    async def _end_those_left(self) -> bool:
+        left = self._left
         try:
             for position, (index, rest) in enumerate(left.items()):
                 if position and not rest:
@@ -178,12 +180,15 @@ class Parts:
                 await self._runner.context.wait(asyncio.wait(unsettled))
             raise
         finally:
-            written = {index for index, rest in left.items() if rest and rest.is_written}
-            self._finish(written - self._finished)
-        taken = [self._waiting.popleft() for _ in range(made)]
+            self._finish_the_written()
+        self._left, taken = {}, [self._waiting.popleft() for _ in left]
         self._waiting.extendleft(n for n in reversed(taken) if n not in self._finished)
         await asyncio.sleep(0)
         return all(rest and rest.is_written for rest in left.values())
+
+    def _finish_the_written(self) -> None:
+        written = {index for index, rest in self._left.items() if rest and rest.is_written}
+        self._finish(written - self._finished)
 
     async def _run_side_by_side(self) -> None:
         """After a failure no part starts, and those that run come to their end."""

@@ -23,7 +23,7 @@ from workloads import KEYS, value_of
 SECONDS = 2.5
 BACKLOG_BYTES = 400 << 20
 MOST_RECORDS = 1_200_000
-ITEMS = 100
+ITEMS, FEW_ITEMS = 100, 3
 
 
 def _order(items: int) -> dict[str, Any]:
@@ -37,6 +37,7 @@ def _value(name: str) -> Callable[[int], bytes]:
         return value_of
     value = {
         "order": lambda: json.dumps(_order(ITEMS)).encode(),
+        "short-order": lambda: json.dumps(_order(FEW_ITEMS)).encode(),
         "100kb": lambda: json.dumps(_order(1300)).encode(),
         "nested-100kb": lambda: json.dumps({"after": _order(1300)}).encode(),
         "xml": lambda: payment_file("F", 2),
@@ -88,6 +89,8 @@ def shapes(out: str, url: str) -> dict[str, Shape]:
         block = {"json": "json.items", "steps": steps, **options}
         return Shape([{"split": block}], "order", parts=ITEMS)
 
+    short = split(publish)._replace(value="short-order", parts=FEW_ITEMS)
+
     def by_schema(subject: str) -> Shape:
         return Shape([{"publish": {"topic": out, "json": step, "schema": subject}}])
 
@@ -110,6 +113,8 @@ def shapes(out: str, url: str) -> dict[str, Shape]:
         "durable-publish-1-key": Shape([named], "small", 1, {"durable": True}),
         "split-publish": split(publish),
         "split-publish-1-key": split(publish)._replace(keys=1),
+        "split-3-publish": short,
+        "split-3-publish-1-key": short._replace(keys=1),
         "split-keyed": split({"publish": {"topic": out, "key": "{{ json.sku }}"}})._replace(keys=1),
         "split-put-metro-1-key": split(park)._replace(keys=1),
         "split-script-publish-1-key": split(script, publish)._replace(keys=1),

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import random
+import re
 import ssl
 import subprocess
 from contextlib import closing
@@ -32,6 +33,11 @@ def numbers(records):
 
 def values(count, large=()):
     return [json.dumps({"n": n, "text": TOO_LARGE * (n in large)}) for n in range(count)]
+
+
+def lists(count, parts, large=()):
+    every = values(count * parts, large)
+    return [f"[{','.join(every[at : at + parts])}]" for at in range(0, len(every), parts)]
 
 
 async def connected(kafka, address=None):
@@ -190,11 +196,14 @@ def test_only_refused_records_fail_and_the_others_of_their_key_keep_their_order(
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("keys", [1, 1000])
-def test_a_slow_broker_a_lost_reply_and_a_stop_repeat_nothing(kafka, app, kafka_proxy, keys):
-    topic, out = kafka.family(), kafka.topic()
-    app.config["consumers"] = {"c": {"topic": topic, "steps": [{"publish": {"topic": out}}]}}
-    worker, sent = app.start(), values(8000)
+@pytest.mark.parametrize(("keys", "parts"), [(1, 0), (1000, 0), (1, 3), (1000, 3)])
+def test_a_slow_broker_a_lost_reply_and_a_stop_repeat_nothing(kafka, app, kafka_proxy, keys, parts):
+    topic, out, sent = kafka.family(), kafka.topic(), values(8000)
+    steps, each = [{"publish": {"topic": out}}], parts or 1
+    if parts:
+        steps, sent = [{"split": {"json": "json", "steps": steps}}], lists(8000, parts)
+    app.config["consumers"] = {"c": {"topic": topic, "steps": steps}}
+    worker = app.start()
     for start in range(0, 8000, 2000):
         if start == 4000:
             kafka_proxy.drop_reply(Api.PRODUCE, out)
@@ -203,12 +212,26 @@ def test_a_slow_broker_a_lost_reply_and_a_stop_repeat_nothing(kafka, app, kafka_
         kafka.send(topic, *sent[start : start + 2000], keys=keys)
         if start < 6000:
             app.drain(topic)
-    eventually(lambda: kafka.ends(out)[0] > 6000)
+    eventually(lambda: kafka.ends(out)[0] > 6000 * each)
     worker.stop()
     app.start()
     app.drain(topic)
-    by_key = sorted(numbers(kafka.read(out)), key=lambda n: n % keys)
-    assert by_key == sorted(range(8000), key=lambda n: n % keys)
+    by_key = sorted(numbers(kafka.read(out)), key=lambda n: n // each % keys)
+    assert by_key == sorted(range(8000 * each), key=lambda n: n // each % keys)
+
+
+@pytest.mark.parametrize("keys", [1, 500])
+def test_among_short_splits_only_those_with_a_refused_part_fail(kafka, app, keys):
+    topic, out = kafka.family(), kafka.topic(2, settings=SMALL_TOPIC)
+    steps = [{"split": {"json": "json", "steps": [{"publish": {"topic": out}}]}}]
+    kafka.send(topic, *lists(3000, 3, large=[4500, 7501]), keys=keys)
+    app.start(consumers={"c": {"topic": topic, "steps": steps, "retry": ONCE}})
+    app.drain(topic)
+    errors = sorted(re.search(r"part \d of 3", one.error)[0] for one in kafka.read(f"{topic}-dlt"))
+    assert errors == ["part 1 of 3", "part 2 of 3"]
+    wanted = [n for n in range(9000) if n not in (4500, 4501, 4502, 7501, 7502)]
+    by_key = sorted(numbers(kafka.read(out)), key=lambda n: n // 3 % keys)
+    assert by_key == sorted(wanted, key=lambda n: n // 3 % keys)
 
 
 @pytest.mark.parametrize("trouble", ["refused", "template"])

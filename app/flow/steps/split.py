@@ -1,7 +1,7 @@
 """`split`: run steps for each part of the value."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
 from typing import Annotated, Any
 
@@ -12,9 +12,11 @@ from metroline.config.csv import CsvSettings
 from metroline.config.flows import Steps
 from metroline.config.values import Section, Text
 from metroline.core.errors import Failure
-from metroline.flow.batch_plan import Planned, plan_for_parts
-from metroline.flow.parts import BatchRoom, Parts
-from metroline.flow.runner import Checkpoint, Scope
+from metroline.flow.batch import Order
+from metroline.flow.batch_plan import OrderKeys, Splitting
+from metroline.flow.part_batches import PartBatches, PlannedPart
+from metroline.flow.parts import Parts
+from metroline.flow.runner import Frame, Scope
 from metroline.flow.step import StepContext
 from metroline.flow.templates import Expression
 from metroline.flow.templates.fields import kind_of
@@ -25,6 +27,8 @@ from metroline.message import Message, Part, xml_of
 from metroline.tables.metro.rules import MOST_MERGED_PARTS
 
 MOST_PARTS = MOST_MERGED_PARTS
+#: The parts that a batch of messages writes at once. Messages with later ones go on alone.
+MOST_TOGETHER = 2048
 #: Not str.splitlines, which also breaks at characters that JSON may hold as they are.
 _LINE = re.compile(r"[^\r\n]+")
 
@@ -52,7 +56,7 @@ class TooManyParts(Failure):
     retryable = False
 
 
-class Split:
+class Split(Splitting):
     """Runs steps for each part of the value."""
 
     acts_on = ("json", "xml", "lines", "csv")
@@ -64,13 +68,40 @@ class Split:
             check_path(options.xml, context.project.config.xml_namespaces)
         self._options = options
         self._stats = context.stats
-        self._room = BatchRoom()
         #: Made at the first run, since tracing and stubs replace steps after they are built.
-        self._plan: list[Planned] | None = None
+        self._batches: PartBatches | None = None
 
     async def run(self, message: Message, scope: Scope) -> Message:
+        parts = self._parts_of(message, scope.frame, scope.runner.most_parts or MOST_PARTS)
+        return await parts.run(message, scope)
+
+    async def begin_all(
+        self, messages: Mapping[int, Message], frame: Frame, keys: OrderKeys | None
+    ) -> Mapping[int, Parts]:
+        splits, parts, lines = dict[int, Parts](), list[PlannedPart](), list[bytes | int]()
+        for index, message in messages.items():
+            try:
+                splits[index] = self._parts_of(message, frame, MOST_PARTS)
+            except Exception:  # noqa: BLE001 - It raises again alone, before those behind it begin.
+                break
+            parts += (its := splits[index].upcoming(MOST_TOGETHER - len(parts)))
+            lines += [index if not keys or (key := keys[index]) is None else key] * len(its)
+            if len(parts) == MOST_TOGETHER:
+                break
+        made, left = await self._batches_at(frame).run(parts, Order(lines))
+        start = 0
+        for split in splits.values():
+            split.note_batch(range(start, min(start + split.count, made)), left)
+            start += split.count
+        return splits
+
+    def _batches_at(self, frame: Frame) -> PartBatches:
+        self._batches = self._batches or PartBatches(frame.stage.branches["steps"])
+        return self._batches
+
+    def _parts_of(self, message: Message, frame: Frame, most: int) -> Parts:
         items, as_message = self._items_of(message)
-        if (count := len(items)) > (most := scope.runner.most_parts or MOST_PARTS):
+        if (count := len(items)) > most:
             raise TooManyParts(
                 f"the value has more than the {most:,} parts that a split takes. "
                 "Send it as several messages"
@@ -81,12 +112,7 @@ class Split:
             place = Part(index, count, f"{outer}#{index}")
             return msgspec.structs.replace(as_message(items[index]), part=place)
 
-        if self._plan is None:
-            self._plan = plan_for_parts(scope.frame.stage.branches["steps"])
-        await Parts(scope, message, count, make, self._stats).run(self._plan, self._room)
-        if count:
-            await scope.runner.mark(Checkpoint(scope.frame, "after", message))
-        return message
+        return Parts(frame, message, count, make, self._stats, self._batches_at(frame))
 
     def _items_of(self, message: Message) -> tuple[Sequence[Any], Callable[[Any], Message]]:
         options = self._options
