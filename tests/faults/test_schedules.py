@@ -19,7 +19,7 @@ RATES = {"bulk": 600, "ordered": 50, "strict": 2, "optional": 5, "waking": 2, "d
 if RELEASED:  # It cannot query an engine with a limit, and that backlog would hide any loss.
     RATES["waking"] = 0
 else:
-    RATES |= {"held": 20, "served": 20}
+    RATES |= {"held": 20, "served": 20, "checked": 30, "divided": 30}
 #: A strict record, or a Metro step on one of a few keys, waits for a write. With everything on two
 #: cores more would pile up, and draining would only measure the run's length.
 METRO_PAUSE = 0.08

@@ -32,6 +32,10 @@ WAKE = """function callService(context) {
     const [instance, branch] = context.getMessage().value.split(' ');
     api.process.v1.byInstanceId(instance).correlateMessage(branch ?? 'get-notification');
 }"""
+UNWRAP = "function callService(context) { return JSON.parse(context.getMessage().value).text; }"
+#: With so few keys, a batch holds several messages of each.
+FEW_KEYS = {"held": 20, "checked": 5, "divided": 5}
+PARTS = 3
 #: The share of a flow's calls that fail.
 FAILING = {"doomed": 1, "held": 0.1, "served": 0}
 BRANCHES = ("x", "y", "z")
@@ -70,6 +74,19 @@ class Everything:
         if "held" in rates:
             retry = {"keep-order": True, "max-attempts": "unlimited", "jitter": 0.2}
             flows["held"] = {"steps": [call], "retry": retry}
+        if "checked" in rates:
+            schema = app.write("text.json", '{"required": ["text"]}')
+            steps = [
+                {"value": {"json": {"text": "{{ value }}"}}},
+                {"validate": {"json-schema": schema}},
+                {"script": app.write("unwrap.js", UNWRAP)},
+            ]
+            flows["checked"] = {"steps": [*steps, copy]}
+        if "divided" in rates:
+            numbered = copy["publish"] | {"headers": headers | {"part": "{{ part.index }}"}}
+            split = {"lines": True, "steps": [{"publish": numbered}]}
+            lines = "\n".join(["{{ value }}"] * PARTS)
+            flows["divided"] = {"steps": [{"value": lines}, {"split": split}]}
         if "served" in rates:
             service = {"url": endpoint.url, "rate": "300/s", "outage": {"probe-every": "500ms"}}
             app.config["services"] = {"crm": service}
@@ -120,7 +137,7 @@ class Everything:
                 wanted = math.ceil((time.monotonic() - began) * rate)
                 for n in range(len(self.written[name]), wanted):
                     for value in self._replies(n) if name == "waking" else [f"{name} {n}"]:
-                        key = str(len(self.written[name]) % (20 if name == "held" else 997))
+                        key = str(len(self.written[name]) % FEW_KEYS.get(name, 997))
                         self._producer.produce(self.topics[name], value, key)
                         self.written[name].append(value.encode())
             self._producer.poll(0)
@@ -182,9 +199,15 @@ class Everything:
         self.parcels.await_exits()
         self.metro.check()
         self.parcels.check()
+        next_parts = Counter()
         for r in self.kafka.read(self.topics["copies"]):
             name, attempt = (r.value, int(r.header("offset"))), int(r.header("attempt"))
-            self.runs["bulk"].append(Run(name, attempt, r.timestamp, r.timestamp, True))
+            if part := r.header("part"):  # A split has run once its parts have come in order.
+                next_parts[name] += int(part) == next_parts[name]
+                if not int(part) + 1 == next_parts[name] == PARTS:
+                    continue
+            flow = r.value.decode().split()[0]
+            self.runs[flow].append(Run(name, attempt, r.timestamp, r.timestamp, True))
         commits = self._commits()
         for name in self.rates:
             topic = self.topics[name]

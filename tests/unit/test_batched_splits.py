@@ -117,7 +117,8 @@ def test_each_key_gets_the_same_records_and_errors_and_a_retry_the_same_rest(
         assert flow.can_batch and can_pipeline(flow.stages, is_strict=False)
         failed = await first_attempts(flow, records, most)
         errors = {at: (type(one), one.cause.step, one.cause.message) for at, one in failed.items()}
-        counts = flow.stats.parts, flow.stats.outcomes["handled"]
+        # A part that is stopped has no effect, so it may end ahead of one that fails.
+        counts = "stop" in steps or flow.stats.parts, flow.stats.outcomes["handled"]
         first, broker.written = broker.written, defaultdict(list)
         for offset, outcome in sorted(failed.items()):
             retry = flow.first_delivery(0, records[offset], attempt=2)
@@ -131,8 +132,8 @@ def test_each_key_gets_the_same_records_and_errors_and_a_retry_the_same_rest(
 def test_a_message_that_is_cut_off_after_its_batch_repeats_no_part(tmp_path, monkeypatch, seed):
     monkeypatch.setattr(split, "MOST_TOGETHER", 50)
     monkeypatch.setattr(Broker, "_refuses", lambda *_: False)
-    records = [one for one in random_case(dice := random.Random(seed))[1] if one.value != b"{}"]
-    broker = Broker(dice)
+    broker = Broker(dice := random.Random(seed))
+    records = [one for one in random_case(dice)[1] if one.value != b"{}"]
     flow = flow_of(tmp_path, f"{{split: {{json: json, steps: [{ONE}]}}}}, {TWO}", broker)
 
     async def run():
