@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,6 +18,7 @@ from confluent_kafka import Producer
 from avro_records import SCHEMA, Registry
 from payment_file import NAMESPACE, payment_file
 from probes.rig import Rig, wait_for
+from probes.servers import SET_POINT, server
 from workloads import KEYS, value_of
 
 SECONDS = 2.5
@@ -53,6 +54,8 @@ class Shape(NamedTuple):
     settings: dict[str, Any] | None = None
     #: Its figures are for each part.
     parts: int = 1
+    #: The scheme of the server that it calls `plant`.
+    server: str = ""
 
 
 def _files(folder: Path) -> None:
@@ -84,6 +87,12 @@ def shapes(out: str, url: str) -> dict[str, Shape]:
     mapped = {"$each": "json.items", "$as": "one", "$value": {"sku": "{{ one.sku }}"}}
     step = {"messageName": "{{ json.messageName }}", "processInstanceId": "{{ key }}", "at": 1}
     step |= {"variables": "{{ json.variables }}"}
+
+    mqtt = {"mqtt": {"server": "plant", "topic": "plant/{{ key }}"}}
+    opcua = {"opcua": {"server": "plant", "write": {SET_POINT: "{{ offset }}"}}}
+    email = {
+        "email": {"server": "plant", "to": "b@bank.example", "subject": "A", "text": "{{ value }}"}
+    }
 
     def split(*steps: Any, **options: Any) -> Shape:
         block = {"json": "json.items", "steps": steps, **options}
@@ -142,6 +151,14 @@ def shapes(out: str, url: str) -> dict[str, Shape]:
         "log": Shape([{"log": "{{ json.kind }}"}]),
         "sql": Shape([{"sql": query}]),
         "write-file": Shape([{"write-file": file}]),
+        "mqtt": Shape([mqtt], server="mqtt"),
+        "mqtt-1-key": Shape([mqtt], keys=1, server="mqtt"),
+        "mqtt-100kb": Shape([mqtt], "100kb", server="mqtt"),
+        "opcua": Shape([opcua], server="opc.tcp"),
+        "opcua-1-key": Shape([opcua], keys=1, server="opc.tcp"),
+        "email": Shape([email], server="smtp"),
+        "email-1-key": Shape([email], keys=1, server="smtp"),
+        "email-100kb": Shape([email], "100kb", server="smtp"),
         "http": Shape([call], settings=wide),
         "http-100kb": Shape([call], "100kb", settings=wide),
         "http-service": Shape([{"http": {"service": "free"}}], settings=wide),
@@ -176,9 +193,14 @@ def measure(rig: Rig) -> dict[str, Any]:
         producer.flush()
         return topic, count
 
-    figures = {}
-    with _mock() as url, Registry({"json": _json_schema(SCHEMA)}) as registry:
-        blocks = {
+    @cache
+    def own(scheme: str) -> dict[str, str]:
+        sender = {"from": "a@bank.example"} if scheme == "smtp" else {}
+        return {"url": servers.enter_context(server(scheme, rig.folder)), **sender}
+
+    figures, servers = {}, ExitStack()
+    with servers, _mock() as url, Registry({"json": _json_schema(SCHEMA)}) as registry:
+        blocks: dict[str, Any] = {
             "xml-namespaces": {"p": NAMESPACE},
             "databases": {"own": {"url": "sqlite:///own.db"}},
             "metro": {"lines": {"parked": {}}},
@@ -190,6 +212,7 @@ def measure(rig: Rig) -> dict[str, Any]:
                 flow = {"topic": topic, "group": f"{rig.name}-{name}", "steps": shape.steps}
                 consumers = {"flow": flow | (shape.settings or {})}
                 broker = {"schema-registry": {"url": registry.url}}
+                blocks["servers"] = {"plant": own(shape.server)} if shape.server else {}
                 rig.launch(broker, id=f"{rig.name}-{name}", consumers=consumers, **blocks)
                 figures[name] = _time(rig, shape, count)
                 print(name, figures[name], file=sys.stderr)

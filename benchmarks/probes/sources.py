@@ -1,16 +1,15 @@
 """What a webhook, a folder and an MQTT subscription take in. Their senders share the machine."""
 
 import asyncio
-import getpass
-import shutil
 import subprocess
 import time
 from typing import Any
 
 import uvloop
 
-from metroline.local.process import Child, free_port, is_listening
+from metroline.local.process import free_port
 from probes.rig import Rig, spread, wait_for
+from probes.servers import server
 
 BODY = b'{"order": "A-1", "customer": "C-77", "amount": 1234.5, "currency": "EUR"}'
 
@@ -89,27 +88,18 @@ def measure_file(rig: Rig) -> dict[str, Any]:
 
 def measure_mqtt(rig: Rig) -> dict[str, Any]:
     """The broker keeps the messages during a pause, so the publisher's speed does not count."""
-    port, count, config = free_port(), 100_000, rig.folder / "mosquitto.conf"
-    config.write_text(
-        f"listener {port} 127.0.0.1\nallow_anonymous true\nuser {getpass.getuser()}\n"
-        "max_queued_messages 1000000\n"
-    )
-    program = shutil.which("mosquitto") or "/usr/sbin/mosquitto"
-    broker = Child("Mosquitto", [program, "-c", str(config)], rig.folder / "mosquitto.log")
-    try:
-        broker.wait_until(lambda: is_listening(port))
+    count = 100_000
+    with server("mqtt", rig.folder) as url:
         rig.launch(
-            servers={"plant": {"url": f"mqtt://127.0.0.1:{port}"}},
+            servers={"plant": {"url": url}},
             sources={"a": {"mqtt": {"server": "plant", "topic": "#"}, "to": rig.topic("read")}},
         )
         rig.await_ready()
         wait_for(lambda: _source(rig)["state"] == "running")
         rig.call("/api/flows/a/pause", {"note": ""}).raise_for_status()
         for machine in range(10):
-            command = f"mosquitto_pub -h 127.0.0.1 -p {port} -q 1 -l -t plant/{machine}".split()
+            command = ["mosquitto_pub", "-L", f"{url}/plant/{machine}", "-q", "1", "-l"]
             subprocess.run(command, input=(BODY + b"\n") * (count // 10), check=True)
         rig.call("/api/flows/a/resume", {"note": ""}).raise_for_status()
         seconds = wait_for(lambda: _written(rig) >= count, 0.2)
         return {"readings_a_second": round(count / seconds), "peak_mb": rig.peak_mb()}
-    finally:
-        broker.kill()
