@@ -7,10 +7,11 @@ Those that must stay behind it leave too.
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from time import perf_counter
+from itertools import islice
+from time import perf_counter, thread_time
 from typing import Any, NamedTuple, TypeVar
 
 from metroline.connectors.kafka.cluster import KafkaCluster
@@ -20,7 +21,7 @@ from metroline.core.run_context import RunContext
 from metroline.flow.batch_plan import BegunSplit, OrderKeys, Planned, Splitting
 from metroline.flow.runner import Checkpoint, Frame
 from metroline.flow.stages import Entry, Stage
-from metroline.flow.step import Branching, Change, SlowChange, Write
+from metroline.flow.step import MOST_CPU_IN_A_BATCH, Branching, Change, SlowChange, Write
 from metroline.kafka.records import Outgoing
 from metroline.message import Message, errors_of
 
@@ -56,6 +57,8 @@ class Remainder(NamedTuple):
     failure: Failure | None = None
     #: If the next step is a split, which has taken the message apart already.
     split: BegunSplit | None = None
+    #: As its first step got it, if it was decoded or given an id. A progress stores what differs.
+    original: Message | None = None
 
     @property
     def has_begun(self) -> bool:
@@ -153,7 +156,8 @@ class Batch:
         self._plan = plan
         #: By the number of an `if` or a `try`, the list that each message has entered there.
         self._entered: dict[int, dict[int, str]] = defaultdict(dict)
-        self._has_passed_a_limit = False
+        #: Of CPU, for its templates. Once that is used up, each message goes on alone.
+        self._seconds_left = MOST_CPU_IN_A_BATCH.total_seconds()
 
     async def run(self, groups: Iterable[Messages]) -> None:
         """Each group goes as far as the next wait before another is made, so few are in memory."""
@@ -161,7 +165,7 @@ class Batch:
         for at, (stage, *_) in enumerate(self._plan):
             if run := self._way_to_wait_for(stage):
                 going_on = await run((self._change(one, start, at) for one in groups), at)
-                groups, start = [going_on], at + 1
+                groups, start = _in_groups(going_on), at + 1
         for messages in groups:
             self._change(messages, start, len(self._plan))
         for index in self._behind(self.left):
@@ -327,10 +331,12 @@ class Batch:
         return chosen, _joined(passing, outside)
 
     def _each(self, function: Callable[[Message], T], messages: Messages, at: int) -> dict[int, T]:
+        began = thread_time()
         try:
-            results = {} if self._has_passed_a_limit else each(function, messages)
+            results = each(function, messages) if self._seconds_left > 0 else {}
         except LimitExceeded:  # Others may be as slow. Alone, they let the event loop run between.
-            results, self._has_passed_a_limit = {}, True
+            results, self._seconds_left = {}, 0
+        self._seconds_left -= thread_time() - began
         if len(results) < len(messages):
             for index in messages.keys() - results.keys():
                 self._leave(index, messages[index], at)
@@ -348,6 +354,12 @@ def _going_elsewhere(records: Mapping[int, tuple[str, Outgoing]], keys: OrderKey
         elif place != firsts[key] or place[1] is None:
             found.append(index)
     return found
+
+
+def _in_groups(messages: Messages) -> Iterator[Messages]:
+    items = iter(messages.items())
+    while group := dict(islice(items, GROUP_MESSAGES)):
+        yield group
 
 
 def _joined(some: dict[int, T], others: dict[int, T]) -> dict[int, T]:

@@ -108,12 +108,10 @@ def can_pipeline(stages: Sequence[Stage], is_strict: bool) -> bool:
     writes = [one for one in plan if isinstance(one.stage.step, Write | Splitting)]
     splits = [one.stage for one in writes if isinstance(one.stage.step, Splitting)]
     sends = [one for one in writes if one.sent_by is None]
-    is_safe = sends in ([], plan[-1:])
     if is_strict:  # Then each change of topic would end a batch.
         topics = {step.topic for one in plan if isinstance(step := one.stage.step, Write)}
-        return is_safe and len(topics) <= 1 and not splits
-    if is_safe:
-        return True
+        if sends not in ([], plan[-1:]) or len(topics) > 1 or splits:
+            return False
     # By the number of its last step, where each send goes. A write in a `catch` is one of its own.
     targets: dict[int, set[tuple[KafkaCluster, str | None]]] = defaultdict(set)
     senders = {one.stage.number: one.sent_by for one in plan if one.sent_by is not None}

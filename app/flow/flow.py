@@ -170,7 +170,7 @@ class Flow:
     ) -> dict[int, Remainder | None]:
         """Begin first attempts together. Give those that `attempt` must end, or else begin."""
         began, limit = perf_counter(), self.settings.limits.record
-        batch = Batch(self._plan, bool(self.on_failure), order)
+        batch, prepared = Batch(self._plan, bool(self.on_failure), order), Messages()
 
         def group(start: int) -> Messages:
             deliver, its = self.first_delivery, records[start : start + GROUP_MESSAGES]
@@ -181,16 +181,18 @@ class Flow:
                 and not (record.headers and not_unpacked(record.headers))
             }
             if self.decoder:
-                messages = each(self.decoder.decode_at_hand, messages)
+                prepared.update(messages := each(self.decoder.decode_at_hand, messages))
             if self.message_id or any(one.carried_id for one in messages.values()):
-                messages = self._identified(messages)
+                prepared.update(messages := self._identified(messages))
             if len(messages) < len(its):
                 for index in range(start, start + len(its)) - messages.keys():
                     batch.leave_out(index)
             return messages
 
         await batch.run(map(group, range(0, len(records), GROUP_MESSAGES)))
-        left = batch.left
+        left = {
+            n: rest and rest._replace(original=prepared.get(n)) for n, rest in batch.left.items()
+        }
         self.stats.durations.observe(perf_counter() - began, len(records) - len(left))
         self.stats.outcomes["handled"] += len(records) - len(left)
         return left
@@ -230,6 +232,7 @@ class Flow:
         start: Progress | None = None
         try:
             if rest:
+                message = rest.original or message
                 start, runner.checkpoint = Progress(message), rest.checkpoint
                 await runner.run_steps(rest.stages(), rest.message)
             elif progress:
@@ -320,7 +323,8 @@ class Flow:
 
     def bookmark_for(self, partition: int, record: Record, rest: Remainder) -> Bookmark | None:
         """For a message that has left its batch, and is cut off before it can go on alone."""
-        original, runner = self.first_delivery(partition, record), Runner(RunContext(), 1, math.inf)
+        original = rest.original or self.first_delivery(partition, record)
+        runner = Runner(RunContext(), 1, math.inf)
         runner.checkpoint = rest.latest_checkpoint(original)
         self._keep_place(runner, original, None)
         return runner.context.bookmark

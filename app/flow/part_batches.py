@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 
-from metroline.core.errors import Failure
 from metroline.flow.batch import GROUP_MESSAGES, Batch, Messages, Order, Remainder
 from metroline.flow.batch_plan import plan_for_parts
 from metroline.flow.stages import Stage
@@ -42,7 +41,7 @@ class PartBatches:
                     made += 1
                     try:
                         messages[at] = part = make(index)
-                    except Failure:  # It fails again alone, where the error gets its place.
+                    except Exception:  # noqa: BLE001 - It raises again alone, where it gets its place.
                         batch.leave_out(at)
                         break
                     if (size := size + len(part.raw_value or b"")) >= PIPELINE_BYTES:

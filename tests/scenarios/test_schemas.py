@@ -276,3 +276,17 @@ def test_a_masked_record_is_searched_tried_and_mended_by_its_schema(kafka, app, 
         "/api/dead-letters/replay", {"ids": [letter["id"]], "edit": {"value": edited}}
     ).ok
     assert eventually(lambda: endpoint.done) == [edited.replace("***", "PL61")]
+
+
+def test_a_message_that_fails_in_a_batch_is_decoded_for_its_retry(kafka, app, registry):
+    app.broker["schema-registry"] = {"url": registry.url}
+    topic, first, second = kafka.family(), kafka.topic(), kafka.topic()
+    shaky = {"topic": second, "value": "{{ json.id // (json.id % 10 + attempt - 1) }}"}
+    steps = [{"publish": {"topic": first}}, {"publish": shaky}]
+    flow = {"topic": topic, "format": "registry", "steps": steps}
+    app.start(consumers={"c": flow | {"retry": {"initial-interval": "100ms"}}})
+    kafka.send(topic, write_avro(registry, topic, id=1))
+    app.drain(topic)  # Until its schema has been fetched, each message runs alone.
+    kafka.send(topic, *(write_avro(registry, topic, id=n) for n in range(2, 101)), keys=100)
+    app.drain(topic, f"{topic}-retry-0", f"{topic}-retry-1")
+    assert [kafka.ends(one) for one in (first, second, f"{topic}-dlt")] == [[100], [100], [0]]

@@ -4,6 +4,8 @@ import asyncio
 import json
 import random
 from collections import Counter, defaultdict
+from functools import partial
+from itertools import count
 
 import pytest
 
@@ -24,8 +26,13 @@ INNER = [
     f"{SHAKY}, {ONE}",
     f"{{when: json % 4 == 0, stop: true}}, {SHAKY}, {ONE}",
     f"{{if: json % 2 == 0, then: [{SHAKY}, {ONE}], else: [{ONE}]}}",
+    f"{{script: odd.js}}, {ONE}",
     f"{{try: [{SHAKY}], catch: [{{value: caught}}]}}, {ONE}",
 ]
+ODD = """function callService(context) {
+    const { value, attempt } = context.getMessage();
+    if (value % 43 === 0 && attempt === 1) throw new Error("no");
+}"""
 OUTER = [
     "{SPLIT}",
     "{set: {n: '{{ 1 // (offset % 17 + attempt - 1) }}'}}, {SPLIT}",
@@ -69,6 +76,7 @@ class Broker(Producer):
 
 
 def flow_of(folder, steps, broker):
+    (folder / "odd.js").write_text(ODD)
     text = f"consumers: {{f: {{topic: t, steps: [{steps}]}}}}"
     flow = load(folder, text, senders={"main": broker})[1]["f"]
     for cluster in flow.services:
@@ -86,7 +94,7 @@ def random_case(dice):
     return dice.choice(OUTER).replace("SPLIT", inner), records
 
 
-async def first_attempts(flow, records, most):
+async def first_attempts(flow, records, most, most_attempts):
     """In batches, as a gate would run them. Gives the outcomes of those that fail, by offset."""
     failed, waiting = {}, records
     while batch := waiting[:most]:
@@ -97,7 +105,8 @@ async def first_attempts(flow, records, most):
         for index, rest in sorted(left.items()):
             line = [at for at in left if keys[at] == keys[index]]
             if index == min(line) or any(left[at] for at in line if at >= index):
-                outcome = await flow.attempt(flow.first_delivery(0, batch[index]), rest=rest)
+                message = flow.first_delivery(0, batch[index])
+                outcome = await flow.attempt(message, None, most_attempts, rest)
                 failed |= {} if outcome is HANDLED else {batch[index].offset: outcome}
             else:
                 again.append(batch[index])
@@ -115,7 +124,7 @@ def test_each_key_gets_the_same_records_and_errors_and_a_retry_the_same_rest(
     async def run(most, broker):
         flow = flow_of(tmp_path, steps, broker)
         assert flow.can_batch and can_pipeline(flow.stages, is_strict=False)
-        failed = await first_attempts(flow, records, most)
+        failed = await first_attempts(flow, records, most, 2 if seed % 3 else 1)  # 1 for `catch`.
         errors = {at: (type(one), one.cause.step, one.cause.message) for at, one in failed.items()}
         # A part that is stopped has no effect, so it may end ahead of one that fails.
         counts = "stop" in steps or flow.stats.parts, flow.stats.outcomes["handled"]
@@ -150,12 +159,20 @@ def test_a_message_that_is_cut_off_after_its_batch_repeats_no_part(tmp_path, mon
     assert written == Counter([*wanted, *(one.value for one in records)])
 
 
+def test_lists_that_are_slow_to_make_end_a_batch(tmp_path, monkeypatch):
+    monkeypatch.setattr(split, "perf_counter", partial(next, count(0, 0.1)))
+    flow = flow_of(tmp_path, f"{{split: {{json: json, steps: [{ONE}]}}}}", Broker())
+    records = [Record(b"%d" % n, b"[]", (), n, size=200) for n in range(100)]
+    assert sorted(asyncio.run(flow.attempt_all(0, records))) == list(range(3, 100))
+
+
 @pytest.mark.parametrize(
     ("steps", "can_batch", "in_any_flow"),
     [
         ("SPLIT", True, True),
         (f"SPLIT, {TWO}", True, True),
         (f"SPLIT, {ONE}", True, False),
+        (f"{{try: [SPLIT], catch: [{ONE}]}}", True, False),
         (f"{TWO}, SPLIT", False, False),
         ("SPLIT, SPLIT", False, False),
         ("{split: {json: json, steps: [SPLIT]}}", False, False),

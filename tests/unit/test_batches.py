@@ -11,7 +11,7 @@ import msgspec
 import pytest
 
 from metroline.core.secret_references import NO_SECRETS
-from metroline.flow.batch import Order
+from metroline.flow.batch import GROUP_MESSAGES, Order
 from metroline.flow.batch_plan import can_pipeline
 from metroline.flow.outcome import HANDLED
 from metroline.flow.stored_progress import read_progress
@@ -245,6 +245,46 @@ def test_a_failure_after_a_publish_does_not_publish_again(tmp_path, last, can_ba
     assert asyncio.run(run()) == {"one": 20, "to-1": 40}
 
 
+class Framed:
+    """A decoder for values that are JSON behind a byte which is no UTF-8."""
+
+    def decode_at_hand(self, message):
+        return msgspec.structs.replace(message, decoded=json.loads(message.raw_value[1:]))
+
+    async def decode(self, message, context):
+        return self.decode_at_hand(message)
+
+
+@pytest.mark.parametrize("is_cut_off", [False, True])
+def test_a_message_that_has_left_its_batch_is_still_decoded_when_it_goes_on(tmp_path, is_cut_off):
+    shaky = "{value: '{{ json.n // (attempt - 1) }}'}"
+    text = f"consumers: {{f: {{topic: t, steps: [{ONE}, {shaky}, {TWO}]}}}}"
+    flow = load(tmp_path, text, senders={"main": (broker := Broker())})[1]["f"]
+    flow.decoder, record = Framed(), Record(b"k", b'\xff{"n": 7}', (), 0, size=200)
+
+    async def run():
+        rest = (await flow.attempt_all(0, [record, record]))[1]
+        ended = await flow.attempt(flow.first_delivery(0, record), rest=rest)
+        progress = (flow.bookmark_for(0, record, rest) if is_cut_off else ended).progress
+        return await flow.attempt(flow.first_delivery(0, record, 2), progress=progress)
+
+    assert asyncio.run(run()) is HANDLED
+    assert len(broker.sent["one"]) == 2 and "value=b'7'" in broker.sent["two"][0]
+
+
+@pytest.mark.parametrize("before", ["", f"{ONE},"])
+def test_slow_templates_end_a_batch_before_they_hold_the_worker_for_long(
+    tmp_path, monkeypatch, before
+):
+    text = f"consumers: {{f: {{topic: t, steps: [{before} {{set: {{n: 1}}}}]}}}}"
+    flow, cpu = load(tmp_path, text, senders={"main": Broker()})[1]["f"], []
+    monkeypatch.setattr(flow.stages[-1].step, "apply", lambda message: cpu.append(0.1) or message)
+    monkeypatch.setattr("metroline.flow.batch.thread_time", lambda: sum(cpu))
+    records = [Record(b"%d" % n, b"{}", (), n, size=200) for n in range(500)]
+    left = asyncio.run(flow.attempt_all(0, records))
+    assert len(cpu) == GROUP_MESSAGES == 500 - len(left)
+
+
 class Steps:
     """Every fifth record leaves its batch, and one whose key is `slow` waits."""
 
@@ -351,7 +391,8 @@ def test_records_of_one_key_share_a_batch_and_have_their_effects_once_and_in_ord
         ("{publish: {topic: a}}, {publish: {topic: b}}", True, False),
         ("{publish: {topic: a}}, {publish: {topic: a}}", False, False),
         ("{publish: {topic: a}}, {try: [set: {a: 1}], catch: [publish: {topic: a}]}", False, False),
-        ("{try: [publish: {topic: a}], catch: [publish: {topic: a}]}", True, True),
+        ("{try: [publish: {topic: a}], catch: [publish: {topic: a}]}", False, False),
+        ("{try: [publish: {topic: a}], catch: [publish: {topic: b}]}", True, True),
         ("{publish: {topic: a}}, {publish: {topic: '{{ key }}'}}", False, False),
     ],
 )

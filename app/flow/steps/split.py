@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
+from time import perf_counter
 from typing import Annotated, Any
 
 import msgspec
@@ -17,7 +18,7 @@ from metroline.flow.batch_plan import OrderKeys, Splitting
 from metroline.flow.part_batches import PartBatches, PlannedPart
 from metroline.flow.parts import Parts
 from metroline.flow.runner import Frame, Scope
-from metroline.flow.step import StepContext
+from metroline.flow.step import SLOW_CHANGE_SECONDS, StepContext
 from metroline.flow.templates import Expression
 from metroline.flow.templates.fields import kind_of
 from metroline.formats.csv_rows import as_file
@@ -79,6 +80,7 @@ class Split(Splitting):
         self, messages: Mapping[int, Message], frame: Frame, keys: OrderKeys | None
     ) -> Mapping[int, Parts]:
         splits, parts, lines = dict[int, Parts](), list[PlannedPart](), list[bytes | int]()
+        ends_at = perf_counter() + SLOW_CHANGE_SECONDS
         for index, message in messages.items():
             try:
                 splits[index] = self._parts_of(message, frame, MOST_PARTS)
@@ -86,7 +88,7 @@ class Split(Splitting):
                 break
             parts += (its := splits[index].upcoming(MOST_TOGETHER - len(parts)))
             lines += [index if not keys or (key := keys[index]) is None else key] * len(its)
-            if len(parts) == MOST_TOGETHER:
+            if len(parts) == MOST_TOGETHER or perf_counter() > ends_at:
                 break
         made, left = await self._batches_at(frame).run(parts, Order(lines))
         start = 0
