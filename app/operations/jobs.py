@@ -32,7 +32,7 @@ from metroline.tables.matching import as_sought
 APPLY_SECONDS = 10.0
 
 JOBS = Question[None, list[ShownJob]]("jobs.under-way")
-REPLAYED = Question[list[str], list[int]]("jobs.replayed")
+PROGRESS = Question[list[str], list[tuple[int, int]]]("jobs.progress")
 AUDIT = Question[tuple[Window, AuditSearch], Rows[AuditEntry]]("jobs.audit")
 
 
@@ -50,21 +50,24 @@ class Jobs:
         self._table = letters.table
         self._peers = peers
         peers.answer_for(self._table, JOBS, self._local_jobs)
-        peers.answer_for(self._table, REPLAYED, self._local_replayed)
+        peers.answer_for(self._table, PROGRESS, self._local_progress)
         peers.answer_for(self._table, AUDIT, self._local_audit)
 
     async def list_jobs(self, asker: Asker, query: Paged) -> Page[ShownJob]:
         """Replays with a queue, and reprocessing, that are under way. Oldest first."""
         found, missing = await self._jobs()
         if replays := [id for id, job in found.items() if job.kind == "replay"]:
-            parts, lacking = await self._peers.gather(self._table, REPLAYED, replays)
+            parts, lacking = await self._peers.gather(self._table, PROGRESS, replays)
             missing = sorted({*missing, *lacking})
             for id, *counts in zip(replays, *parts, strict=True):
-                found[id].done = max(found[id].done, sum(counts))
+                job, done = found[id], sum(done for done, _ in counts)
+                if not lacking and done >= job.done:  # A job of 0.2.0 has no count of its own.
+                    job.done, job.left = done, sum(left for _, left in counts)
         return Page(*wholeness(self._table, missing), *query.slice(list(found.values())))
 
-    async def _local_replayed(self, partitions: list[int], ids: list[str]) -> list[int]:
-        return [jobs.replayed_by(self._table.stores, partitions, bytes.fromhex(id)) for id in ids]
+    async def _local_progress(self, partitions: list[int], ids: list[str]) -> list[tuple[int, int]]:
+        stores = self._table.stores
+        return [await jobs.progress_of(stores, partitions, bytes.fromhex(id)) for id in ids]
 
     async def _jobs(self) -> tuple[dict[str, ShownJob], list[int]]:
         parts, missing = await self._peers.gather(self._table, JOBS, None)

@@ -47,8 +47,8 @@ async def under_way(stores: Stores, partitions: Sequence[int]) -> list[ShownJob]
             head = (one.flow, one.by, _start_of(one.id), one.done, left, one.rate, one.as_new)
             found.append(ShownJob(one.id.hex(), "reprocess", *head))
         for key, stored in list(stores[number].under(keys.JOB)):
-            id, job, queue = key[1:], keys.read_job(stored), keys.QUEUED + key[1:]
-            left = sum([len(i) async for i in browse.scan(stores, number, queue, end_of(queue))])
+            id, job = key[1:], keys.read_job(stored)
+            left = await _queued(stores, number, id)
             rate = 1e6 / job.interval if job.interval else None
             rest = (job.done, left, rate, job.as_new, bool(job.cancelled_by))
             shown = ShownJob(id.hex(), "replay", job.flow or None, job.by, _start_of(id), *rest)
@@ -61,7 +61,18 @@ def _start_of(id: bytes) -> datetime:
     return as_time(int.from_bytes(id[:6]))
 
 
-def replayed_by(stores: Stores, partitions: Sequence[int], id: bytes) -> int:
-    """Also by the parts of that job that have ended."""
-    counts = (browse.store_of(stores, number).get(keys.REPLAYED + id) for number in partitions)
-    return sum(int.from_bytes(count) for count in counts if count)
+async def _queued(stores: Stores, partition: int, id: bytes) -> int:
+    chunks = browse.scan(stores, partition, keys.QUEUED + id, end_of(keys.QUEUED + id))
+    return sum([len(items) async for items in chunks])
+
+
+async def progress_of(stores: Stores, partitions: Sequence[int], id: bytes) -> tuple[int, int]:
+    """How many letters a replay has done, also in its parts that have ended, and how many are left.
+
+    A partition's two figures are of one moment, or a letter would count as both.
+    """
+    done = left = 0
+    for number in partitions:
+        done += int.from_bytes(browse.store_of(stores, number).get(keys.REPLAYED + id) or b"")
+        left += await _queued(stores, number, id)
+    return done, left

@@ -4,12 +4,16 @@ import asyncio
 import os
 import random
 from copy import copy
+from itertools import count
+from types import SimpleNamespace
 
 import pytest
 from msgspec import json, msgpack, structs
 
 from metroline.kafka.records import Record
 from metroline.kafka.retry_headers import Origin
+from metroline.operations.jobs import Jobs
+from metroline.operations.paging import Paged
 from metroline.tables import browse
 from metroline.tables.dead_letters import counts as letter_counts
 from metroline.tables.dead_letters import resolution, view
@@ -64,6 +68,23 @@ def test_a_replays_job_names_the_flow_if_its_letters_have_one(tmp_path, groups, 
     letters = [structs.replace(add(n), group=group) for n, group in enumerate(groups)]
     table.at(0, *letters, resolve(letters, interval=10**9))
     assert [job.flow for job in asyncio.run(jobs.under_way({0: table.store}, [0]))] == [flow]
+
+
+def test_a_letter_that_is_replayed_while_its_job_is_listed_counts_once(table):
+    letters, answers, ticks = [add(n) for n in range(9)], {}, count(1000, 1000)
+    table.at(0, *letters, resolve(letters, interval=1_000_000))
+
+    async def gather(_table, question, asked):
+        assert table.at(next(ticks)) == 1
+        return [await answers[question.name]([0], asked)], []
+
+    def answer_for(_table, question, answer):
+        answers[question.name] = answer
+
+    agent = SimpleNamespace(table=SimpleNamespace(stores={0: table.store}))
+    listing = Jobs(agent, None, SimpleNamespace(gather=gather, answer_for=answer_for))
+    [job] = asyncio.run(listing.list_jobs(None, Paged())).items
+    assert (job.done, job.left) == (3, 6)
 
 
 def test_a_resolved_letter_leaves_nothing_after_30_days_and_an_open_one_stays(table):
